@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import BinaryIO
 
-from google.protobuf import text_format
-
 from protosurgeon.errors import SurgeryError
+from protosurgeon.formats import text
 from protosurgeon.formats.protos import MAX_BYTES
 from protosurgeon.graph import shapes
 from protosurgeon.graph.model import Model
@@ -65,12 +64,4 @@ def field_header(number: int, length: int) -> bytes:
 
 
 def write_text(model: Model, file: BinaryIO) -> None:
-    graph_def = model.graph.to_graph_def()
-    size = graph_def.ByteSize()
-    graph_def.DiscardUnknownFields()
-    if graph_def.ByteSize() != size:
-        raise SurgeryError(
-            "The graph has fields that this TensorFlow does not know, and text cannot hold those. "
-            "Write it as .pb, or install a newer TensorFlow."
-        )
-    file.write(text_format.MessageToString(graph_def, as_utf8=True).encode())
+    file.writelines(map(str.encode, text.pieces(model.graph)))

@@ -11,6 +11,7 @@ from google.protobuf import text_format, unknown_fields
 from google.protobuf.message import DecodeError
 
 from protosurgeon.errors import SurgeryError
+from protosurgeon.formats import text
 from protosurgeon.formats.files import explained
 from protosurgeon.runtime.schemas import GraphDef, MetaGraphDef, SavedModel
 
@@ -66,10 +67,10 @@ def _parse_binary(data: memoryview) -> Message:
 
 
 def _parse_text(data: memoryview) -> Message:
-    text = str(data, "utf-8-sig")
-    first_field = re.search(r"^[ \t]*(\w+)", text, re.MULTILINE)
+    content = str(data, "utf-8-sig")
+    first_field = re.search(r"^[ \t]*(\w+)", content, re.MULTILINE)
     schemas = [schema for schema in _SCHEMAS if first_field and first_field[1] in schema.DESCRIPTOR.fields_by_name]
-    message = text_format.Parse(text, (schemas[0] if schemas else GraphDef)())
+    message = text_format.Parse(content, schemas[0]()) if schemas and GraphDef not in schemas else text.parse(content)
     if not message.ListFields():
         raise text_format.ParseError("it holds no nodes")
     return message
