@@ -114,13 +114,10 @@ def _completed(model: Model, how: How, prefix: Path | None = None, folder: Path 
     if prefix:
         restores.bind(model, Checkpoint(prefix))
         model.format = model.format if model.format == "saved-model" else "checkpoint"
-    folders = [Path(how.assets).expanduser()] if how.assets else []
-    if folders and not folders[0].is_dir():
+    assets = Path(how.assets).expanduser() if how.assets else None
+    if assets and not assets.is_dir():
         raise SurgeryError(f"--assets names '{how.assets}', which is not a folder.")
-    if folder:
-        own = folder / "assets"
-        folders += [own] * own.resolve().is_relative_to(folder.resolve()) + [folder]
-    metagraph.find_assets(model, folders, trusted=folders[0] if how.assets else None)
+    metagraph.find_assets(model, folder, assets)
     return model
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
@@ -48,8 +48,8 @@ def choose_signature(model: Model, key: str | None) -> None:
         model.outputs = records.tensors_of(signatures[key].outputs)
 
 
-def find_assets(model: Model, folders: Sequence[Path], trusted: Path | None) -> None:
-    """Finds the declared assets, and the files of vocabularies, in the folders and nowhere else."""
+def find_assets(model: Model, home: Path | None, named: Path | None) -> None:
+    """Finds the declared assets, and the files of vocabularies, in the named folder or the model's own."""
     stored = {names.node_of(asset.tensor_info.name): asset.filename for asset in model.records.asset_files()}
     stored |= {node: asset.name for node, asset in model.assets.items()}
     for reader in model.graph.find(op=kinds.TEXT_FILE_INITIALIZERS | {"ReadFile"}):
@@ -58,19 +58,20 @@ def find_assets(model: Model, folders: Sequence[Path], trusted: Path | None) -> 
                 if node.op == "Const" and node.output.dtype == "string" and node.value.size == 1:
                     stored.setdefault(node.name, node.value.item().decode(errors="surrogateescape"))
     for name, file in stored.items():
-        if name in model.graph and ((path := _locate(file, folders, trusted)) or name not in model.assets):
+        if name in model.graph and ((path := _locate(file, home, named)) or name not in model.assets):
             model.assets[name] = Asset(file, path)
     # From here on the model keeps these, and writes them anew.
     model.records.proto.ClearField("asset_file_def")
     model.records.set_names(records.ASSETS, [])
 
 
-def _locate(stored: str, folders: Sequence[Path], trusted: Path | None) -> Path | None:
-    """By the longest end of the stored path that leads to a file inside a folder. Only a trusted one may link out."""
+def _locate(stored: str, home: Path | None, named: Path | None) -> Path | None:
+    """By the longest end of the stored path that leads to a file. Only in the named folder may a link lead out."""
     parts = [part for part in PureWindowsPath(stored).parts if part != ".." and not PureWindowsPath(part).anchor]
-    for folder in folders if "\0" not in stored else ():
-        for start in range(len(parts)):
-            path = folder.joinpath(*parts[start:])
-            if path.is_file() and (folder == trusted or path.resolve().is_relative_to(folder.resolve())):
+    for folder in filter(None, (named, home and home / "assets", home)):
+        for path in (folder.joinpath(*parts[start:]) for start in range(len(parts))):
+            # Unlike Path.is_file, this takes a name that is too long for one that is absent.
+            is_file = os.path.isfile(path)  # noqa: PTH113
+            if is_file and (folder is named or (home and path.resolve().is_relative_to(home.resolve()))):
                 return path.absolute()
     return None

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from protosurgeon.errors import NotFoundError, SurgeryError, listing
 from protosurgeon.formats import graphdef
-from protosurgeon.formats.files import explained, replacing, replacing_in_folder
+from protosurgeon.formats.files import explained, replacing
 from protosurgeon.formats.loading import PathLike
 from protosurgeon.graph.model import Model
 from protosurgeon.runtime.checkpoints import SHARD
@@ -71,7 +71,7 @@ class Destination:
             with replacing(self.path) as file:
                 (graphdef.write_binary if self.format == "pb" else graphdef.write_text)(model, file)
             return
-        from protosurgeon.formats import packaging
+        from protosurgeon.formats import folders, packaging
 
         if self.format == "meta":
             with replacing(self.path) as file:
@@ -79,7 +79,7 @@ class Destination:
             return
         is_checkpoint = self.format == "checkpoint"
         own = rf"checkpoint|{re.escape(self._name)}\.(meta|index|data{SHARD})" if is_checkpoint else _SAVED_MODEL_FILES
-        with replacing_in_folder(self.path, re.compile(own)) as draft:
+        with folders.replacing_in_folder(self.path, re.compile(own)) as draft:
             if is_checkpoint:
                 packaging.write_checkpoint(model, draft, self.path, self._name)
             else:
