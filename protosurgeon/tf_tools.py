@@ -7,15 +7,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from google.protobuf import text_format
-
 from protosurgeon.api.files import load, save
 from protosurgeon.api.job import Job
 from protosurgeon.api.optimizing import optimize, transform
 from protosurgeon.api.options import Rewriting, assignments, name_list
 from protosurgeon.errors import SurgeryError
-from protosurgeon.formats import restores
-from protosurgeon.formats.files import explained
+from protosurgeon.formats import protos, restores
 from protosurgeon.graph import arrays, kinds, walks
 from protosurgeon.graph.dtypes import DType
 from protosurgeon.graph.model import Model
@@ -48,11 +45,7 @@ def freeze_graph(
     variable_names_blacklist: str = "",
 ) -> GraphDef:
     """Formats and versions are told from the files, so `input_binary` and `checkpoint_version` matter to neither."""
-    saver = None
-    if input_saver:
-        with explained("read", Path(input_saver)):
-            data = Path(input_saver).read_bytes()
-        saver = SaverDef.FromString(data) if input_binary else text_format.Parse(data.decode("utf-8-sig"), SaverDef())
+    saver = protos.read_as(SaverDef(), Path(input_saver)) if input_saver else None
     return freeze_graph_with_def_protos(
         input_graph, saver, input_checkpoint, output_node_names, restore_op_name, filename_tensor_name, output_graph,
         clear_devices, initializer_nodes, variable_names_whitelist, variable_names_denylist or variable_names_blacklist,
@@ -82,6 +75,11 @@ def freeze_graph_with_def_protos(
     source = input_saved_model_dir or input_meta_graph_def or input_graph_def or input_checkpoint
     tags = None if saved_model_tags is None else ",".join(saved_model_tags)
     model = load(source, checkpoint=None if input_saved_model_dir else input_checkpoint, tags=tags)
+    if input_saved_model_dir and isinstance(input_graph_def, GraphDef) and model.checkpoint:
+        meta = model.records.proto  # the graph may have been edited, so the folder gives only the rest
+        meta.graph_def.CopyFrom(input_graph_def)
+        assets = Path(input_saved_model_dir, "assets")
+        model = load(meta, checkpoint=model.checkpoint.prefix, assets=assets if assets.is_dir() else None)
     if input_saver_def and model.checkpoint:
         model.records.proto.saver_def.CopyFrom(input_saver_def)
         restores.bind(model, model.checkpoint)

@@ -19,6 +19,7 @@ from support import (
 )
 from tensorflow.python.tools import freeze_graph, optimize_for_inference_lib, strip_unused_lib
 
+import protosurgeon as ps
 from protosurgeon import tf_tools
 
 X, W, IMAGE = normal(2, 3), normal(3, 3), normal(2, 8, 8, 3)
@@ -140,3 +141,21 @@ def test_summarize_graph_and_the_help_heading():
     assert "conv/Conv2D = Conv2D(" in cli("summarize_graph", f"--in_graph={A}", "--print_structure=true").stdout
     assert cli("summarize_graph", f"--in_graph={A}", "--print_structur").returncode == 2
     assert "freeze_graph" in cli("--help").stdout.partition("TensorFlow's tools")[2]
+
+
+def test_an_edited_graph_is_frozen_with_a_saved_models_values(tmp_path):
+    w = tf2.Variable(W)
+    folder = saved_module(tmp_path, lambda x: x @ w, tf.TensorSpec([None, 3], name="x"), w=w)
+    edited = ps.load(folder).graph
+    edited.add("Neg", "StatefulPartitionedCall", name="y")
+    arguments = edited.to_graph_def(), None, "", "y", "", "", "", True, ""
+    frozen = tf_tools.freeze_graph_with_def_protos(*arguments, input_saved_model_dir=str(folder))
+    assert_close(run(frozen, "y", {"serving_default_x": X}), -X @ W)
+
+
+def test_a_saver_file_that_is_none_is_refused(tmp_path):
+    (tmp_path / "saver.txt").write_text("version: V9")
+    flags = [f"--input_checkpoint={TESTDATA / 'run1'}", "--output_node_names=logits", "--output_graph=f.pb"]
+    done = cli("freeze_graph", "--input_saver=saver.txt", *flags, cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "line 1" in done.stderr

@@ -180,7 +180,7 @@ def _samples(job: Job, result: Model) -> list[list[Any]]:
     if missing := [key for key in tensors if key not in given]:
         raise SurgeryError(f"--feeds has nothing to calibrate the input {listing(missing)} with.")
     sizes = {key: tensor.shape[0] or 1 for key, tensor in tensors.items() if tensor.shape}
-    batches = min(_CALIBRATION_SAMPLES, *(len(given[key]) // size for key, size in sizes.items()))
+    batches = min(_CALIBRATION_SAMPLES, min((len(given[key]) // size for key, size in sizes.items()), default=1))
     return [
         [given[key][i * sizes[key] :][: sizes[key]] if key in sizes else given[key] for key in tensors]
         for i in range(batches)

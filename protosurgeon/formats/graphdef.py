@@ -47,7 +47,7 @@ def _constant(node: Node, value: Value) -> Iterator[bytes | memoryview]:
     head = tensor.SerializeToString() + field_header(4, len(content))
     head = field_header(8, len(head) + len(content)) + head  # AttrValue.tensor
     head = field_header(1, 5) + b"value" + field_header(2, len(head) + len(content)) + head  # an entry of NodeDef.attr
-    rest = NodeDef(name=node.name, op=node.op, attr={"dtype": node.proto.attr["dtype"]})
+    rest = NodeDef(name=node.name, op=node.op, device=node.device, attr={"dtype": node.proto.attr["dtype"]})
     head = rest.SerializeToString() + field_header(5, len(head) + len(content)) + head
     yield field_header(1, len(head) + len(content)) + head
     yield content

@@ -26,15 +26,24 @@ def model_of(meta: MetaGraphDef, format: str, path: Path | None) -> Model:
     library = model.graph.library
     library.declared = {op.name: Op(op) for op in meta.meta_info_def.stripped_op_list.op if library.is_custom(op.name)}
     model.records = Records(meta)
-    variables = (node.variable for node in meta.object_graph_def.nodes if node.HasField("variable"))
-    model.untrainable = {variable.name for variable in variables if not variable.trainable}
-
-    initializers = [name for key in INIT_COLLECTIONS for name in model.records.names(key)]
-    if records.INIT_SIGNATURE in meta.signature_def:
-        initializers += records.tensors_of(meta.signature_def[records.INIT_SIGNATURE].outputs).values()
-    initializers = initializers or model.records.names("table_initializer")
-    model.initializers = [name for name in map(names.node_of, initializers) if name in model.graph]
+    if meta.HasField("object_graph_def"):
+        _name_tables(model.graph)
+    model.initializers = [name for name in map(names.node_of, _init_ops(model.records)) if name in model.graph]
     return model
+
+
+def _name_tables(graph: Graph) -> None:
+    """TensorFlow 2 makes an anonymous table once, on loading. Run as a graph, it would be a new one every time."""
+    for node in graph.find(op=[f"Anonymous{op.removesuffix('V2')}" for op in kinds.TABLES]):
+        node.proto.op = f"{node.op.removeprefix('Anonymous')}V2"
+        node.attrs["shared_name"] = node.name
+
+
+def _init_ops(stored: Records) -> list[str]:
+    """TensorFlow's loaders run only the first kind that is there."""
+    if signature := stored.proto.signature_def.get(records.INIT_SIGNATURE):
+        return list(records.tensors_of(signature.outputs).values())
+    return next(filter(None, map(stored.names, (*INIT_COLLECTIONS, "table_initializer"))), [])
 
 
 def choose_signature(model: Model, key: str | None) -> None:

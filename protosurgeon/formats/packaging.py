@@ -14,7 +14,7 @@ from protosurgeon.formats import graphdef, metagraph, saver
 from protosurgeon.formats.checkpoint import STATE_FILE
 from protosurgeon.formats.protos import MAX_BYTES
 from protosurgeon.formats.saver import Saved
-from protosurgeon.graph import kinds, names, records, shapes, startup, values
+from protosurgeon.graph import constants, kinds, names, records, shapes, startup, values
 from protosurgeon.graph.inference import Shapes
 from protosurgeon.graph.model import Model
 from protosurgeon.runtime import checkpoints
@@ -98,10 +98,7 @@ def _prepared(model: Model) -> tuple[Model, list[Saved]]:
     unrecorded = [item for item in saved if item.owner.op in kinds.VARIABLES and item.owner.name not in known]
     saver.record_variables(
         model,
-        {
-            item.owner: item.dtype.is_float and item.owner.attrs["shared_name"] not in model.untrainable
-            for item in unrecorded
-        },
+        {item.owner: item.dtype.is_float and item.owner.name not in model.untrainable for item in unrecorded},
     )
     if saved:
         saver.add_saver(model, saved)
@@ -139,6 +136,10 @@ def _sign(model: Model, always: bool) -> None:
     inputs = model.inputs or model.needed_inputs(outputs.values())
     new = SignatureDef(inputs=describe(inputs), outputs=describe(outputs), method_name="tensorflow/serving/predict")
     if not any(_tensors(old) == _tensors(new) for old in stored.values()):
+        for key, info in new.inputs.items():
+            node = model.graph[info.name]
+            if node.op == "PlaceholderWithDefault" and (default := constants.known(node.inputs[0])):
+                new.defaults[key].CopyFrom(default.constant.proto.attr["value"].tensor)
         model.records.proto.signature_def[metagraph.DEFAULT_SIGNATURE].CopyFrom(new)
 
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import mmap
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, TypeAlias, cast
+from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 from google.protobuf import text_format, unknown_fields
 from google.protobuf.message import DecodeError
@@ -13,9 +15,10 @@ from google.protobuf.message import DecodeError
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import text
 from protosurgeon.formats.files import explained
-from protosurgeon.runtime.schemas import GraphDef, MetaGraphDef, SavedModel
+from protosurgeon.runtime.schemas import GraphDef, MetaGraphDef, OpList, SavedModel, SaverDef
 
 Message: TypeAlias = GraphDef | MetaGraphDef | SavedModel
+Known = TypeVar("Known", OpList, SaverDef)
 
 MAX_BYTES = 2**31 - 1
 """The most that protobuf parses."""
@@ -40,6 +43,23 @@ class Content(NamedTuple):
 
 
 def read(path: Path) -> Content:
+    """The model in a file."""
+    with _content_of(path, "a TensorFlow model") as (data, is_text):
+        return Content(_parse_text(data) if is_text else _parse_binary(data), is_text)
+
+
+def read_as(message: Known, path: Path) -> Known:
+    """Fills a message from a file."""
+    with _content_of(path, f"a valid {message.DESCRIPTOR.name}") as (data, is_text):
+        if is_text:
+            return text_format.Parse(str(data, "utf-8-sig"), message)
+        message.ParseFromString(cast("bytes", data))
+        return message
+
+
+@contextmanager
+def _content_of(path: Path, kind: str) -> Iterator[tuple[memoryview, bool]]:
+    """Yields the bytes and whether they are text. What fails to parse inside is refused for what it is."""
     with explained("read", path), path.open("rb") as file:
         size = path.stat().st_size
         if size > MAX_BYTES:
@@ -49,9 +69,9 @@ def read(path: Path) -> Content:
     # A binary node always holds a control character: the tag of its op is 0x12.
     is_text = not re.search(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]", data[:_HEAD])
     try:
-        return Content(_parse_text(data) if is_text else _parse_binary(data), is_text)
+        yield data, is_text
     except (DecodeError, text_format.ParseError, UnicodeDecodeError, RecursionError) as error:
-        raise SurgeryError(f"'{path}' is {_diagnosis(data, error)}.") from error
+        raise SurgeryError(f"'{path}' is {_diagnosis(data, error, kind)}.") from error
 
 
 def _parse_binary(data: memoryview) -> Message:
@@ -86,7 +106,7 @@ def _makes_sense(message: Message) -> bool:
     return bool(message.ListFields()) and not message.library.function and not unknown_fields.UnknownFieldSet(message)
 
 
-def _diagnosis(data: memoryview, error: Exception) -> str:
+def _diagnosis(data: memoryview, error: Exception, kind: str) -> str:
     for signature, meaning in _FOREIGN.items():
         if re.match(signature, data[:_HEAD]):
             return meaning
@@ -97,4 +117,4 @@ def _diagnosis(data: memoryview, error: Exception) -> str:
         return f"not UTF-8 text, from line {len(bytes(data[: error.start + 1]).splitlines())} on. Save it as UTF-8"
     if isinstance(error, RecursionError):
         return "nested too deeply to be a graph"
-    return "not a TensorFlow model, or is cut short or corrupt. Save or download it again"
+    return f"not {kind}, or is cut short or corrupt. Save or download it again"

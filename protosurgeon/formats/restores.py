@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import calls, kinds, names, walks
@@ -19,7 +19,7 @@ from protosurgeon.runtime.schemas import VariableDef
 class Restored(NamedTuple):
     target: Node
     sources: list[tuple[str, str]]
-    """Key and slice: one for a variable, two for a table."""
+    """Key and slice: one for a variable, two for a table, and none for state that takes more than an assignment."""
 
 
 def bind(model: Model, checkpoint: Checkpoint) -> None:
@@ -28,18 +28,40 @@ def bind(model: Model, checkpoint: Checkpoint) -> None:
     by_resource: dict[tuple[str, ...], list[Stored]] = {}
     with suppress(SurgeryError):  # a broken graph must still open
         for target, sources in restored_by(restore_ops(model)):
-            by_resource.setdefault(resource_of(target), [Stored(checkpoint, *source) for source in sources])
+            if sources:
+                by_resource.setdefault(resource_of(target), [Stored(checkpoint, *source) for source in sources])
+            elif target.graph is model.graph and "Iterator" not in target.op:  # a pipeline may begin anew
+                model.opaque[target.name] = target.op
     records = model.records.variables("variables")
     local = model.records.variables("local_variables")
     knows_all = bool(by_resource) and model.records.proto.HasField("object_graph_def")
     for node in model.graph.find(op=kinds.VARIABLES | kinds.TABLES):
         stored = by_resource.get(resource_of(node), [])
+        if node.name in model.opaque:
+            continue
         if node.op in kinds.TABLES:
             if len(stored) == 2 and node.op not in kinds.IMMUTABLE_TABLES:
                 model.rows[node.name] = (stored[0], stored[1])
         elif stored or not (node.name in local or knows_all):
             key, spec = key_of(node.name, records.get(node.name))
             model.values[node.name] = stored[0] if stored else Stored(checkpoint, key, spec, is_guess=True)
+    fixed = _untrainable_keys(model.records.proto.object_graph_def.nodes)
+    model.untrainable = {name: None for name, value in model.values.items() if getattr(value, "key", None) in fixed}
+
+
+def _untrainable_keys(objects: Sequence[Any]) -> set[str]:
+    """TensorFlow 2 files a variable under the shortest path to it. Its name need not be unique."""
+    paths = {0: ""} if objects else {}
+    queue = list(paths)
+    for index in queue:
+        for child in objects[index].children:
+            if child.node_id not in paths and 0 <= child.node_id < len(objects):
+                paths[child.node_id] = f"{paths[index]}{child.local_name.replace('.', '..').replace('/', '.S')}/"
+                queue.append(child.node_id)
+    variables = (
+        (objects[index].variable, path) for index, path in paths.items() if objects[index].HasField("variable")
+    )
+    return {f"{path}.ATTRIBUTES/VARIABLE_VALUE" for variable, path in variables if not variable.trainable}
 
 
 def key_of(name: str, record: VariableDef | None) -> tuple[str, str]:
@@ -65,19 +87,31 @@ def restored_by(roots: Iterable[Node]) -> Iterator[Restored]:
 
         def source(tensor: Tensor, arguments: Mapping[Node, Tensor] = arguments) -> Tensor:
             origin = walks.origin(tensor)
+            if origin.node.op == "Reshape":  # as Saver(reshape=True) adds
+                origin = walks.origin(origin.node.inputs[0])
             return arguments.get(origin.node, origin)
 
         for node in walks.upstream(nodes):
-            if node.op in kinds.ASSIGNMENTS or node.op in kinds.TABLE_IMPORTS:
+            if node.op in kinds.ASSIGNMENTS or node.op in kinds.TABLE_IMPORTS or _sets_state(node):
                 target, *values = map(source, node.inputs)
-                if all(value.node.op in kinds.RESTORES for value in values):
+                if not _sets_state(node) and all(value.node.op in kinds.RESTORES for value in values):
                     yield Restored(target.node, list(map(_key_and_slice, values)))
+                elif any(above.op in kinds.RESTORES for above in walks.upstream(value.node for value in values)):
+                    yield Restored(target.node, [])
             elif calls.is_plain_call(node):
                 function = calls.callees(node)[0].function
                 if function not in opened:
                     opened.add(function)
                     body = function.view()
                     pending.append((list(body), dict(zip(body.arguments, map(source, node.inputs), strict=False))))
+
+
+def _sets_state(node: Node) -> bool:
+    """As ops do that deserialise a forest of trees. A custom op may, too."""
+    if node.op in kinds.ASSIGNMENTS or node.op in kinds.TABLE_IMPORTS or calls.is_plain_call(node):
+        return False
+    ports = node.ports
+    return len(node.inputs) > 1 and (ports is None or (not ports.outputs and node.inputs[0].dtype == "resource"))
 
 
 def _key_and_slice(restored: Tensor) -> tuple[str, str]:

@@ -72,6 +72,7 @@ def with_values(model: Model, saved: Sequence[Saved]) -> list[Saved]:
     """Leaves out the variables that have no value, unless an output needs them."""
     graph = model.graph
     needed = walks.upstream(graph[name] for name in model.likely_outputs().values())
+    model.require_readable(needed)
     assigned = startup.initial_values(model, startup.all_steps(model))
     kept = []
     for item in saved:

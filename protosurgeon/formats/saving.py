@@ -59,7 +59,7 @@ class Destination:
     def require_room_for(self, model: Model) -> None:
         """Trained values are never dropped unasked."""
         if self.format in BARE_FORMATS and (
-            held := [name for name in (*model.values, *model.rows) if name in model.outline]
+            held := [name for name in (*model.values, *model.rows, *model.opaque) if name in model.outline]
         ):
             raise SurgeryError(
                 f"A bare GraphDef cannot hold the values of {listing(held, 2)}. Use `freeze` to put them into the "

@@ -16,6 +16,7 @@ _METRIC_NAME = re.compile(r"loss|accuracy|cost|entropy|metric|regulariz", re.IGN
 
 _STORAGE = kinds.SAVES | kinds.RESTORES
 _LEFTOVER = re.compile(r"(^|/)(switch_[tf]|pred_id|while(_\d+)?/Identity)(_\d+)?$").search
+_LOWERED_PIVOT = re.compile(r"/(pivot_(\d+|[tf])|loop_executed)/_\d+$").search
 _UPDATE_NAME = re.compile(r"AssignMovingAvg|zero_fraction|summar", re.IGNORECASE).search
 _LAYERS = re.compile(r"MatMul|Conv|Gather|Einsum|LSTM|^Mul$").search
 _BOOKKEEPING = re.compile(
@@ -131,7 +132,12 @@ def _could_be_output(node: Node) -> bool:
     op = node.op
     if op in kinds.PLACEHOLDERS or op in kinds.VARIABLES or kinds.writes_variable(op) or _BOOKKEEPING(op):
         return False
-    if not node.outputs or is_debris(node) or node.outputs[0].dtype in ("resource", "variant"):
+    if (
+        not node.outputs
+        or is_debris(node)
+        or _LOWERED_PIVOT(node.name)
+        or node.outputs[0].dtype in ("resource", "variant")
+    ):
         return False
     # A gradient reads shapes and inner values of the forward pass, and that makes no output of them.
     return not (node.consumers and op in kinds.SHAPE_READERS | kinds.SWITCHES | kinds.ENTERS)

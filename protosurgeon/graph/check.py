@@ -12,8 +12,6 @@ from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.ops import Op, Ports
 
-_PORTS_UNKNOWN = Ports((), (), ())
-
 
 @dataclass(frozen=True)
 class Fault:
@@ -47,7 +45,7 @@ def _fault(kind: str, node: Node, message: str) -> Fault:
 def _faults(graph: Graph, in_function: bool) -> Iterator[Fault]:
     """Every command runs this, so a sound node that follows its inputs is dealt with in one short loop."""
     facts_of: dict[str, Op | None] = {}
-    ports_of: dict[str, Ports] = {}
+    ports_of: dict[str, Ports | None] = {}
     first_output: dict[str, int] = {}
     needs_a_closer_look = []
     for node in graph:
@@ -68,12 +66,14 @@ def _faults(graph: Graph, in_function: bool) -> Iterator[Fault]:
                 yield _fault("missing attr", node, f"lacks attr '{required}'.")
         if facts and facts.refused_from is not None and graph.versions.producer >= facts.refused_from:
             yield _fault("retired op", node, f"is refused in graphs of producer {facts.refused_from} and later.")
+        for refused in ports.refused if ports else ():
+            yield _fault("unsupported dtype", node, f"has {refused}={node.attrs[refused]}, which {op} does not take.")
         if ports is None or tuple(map(first_output.get, proto.input[:])) != ports.inputs:
             needs_a_closer_look.append(node)
         if not in_function and "_class" in attr:  # in a body, colocation may name a node outside
             for missing in [other for other in names.colocated_with(proto) if other not in graph]:
                 yield _fault("dangling colocation", node, f"is colocated with '{missing}', which does not exist.")
-        ports_of[name] = ports or _PORTS_UNKNOWN
+        ports_of[name] = ports
         if ports and ports.outputs:
             first_output[name] = ports.outputs[0]
 
@@ -82,7 +82,7 @@ def _faults(graph: Graph, in_function: bool) -> Iterator[Fault]:
     yield from _cycle_faults(graph, needs_a_closer_look)
 
 
-def _input_faults(node: Node, ports_of: dict[str, Ports]) -> Iterator[Fault]:
+def _input_faults(node: Node, ports_of: dict[str, Ports | None]) -> Iterator[Fault]:
     edges = [names.split(edge) for edge in node.proto.input[:]]
     data = [edge for edge in edges if edge[1] != names.CONTROL]
     if edges[: len(data)] != data:
@@ -96,8 +96,8 @@ def _input_faults(node: Node, ports_of: dict[str, Ports]) -> Iterator[Fault]:
     elif ports is None and (facts := node.facts) and all(name in node.proto.attr for name in facts.required):
         yield _fault("input count", node, "has an attr that gives an impossible number of inputs or outputs.")
     for index, (name, port) in enumerate(data):
-        source = ports_of.get(name, _PORTS_UNKNOWN)
-        if source is _PORTS_UNKNOWN:
+        source = ports_of.get(name)
+        if source is None:
             continue
         if port >= len(source.outputs):
             has = count(len(source.outputs), "output")

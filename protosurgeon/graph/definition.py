@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from protosurgeon.errors import SurgeryError, count, listing
 from protosurgeon.graph import kinds
+from protosurgeon.graph.attrs import decode
 from protosurgeon.graph.dtypes import DType
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.ops import Op
-from protosurgeon.runtime.schemas import NodeDef, OpDef
+from protosurgeon.runtime.schemas import AttrValue, NodeDef, OpDef
 
 if TYPE_CHECKING:
     from protosurgeon.graph.graph import Operand
@@ -88,7 +89,8 @@ def _by_argument(
     """Lists of a length that is not given share the operands that the other arguments leave."""
     arguments = facts.proto.input_arg
     lists = [argument.number_attr or argument.type_list_attr for argument in arguments]
-    lengths = {name: n if isinstance(n := given[name], int) else len(n) for name in lists if name in given}
+    stated = {name: decode(n) if isinstance(n := given[name], AttrValue) else n for name in lists if name in given}
+    lengths = {name: n if isinstance(n, int) else len(n) for name, n in stated.items()}
     spare = len(operands) - sum(lengths.get(name, 0) if name else 1 for name in lists)
     share = max(spare, 0) // max(sum(bool(name) and name not in lengths for name in lists), 1)
     position = 0

@@ -18,10 +18,9 @@ def replace(graph: Graph, old: TensorLike, new: TensorLike) -> None:
     old, new = graph.tensor(old), graph.tensor(new)
     if old.dtype and new.dtype and old.dtype.base != new.dtype.base:
         raise SurgeryError(f"'{new}' ({new.dtype}) cannot stand in for '{old}' ({old.dtype}). Add a Cast.")
-    new = guards.in_branch_of(old, graph.frames.bring(new, old.node))
-    places = graph.places if old.node.op not in kinds.SWITCHES else None
-    _move(graph, old, new, spare=ranks.between(old.node, new.node))
-    graph.places = places
+    new = graph.frames.bring(new, old.node)
+    with guards.in_branch_of(old, new) as new:
+        _move(graph, old, new, spare=ranks.between(old.node, new.node))
 
 
 def _move(graph: Graph, old: Tensor, new: Tensor, spare: Iterable[Node] = ()) -> None:

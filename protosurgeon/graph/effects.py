@@ -7,7 +7,7 @@ from protosurgeon.graph.library import Library
 from protosurgeon.runtime.schemas import NodeDef
 
 _CALLERS = kinds.CALLS | kinds.IFS | kinds.CASES | kinds.WHILES
-_ONLY_MARKED_STATEFUL = frozenset({"_Arg", "_Retval", "Empty", "GuaranteeConst", "DeepCopy"})
+_ONLY_MARKED_STATEFUL = frozenset({"_Arg", "_Retval", "GuaranteeConst"})
 
 
 class Effects:

@@ -12,12 +12,13 @@ class Gate(NamedTuple):
     """A condition under which a tensor is computed."""
 
     predicate: Tensor
-    taken: bool
+    port: int
+    ports: int
 
     @classmethod
     def of(cls, switched: Tensor) -> Gate:
         """The one that an output of a Switch lies behind."""
-        return cls(walks.origin(switched.node.inputs[1]), switched.port == 1)
+        return cls(walks.origin(switched.node.inputs[1]), switched.port, switched.node.attrs.get("num_outs", 2))
 
 
 class Place(NamedTuple):

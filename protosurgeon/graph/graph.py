@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from protosurgeon.errors import NotFoundError, SurgeryError, count, listing
 from protosurgeon.graph import edits, joining, names, queries, ranks
 from protosurgeon.graph.definition import define
+from protosurgeon.graph.flow import Places
 from protosurgeon.graph.frames import Frames
 from protosurgeon.graph.index import Index
 from protosurgeon.graph.library import Library
@@ -17,7 +18,7 @@ from protosurgeon.graph.renaming import Renaming
 from protosurgeon.runtime.schemas import GraphDef, NodeDef, VersionDef
 
 if TYPE_CHECKING:
-    from protosurgeon.graph.flow import Places
+    from protosurgeon.graph.inference import Shapes
     from protosurgeon.graph.model import Model
 
 NodeLike: TypeAlias = Node | Tensor | str
@@ -39,8 +40,8 @@ class Graph:
         self.rest.ClearField("node")
         self.index = Index([Node(self, proto) for proto in protos])
         self.frames = Frames(self)
-        self.places: Places | None = None
-        """Kept across the edits that leave every node in its branch."""
+        self._places: Places | None = None
+        self.known_shapes: Shapes | None = None
         self._last_suffix: dict[str, int] = {}
 
     @property
@@ -71,6 +72,10 @@ class Graph:
     def __iter__(self) -> Iterator[Node]:
         """The nodes that are there now, less those that are removed before their turn."""
         return iter(self.index)
+
+    def operations(self) -> list[Node]:
+        """The nodes that the file holds. A function's body has others, which stand for its signature."""
+        return list(self.index.order)
 
     def __contains__(self, item: object) -> bool:
         return item in (self.index.order if isinstance(item, Node) else self.index.named)
@@ -142,8 +147,26 @@ class Graph:
             yield node.proto
         finally:
             self.index.enter(node)
-            self.places = None
+            self._places = None
             self._notice(node)
+
+    @contextmanager
+    def keeping_places(self) -> Iterator[Places]:
+        """For edits that leave every node in its branch, so that the next need not work the branches out anew."""
+        places = self._places or Places()
+        yield places
+        self._places = places
+
+    @contextmanager
+    def keeping_shapes(self) -> Iterator[None]:
+        """For edits that change no tensor's shape, so that `Tensor.shape` works each out only once."""
+        from protosurgeon.graph.inference import Shapes
+
+        outer, self.known_shapes = self.known_shapes, self.known_shapes or Shapes()
+        try:
+            yield
+        finally:
+            self.known_shapes = outer
 
     def _notice(self, changed: Node) -> None:
         self.frames.notice(changed)
@@ -255,7 +278,7 @@ class Graph:
     def reorder(self, nodes: Iterable[Node]) -> None:
         """Makes these the graph's nodes, in this order."""
         self.index.reset(nodes)
-        self.frames = Frames(self)
+        self.frames, self._places = Frames(self), None
 
     def free_name(self, name: str) -> str:
         """The name itself, or a refusal where it is taken or illegal."""

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import kinds, ranks, walks
 from protosurgeon.graph.constants import pivot
-from protosurgeon.graph.flow import Gate, Places
+from protosurgeon.graph.flow import Gate
 from protosurgeon.graph.node import Node, Tensor
 
 
@@ -28,27 +28,27 @@ def staying_in_branch(node: Node) -> Iterator[None]:
     if not is_sound or node.op in kinds.MERGES | kinds.SWITCHES | kinds.EXITS:
         yield
         return
-    places = graph.places or Places()
-    gates, former = places[node].gates, _feeding(node)
-    yield
-    places.forget(node)
-    if all(map(graph.get, node.sources)):
-        node.controls = [*node.controls, *_pivots(former, set(gates) - set(places[node].gates))]
+    with graph.keeping_places() as places:
+        gates, former = places[node].gates, _feeding(node)
+        yield
         places.forget(node)
-        graph.places = places
+        if all(map(graph.get, node.sources)):
+            node.controls = [*node.controls, *_pivots(former, set(gates) - set(places[node].gates))]
+            places.forget(node)
 
 
-def in_branch_of(old: Tensor, new: Tensor) -> Tensor:
-    """`new`, computed only where `old` is. To replace the output of a Switch is to leave its branch on purpose."""
+@contextmanager
+def in_branch_of(old: Tensor, new: Tensor) -> Iterator[Tensor]:
+    """Yields `new`, computed only where `old` is. To replace a Switch's output is to leave its branch on purpose."""
     graph = old.node.graph
     if not graph.frames.has_branches or old.node.op in kinds.SWITCHES:
-        return new
-    places = graph.places = graph.places or Places()
-    if pivots := _pivots([old], set(places[old].gates) - set(places[new].gates)):
-        gated = graph.add("Identity", new, name=graph.unique_name(f"{old.node.name}/replacement"))
-        gated.controls = pivots
-        return gated.output
-    return new
+        yield new
+        return
+    with graph.keeping_places() as places:
+        if pivots := _pivots([old], set(places[old].gates) - set(places[new].gates)):
+            new = graph.add("Identity", new, name=graph.unique_name(f"{old.node.name}/replacement")).output
+            new.node.controls = pivots
+        yield new
 
 
 def _feeding(node: Node) -> list[Tensor]:

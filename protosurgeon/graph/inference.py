@@ -100,7 +100,8 @@ def _rule(*ops: str) -> Callable[[Rule], Rule]:
 
 @_rule(*kinds.PLACEHOLDERS, *kinds.REF_VARIABLES)
 def _declared(node: Node, *_: Shape) -> Shape:
-    return declared_shape(node)
+    writes = node.consumers if node.op in kinds.REF_VARIABLES else ()
+    return declared_shape(node) if all(write.attrs.get("validate_shape", True) for write in writes) else None
 
 
 @_rule("Const")

@@ -4,7 +4,8 @@ PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefaul
 REF_VARIABLES = frozenset({"Variable", "VariableV2"})
 VARIABLES = REF_VARIABLES | {"VarHandleOp"}
 
-SWITCHES = frozenset({"Switch", "RefSwitch"})
+SWITCHES = frozenset({"Switch", "RefSwitch", "_SwitchN"})
+"""The last has a port for each branch of a Case, and an index for its predicate."""
 MERGES = frozenset({"Merge", "RefMerge"})
 ENTERS = frozenset({"Enter", "RefEnter"})
 EXITS = frozenset({"Exit", "RefExit"})
@@ -21,7 +22,7 @@ SHAPE_READERS = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "Ones
 SAVES = frozenset({"Save", "SaveSlices", "SaveV2", "MergeV2Checkpoints", "ShardedFilename", "ShardedFilespec"})
 RESTORES = frozenset({"Restore", "RestoreSlice", "RestoreV2"})
 
-IMMUTABLE_TABLES = frozenset({"HashTable", "HashTableV2", "AnonymousHashTable"})
+IMMUTABLE_TABLES = frozenset({"HashTable", "HashTableV2"})
 TABLES = IMMUTABLE_TABLES | {
     f"Mutable{kind}{version}"
     for kind in ("HashTable", "HashTableOfTensors", "DenseHashTable")
@@ -31,6 +32,8 @@ TABLE_IMPORTS = frozenset({"LookupTableImport", "LookupTableImportV2"})
 TEXT_FILE_INITIALIZERS = frozenset({"InitializeTableFromTextFile", "InitializeTableFromTextFileV2"})
 TABLE_INITIALIZERS = TABLE_IMPORTS | TEXT_FILE_INITIALIZERS | {"InitializeTable", "InitializeTableV2"}
 ASSIGNMENTS = frozenset({"Assign", "AssignVariableOp"})
+IN_PLACE = frozenset({"InplaceAdd", "InplaceSub", "InplaceUpdate"})
+"""They write into the memory of their first input."""
 PIPELINE_ENDS = ("IteratorGetNext", "QueueDequeue")
 """How the ops begin that take a batch from an input pipeline."""
 

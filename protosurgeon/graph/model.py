@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from protosurgeon.rewrite.pipeline import Step
     from protosurgeon.runtime.checkpoints import Checkpoint
 
+_BY_NODE = ("values", "untrainable", "rows", "opaque", "assets")
+
 
 class Asset(NamedTuple):
     name: str
@@ -59,10 +61,12 @@ class Model:
         """The one that it was loaded with."""
         self.values: dict[str, Value] = {}
         """Where the value of each variable is, by node name."""
-        self.untrainable: set[str] = set()
-        """The variables that TensorFlow 2 marks so, by shared name. TensorFlow 1 has a collection instead."""
+        self.untrainable: dict[str, None] = {}
+        """The variables that TensorFlow 2 marks so. TensorFlow 1 has a collection instead."""
         self.rows: dict[str, tuple[Stored, Stored]] = {}
         """Where the keys and values of each mutable table are."""
+        self.opaque: dict[str, str] = {}
+        """The op of each node whose state only the model's own restore op can read from its checkpoint."""
         self.assets: dict[str, Asset] = {}
         """The file that each node names."""
         self.initializers: list[str] = []
@@ -95,17 +99,7 @@ class Model:
     def copy(self) -> Model:
         """A model that can be edited apart from this one."""
         copy = Model(self.graph.copy(), self.format, self.path)
-        for field in (
-            "inputs",
-            "outputs",
-            "records",
-            "values",
-            "untrainable",
-            "rows",
-            "assets",
-            "initializers",
-            "state",
-        ):
+        for field in ("inputs", "outputs", "records", "initializers", "state", *_BY_NODE):
             setattr(copy, field, getattr(self, field).copy())
         copy.checkpoint, copy.file, copy.temporary_files = self.checkpoint, self.file, self.temporary_files
         return copy
@@ -144,7 +138,15 @@ class Model:
     @property
     def is_trained(self) -> bool:
         """Whether it holds anything that a bare GraphDef would lose."""
-        return bool(self.values or self.rows or self.initializers)
+        return bool(self.values or self.rows or self.opaque or self.initializers)
+
+    def require_readable(self, needed: Iterable[Node]) -> None:
+        """Refuses where nodes would lose state that we cannot carry over."""
+        for node in (node for node in needed if node.name in self.opaque) if self.opaque else ():
+            raise SurgeryError(
+                f"Only the model's own saver can restore '{node.name}' ({node.op}), so the result would lose its "
+                "state. Cut it off with --inputs, or write a .meta and keep the checkpoint."
+            )
 
     def exposed(self) -> list[str]:
         """The names that are used from outside the graph."""
@@ -175,10 +177,8 @@ class Model:
 
     def absorb(self, other: Model, scope: str) -> None:
         """Takes over what another model holds about the nodes that have moved here."""
-        self.values |= other.values
-        self.rows |= other.rows
-        self.untrainable |= {f"{scope}/{name}" for name in other.untrainable}
-        self.assets |= other.assets
+        for field in _BY_NODE:
+            getattr(self, field).update(getattr(other, field))
         self.initializers += other.initializers
         self.temporary_files = self.temporary_files + other.temporary_files
         self.notes += [f"{scope}: {note}" for note in other.notes]
@@ -196,6 +196,7 @@ class Model:
             }
 
         self.values, self.assets = still(self.values, kinds.VARIABLES), still(self.assets)
+        self.opaque = {name: op for name, op in self.opaque.items() if getattr(graph.get(name), "op", None) == op}
         self.rows = still(self.rows, kinds.TABLES - kinds.IMMUTABLE_TABLES)
         self.initializers = [name for name in self.initializers if name in graph]
         self.inputs, self.outputs = (
@@ -215,8 +216,8 @@ class Model:
         self.inputs, self.outputs = _renamed(self.inputs, renaming), _renamed(self.outputs, renaming)
         self.initializers = list(map(renaming.node, self.initializers))
         self.state = {renaming.node(fed): renaming.node(fetched) for fed, fetched in self.state.items()}
-        for by_node in (self.values, self.rows, self.assets):
-            _rekey(by_node, renaming)
+        for field in _BY_NODE:
+            _rekey(getattr(self, field), renaming)
         self.records.follow(renaming)
 
     def __repr__(self) -> str:

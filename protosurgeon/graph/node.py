@@ -256,7 +256,7 @@ class Tensor(NamedTuple):
         """What annotations and the common ops above it say, worked out now and without TensorFlow."""
         from protosurgeon.graph.inference import Shapes
 
-        return Shapes()[self]
+        return (self.node.graph.known_shapes or Shapes())[self]
 
     @property
     def uses(self) -> list[tuple[Node, int]]:

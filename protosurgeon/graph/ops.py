@@ -2,26 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, cached_property
+from itertools import chain
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from google.protobuf import text_format
 
 from protosurgeon.graph.dtypes import REF
 from protosurgeon.runtime.schemas import AttrValue, NodeDef, OpDef, OpList
 
-MAX_LIST_ARGUMENT = 10_000_000
+MAX_LIST_ARGUMENT = 1_000_000
 
 
-class Ports(NamedTuple):
-    """The DataType enum of each input and output of a node, and each output's `argument:index`."""
+class Ports:
+    """The inputs and outputs that an op has, given the attrs that decide them."""
 
-    inputs: tuple[int, ...]
-    outputs: tuple[int, ...]
-    output_names: tuple[str, ...]
+    def __init__(self, op: OpDef, values: Mapping[str, Any]) -> None:
+        self._outputs = {argument.name: _dtypes(argument, values) for argument in op.output_arg}
+        self.inputs = tuple(chain.from_iterable(_dtypes(argument, values) for argument in op.input_arg))
+        """The DataType enum of each."""
+        self.outputs = tuple(chain.from_iterable(self._outputs.values()))
+        self.refused = [
+            attr.name
+            for attr in op.attr
+            if attr.type == "type" and attr.name in values and attr.allowed_values.list.type
+            if values[attr.name] not in attr.allowed_values.list.type
+        ]
+        """The attrs that hold a dtype which the op does not take."""
+
+    @cached_property
+    def output_names(self) -> list[str]:
+        """Each `argument:index`, as function bodies spell them."""
+        return [f"{name}:{index}" for name, dtypes in self._outputs.items() for index in range(len(dtypes))]
+
+
+def _dtypes(argument: OpDef.ArgDef, values: Mapping[str, Any]) -> list[int]:
+    if argument.type_list_attr:
+        dtypes = list(AttrValue.FromString(values[argument.type_list_attr]).list.type)
+    else:
+        dtypes = [values.get(argument.type_attr, argument.type)] * values.get(argument.number_attr, 1)
+    return [dtype % REF + REF if argument.is_ref else dtype for dtype in dtypes]
 
 
 class Op:
@@ -39,7 +62,7 @@ class Op:
         for argument in (*proto.input_arg, *proto.output_arg):
             self._typing[argument.type_attr] = attrgetter("type")
             self._typing[argument.number_attr] = attrgetter("i")
-            self._typing[argument.type_list_attr] = lambda value: tuple(value.list.type)
+            self._typing[argument.type_list_attr] = AttrValue.SerializeToString  # quick even for thousands
         self._typing.pop("", None)
         self._ports: dict[tuple[Any, ...], Ports | None] = {}
 
@@ -60,18 +83,7 @@ class Op:
             values[name] = read(self.defaults[name]) if value is None else value
             if isinstance(value, int) and not 0 <= value <= MAX_LIST_ARGUMENT:
                 return None
-        inputs, outputs = _spread(self.proto.input_arg, values), _spread(self.proto.output_arg, values)
-        return Ports(tuple(inputs.values()), tuple(outputs.values()), tuple(outputs))
-
-
-def _spread(arguments: Iterable[OpDef.ArgDef], values: dict[str, Any]) -> dict[str, int]:
-    ports = {}
-    for argument in arguments:
-        single = values.get(argument.type_attr, argument.type)
-        types = values.get(argument.type_list_attr, [single] * values.get(argument.number_attr, 1))
-        for index, dtype in enumerate(types):
-            ports[f"{argument.name}:{index}"] = dtype % REF + REF if argument.is_ref else dtype
-    return ports
+        return Ports(self.proto, values)
 
 
 class Registry(Mapping[str, Op]):

@@ -45,6 +45,8 @@ class Renaming:
 
     def apply(self, proto: NodeDef) -> None:
         """Renames a node and all that it mentions, in place."""
+        if proto.op == "TemporaryVariable" and _is_shared_by_node_name(proto):
+            proto.attr["var_name"].s = proto.name.encode()  # the op that destroys it goes by that
         proto.name = self.node(proto.name)
         if inputs := proto.input:
             inputs[:] = map(self.reference, inputs[:])

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from protosurgeon.graph import kinds, names, walks
+from protosurgeon.graph import boundary, kinds, names, walks
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node, Tensor
 
 
 def all_steps(model: Model) -> list[Node]:
     declared = map(model.graph.__getitem__, model.initializers)
-    return [*declared, *local_initializers(model), *fillers(model.graph.find(op=kinds.TABLE_INITIALIZERS))]
+    return [*local_initializers(model), *declared, *fillers(model)]
 
 
 def steps_for(model: Model, needed: Collection[Node]) -> list[Node]:
@@ -32,24 +32,38 @@ def local_initializers(model: Model) -> list[Node]:
 
 def initial_values(model: Model, steps: Iterable[Node]) -> dict[Node, Tensor]:
     """The variables that loading assigns to after the restore, and what it assigns."""
-    run = walks.upstream(steps)
-    assignments = [(walks.origin(node.inputs[0]).node, node.inputs[1]) for node in run if node.op in kinds.ASSIGNMENTS]
-    restored_last = {variable for variable, value in assignments if walks.origin(value).node.op in kinds.RESTORES}
-    return {variable: value for variable, value in assignments if variable not in restored_last}
+    values = {}
+    for node in (node for node in walks.topological(steps) if node.op in kinds.ASSIGNMENTS):
+        variable, value = walks.origin(node.inputs[0]).node, node.inputs[1]
+        values[variable] = value
+    return {variable: value for variable, value in values.items() if not _is_own_restore(model, walks.origin(value))}
 
 
-def fillers(nodes: Iterable[Node]) -> list[Node]:
-    """The nodes that fill a table, other than from a checkpoint."""
+def _is_own_restore(model: Model, value: Tensor) -> bool:
+    """Any other warm-starts from another checkpoint."""
+    if value.node.op not in kinds.RESTORES:
+        return False
+    file = walks.origin(value.node.inputs[0])
+    return file.name == model.records.proto.saver_def.filename_tensor_name or bool(
+        boundary.is_saver_input(file.node.name)
+    )
+
+
+def fillers(model: Model) -> list[Node]:
+    """The nodes that fill a table, other than from a checkpoint. A restored table keeps its rows unless one is run."""
+    run = walks.upstream(map(model.graph.__getitem__, model.initializers))
     return [
         node
-        for node in nodes
-        if node.op in kinds.TABLE_INITIALIZERS and walks.origin(node.inputs[1]).node.op not in kinds.RESTORES
+        for node in model.graph.find(op=kinds.TABLE_INITIALIZERS)
+        if walks.origin(node.inputs[1]).node.op not in kinds.RESTORES
+        and (node in run or walks.origin(node.inputs[0]).node.name not in model.rows)
     ]
 
 
 def resource_of(node: Node) -> tuple[str, ...]:
-    """What two nodes have in common where they stand for one variable or table."""
-    return node.attrs.get("container", ""), node.attrs.get("shared_name") or node.name
+    """What two nodes have in common where they stand for one variable or table. Each kind has its own names."""
+    kind = "table" if node.op in kinds.TABLES else "ref" if node.op in kinds.REF_VARIABLES else node.op
+    return kind, node.attrs.get("container", ""), node.attrs.get("shared_name") or node.name
 
 
 def resources(nodes: Collection[Node]) -> set[tuple[str, ...]]:

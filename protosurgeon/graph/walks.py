@@ -91,4 +91,10 @@ def origin(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def is_alias(tensor: Tensor) -> bool:
+    """Whether it shares the memory of a ref variable, so that a later write shows through it."""
+    dtype = origin(tensor).dtype
+    return dtype is not None and dtype.is_ref
+
+
 _PASSING = kinds.IDENTITIES | kinds.SWITCHES | kinds.ENTERS | {"IdentityN"}

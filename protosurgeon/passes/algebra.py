@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from protosurgeon.graph import constants, shapes
+from protosurgeon.graph import constants, kinds, shapes, walks
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.inference import Shapes
 from protosurgeon.graph.node import Node, Tensor
@@ -71,10 +71,12 @@ TRIVIAL_OPS = frozenset(_UNCHANGED_INPUT)
 
 def remove_no_ops(graph: Graph) -> int:
     """Turns x+0, x*1, and reshapes, casts and transposes to what is there already into an Identity."""
-    known, removed = Shapes(trust_recorded=False), 0
+    known, has_refs, removed = Shapes(trust_recorded=False), bool(graph.find(op=kinds.REF_VARIABLES)), 0
     for node in graph.find(op=TRIVIAL_OPS):
         if node in graph and (kept := _UNCHANGED_INPUT[node.op](node, known)) is not None:
             former, inputs = node.producers, node.inputs
+            if has_refs and walks.is_alias(inputs[kept]):
+                continue
             node.controls = [*node.controls, *(a for t in inputs if t != inputs[kept] for a in _anchors(t))]
             node.redefine("Identity", [inputs[kept]])
             sweep(former)
@@ -90,6 +92,9 @@ def _anchors(tensor: Tensor) -> list[Node]:
 @rule(op.Reshape(op("Reshape", "Squeeze", "ExpandDims")("x", ...), "shape"))
 def join_reshapes(x: Tensor, shape: Tensor) -> Any:
     """Only the last of several reshapes counts."""
+    sizes = [constants.value_of(size) for size in shape.node.inputs] if shape.node.op == "Pack" else []
+    if any(size is None for size in sizes) and any(size == -1 for size in sizes):
+        return None  # beside a size of zero, what -1 stands for depends on the shape before
     return op.Reshape(x, shape)
 
 
@@ -111,11 +116,11 @@ def join_axis_changes(graph: Graph) -> int:
 @rule(op.Transpose(op.Transpose("x", const("first"), shared=True), const("second")))
 def join_transposes(x: Tensor, first: Any, second: Any) -> Any:
     """Two transposes are one, or none."""
-    order = first[second]
-    return x if np.array_equal(order, np.arange(order.size)) else op.Transpose(x, order)
+    order = first[second] % first.size
+    return x if np.array_equal(order, np.arange(order.size)) and not walks.is_alias(x) else op.Transpose(x, order)
 
 
 @rule(op.Neg(op.Neg("x", shared=True)) | op.LogicalNot(op.LogicalNot("x", shared=True)))
 def cancel_negations(x: Tensor) -> Any:
     """Negating twice changes nothing."""
-    return x
+    return None if walks.is_alias(x) else x

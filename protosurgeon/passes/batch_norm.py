@@ -29,7 +29,14 @@ def _layer(weights: str, name: str) -> Any:
     return forward(f"{name}_input", const(weights), name=name, **_IS_FLOAT) | transposed
 
 
-_UNDILATED = optional(op.BatchToSpaceND(_layer("weights", "layer"), "block", "crops", name="spread"))
+def _spares_channels(spread: Node) -> bool:
+    layer, block, _ = spread.inputs
+    return layer.node.op != "MatMul" and block.shape in ((1,), (2,))
+
+
+_UNDILATED = optional(
+    op.BatchToSpaceND(_layer("weights", "layer"), "block", "crops", name="spread", where=_spares_channels)
+)
 _BIASED = _ADD(_UNDILATED, const("bias"), name="adder")
 _AFFINE = _BIASED | _UNDILATED
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from protosurgeon.graph import calls, constants, kinds
 from protosurgeon.graph.effects import Effects
+from protosurgeon.graph.flow import Places
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.passes.inline import inline_body
@@ -20,7 +21,10 @@ def remove_dead_switches(graph: Graph) -> int:
     for switch in graph.find(op=kinds.SWITCHES):
         if (predicate := constants.known(switch.inputs[1])) and predicate.value.size == 1:
             decided[switch] = predicate
-    dead_ports = {Tensor(switch, int(not predicate.value.item())) for switch, predicate in decided.items()}
+    dead_ports = set()
+    for switch, predicate in decided.items():
+        ports = switch.outputs
+        dead_ports |= set(ports) - {ports[_taken(int(predicate.value.item()), len(ports))]}
     dead = _dead_nodes(dead_ports)
     if any(map(graph.exposes, [*dead, *decided])) or any(node.op == "_Retval" for node in dead):
         return 0  # an output that is never computed stays an error
@@ -35,9 +39,14 @@ def remove_dead_switches(graph: Graph) -> int:
         if switch in graph:
             switch.controls = [*switch.controls, *(a for a in predicate.anchors() if a is not switch)]
     for switch in filter(graph.__contains__, decided):
-        graph.redirect({Tensor(switch, 1): Tensor(switch, 0)})
-        switch.redefine("Identity" if switch.op == "Switch" else "RefIdentity", switch.inputs[:1])
+        graph.redirect(dict.fromkeys(switch.outputs[1:], switch.output))
+        switch.redefine("RefIdentity" if switch.op == "RefSwitch" else "Identity", switch.inputs[:1])
     return len(decided)
+
+
+def _taken(index: int, branches: int) -> int:
+    """The last branch is also the default."""
+    return index if 0 <= index < branches else branches - 1
 
 
 def _dead_nodes(dead_ports: set[Tensor]) -> dict[Node, None]:
@@ -66,7 +75,10 @@ def _narrow(merge: Node, live: list[int]) -> None:
             "GatherV2", positions, Tensor(merge, 1) if live[1:] else 0, 0, name=graph.unique_name(f"{merge.name}/index")
         )
         graph.redirect({Tensor(merge, 1): index.output}, spare=set(merge.consumers) - set(readers))
-    stays = len(live) > 1 or (graph.owner is not None and f"{merge.name}:1" in graph.owner.exposed())
+    outlives_a_control = any(Places()[control].gates for control in merge.controls)  # which an Identity would not
+    stays = (
+        len(live) > 1 or outlives_a_control or (graph.owner is not None and f"{merge.name}:1" in graph.owner.exposed())
+    )
     merge.redefine(merge.op if stays else merge.op.replace("Merge", "Identity"), [inputs[index] for index in live])
 
 
@@ -74,12 +86,12 @@ def remove_dead_branches(graph: Graph) -> int:
     """Replaces each If and Case on a constant by the body of the branch that it takes."""
     effects, removed = Effects(graph.library), 0
     for node in graph.find(op=BRANCHING):
-        choice, branches = constants.value_of(node.inputs[0]), calls.callees(node)
-        if choice is None or choice.ndim or choice.dtype == object:
+        source, branches = constants.known(node.inputs[0]), calls.callees(node)
+        if source is None or (choice := source.value).ndim or choice.dtype == object:
             continue
-        index = int(bool(choice)) if node.op in kinds.IFS else int(choice) if 0 <= choice < len(branches) else -1
-        function = branches[index].function
+        function = branches[bool(choice) if node.op in kinds.IFS else _taken(int(choice), len(branches))].function
         if not function.is_template and function.body.has_known_ports():
+            node.controls = [*node.controls, *source.anchors()]
             inline_body(node, function.body, node.inputs[1:], effects, graph.frames.has_branches)
             removed += 1
     return removed

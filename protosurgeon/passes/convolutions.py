@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from protosurgeon.graph import constants
+from protosurgeon.graph import constants, shapes
 from protosurgeon.graph.arrays import Array
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.rewrite.patterns import capture, const, op
@@ -18,12 +18,23 @@ _PLAIN: dict[str, Any] = {"data_format": "NHWC", "dilations": [1, 1, 1, 1]}
 _ONE_IMAGE = capture("x", lambda x: (x.shape or (None,))[0] == 1)
 """The fused kernels give later images of a batch rows of the first."""
 
+_CACHE_BYTES = 2**23
 _RESIZE = op.ResizeBilinear(_ONE_IMAGE, "size", half_pixel_centers=False, T="float32", name="resize")
 
 
 def _convolution(source: Any) -> Any:
     is_float = ("float16", "float32", "float64").__contains__
-    return op.Conv2D(source, "kernel", padding=lambda padding: padding != "EXPLICIT", T=is_float, **_PLAIN)
+    return op.Conv2D(source, "kernel", where=_suits_fused_kernels, T=is_float, **_PLAIN)
+
+
+def _suits_fused_kernels(node: Node) -> bool:
+    """They shift the image at long strides, take no groups, and keep the rows under a window in a small cache."""
+    image, kernel = (tensor.shape for tensor in node.inputs)
+    if not image or not kernel or not (rows := shapes.size((kernel[0], *image[2:]))) or not kernel[1]:
+        return False
+    longest = {"VALID": 3, "SAME": min(kernel[0] or 0, kernel[1]) + 1}.get(node.attrs["padding"], 0)
+    fits_cache = 2 * rows * node.attrs["T"].itemsize <= _CACHE_BYTES  # twice, for the margins of SAME
+    return max(node.attrs["strides"]) <= longest and image[3] == kernel[2] and fits_cache
 
 
 def _mirrored(source: Any) -> Any:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import constants, shapes
+from protosurgeon.graph import constants, kinds, shapes, walks
 from protosurgeon.graph.constants import Known
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.inference import Shapes, strided_index
@@ -22,13 +23,19 @@ FOLDABLE = frozenset(KERNELS) - {"Identity"}
 SHAPE_OPS = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
 
 SMALL_BYTES = 4096
+_INEXACT = frozenset({"Cos", "Exp", "Log", "Pow", "Rsqrt", "Sigmoid", "Sin", "Sqrt", "Tanh"})
+_STEPS = {"Cast", "Ceil", "Floor", "FloorDiv", "FloorMod", "Round", "Sign"}
+_STEPS |= {"Equal", "NotEqual", "Greater", "GreaterEqual", "Less", "LessEqual"}
+_NEAR = 64
 
 
 def fold_constants(graph: Graph, max_bytes: int | None = None, skip: Callable[[Node], bool] | None = None) -> int:
     """Replaces nodes whose inputs are all constant. A result may be small, or no larger than what it frees."""
     pending, folded = graph.find(op=FOLDABLE), 0
+    spared = {source for node in pending if node.proto.op in _STEPS for source in _inexact_sources(node)}
+    spared |= {walks.origin(node.inputs[0]).node for node in graph.find(op=kinds.IN_PLACE)}
     for node in pending:
-        if node.proto.op not in FOLDABLE or node not in graph or (skip and skip(node)):
+        if node.proto.op not in FOLDABLE or node not in graph or node in spared or (skip and skip(node)):
             continue
         sources = []
         for tensor in node.inputs:
@@ -45,6 +52,18 @@ def fold_constants(graph: Graph, max_bytes: int | None = None, skip: Callable[[N
                     pending += readers
                     folded += 1
     return folded
+
+
+def _inexact_sources(step: Node) -> list[Node]:
+    """In `ceil(log(n) / log(2))` the last bit decides, and there numpy and TensorFlow differ."""
+    above = [step]
+    for node in islice(above, _NEAR):
+        if node.op in KERNELS and node.op not in SHAPE_OPS:
+            above += (tensor.node for tensor in node.inputs)
+        elif node.op != "Const" and node.op not in SHAPE_OPS:
+            return []
+    is_smooth = step.op == "Cast" and step.attrs["DstT"].is_float
+    return [node for node in above if node.op in _INEXACT and not is_smooth]
 
 
 def _anchors(sources: Sequence[Known]) -> list[Node]:

@@ -48,6 +48,8 @@ def splice_out(graph: Graph, nodes: Collection[Node]) -> int:
             continue
         if reads_refs and any(tensor.dtype and tensor.dtype.is_ref for tensor in node.inputs):
             continue
+        if reads_refs and proto.op == "Snapshot" and walks.is_alias(node.inputs[0]):
+            continue
         if is_flat and len(edges) == 1 and proto.op in PASSING:
             plain.append(proto.name)
         elif _can_go(node):

@@ -74,8 +74,9 @@ def outside_loops(tensor: Tensor, places: Places) -> Place:
 def behind(tensor: Tensor, place: Place) -> Tensor:
     """The tensor, alive only where the branches of a place are taken. A Merge further on relies on that."""
     graph, name = tensor.node.graph, f"{tensor.node.name}/gate"
-    for predicate, taken in place.gates:
-        tensor = Tensor(graph.add("Switch", tensor, predicate, name=graph.unique_name(name)), int(taken))
+    for predicate, port, ports in place.gates:
+        op, attrs = ("_SwitchN", {"num_outs": ports}) if predicate.dtype == "int32" else ("Switch", {})
+        tensor = Tensor(graph.add(op, tensor, predicate, name=graph.unique_name(name), **attrs), port)
     return tensor
 
 

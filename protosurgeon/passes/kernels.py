@@ -40,9 +40,16 @@ def compute(node: Node, inputs: Sequence[Array]) -> list[Array] | None:
         with np.errstate(all="ignore"):
             result = KERNELS[node.op](node.attrs, *inputs)
             results = result if isinstance(result, list) else [result]
-            return [np.asarray(array, dtype.numpy) for array, dtype in zip(results, dtypes, strict=True)]
+            typed = [np.asarray(array, dtype.numpy) for array, dtype in zip(results, dtypes, strict=True)]
+            return typed if node.op in _MOVES else list(map(_flushed, typed))
     except (ValueError, TypeError, IndexError, OverflowError):
         return None
+
+
+def _flushed(array: Array) -> Array:
+    """TensorFlow computes with subnormal numbers turned off."""
+    is_subnormal = array.dtype.kind == "f" and np.abs(array) < np.finfo(array.dtype).tiny
+    return np.where(is_subnormal, array * 0, array) if np.any(is_subnormal) else array
 
 
 def _require(condition: object) -> None:

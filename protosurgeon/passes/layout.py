@@ -76,6 +76,10 @@ def _spell_out_bias(node: Node) -> None:
     node.redefine("Add", [x, add("Reshape", bias, add("ConcatV2", [-1], ones, 0))])
 
 
+def _inverse(order: Any) -> Any:
+    return np.argsort(order % order.size)  # an axis may count from the end
+
+
 @rule(op(*_UNARY)(op.Transpose("x", const("order"))))
 def sink_through_unary(root: Node, x: Tensor, order: Any) -> Any:
     """Moves a transpose down, toward the one that cancels it."""
@@ -91,7 +95,7 @@ def sink_through_binary(root: Node, x: Tensor, order: Any, moved: Node, other: T
         return own is not None and np.array_equal(own, wanted)
 
     opposite = (
-        reader.output for reader in other.consumers if transposes(reader, np.argsort(order)) and not reader.controls
+        reader.output for reader in other.consumers if transposes(reader, _inverse(order)) and not reader.controls
     )
     y = other.node.inputs[0] if transposes(other.node, order) else next(opposite, None)
     return y and op.Transpose(op(root.op)(*((x, y) if root.inputs[0].node is moved else (y, x))), order)
@@ -103,7 +107,7 @@ def sink_through_constant(root: Node, x: Tensor, order: Any, moved: Node, value:
     if value.ndim > order.size:
         return None
     value = (
-        value.reshape((1,) * (order.size - value.ndim) + value.shape).transpose(np.argsort(order))
+        value.reshape((1,) * (order.size - value.ndim) + value.shape).transpose(_inverse(order))
         if value.ndim
         else value
     )

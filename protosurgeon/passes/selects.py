@@ -14,21 +14,30 @@ from protosurgeon.passes.inline import copy_body
 from protosurgeon.passes.inputs import reset
 from protosurgeon.passes.kernels import KERNELS
 
-_MAY_FAIL = {"Gather", "GatherV2", "Slice", "StridedSlice", "Range", "Reshape", "Div", "FloorDiv", "FloorMod"}
-_CANNOT_FAIL = (
-    (KERNELS.keys() - _MAY_FAIL) | kinds.IDENTITIES | {"Const", "Switch", "Merge", "Conv2D", "Softmax", "Relu6"}
-)
+_FAIL_ON_VALUES = {"Gather", "GatherV2", "Slice", "StridedSlice", "Range", "Div", "FloorDiv", "FloorMod"}
+_FAIL_ON_SIZES = {"BroadcastTo", "Fill", "Pad", "Reshape", "Split", "Squeeze", "Tile", "Unpack"}
+_CANNOT_FAIL = KERNELS.keys() - _FAIL_ON_VALUES - _FAIL_ON_SIZES
+_CANNOT_FAIL |= kinds.IDENTITIES | {"Const", "Switch", "Merge", "Conv2D", "Softmax", "Relu6"}
 """A cond may be there to keep its branch from the inputs that it fails on."""
 _ROW_WISE = SAME_SHAPE | {"Abs", "BiasAdd", "Exp", "Neg", "Relu", "Relu6", "Sigmoid", "Sin", "Square", "Tanh"}
 
 
 def _may_always_run(nodes: Iterable[Node]) -> bool:
-    return all(node.op in _CANNOT_FAIL for node in nodes)
+    """What cannot fail, or has sizes that are all known to fit."""
+    return all(node.op in _CANNOT_FAIL or (node.op in _FAIL_ON_SIZES and _has_fixed_sizes(node)) for node in nodes)
+
+
+def _has_fixed_sizes(node: Node) -> bool:
+    return all(shapes.size(tensor.shape) is not None for tensor in (*node.inputs, *node.outputs))
 
 
 def _same_shape(a: Tensor, b: Tensor, known: Shapes) -> bool:
     """Known to be the same, or at least but for the batch of inputs that both come from."""
-    return known[a] == known[b] and (shapes.size(known[a]) is not None or _shaped_by(a) == _shaped_by(b))
+    return (
+        known[a] is not None
+        and known[a] == known[b]
+        and (shapes.size(known[a]) is not None or _shaped_by(a) == _shaped_by(b))
+    )
 
 
 def _shaped_by(tensor: Tensor) -> Tensor:
@@ -52,6 +61,7 @@ def select_for_merge(graph: Graph) -> int:
         if (
             len(own) != 2
             or not all(own)
+            or own[0][0].predicate.dtype != "bool"
             or Tensor(merge, 1).consumers
             or not _same_shape(merge.inputs[0], merge.inputs[1], known)
         ):
@@ -63,8 +73,8 @@ def select_for_merge(graph: Graph) -> int:
         or len(flow) < len(graph.find(op="Merge"))
     ):
         return 0
-    for merge, (predicate, taken) in choices.items():
-        merge.redefine("SelectV2", [predicate, *merge.inputs[:: 1 if taken else -1]])
+    for merge, (predicate, port, _) in choices.items():
+        merge.redefine("SelectV2", [predicate, *merge.inputs[:: 1 if port else -1]])
     for switch in (node for node in flow if node.op == "Switch"):
         graph.redirect({Tensor(switch, 1): Tensor(switch, 0)})
         switch.redefine("Identity", switch.inputs[:1])

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from protosurgeon.graph import walks
 from protosurgeon.graph.graph import Graph
+from protosurgeon.graph.guards import staying_in_branch
 from protosurgeon.graph.inference import Shapes
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.passes.kernels import evaluate
@@ -41,10 +42,11 @@ class _Sequences:
     def dissolve(self) -> int:
         dissolved = 0
         for node in walks.topological(self._graph.find(op=SEQUENCE_READS)):
-            if node.op.startswith(("TensorList", "TensorArray", "EmptyTensorList")) and not self._graph.frames.of(node):
+            if _is_sequence_op(node) and not self._graph.frames.of(node):
                 try:
                     if node.op in SEQUENCE_READS:
-                        dissolved += self._read(node)
+                        with staying_in_branch(node):
+                            dissolved += self._read(node)
                     else:
                         self._write(node)
                 except (LookupError, TypeError):
@@ -105,6 +107,12 @@ class _Sequences:
                 "Unpack", whole, num=length, name=graph.unique_name(f"{whole.node.name}/rows")
             )
         return self._rows[whole].outputs[row]
+
+
+def _is_sequence_op(node: Node) -> bool:
+    if node.op.startswith("TensorArray") and node.op != "TensorArrayV3":
+        return walks.origin(node.inputs[0]).node.op == "TensorArrayV3"  # a gradient's array shares the flow
+    return node.op.startswith(("TensorList", "TensorArray", "EmptyTensorList"))
 
 
 def _number(tensor: Tensor) -> Any:

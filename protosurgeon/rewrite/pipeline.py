@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from protosurgeon.graph import constants
-from protosurgeon.graph.function import Body
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.rewrite.rules import graphs_of
@@ -55,7 +54,7 @@ class Ledger:
         found = [node for graph in self._graphs for node in graph.find(op="Const")]
         known = self._bytes
         self._bytes = {node: known.get(node) or constants.measure(node.proto)[1] for node in found}
-        nodes = sum(len(body.operations()) if isinstance(body, Body) else len(body) for body in self._graphs)
+        nodes = sum(len(graph.operations()) for graph in self._graphs)
         self.size = Size(nodes, sum(self._bytes.values()))
 
     def record(self, name: str, changes: int) -> None:
@@ -69,10 +68,13 @@ class Ledger:
     def run(self, one: Pass) -> int:
         changes = 0
         for graph, ops in zip(self._graphs, self._ops, strict=True):
-            if (not one.triggers or not ops.isdisjoint(one.triggers)) and (own := one.run(graph)):
-                changes += own
-                if self._tidy and one.leaves_unread:
-                    self._tidy(graph)
+            if one.triggers and ops.isdisjoint(one.triggers):
+                continue
+            with graph.keeping_shapes():
+                own = one.run(graph)
+            if own and self._tidy and one.leaves_unread:
+                self._tidy(graph)
+            changes += own
         if changes:
             self.record(one.name, changes)
         return changes

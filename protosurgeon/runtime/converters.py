@@ -6,6 +6,7 @@ import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
+from copy import copy
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ Ends = Mapping[str, str]
 """From each name in the converted file to a tensor's full name, in order."""
 
 RunFile = Callable[[Mapping[str, Any]], dict[str, Any]]
+
+_ONNX_DRAWS = ("Random", "Multinomial")
 
 
 class UnconvertedError(RunError):
@@ -58,28 +61,66 @@ def _imported(graph_def: GraphDef) -> Iterator[Any]:
 
 
 def to_onnx(graph_def: GraphDef, inputs: Ends, outputs: Ends, opset: int) -> bytes:
-    with _third_party("tf2onnx failed"), _imported(graph_def) as graph:
-        tf2onnx, onnx = import_module("tf2onnx"), import_module("onnx")
-        labels = {tensor: label for label, tensor in (*inputs.items(), *outputs.items())}
-        converted = tf2onnx.tfonnx.process_tf_graph(
-            graph,
-            continue_on_error=True,
-            opset=opset,
-            input_names=list(inputs.values()),
-            output_names=list(outputs.values()),
-            tensors_to_rename=labels,
-            custom_rewriter=[_keep_selects],
-        )
-        left = {node.type for node in converted.get_nodes() if not onnx.defs.has(node.type, node.domain or "")}
-        if left := left - {"Const", "Placeholder"}:
-            raise UnconvertedError(f"tf2onnx cannot convert {', '.join(sorted(left))}.", left)
-        model = tf2onnx.optimizer.optimize_graph(converted).make_model("protosurgeon")
-        for node in model.graph.node:  # to TensorFlow a seed of 0 means none, and to ONNX the same numbers every time
+    with _third_party("tf2onnx failed"):
+        try:
+            converted = _optimized(_translated(graph_def, inputs, outputs, opset), catch_errors=False)
+        except UnconvertedError:
+            raise
+        except Exception:  # to survive a failing optimizer, tf2onnx copies all weights before each
+            converted = _optimized(_translated(graph_def, inputs, outputs, opset), catch_errors=True)
+        model = converted.make_model("protosurgeon")
+        for node in _nodes_in(model.graph):
+            # To TensorFlow a seed of 0 means none, and to ONNX the same numbers every time.
             for seed in [attribute for attribute in node.attribute if attribute.name == "seed" and not attribute.f]:
                 node.attribute.remove(seed)
         order = {label: index for index, label in enumerate(inputs)}
         model.graph.input.sort(key=lambda value: order.get(value.name, len(order)))
         return bytes(model.SerializeToString(deterministic=True))
+
+
+def _translated(graph_def: GraphDef, inputs: Ends, outputs: Ends, opset: int) -> Any:
+    with _imported(graph_def) as graph:
+        converted = import_module("tf2onnx").tfonnx.process_tf_graph(
+            graph,
+            continue_on_error=True,
+            opset=opset,
+            input_names=list(inputs.values()),
+            output_names=list(outputs.values()),
+            tensors_to_rename={tensor: label for label, tensor in (*inputs.items(), *outputs.items())},
+            custom_rewriter=[_keep_selects],
+        )
+    is_known = import_module("onnx").defs.has
+    left = {node.type for node in converted.get_nodes() if not is_known(node.type, node.domain or "")}
+    if left := left - {"Const", "Placeholder"}:
+        raise UnconvertedError(f"tf2onnx cannot convert {', '.join(sorted(left))}.", left)
+    return converted
+
+
+def _optimized(converted: Any, catch_errors: bool) -> Any:
+    optimizer = import_module("tf2onnx.optimizer")
+
+    def merging_all_but_draws() -> Any:
+        merging = optimizer.MergeDuplicatedNodesOptimizer()
+        is_skipped = merging._skip_node_type
+        merging._skip_node_type = lambda node: is_skipped(node) or node.type.startswith(_ONNX_DRAWS)
+        return merging
+
+    steps = {**optimizer._get_optimizers(), "merge_duplication": merging_all_but_draws}
+    return optimizer.optimize_graph(converted, catch_errors, steps)
+
+
+def _nodes_in(graph: Any) -> Iterator[Any]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from _nodes_in(attribute.g) if attribute.HasField("g") else ()
+
+
+def onnx_draws(data: bytes) -> int:
+    """The number of nodes that draw random numbers."""
+    return sum(
+        node.op_type.startswith(_ONNX_DRAWS) for node in _nodes_in(import_module("onnx").load_from_string(data).graph)
+    )
 
 
 def _keep_selects(graph: Any, nodes: list[Any]) -> list[Any]:
@@ -135,9 +176,25 @@ def to_litert(
         flatbuffers = import_module("tensorflow.lite.tools.flatbuffer_utils")
         model = flatbuffers.convert_bytearray_to_object(converter.convert())
         main = model.subgraphs[0]
+        main.outputs, taken = list(main.outputs), set(main.inputs)
+        for position, index in enumerate(main.outputs):
+            main.outputs[position] = _copy_of(index, model) if index in taken else index
+            taken.add(index)
         for label, index in zip([*inputs, *outputs], [*main.inputs, *main.outputs], strict=True):
             main.tensors[index].name = label.encode()
         return bytes(flatbuffers.convert_object_to_bytearray(model))
+
+
+def _copy_of(index: int, model: Any) -> int:
+    """The converter drops an Identity, but a tensor has only one name. A Cast to the same dtype gives it another."""
+    schema, main = import_module("tensorflow.lite.python.schema_py_generated"), model.subgraphs[0]
+    code, cast, tensor = schema.OperatorCodeT(), schema.OperatorT(), copy(main.tensors[index])
+    code.builtinCode = code.deprecatedBuiltinCode = schema.BuiltinOperator.CAST
+    cast.opcodeIndex, cast.inputs, cast.outputs = len(model.operatorCodes or ()), [index], [len(main.tensors)]
+    tensor.buffer = 0
+    model.operatorCodes, main.operators = [*(model.operatorCodes or ()), code], [*(main.operators or ()), cast]
+    main.tensors.append(tensor)
+    return len(main.tensors) - 1
 
 
 def open_litert(data: bytes, inputs: Ends, outputs: Ends) -> RunFile:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 import json
+import re
 import sys
 import zipfile
 from collections.abc import Iterator
@@ -68,11 +69,21 @@ def _describe(path: Path) -> tuple[str, Any, str]:
             raise SurgeryError("it holds weights but no model. Load them into the model in Keras, and save that")
         _require_self_contained(h5py, file)
         version = file.attrs.get("keras_version", "2")
-        return (
+        version, config = (
             version.decode() if isinstance(version, bytes) else version,
             json.loads(file.attrs["model_config"]),
-            ".h5",
         )
+        _require_same_meaning(version, "theano" in str(file.attrs.get("backend")), json.dumps(config))
+        return version, config, ".h5"
+
+
+def _require_same_meaning(version: str, is_theano: bool, config: str) -> None:
+    """tf-keras opens these files, and silently computes other numbers than the Keras that wrote them."""
+    advice = "Export a SavedModel from the Keras that wrote it, or save it again with tf-keras to accept that"
+    if is_theano and re.search(r'"class_name": "\w*Conv', config):
+        raise SurgeryError(f"its convolutions are Theano's, which today's Keras would run mirrored. {advice}")
+    if re.match(r"2\.[0-2]\.|2\.3\.\d+$", version) and '"interpolation": "bilinear"' in config:
+        raise SurgeryError(f"Keras {version} may have placed the pixels of a bilinear UpSampling2D otherwise. {advice}")
 
 
 def _require_self_contained(h5py: Any, file: Any) -> None:

@@ -14,7 +14,16 @@ from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.renaming import Renaming
 from protosurgeon.runtime.schemas import NodeDef
 
-_SCRATCH = ("TensorArray", "TensorArrayV2", "TensorArrayV3", "Stack", "StackV2", "TemporaryVariable")
+_SCRATCH = (
+    "TensorArray",
+    "TensorArrayV2",
+    "TensorArrayV3",
+    "Stack",
+    "StackV2",
+    "TemporaryVariable",
+    "Empty",
+    "DeepCopy",
+)
 """State that lasts for one run. A copy that shared it would write to the original's."""
 
 

@@ -9,17 +9,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from google.protobuf import text_format
-from google.protobuf.message import DecodeError
-
 from protosurgeon.errors import NotFoundError, SurgeryError
+from protosurgeon.formats import protos
 from protosurgeon.formats.files import explained
 from protosurgeon.graph.ops import Op, Registry
 from protosurgeon.passes.batch_norm import FUSED_NORMS
 from protosurgeon.runtime.schemas import OpList
 
 _HERE = Path(__file__).parent
-_FIRST_OPSET_WITH_ROUND = 11
+_FIRST_OPSET_WITH_ROUND_AND_SIZES = 11
 
 _FOR_CONVERTERS = frozenset(
     {"EnsureShape", "GuaranteeConst", "PlaceholderWithDefault", "Erfc", "BlockLSTM", "BlockLSTMV2"}
@@ -41,7 +39,7 @@ class Target:
     avoids: frozenset[str] = frozenset()
     """Ops to lower before a converter sees them."""
     limits: frozenset[str] = frozenset()
-    """What its kernels lack, though no registry says so. `obstacles.LIMITS` has each."""
+    """What its kernels lack, though no registry says so. `limits.LIMITS` has each."""
     opsets: range = range(0)
     opset: int = 0
     is_for_ml_agents: bool = False
@@ -56,14 +54,14 @@ class Target:
 
 
 def _tensorflow(version: str, *limits: str) -> Target:
-    found = frozenset({"channels first", "groups", *limits})
+    found = frozenset({"channels first", "groups", "high rank", *limits})
     return Target(
         f"tf{version}", "graphdef", ".pb", f"TensorFlow {version}", _HERE / f"tf{version}.pbtxt", limits=found
     )
 
 
 def _onnx(name: str, runtime: str, opsets: range, opset: int, *avoids: str) -> Target:
-    lowered, limits = _FOR_CONVERTERS | {"OneHot", *avoids}, _PLAIN | {"signed division"}
+    lowered, limits = _FOR_CONVERTERS | {"OneHot", *avoids}, _PLAIN | _FOR_TF2ONNX
     return Target(name, "onnx", ".onnx", runtime, avoids=lowered, limits=limits, opsets=opsets, opset=opset)
 
 
@@ -72,9 +70,11 @@ def _unity(target: Target, op_list: str) -> Target:
     return replace(target, op_list_file=_HERE / op_list, avoids=lowered, limits=limits, is_for_ml_agents=True)
 
 
-_EARLY = ("functions", "softmax rank", "dilation")
+_BEFORE_1_15 = ("functions", "contrib", "batched argmax")
+_EARLY = (*_BEFORE_1_15, "softmax rank", "dilation", "wide indices", "argmax pooling")
 _PLAIN = frozenset({"channels first", "batch statistics", "frames", "branches", "assertions", "eight-bit"})
-_MOBILE = replace(_tensorflow("1.13", "functions", "doubles"), op_list_file=_HERE / "android.txt")
+_FOR_TF2ONNX = frozenset({"signed division", "scaled noise", "open dilation", "nearest by ratio"})
+_MOBILE = replace(_tensorflow("1.13", *_BEFORE_1_15, "doubles"), op_list_file=_HERE / "android.txt")
 
 _ALL = (
     _unity(_onnx("unity", "Unity Sentis", range(7, 16), 15), "sentis.txt"),
@@ -82,7 +82,7 @@ _ALL = (
     replace(_tensorflow("1.7", *_EARLY), name="unity-tfsharp", suffix=".bytes", is_for_ml_agents=True),
     _tensorflow("1.4", *_EARLY),
     _tensorflow("1.7", *_EARLY),
-    _tensorflow("1.13", "functions"),
+    _tensorflow("1.13", *_BEFORE_1_15),
     _tensorflow("1.15"),
     replace(_MOBILE, name="android", runtime="TensorFlow Mobile 1.13"),
     Target(
@@ -90,8 +90,8 @@ _ALL = (
         "litert",
         ".tflite",
         "LiteRT",
-        avoids=_FOR_CONVERTERS | {"Erf"},
-        limits=_PLAIN | {"functions", "doubles"},
+        avoids=_FOR_CONVERTERS | {"Erf", "Softplus"},
+        limits=_PLAIN | {"functions", "doubles", "norm epsilon"},
     ),
     _onnx("onnx", "ONNX", range(9, 19), 17),
 )
@@ -117,8 +117,9 @@ def choose(name: str | None, ops_file: Path | None, opset: int | None) -> Target
         takes = f"opsets {target.opsets[0]} to {target.opsets[-1]}" if target.opsets else "no --opset"
         raise SurgeryError(f"The target {target.name} takes {takes}, not {opset}.")
     opset = opset or target.opset
-    unrounded = {"Round", "Rint"} if target.opsets and opset < _FIRST_OPSET_WITH_ROUND else set()
-    return replace(target, opset=opset, avoids=target.avoids | unrounded)
+    if target.opsets and opset < _FIRST_OPSET_WITH_ROUND_AND_SIZES:
+        target = replace(target, avoids=target.avoids | {"Round", "Rint"}, limits=target.limits | {"resize by ratio"})
+    return replace(target, opset=opset)
 
 
 def _read_names(path: Path) -> frozenset[str]:
@@ -129,9 +130,4 @@ def _read_names(path: Path) -> frozenset[str]:
 def _read_registry(path: Path) -> Mapping[str, Op]:
     if path.parent == _HERE:
         return Registry(path)
-    data = path.read_bytes()
-    try:
-        listed = OpList.FromString(data) if b"\x12" in data else text_format.Parse(data.decode("utf-8-sig"), OpList())
-    except (DecodeError, text_format.ParseError, UnicodeDecodeError) as error:
-        raise SurgeryError(f"'{path}' is neither an OpList nor a list of op names: {error}") from error
-    return {op.name: Op(op) for op in listed.op}
+    return {op.name: Op(op) for op in protos.read_as(OpList(), path).op}

@@ -7,10 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from protosurgeon.errors import SurgeryError, listing
-from protosurgeon.graph import shapes, walks
+from protosurgeon.graph import constants, shapes, walks
 from protosurgeon.graph.model import Model
+from protosurgeon.graph.ops import is_random
 from protosurgeon.graph.versions import modernize
 from protosurgeon.passes.inputs import placeholder_behind, reset
+from protosurgeon.rewrite.rules import graphs_of
 from protosurgeon.runtime import converters
 from protosurgeon.runtime.converters import RunFile, UnconvertedError
 from protosurgeon.targets import obstacles
@@ -66,7 +68,7 @@ def convert(
             data = converters.to_litert(graph.to_graph_def(), inputs, fetched, quantize, samples)
             return Converted(data, converters.open_litert(data, inputs, fetched))
         data = converters.to_onnx(graph.to_graph_def(), inputs, fetched, target.opset)
-        if found := list(_onnx_obstacles(model, data, target)):
+        if found := list(_lost_draws(model, data)) or list(_onnx_obstacles(model, data, target)):
             if any(obstacle.op in ("Loop", "If") for obstacle in found):
                 found = obstacles.find(graph, target) or found
             raise ObstacleError(target, found, obstacles.advice(model, found))
@@ -85,6 +87,14 @@ def _require_ranks(model: Model, inputs: Mapping[str, str]) -> None:
     for label, name in inputs.items():
         if model.graph.tensor(name).shape is None:
             raise SurgeryError(f"LiteRT needs the rank of the input '{label}'. Give it: --input-shape {label}=?,...")
+
+
+def _lost_draws(model: Model, data: bytes) -> Iterator[Obstacle]:
+    """tf2onnx takes some random ops with constant inputs for constants. No comparison of outputs would show that."""
+    draws = [node for graph in graphs_of(model) for node in graph if is_random(node.op)]
+    if draws and converters.onnx_draws(data) < len(draws):
+        lost = [node for node in draws if all(map(constants.known, node.inputs)) and not node.op.startswith("Random")]
+        yield from (Obstacle(node.name, node.op, "would give the same numbers on every run") for node in lost or draws)
 
 
 def _onnx_obstacles(model: Model, data: bytes, target: Target) -> Iterator[Obstacle]:

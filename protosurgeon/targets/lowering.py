@@ -48,7 +48,7 @@ def lower(model: Model, target: Target, ledger: Ledger) -> None:
     graph = model.graph
     clear_devices(graph)
     for _ in range(_MAX_ROUNDS):
-        if not any(obstacles.objection(node, target) for one in graphs_of(graph) for node in one):
+        if not obstacles.objections(graph, target):
             break
         changes = _learn_shapes(graph, ledger)
         for run in (run for limit, runs in _FOR_LIMITS.items() if limit in target.limits for run in runs):

@@ -7,38 +7,15 @@ from typing import NamedTuple
 
 from protosurgeon.analysis.text import shortened
 from protosurgeon.errors import SurgeryError, count, listing
-from protosurgeon.graph import attrs, calls, kinds, walks
+from protosurgeon.graph import attrs, kinds, walks
 from protosurgeon.graph.check import Fault
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.ops import Op
-from protosurgeon.passes.batch_norm import FUSED_NORMS
-from protosurgeon.passes.layout import is_channels_first
-from protosurgeon.passes.precision import computes_in_doubles
+from protosurgeon.rewrite.rules import graphs_of
 from protosurgeon.targets.catalog import Target
-from protosurgeon.targets.lowerings.images import channel_groups
-
-LIMITS: dict[str, tuple[Callable[[Node], object], str]] = {
-    "channels first": (is_channels_first, "is channels-first"),
-    "groups": (lambda node: node.op == "Conv2D" and channel_groups(node) > 1, "is a grouped convolution"),
-    "dilation": (lambda node: node.op == "Conv2D" and max(node.attrs["dilations"]) > 1, "is dilated"),
-    "softmax rank": (
-        lambda node: node.op in ("Softmax", "LogSoftmax") and len(node.inputs[0].shape or ()) != 2,
-        "may have another rank than 2",
-    ),
-    "batch statistics": (lambda node: node.op in FUSED_NORMS and node.attrs["is_training"], "is in training mode"),
-    "functions": (lambda node: calls.callees(node) or node.op.startswith("TensorList"), "is functional control flow"),
-    "frames": (lambda node: node.op == "LoopCond", "is a TensorFlow 1 loop"),
-    "branches": (lambda node: node.op == "Merge" and not node.graph.frames.of(node), "is a TensorFlow 1 cond"),
-    "doubles": (computes_in_doubles, "computes in float64"),
-    "eight-bit": (lambda node: "Quantize" in node.op or node.op.startswith("Requantiz"), "computes in eight bits"),
-    "signed division": (
-        lambda node: node.op in ("FloorDiv", "FloorMod") and node.attrs["T"].startswith("int"),
-        "rounds an integer quotient down",
-    ),
-    "assertions": (lambda node: node.op == "Assert", "is an assertion"),
-}
+from protosurgeon.targets.limits import LIMITS
 
 _NEEDS_NO_KERNEL = ("Placeholder", "NoOp", "_Arg", "_Retval")
 
@@ -94,11 +71,20 @@ def unknown_attrs(node: Node, target: Target) -> list[str]:
     return sorted(name for name in node.attrs.of_op() if name not in theirs.attrs) if theirs else []
 
 
+def objections(graph: Graph, target: Target) -> list[Obstacle]:
+    found = []
+    for one in graphs_of(graph):
+        with one.keeping_shapes():
+            found += [
+                Obstacle(node.name, node.op, why) for node in one.operations() if (why := objection(node, target))
+            ]
+    return found
+
+
 def find(graph: Graph, target: Target) -> list[Obstacle]:
-    nodes = [*graph, *(node for body in graph.library.bodies(graph) for node in body.operations())]
-    found = [Obstacle(node.name, node.op, reason) for node in nodes if (reason := objection(node, target))]
+    found = objections(graph, target)
     blocked = {obstacle.node for obstacle in found}
-    for node in (node for node in nodes if node.name not in blocked):
+    for node in (node for one in graphs_of(graph) for node in one.operations() if node.name not in blocked):
         if unknown := unknown_attrs(node, target):
             found.append(
                 Obstacle(node.name, node.op, f"has {listing(unknown)} among its attrs, which the target lacks")

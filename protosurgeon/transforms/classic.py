@@ -17,14 +17,17 @@ from protosurgeon.graph.node import Node
 from protosurgeon.passes import control, convolutions, duplicates, fold, identities, inputs, quantize, standard
 from protosurgeon.passes.inline import inline_calls
 from protosurgeon.passes.prune import drop_unused_functions, prune_graph
-from protosurgeon.rewrite.rules import graphs_of
+from protosurgeon.rewrite.rules import Rule, graphs_of
 from protosurgeon.surgery.extract import trim
 
 
 def _nodes(model: Model, op: str = "*") -> list[Node]:
-    graphs = graphs_of(model)
-    everything = [*graphs[0], *(node for body in model.graph.library.bodies(graphs[0]) for node in body.operations())]
-    return [node for node in everything if op in ("*", node.op)]
+    return [node for graph in graphs_of(model) for node in graph.operations() if op in ("*", node.op)]
+
+
+def _fuse(rule: Rule, model: Model) -> int:
+    with model.graph.keeping_shapes():
+        return rule.apply(model)
 
 
 def add_default_attributes(model: Model) -> int:
@@ -95,17 +98,17 @@ def fold_constants(
 
 def fuse_pad_and_conv(model: Model) -> int:
     """Fuses MirrorPad and Conv2D."""
-    return convolutions.fuse_pad_and_conv.apply(model)
+    return _fuse(convolutions.fuse_pad_and_conv, model)
 
 
 def fuse_resize_and_conv(model: Model) -> int:
     """Fuses ResizeBilinear and Conv2D, unless the resize has half-pixel centres."""
-    return convolutions.fuse_resize_and_conv.apply(model)
+    return _fuse(convolutions.fuse_resize_and_conv, model)
 
 
 def fuse_resize_pad_and_conv(model: Model) -> int:
     """Fuses ResizeBilinear, MirrorPad and Conv2D."""
-    return convolutions.fuse_resize_pad_and_conv.apply(model)
+    return _fuse(convolutions.fuse_resize_pad_and_conv, model)
 
 
 def inline_partitionedcall(model: Model) -> int:
@@ -134,7 +137,12 @@ def insert_logging(
     logged = 0
     for node in nodes:
         read = [tensor for tensor in node.outputs if tensor.consumers and tensor.dtype and not tensor.dtype.is_ref]
-        if read and not any(reader.op in kinds.SWITCHES for reader in node.consumers if node.op in kinds.MERGES):
+        sizes_a_list = node.op == "Const" and any("TensorList" in reader.op for reader in node.consumers)
+        if (
+            read
+            and not sizes_a_list
+            and not any(reader.op in kinds.SWITCHES for reader in node.consumers if node.op in kinds.MERGES)
+        ):
             text = f";{node.op};" * show_op + f";{node.name}__print__;" * show_name + message
             name = graph.unique_name(f"{node.name}__print__")
             printer = graph.add("Print", read[0], *read, name=name, message=text, first_n=first_n, summarize=summarize)

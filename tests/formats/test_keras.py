@@ -1,3 +1,4 @@
+import h5py
 import keras
 import pytest
 import tf_keras
@@ -35,3 +36,18 @@ def test_weights_alone_are_no_model(tmp_path):
     keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)]).save_weights(tmp_path / "m.weights.h5")
     with pytest.raises(ps.SurgeryError, match="weights but no model"):
         ps.load(tmp_path / "m.weights.h5")
+
+
+@pytest.mark.parametrize(
+    ("layer", "attrs", "cause"),
+    [
+        (lambda: tf_keras.layers.Conv2D(2, 3), {"backend": "theano"}, "Theano"),
+        (lambda: tf_keras.layers.UpSampling2D(interpolation="bilinear"), {"keras_version": "2.2.4-tf"}, "bilinear"),
+    ],
+)
+def test_an_old_file_whose_meaning_has_changed_is_refused(layer, attrs, cause, tmp_path):
+    tf_keras.Sequential([tf_keras.Input((4, 4, 1)), layer()]).save(str(tmp_path / "m.h5"))
+    with h5py.File(tmp_path / "m.h5", "r+") as file:
+        file.attrs.update(attrs)
+    with pytest.raises(ps.SurgeryError, match=cause):
+        ps.load(tmp_path / "m.h5")

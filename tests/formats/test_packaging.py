@@ -281,3 +281,18 @@ def test_the_path_of_an_asset_is_not_taken_for_a_weight_of_its_name(tmp_path):
     ps.ensemble([source, source], output=tmp_path / "both", format="saved-model", verify=True)
     loaded = tf2.saved_model.load(str(tmp_path / "both"))
     assert_close(loaded.signatures["serving_default"](word=tf.constant(["c", "a"]))["y"], [3, 1])
+
+
+def test_variables_of_one_name_stay_trainable_or_not(tmp_path):
+    gains = [tf2.Variable(float(index), trainable=index == 1) for index in range(3)]
+    folder = saved_module(tmp_path / "model", lambda x: x * tf.add_n(gains), tf.TensorSpec([]), gains=gains)
+    ps.convert(folder, output=tmp_path / "again", format="saved-model")
+    again = tf2.saved_model.load(str(tmp_path / "again"))
+    assert sorted((float(v), v.trainable) for v in again.variables) == [(0, False), (1, True), (2, False)]
+
+
+def test_a_signature_states_the_default_of_an_input(tmp_path):
+    source = build(lambda: tf.multiply(placeholder(), tf.placeholder_with_default(3.0, [], name="k"), name="y"))
+    ps.extract(source, inputs="x,k", output=tmp_path / "served", format="saved-model")
+    defaults = ps.load(tmp_path / "served").records.signatures["serving_default"].defaults
+    assert {key: tf.make_ndarray(value) for key, value in defaults.items()} == {"k": 3}

@@ -25,6 +25,7 @@ def node(name, op, inputs, attrs=FLOAT):
         ("input order", node("y", "Neg", ["^x", "x"])),
         ("dtype mismatch", node("y", "Neg", ["x"], FLOAT.replace("FLOAT", "INT32"))),
         ("dtype mismatch", node("y", "Assign", ["x", "x"])),
+        ("unsupported dtype", node("y", "Invert", ["x"])),
         ("missing attr", node("y", "Neg", ["x"], "")),
         ("cycle", node("y", "Add", ["x", "z"]) + node("z", "Neg", ["y"])),
         ("cycle", node("y", "Neg", ["x", "^y"])),

@@ -80,6 +80,14 @@ EXAMPLES = [
         for method in ("bilinear", "nearest")
         for size in ([11, 10], [3, 2])
     ),
+    *(
+        ("resize_by_gathering", lambda x, resize=resize, size=size, corners=corners: resize(x, size, corners))
+        for resize in (tf.image.resize_bilinear, tf.image.resize_nearest_neighbor)
+        for size, corners in (([7, 3], False), ([7, 1], True))
+    ),
+    ("plain_add", lambda x: tf.nn.bias_add(tf.raw_ops.Add(x=x, y=X), normal(6))),
+    ("square_of_magnitude", tf.square),
+    ("narrow_indices", lambda x: tf.reduce_max(tf.concat([x, -x], np.int64(1)), np.int64([2]), keepdims=True)),
     ("unroll_block_lstm", lstm_block(tf.raw_ops.BlockLSTM, use_peephole=True, forget_bias=0.7, cell_clip=0.9)),
     ("unroll_block_lstm", lstm_block(tf.raw_ops.BlockLSTMV2)),
     ("partition_by_gathering", lookup),
@@ -107,7 +115,7 @@ def test_a_lowering_fires_and_keeps_the_numbers(name, compute):
     ("name", "compute"),
     [
         ("einsum", lambda x: tf.einsum("abcc->ab", x[..., :5])),
-        ("resize_by_gathering", lambda x: tf.image.resize_bilinear(x, [3, 3])),
+        ("narrow_indices", lambda x: tf.reduce_sum(x, 1)),
         ("stitch_by_gathering", lambda x: tf.dynamic_stitch([[0, 1], [1, 0]], [x, -x])),
         ("split_groups", lambda x: tf.nn.conv2d(x, normal(2, 2, 6, 9), 1, "SAME")),
     ],

@@ -79,7 +79,7 @@ class Startup:
         if model.checkpoint is None or filename is None:
             return [], set()
         ops = restores.restore_ops(model)
-        restored = list(restores.restored_by(ops))
+        restored = [item for item in restores.restored_by(ops) if item.sources]
         is_whole = all(key in model.checkpoint.entries for _, sources in restored for key, _ in sources)
         is_intact = all(target.op in kinds.VARIABLES | kinds.TABLES for target, _ in restored)
         if not (is_whole and is_intact) or any(self._graph.library.is_custom(node.op) for node in walks.upstream(ops)):

@@ -7,13 +7,16 @@ from typing import TypeAlias
 
 from protosurgeon.graph import calls, kinds, walks
 from protosurgeon.graph.effects import Effects
-from protosurgeon.graph.flow import Places
+from protosurgeon.graph.flow import Gate, Places
 from protosurgeon.graph.function import Body
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.surgery.freeze.handles import Handles, Site, Use
 
 Choice: TypeAlias = tuple[Tensor, int]
-"""A predicate or branch index that is the same throughout a run, and the value that it has."""
+"""A predicate or branch index that is the same throughout a run, and the value that it has.
+
+The last branch of an index is also its default. Its value is written `~n`, for anything outside `range(n)`.
+"""
 
 _STATISTICS = (3, 4)  # the inputs of a fused batch norm that a training step only passes to its update
 _ONLY_REPORT = ("Assert", "Print", "PrintV2", "_Arg", "_Retval")
@@ -26,11 +29,15 @@ class Conditions:
     def of(self, item: Node | Tensor) -> frozenset[Choice]:
         """What must hold for a node to run, or for a tensor to be computed."""
         node = item if isinstance(item, Node) else item.node
-        choices = [(gate.predicate, int(gate.taken)) for gate in self.places[item].gates]
-        for call, callee in self._handles.callers(node):
-            choices += [(gate.predicate, int(gate.taken)) for gate in self.places[call].gates]
+        callers = self._handles.callers(node)
+        gates = [gate for inner in (item, *(call for call, _ in callers)) for gate in self.places[inner].gates]
+        for call, callee in callers:
             if callee.branch is not None:
-                choices.append((call.inputs[0], callee.branch))
+                gates.append(Gate(call.inputs[0], callee.branch, len(calls.mentions(call))))
+        choices = (
+            (predicate, ~port if port == ports - 1 and predicate.dtype != "bool" else port)
+            for predicate, port, ports in gates
+        )
         sources = ((self.steady(predicate), value) for predicate, value in choices)
         return frozenset((predicate, value) for predicate, value in sources if predicate)
 
@@ -103,9 +110,9 @@ def can_coincide(a: frozenset[Choice], b: frozenset[Choice]) -> bool:
     for predicate, value in a | b:
         if predicate.node.op == "Const" and predicate.dtype == "bool" and predicate.node.value.size == 1:
             values[predicate] = int(predicate.node.value.item())
-        if values.setdefault(predicate, value) != value:
+        if value >= 0 and values.setdefault(predicate, value) != value:
             return False
-    return True
+    return all(values.get(predicate, ~value) >= ~value for predicate, value in a | b if value < 0)
 
 
 def _passed(site: Site, index: int) -> Iterator[Use]:

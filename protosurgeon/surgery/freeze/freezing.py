@@ -41,6 +41,7 @@ def freeze(model: Model, choices: Choices) -> None:
     chosen = set(select([node.name for node in model.variables], choices.only, choices.keep, "variable"))
     initial = _settle_startup(model, chosen, choices.keep_pipelines)
     _prune(model, *(value.node for value in initial.values()))
+    devices = {node: node.device for node in graph} if choices.keep_devices else {}
     _unite_aliases(model)
     variables = [node for node in model.variables if node.name in chosen]
     declared = {node: values.Declaration.of(node) for node in variables}
@@ -74,6 +75,8 @@ def freeze(model: Model, choices: Choices) -> None:
             variable.redefine_constant(value)
     for variable in state:
         _expose(variable)
+    for node, device in devices.items():
+        node.device = device
     if not choices.keep_devices:
         clear_devices(graph)
     model.initializers = []
@@ -121,6 +124,7 @@ def _settle_startup(model: Model, chosen: set[str], keep_pipelines: bool) -> dic
         return [*node.producers, initial[node].node] if node in initial and node.name in chosen else node.producers
 
     needed = walks.reach(_ends(model), needs)
+    model.require_readable(needed)
     if not keep_pipelines:
         startup.require_no_pipeline(needed)
     startup.require_independence(model, needed, steps)

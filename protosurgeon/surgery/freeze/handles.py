@@ -62,7 +62,7 @@ class Handles:
         elif reader.op == "IdentityN":
             yield Tensor(reader, index)
         elif passes_on(reader, index):
-            yield from reader.outputs[: 2 if reader.op in kinds.SWITCHES else 1]
+            yield from reader.outputs[: None if reader.op in kinds.SWITCHES else 1]
         elif calls.callees(reader):
             self._enter(reader)
             for callee in calls.callees(reader):
@@ -116,6 +116,8 @@ def gives_ref(node: Node) -> bool:
 
 def passes_on(reader: Node, index: int) -> bool:
     op = reader.op
+    if op == "Snapshot":
+        return bool(reader.attrs["T"] == "resource")  # of a ref, it makes a copy
     if op in kinds.IDENTITIES:
         return "ReadVariableOp" not in reader.name.rpartition("/")[2]  # what other freezers leave of a read
     if op in kinds.MERGES:

@@ -29,7 +29,8 @@ def _predicates_above(write: Node, conditions: Conditions) -> list[Tensor]:
     for node in islice(near, _NEAR):
         near += node.producers
     found = [node.inputs[node.op in kinds.SWITCHES] for node in near if node.op in kinds.IFS | kinds.SWITCHES]
-    return list(dict.fromkeys(filter(None, map(conditions.steady, found))))
+    flags = (conditions.steady(predicate) for predicate in found if predicate.dtype == "bool")
+    return list(dict.fromkeys(filter(None, flags)))
 
 
 class _Branch:

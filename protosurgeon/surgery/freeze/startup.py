@@ -8,6 +8,7 @@ from protosurgeon.errors import SurgeryError
 from protosurgeon.formats.files import explained
 from protosurgeon.graph import hazards, kinds, names, walks
 from protosurgeon.graph.effects import Effects
+from protosurgeon.graph.flow import Places
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.startup import resource_of
@@ -16,12 +17,18 @@ from protosurgeon.passes.inputs import reset
 
 def require_constant(model: Model, variable: Node, value: Tensor) -> None:
     effects = Effects(model.graph.library)
-    for node in walks.upstream([value.node]):
+    above = walks.upstream([value.node])
+    if variable in above or Places()[value].gates:
+        raise SurgeryError(
+            f"Loading sets variable '{variable.name}' in a branch, from its own value or after another write, and a "
+            "frozen graph has no such step. Leave it unfrozen with --keep."
+        )
+    for node in above:
         is_stored = node.op in kinds.VARIABLES or node.op in _READS or node.name in model.assets
         if not is_stored and (node.op in kinds.PLACEHOLDERS or not effects.is_pure(node.proto)):
             raise SurgeryError(
-                f"Variable '{variable.name}' starts from '{node.name}' ({node.op}), which differs from run to run, "
-                "and no checkpoint holds it. Name it in --inputs, or leave it unfrozen with --keep."
+                f"Variable '{variable.name}' starts from '{node.name}' ({node.op}), which is no constant, "
+                "and its checkpoint does not decide it. Name it in --inputs, or leave it unfrozen with --keep."
             )
 
 

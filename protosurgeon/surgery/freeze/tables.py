@@ -24,8 +24,7 @@ _LOOKUPS = ("LookupTableFind", "LookupTableSize", "LookupTableExport")
 
 
 def freeze_tables(model: Model, needed: Collection[Node], steps: Iterable[Node]) -> None:
-    graph = model.graph
-    filler_of = {resource_of(walks.origin(node.inputs[0]).node): node for node in fillers(graph)}
+    filler_of = {resource_of(walks.origin(node.inputs[0]).node): node for node in fillers(model)}
     inserts = [
         node for node in walks.topological(steps) if node.op.startswith("LookupTableInsert") and node not in needed
     ]
@@ -72,8 +71,6 @@ def _fill(table: Node, keys: Tensor | Array, values: Tensor | Array, needed: Col
     ]
     # Without a shared name, it cannot meet the table of another graph in the same session.
     table.attrs.discard("shared_name", "use_node_name_sharing")
-    if table.op == "AnonymousHashTable":
-        table.op = "HashTableV2"
     filling = "LookupTableImport" if is_ref else "LookupTableImportV2"
     filled = graph.add(filling, table, *contents, name=graph.unique_name(f"{name}/fill"))
     ready = graph.add("RefIdentity" if is_ref else "Identity", table, name=graph.unique_name(f"{name}/filled"))
@@ -174,7 +171,7 @@ def _vocabulary(model: Model, table: Node, filler: Node) -> tuple[Array, Array]:
     rows: dict[Any, Any] = {}
     for number, line in enumerate(lines[: attrs["vocab_size"]] if attrs["vocab_size"] >= 0 else lines):
         try:
-            key, value = (_cell(line, number + offset, delimiter, *column) for column in columns)
+            key, value = (_cell(line, number, offset, delimiter, *column) for column in columns)
         except (ValueError, IndexError) as error:
             raise SurgeryError(f"Line {number + 1} of '{path}' does not fit the table '{table.name}'.") from error
         if rows.setdefault(key, value) != value:
@@ -182,10 +179,12 @@ def _vocabulary(model: Model, table: Node, filler: Node) -> tuple[Array, Array]:
     return np.array(list(rows), columns[0][1].numpy), np.array(list(rows.values()), columns[1][1].numpy)
 
 
-def _cell(line: bytes, number: int, delimiter: bytes, index: int, dtype: DType) -> Any:
+def _cell(line: bytes, number: int, offset: int, delimiter: bytes, index: int, dtype: DType) -> Any:
     if not line:
         raise ValueError(line)
     if index == _LINE_NUMBER:
-        return number
+        return number + offset
     text = line if index == _WHOLE_LINE else line.split(delimiter)[index]
+    if dtype == "int32":
+        return int(text) + offset  # as TensorFlow does, for this dtype alone
     return text if dtype == "string" else float(text) if dtype.is_float else int(text)

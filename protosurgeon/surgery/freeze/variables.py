@@ -19,7 +19,9 @@ from protosurgeon.surgery.freeze.handles import Handles, Use, gives_ref
 from protosurgeon.surgery.freeze.idle import changing_choices
 from protosurgeon.surgery.freeze.ordering import ARITHMETIC, Ordering, Seen
 
-_QUESTIONS = {"VarIsInitializedOp", "IsVariableInitialized", "VariableShape", "Shape", "DisableCopyOnRead"}
+_QUESTIONS = {"VarIsInitializedOp", "IsVariableInitialized", "DisableCopyOnRead"}
+_SHAPE_QUESTIONS = {"VariableShape", "Shape"}
+_ONLY_FOR_ADD_V2 = ("uint16", "uint32", "uint64")
 _HANDLE_ANNOTATIONS = ("_output_shapes", "_handle_dtypes", "_handle_shapes", "_read_only_resource_inputs", "_class")
 
 
@@ -93,7 +95,8 @@ def _order_accesses(
             continue
         # A call that holds a write counts as one, and a fetched ref as a read.
         writers = [*variable.writes, *(site.call for write in variable.writes for site in handles.callers(write))]
-        reads = [use for use in variable.uses if use.node.op not in _QUESTIONS and not _overwrites(use)]
+        questions = _QUESTIONS | _SHAPE_QUESTIONS if _keeps_shape(variable) else _QUESTIONS
+        reads = [use for use in variable.uses if use.node.op not in questions and not _overwrites(use)]
         fetched = (tensor.node for tensor in outputs if variable.node in handles.carried.get(tensor, ()))
         reads += [Use(node, 0) for node in fetched if node.op in kinds.IDENTITIES]
         for graph in dict.fromkeys(node.graph for node in writers):
@@ -117,6 +120,11 @@ def _order_accesses(
                 elif isinstance(seen, Node) and walks.origin(read.node.inputs[read.input]).node is not seen:
                     forwarded[read] = seen
     return forwarded
+
+
+def _keeps_shape(variable: _Variable) -> bool:
+    is_checked = all(write.op != "Assign" or write.attrs["validate_shape"] for write in variable.writes)
+    return is_checked and shapes.size(declared_shape(variable.node)) is not None
 
 
 def _once_plain(use: Use) -> Use:
@@ -207,7 +215,8 @@ def _make_plain(node: Node, op: str, inputs: Sequence[Tensor], dtype: DType) -> 
     """Without checking the inputs, some of which may be writes that are still to be rewritten."""
     controls = [edge for edge in node.proto.input if names.split(edge)[1] == names.CONTROL]
     with reset(node).editing() as proto:
-        proto.op, proto.attr["T"].type = op, dtype.enum
+        proto.op = "AddV2" if op == "Add" and dtype in _ONLY_FOR_ADD_V2 else op
+        proto.attr["T"].type = dtype.enum
         proto.input.extend([*(tensor.reference for tensor in inputs), *controls])
 
 

@@ -12,10 +12,32 @@ from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.rewrite.patterns import const, op
 from protosurgeon.rewrite.rules import rule
 
+INDEXED_OPS = {"Pad", "MirrorPad", "Tile", "Transpose", "ExpandDims", "Reshape", "ConcatV2", "ReverseV2", "Cumsum"}
+INDEXED_OPS |= {"All", "Any", "ArgMax", "ArgMin", "Max", "Mean", "Min", "Prod", "Sum"}
+"""Their last input holds axes or sizes."""
+
 
 @rule(op.AddV2("x", "y"))
 def older_add(x: Tensor, y: Tensor) -> Any:
     return op.Add(x, y)
+
+
+@rule(op.Add("x", "y", T=lambda dtype: dtype.is_float) | op.BiasAdd("x", "y", data_format="NHWC"))
+def plain_add(x: Tensor, y: Tensor) -> Any:
+    return op.AddV2(x, y)
+
+
+@rule(op.Square("x"))
+def square_of_magnitude(x: Tensor) -> Any:
+    """A converter no longer takes it for the start of a pattern over `x`."""
+    return op.Square(op.Abs(x)) if x.dtype and x.dtype.is_float and x.node.op != "Abs" else None
+
+
+@rule(op(*INDEXED_OPS)(..., where=lambda node: node.inputs[-1].dtype == "int64"))
+def narrow_indices(root: Node) -> Any:
+    *operands, indices = root.inputs
+    typing = root.facts.proto.input_arg[-1].type_attr if root.facts else ""
+    return op(root.op)(*operands, op.Cast(indices, DstT="int32"), **root.attrs.of_op(**{typing: "int32"}))
 
 
 @rule(op.LeakyRelu("x"))
@@ -41,7 +63,9 @@ def erf(x: Tensor) -> Any:
 
 @rule(op.Softplus("x"))
 def softplus(x: Tensor) -> Any:
-    return op.Relu(x) + op.Log(op.Exp(-op.Abs(x)) + 1)
+    """Adding one rounds a tiny term away, so the logarithm is held between the first sums of its series."""
+    term = op.Exp(-op.Abs(x))
+    return op.Relu(x) + op.Minimum(op.Maximum(op.Log(term + 1), term - term * term * 0.5), term)
 
 
 @rule(op.Softsign("x"))

@@ -56,22 +56,26 @@ def split_groups(root: Node, x: Tensor, kernel: Array) -> Any:
     return op.ConcatV2(*(op.Conv2D(parts[index], own, **root.attrs.of_op()) for index, own in kernels), 3)
 
 
-@rule(op("ResizeBilinear", "ResizeNearestNeighbor")("x", "size", half_pixel_centers=True))
+@rule(op("ResizeBilinear", "ResizeNearestNeighbor")("x", "size"))
 def resize_by_gathering(root: Node, x: Any, size: Tensor) -> Any:
     """One axis at a time, at the positions that TensorFlow's kernel would read."""
     is_nearest, shape = root.op == "ResizeNearestNeighbor", op.Shape(x)
+    is_aligned, is_centred = root.attrs["align_corners"], root.attrs["half_pixel_centers"]
     x = x if is_nearest else op.Cast(x, DstT="float32")
     for axis in (1, 2):
         old, new = (op.Cast(length, DstT="float32") for length in (op.Gather(shape, axis), op.Gather(size, axis - 1)))
-        centres = (op.Cast(op.Range(0, op.Gather(size, axis - 1), 1), DstT="float32") + 0.5) * (old / new)
+        steps = op.Cast(op.Range(0, op.Gather(size, axis - 1), 1), DstT="float32")
+        ratio = (old - 1) / op.Maximum(new - 1, 1) if is_aligned else old / new
+        positions = (steps + 0.5 if is_centred else steps) * ratio
 
         def at(position: Any, x: Any = x, axis: int = axis, old: Any = old) -> Any:
             return op.GatherV2(x, op.Cast(op.Minimum(op.Maximum(position, 0), old - 1), DstT="int32"), axis)
 
         if is_nearest:
-            x = at(op.Floor(centres))
+            x = at(op.Floor(positions + 0.5 if is_aligned else positions))
         else:
-            below = op.Floor(centres - 0.5)
-            weight = op.Reshape(centres - 0.5 - below, np.array([-1, *[1] * (3 - axis)], np.int32))
+            positions = positions - 0.5 if is_centred else positions
+            below = op.Floor(positions)
+            weight = op.Reshape(positions - below, np.array([-1, *[1] * (3 - axis)], np.int32))
             x = (low := at(below)) + (at(below + 1) - low) * weight
     return x

@@ -45,6 +45,7 @@ def test_a_table_from_computed_constants(tmp_path):
     [
         (b"a\r\nb\r\nzebra", {}, [1, 2, 0]),
         (b"a\nb\nzebra\n", {"vocab_size": 2, "value_index_offset": 10}, [11, -1, 10]),
+        (b"1\ta\n2\tb", {"key": 1, "value": 0, "dtype": tf.int32, "value_index_offset": 10}, [12, -1, 11]),
         (b"0.5,a\n-2,b\n", {"key": 1, "value": 0, "dtype": tf.float32, "delimiter": ","}, [-2, -1, 0.5]),
     ],
 )

@@ -216,3 +216,41 @@ def test_a_step_of_loading_that_freezing_cannot_take_is_refused(tmp_path):
 def test_a_variable_that_is_an_input_verifies(resource, tmp_path):
     prefix = saved(tmp_path, lambda x, v, _: x * v * variable("other", 2.0, resource), resource)
     assert ps.freeze(prefix, inputs="x,v", outputs="y", verify=True)
+
+
+def test_the_last_branch_of_a_case_is_also_its_default(tmp_path):
+    v = tf2.Variable(0.0)
+    zero, write = lambda: tf.constant(0.0), lambda: after(v.assign_add(1.0), lambda: tf.constant(0.0))
+    serve = lambda i: tf.switch_case(i, [zero, write]) + tf.switch_case(i, [zero, zero, lambda: v + 0])
+    with pytest.raises(ps.SurgeryError, match="--keep"):
+        ps.freeze(saved_module(tmp_path, serve, tf.TensorSpec([], tf.int32), v=v))
+
+
+def test_a_snapshot_of_a_ref_reads_it(tmp_path):
+    def compute(x, v, flag):
+        old = tf.raw_ops.Snapshot(input=v._ref())
+        return after(after(old, lambda: v.assign(x[0])), lambda: old + x)
+
+    with pytest.raises(ps.SurgeryError, match="carries state"):
+        ps.freeze(saved(tmp_path, compute, resource=False), outputs="y")
+
+
+def test_a_shape_after_a_write_is_the_new_one(tmp_path):
+    v = tf2.Variable([1.0], shape=[None])
+    serve = lambda x: after(v.assign(x), lambda: {"y": tf.raw_ops.VariableShape(input=v.handle)})
+    assert run(ps.freeze(saved_module(tmp_path, serve, tf.TensorSpec([None], name="x"), v=v)), "y", {"x": V}) == [3]
+
+
+def test_an_unsigned_counter(tmp_path):
+    v = tf2.Variable(np.uint32(1))
+    folder = saved_module(tmp_path, lambda x: {"y": v.assign_add(x) + 0}, tf.TensorSpec([], tf.uint32, "x"), v=v)
+    assert run(ps.freeze(folder, expose_state=True), "y", {"x": 2}) == 3
+
+
+def test_kept_devices_include_those_of_the_variables(tmp_path):
+    def make():
+        with tf.device("/cpu:1"):
+            tf.add(variable("small", 1.0), variable("large", normal(20_000)), name="y")
+
+    ps.freeze(checkpoint(tmp_path, make), outputs="y", keep_devices=True, output=tmp_path / "frozen.pb")
+    assert {node.device for node in ps.load(tmp_path / "frozen.pb").graph} == {"/device:CPU:1"}
