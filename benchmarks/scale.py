@@ -11,7 +11,8 @@ from run import PROTOSURGEON, WORKLOADS, measure, workload
 
 GRAPHS = [
     *("layers_1000.pb", "layers_100000.pb", "layers_1000000.pb"),
-    *("chain_10000.pb", "chain_100000.pb", "fan_5000.pb", "fan_50000.pb", "scopes_1000.pb", "scopes_10000.pb"),
+    *("chain_10000.pb", "chain_100000.pb", "fan_5000.pb", "fan_50000.pb"),
+    *("sinks_5000.pb", "sinks_50000.pb", "scopes_1000.pb", "scopes_10000.pb"),
     *("gigabyte.pb", "layers_30000.pbtxt", "layers_300000.pbtxt", "functions_100", "functions_1000"),
 ]
 COMMANDS = {
@@ -33,7 +34,9 @@ COMMANDS = {
 SKIPPED = {
     "merge": ["gigabyte.pb"],  # twice that is more than a protobuf holds
     "ensemble": ["gigabyte.pb"],
-    "unfreeze": [name for name in GRAPHS if name.startswith(("chain", "fan", "scopes", "functions"))],  # no weights
+    "unfreeze": [
+        name for name in GRAPHS if name.startswith(("chain", "fan", "sinks", "scopes", "functions"))
+    ],  # no weights
     "verify": ["layers_1000000.pb"],  # TensorFlow needs minutes and gigabytes to import it
 }
 TIMED_CALL = """

@@ -52,6 +52,11 @@ def fan(build, readers):
     return build.add("sum", "AddN", *terms, N=tf.AttrValue(i=readers))
 
 
+def sinks(build, readers):
+    """One node with many readers, each of which is an output."""
+    return [build.add(f"reader_{index}", "Sin", "x") for index in range(readers)][-1]
+
+
 def scopes(build, nodes):
     """Names that are 200 scopes deep."""
     last = "x"

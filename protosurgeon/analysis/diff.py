@@ -92,11 +92,15 @@ def _graph_changes(a: Graph, b: Graph) -> Iterator[Change]:
     new_names, originals = {old.name: new.name for old, new in pairs.items()}, {new: old for old, new in pairs.items()}
     yield from (Change("removed", node.name, node.op) for node in a if node not in pairs)
     for node in b:
-        yield from (
-            _node_changes(originals[node], node, new_names)
-            if node in originals
-            else [Change("added", node.name, node.op)]
-        )
+        if node not in originals:
+            yield Change("added", node.name, node.op)
+        elif originals[node].proto != node.proto:
+            yield from _node_changes(originals[node], node, new_names)
+    if a.owner and b.owner:
+        for name, value in a.owner.values.items():
+            twin = new_names.get(name, "")
+            if twin in b.owner.values and (before := value.found()) and (after := b.owner.values[twin].found()):
+                yield from _weight_change(twin, before.read(), after.read())
 
 
 def _node_changes(old: Node, new: Node, new_names: Mapping[str, str]) -> Iterator[Change]:
@@ -109,8 +113,12 @@ def _node_changes(old: Node, new: Node, new_names: Mapping[str, str]) -> Iterato
         yield Change("rewired", name, f"({', '.join(old.proto.input)}) -> ({', '.join(new.proto.input)})")
     if old.device != new.device:
         yield Change("attr", name, f"device: {old.device!r} -> {new.device!r}")
-    if old.op != new.op:
-        return
+    if old.op == new.op:
+        yield from _attr_changes(old, new, new_names)
+
+
+def _attr_changes(old: Node, new: Node, new_names: Mapping[str, str]) -> Iterator[Change]:
+    name = new.name
     before, after = explicit_attrs(old), explicit_attrs(new)
     for key in sorted({*before, *after}):
         if key == "_class" and {new_names.get(n, n) for n in names.colocated_with(old.proto)} == set(
@@ -124,11 +132,6 @@ def _node_changes(old: Node, new: Node, new_names: Mapping[str, str]) -> Iterato
         else:
             was, now = (attrs.show(raw) if (raw := node.attrs.raw(key)) else "none" for node in (old, new))
             yield Change("attr", name, f"{key}: {was} -> {now}")
-    stored = [
-        value.found() for node in (old, new) if node.graph.owner and (value := node.graph.owner.values.get(node.name))
-    ]
-    if len(stored) == 2 and stored[0] and stored[1]:
-        yield from _weight_change(name, stored[0].read(), stored[1].read())
 
 
 def _edges(node: Node, new_names: Mapping[str, str]) -> tuple[list[Any], set[str]]:

@@ -69,7 +69,7 @@ def bypass(graph: Graph, node: NodeLike, input: int = 0) -> None:
         raise SurgeryError(
             f"Node '{node.name}' is the pivot that keeps {listing(waiting)} in their branch. It must stay."
         )
-    if graph.owner and node.name in (*map(names.node_of, graph.owner.inputs.values()), *graph.owner.initializers):
+    if graph.owner and (node.name in graph.owner.inputs.keys_by_node or node.name in graph.owner.initializers):
         raise SurgeryError(f"Node '{node.name}' is still in the model's inputs or initializers.")
     for reader in readers if node.controls else ():
         reader.controls = [*reader.controls, *node.controls]

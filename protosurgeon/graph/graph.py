@@ -181,8 +181,11 @@ class Graph:
 
     def constant(self, value: Any, dtype: Any = None, name: str | None = None) -> Node:
         """A new Const. Python numbers become float32 or int32, unless `dtype` says otherwise."""
-        draft = Node(self, NodeDef(name=self.free_name(name) if name else self.unique_name("Const")))
-        return self.adopt(draft.redefine_constant(value, dtype).proto)
+        from protosurgeon.graph import arrays
+
+        proto = NodeDef(name=self.free_name(name) if name else self.unique_name("Const"), op="Const")
+        proto.attr["dtype"].type = arrays.encode(value, dtype, into=proto.attr["value"].tensor).dtype
+        return self.adopt(proto)
 
     def adopt(self, proto: NodeDef) -> Node:
         """Adds a raw NodeDef, without a copy. Its inputs need not exist yet."""

@@ -10,7 +10,7 @@ from protosurgeon.graph.node import Node
 
 
 class Index:
-    """The lookups are built when they are first needed: a plain merge needs neither."""
+    """The lookups are built when they are first needed: a plain merge needs none."""
 
     def __init__(self, nodes: Iterable[Node]) -> None:
         self._serials = count()
@@ -19,6 +19,7 @@ class Index:
         self._named: dict[str, Node] | None = None
         self._has_duplicates = False
         self._mentions: dict[str, dict[Node, bool]] | None = None
+        self._uses: dict[tuple[str, int], dict[Node, list[int]]] | None = None
         self.ranks: dict[Node, int] | None = None
         """Numbers that never fall along an edge. `ranks.py` keeps them."""
 
@@ -41,6 +42,15 @@ class Index:
                 _add_mentions(node, self._mentions)
         return self._mentions
 
+    @property
+    def uses(self) -> dict[tuple[str, int], dict[Node, list[int]]]:
+        """For each name and port, the nodes that read it, and at which of their inputs."""
+        if self._uses is None:
+            self._uses = {}
+            for node in self.order:
+                _add_uses(node, self._uses)
+        return self._uses
+
     def append(self, node: Node) -> None:
         self.order[node] = next(self._serials)
         self.enter(node)
@@ -51,6 +61,8 @@ class Index:
             self._named = None
         if self._mentions is not None:
             _add_mentions(node, self._mentions)
+        if self._uses is not None:
+            _add_uses(node, self._uses)
 
     def leave(self, node: Node) -> None:
         """Forgets what a node says, before that changes."""
@@ -65,11 +77,14 @@ class Index:
                 del mentioning[node]
                 if not mentioning:
                     del self._mentions[name]
+        if self._uses is not None:
+            for edge in proto.input[:]:
+                self._uses[names.split(edge)].pop(node, None)
 
     def reset(self, nodes: Iterable[Node]) -> None:
         """After a change to so many nodes that starting afresh is quicker."""
         self.order = dict(zip(nodes, self._serials, strict=False))
-        self._named = self._mentions = self.ranks = None
+        self._named = self._mentions = self._uses = self.ranks = None
 
 
 def _add_mentions(node: Node, mentions: dict[str, dict[Node, bool]]) -> None:
@@ -78,3 +93,8 @@ def _add_mentions(node: Node, mentions: dict[str, dict[Node, bool]]) -> None:
         mentions.setdefault(name, {})[node] = False
     for edge in proto.input[:]:
         mentions.setdefault(names.node_of(edge) if ":" in edge or "^" in edge else edge, {})[node] = True
+
+
+def _add_uses(node: Node, uses: dict[tuple[str, int], dict[Node, list[int]]]) -> None:
+    for index, edge in enumerate(node.proto.input[:]):
+        uses.setdefault(names.split(edge), {}).setdefault(node, []).append(index)

@@ -11,7 +11,7 @@ from itertools import zip_longest
 from typing import Any, TypeAlias
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import constants, kinds, shapes, walks
+from protosurgeon.graph import constants, kinds, names, shapes, walks
 from protosurgeon.graph.attrs import Attrs
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.recorded import recorded
@@ -36,7 +36,12 @@ class Shapes:
 
     def __getitem__(self, tensor: Tensor) -> Shape:
         node = tensor.node
-        if node.op == "IdentityN" and 0 < tensor.port < len(node.proto.input) and self._recorded(tensor) is None:
+        if (
+            tensor.port
+            and node.op == "IdentityN"
+            and tensor.port < len(node.proto.input)
+            and self._recorded(tensor) is None
+        ):
             tensor = walks.origin(tensor)
             node = tensor.node
         if tensor.port and node.op not in _ALIKE_OUTPUTS:
@@ -50,12 +55,17 @@ class Shapes:
         return self._first_outputs[node]
 
     def _pending(self, node: Node) -> list[Node]:
-        return [source for source in node.producers if source not in self._first_outputs] if node.op in _RULES else []
+        rule, named = _RULES.get(node.op), node.graph.index.named
+        edges = node.proto.input[: 1 if rule is _like_first else None] if rule else ()
+        sources = (named.get(edge) or named.get(names.node_of(edge)) for edge in edges if edge[:1] != "^")
+        return [source for source in sources if source and source not in self._first_outputs]
 
     def _infer(self, node: Node) -> Shape:
-        annotated = self._recorded(Tensor(node, 0))
+        annotated, rule = self._recorded(Tensor(node, 0)), _RULES.get(node.op)
+        if rule is None:
+            return annotated
         try:
-            inferred = _RULES[node.op](node, *map(self.__getitem__, node.inputs)) if node.op in _RULES else None
+            inferred = rule(node, *map(self.__getitem__, [node.input(0)] if rule is _like_first else node.inputs))
         except (SurgeryError, TypeError, ValueError, IndexError, ZeroDivisionError):
             return annotated  # a rule met an unknown rank or a malformed node
         return shapes.narrowest(inferred, annotated) if shapes.compatible(inferred, annotated) else inferred
@@ -125,7 +135,7 @@ def _read(node: Node, _: Shape) -> Shape:
     "QuantizeV2 QuantizedRelu",
     "BatchNormWithGlobalNormalization",
 )
-def _like_first(node: Node, first: Shape, *_: Shape) -> Shape:
+def _like_first(node: Node, first: Shape) -> Shape:
     return first
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from importlib import import_module
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from protosurgeon.errors import NotFoundError, SurgeryError, count
 from protosurgeon.graph import boundary, kinds, names, walks
+from protosurgeon.graph.ends import Ends
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.records import Records
@@ -52,10 +54,7 @@ class Model:
         """The one that its graph was read from."""
         self.temporary_files: list[object] = []
         """What keeps the files alive that a Keras model was exported to."""
-        self.inputs: dict[str, str] = {}
-        """Each declared input: from the name that users know it by, to its tensor's name."""
-        self.outputs: dict[str, str] = {}
-        """Each declared output, likewise."""
+        self._inputs, self._outputs = Ends(), Ends()
         self.records = Records()
         self.checkpoint: Checkpoint | None = None
         """The one that it was loaded with."""
@@ -90,6 +89,24 @@ class Model:
             self.read_values()
         return self.outline
 
+    @property
+    def inputs(self) -> Ends:
+        """Each declared input: a dict from the name that users know it by, to its tensor's name."""
+        return self._inputs
+
+    @inputs.setter
+    def inputs(self, tensors: Mapping[str, str]) -> None:
+        self._inputs = Ends(tensors)
+
+    @property
+    def outputs(self) -> Ends:
+        """Each declared output, likewise."""
+        return self._outputs
+
+    @outputs.setter
+    def outputs(self, tensors: Mapping[str, str]) -> None:
+        self._outputs = Ends(tensors)
+
     def read_values(self) -> None:
         """A freeze leaves large values unread, so that writing them needs only one in memory at a time."""
         for node in list(self.unread):
@@ -104,17 +121,17 @@ class Model:
         copy.checkpoint, copy.file, copy.temporary_files = self.checkpoint, self.file, self.temporary_files
         return copy
 
-    def tensor(self, name: str, keys: Mapping[str, str] | None = None) -> Tensor:
+    def tensor(self, name: str, keys: dict[str, str] | None = None) -> Tensor:
         """The tensor that a user means: by a declared input or output, or by its name in the graph."""
         return self.graph.tensor(self.resolve([name], keys)[name])
 
-    def resolve(self, typed: Iterable[str], keys: Mapping[str, str] | None = None) -> dict[str, str]:
+    def resolve(self, typed: Iterable[str], keys: dict[str, str] | None = None) -> dict[str, str]:
         """From each name as a user typed it to its name in the graph. `keys` are tried first."""
-        keys = {**self.inputs, **self.outputs, **(keys or {})}
-        resolved = {name: keys.get(name) or keys.get(name.removesuffix(":0")) or name for name in typed}
+        declared = ChainMap(keys or {}, self.outputs, self.inputs)
+        resolved = {name: declared.get(name) or declared.get(name.removesuffix(":0")) or name for name in typed}
         for name in map(names.node_of, resolved.values()):
             if name not in self.graph:
-                known = dict.fromkeys([*keys, *(node.name for node in self.graph)])
+                known = dict.fromkeys([*declared, *(node.name for node in self.graph)])
                 raise NotFoundError("node", name, known, f"'{self.path}'" if self.path else "")
         return resolved
 
@@ -159,11 +176,12 @@ class Model:
         return list(filter(None, (self.graph.get(names.node_of(name)) for name in named)))
 
     def exposes(self, node_name: str) -> bool:
-        return _among(node_name, self.exposed())
+        is_end = node_name in self._inputs.keys_by_node or node_name in self._outputs.keys_by_node
+        return is_end or node_name in self.initializers
 
     def is_fed(self, node_name: str) -> bool:
         """Whether a declared input or an asset gives the node another value than the one it computes."""
-        return node_name in self.assets or _among(node_name, self.inputs.values())
+        return node_name in self.assets or node_name in self._inputs.keys_by_node
 
     def needed_inputs(self, outputs: Iterable[str]) -> dict[str, str]:
         needed = walks.upstream(map(self.graph.__getitem__, outputs))
@@ -171,8 +189,8 @@ class Model:
 
     def follow_output(self, old: Tensor, new: Tensor) -> None:
         """An output that was one tensor is now another."""
-        for key, name in self.outputs.items():
-            if names.canonical(name) == old.reference:
+        for key in self.outputs.keys_by_node.get(old.node.name, ()):
+            if names.canonical(self.outputs[key]) == old.reference:
                 self.outputs[key] = new.reference
 
     def absorb(self, other: Model, scope: str) -> None:
@@ -213,7 +231,7 @@ class Model:
             return None
 
     def follow(self, renaming: Renaming) -> None:
-        self.inputs, self.outputs = _renamed(self.inputs, renaming), _renamed(self.outputs, renaming)
+        self._inputs, self._outputs = _renamed(self._inputs, renaming), _renamed(self._outputs, renaming)
         self.initializers = list(map(renaming.node, self.initializers))
         self.state = {renaming.node(fed): renaming.node(fetched) for fed, fetched in self.state.items()}
         for field in _BY_NODE:
@@ -224,22 +242,16 @@ class Model:
         return f"<Model of {count(len(self.outline), 'node')}{f' from {self.path}' if self.path else ''}>"
 
 
-def _among(node_name: str, tensors: Iterable[str]) -> bool:
-    for name in tensors:  # noqa: SIM110 (a generator takes three times as long, for every constant)
-        if name.startswith(node_name) and names.node_of(name) == node_name:
-            return True
-    return False
-
-
 def _by_own_name(tensors: Iterable[str]) -> dict[str, str]:
     return {name: name for name in tensors}
 
 
-def _renamed(tensors: dict[str, str], renaming: Renaming) -> dict[str, str]:
+def _renamed(ends: Ends, renaming: Renaming) -> Ends:
     """A signature's key stays; a tensor that is known by its own name takes the new one."""
-    return {
-        renaming.reference(key) if key == tensor else key: renaming.reference(tensor) for key, tensor in tensors.items()
-    }
+    if renaming.nodes and not any(name in ends.keys_by_node for name in renaming.nodes):
+        return ends
+    moved = ((key, name, renaming.reference(name)) for key, name in ends.items())
+    return Ends((new if key == old else key, new) for key, old, new in moved)
 
 
 def _rekey(by_node: dict[str, Any], renaming: Renaming) -> None:

@@ -89,6 +89,11 @@ class Node:
         self.become(self.op, tensors)
         recorded.forget_from([self])
 
+    def input(self, index: int) -> Tensor:
+        """`inputs[index]`, without a look at thousands of others."""
+        name, port = names.split(self.proto.input[index])
+        return self.inputs[index] if port == names.CONTROL or index < 0 else Tensor(self._source(name), port)
+
     def set_input(self, index: int, tensor: TensorLike) -> None:
         """Changes one input, even while others dangle."""
         from protosurgeon.graph.definition import require_dtype
@@ -261,18 +266,13 @@ class Tensor(NamedTuple):
     @property
     def uses(self) -> list[tuple[Node, int]]:
         """Each reader, with the index of the input at which it reads."""
-        own = (self.node.name, self.port)
-        return [
-            (reader, index)
-            for reader in self.node.consumers
-            for index, edge in enumerate(reader.proto.input[:])
-            if names.split(edge) == own
-        ]
+        readers = self.node.graph.index.uses.get((self.node.name, self.port), {})
+        return [(reader, index) for reader, indices in readers.items() for index in indices]
 
     @property
     def consumers(self) -> list[Node]:
         """The nodes that read it."""
-        return list(dict.fromkeys(reader for reader, _ in self.uses))
+        return list(self.node.graph.index.uses.get((self.node.name, self.port), ()))
 
     def __str__(self) -> str:
         return self.name

@@ -12,7 +12,7 @@ from typing import Any
 from google.protobuf import text_format
 
 from protosurgeon.graph.dtypes import REF
-from protosurgeon.runtime.schemas import AttrValue, NodeDef, OpDef, OpList
+from protosurgeon.runtime.schemas import AttrValue, DataType, NodeDef, OpDef, OpList
 
 MAX_LIST_ARGUMENT = 1_000_000
 
@@ -25,6 +25,7 @@ class Ports:
         self.inputs = tuple(chain.from_iterable(_dtypes(argument, values) for argument in op.input_arg))
         """The DataType enum of each."""
         self.outputs = tuple(chain.from_iterable(self._outputs.values()))
+        self.takes_handle = any(dtype > REF or dtype == DataType.DT_RESOURCE for dtype in self.inputs)
         self.refused = [
             attr.name
             for attr in op.attr

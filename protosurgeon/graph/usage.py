@@ -27,7 +27,7 @@ def uses(tensor: Tensor, through: frozenset[str]) -> Iterator[tuple[Node, int]]:
     def passed_on(tensor: Tensor) -> Iterator[Tensor]:
         for reader, index in tensor.uses:
             if reader.op in through or reader.op == "IdentityN":
-                yield from reader.outputs[index : index + 1] if reader.op == "IdentityN" else reader.outputs
+                yield from [Tensor(reader, index)] if reader.op == "IdentityN" else reader.outputs
             for function, first_input, _, _ in calls.callees(reader):
                 if index >= first_input:
                     yield function.body.arguments[index - first_input].output

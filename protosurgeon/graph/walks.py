@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from protosurgeon.errors import SurgeryError, listing
@@ -85,10 +85,27 @@ def ordered(starts: Iterable[Item], needs: Callable[[Item], Iterable[Item]]) -> 
 def origin(tensor: Tensor) -> Tensor:
     """The tensor whose value this one passes on unchanged, through identities and into branches and loops."""
     seen = set()
-    while tensor.node.op in _PASSING and tensor not in seen and tensor.node.inputs:
+    while tensor.node.op in _PASSING and tensor not in seen and _has_data_input(tensor.node):
         seen.add(tensor)
-        tensor = tensor.node.inputs[tensor.port if tensor.node.op == "IdentityN" else 0]
+        tensor = tensor.node.input(tensor.port if tensor.node.op == "IdentityN" else 0)
     return tensor
+
+
+def _has_data_input(node: Node) -> bool:
+    return bool(node.proto.input) and node.proto.input[0][:1] != "^"
+
+
+def unchanged(origins: Iterable[Tensor]) -> dict[Tensor, None]:
+    """The tensors, and all that have one of them for their origin."""
+
+    def passed_on(tensor: Tensor) -> Iterator[Tensor]:
+        for reader, index in tensor.uses:
+            if reader.op == "IdentityN":
+                yield Tensor(reader, index)
+            elif reader.op in _PASSING and index == 0:
+                yield from reader.outputs
+
+    return reach(origins, passed_on)
 
 
 def is_alias(tensor: Tensor) -> bool:

@@ -77,7 +77,9 @@ def _narrow(merge: Node, live: list[int]) -> None:
         graph.redirect({Tensor(merge, 1): index.output}, spare=set(merge.consumers) - set(readers))
     outlives_a_control = any(Places()[control].gates for control in merge.controls)  # which an Identity would not
     stays = (
-        len(live) > 1 or outlives_a_control or (graph.owner is not None and f"{merge.name}:1" in graph.owner.exposed())
+        len(live) > 1
+        or outlives_a_control
+        or (graph.owner is not None and f"{merge.name}:1" in graph.owner.outputs.tensors_at(merge.name))
     )
     merge.redefine(merge.op if stays else merge.op.replace("Merge", "Identity"), [inputs[index] for index in live])
 

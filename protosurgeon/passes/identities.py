@@ -36,7 +36,7 @@ def _take_over_outputs(graph: Graph) -> int:
 
 def splice_out(graph: Graph, nodes: Collection[Node]) -> int:
     """Readers get each node's first input instead, where that changes nothing but what the node itself did."""
-    exposed = set(map(names.node_of, graph.owner.exposed())) if graph.owner else set()
+    exposed = set(map(names.node_of, graph.owner.exposed() if graph.owner else ()))
     reads_refs = bool(graph.find(op=kinds.REF_VARIABLES))
     is_flat = not graph.frames.has_branches
     plain = []
@@ -85,9 +85,7 @@ def _can_go(node: Node) -> bool:
     if is_awaited and any(source.op in kinds.SWITCHES for source, _ in inputs):
         return False
     passed = len(inputs) if node.op == "IdentityN" else 1
-    if any(tensor.consumers for tensor in node.outputs[passed:]) or (inputs[0].dtype or "") != (
-        node.output.dtype or ""
-    ):
+    if any(tensor.consumers for tensor in node.outputs[passed:]) or inputs[0].dtype != node.output.dtype:
         return False
     if len(inputs) > 1 and node.graph.frames.has_branches:
         return False  # any one of them may be what keeps it in its branch
@@ -96,10 +94,10 @@ def _can_go(node: Node) -> bool:
 
 
 def _splice_one(node: Node) -> None:
-    graph, inputs = node.graph, node.inputs
+    graph, inputs, controls = node.graph, node.inputs, node.controls
     passed = inputs if node.op == "IdentityN" else inputs[:1]
     for reader in node.consumers:
         waits = [source for source, _ in passed] if f"^{node.name}" in reader.proto.input else []
-        reader.controls = [*(control for control in reader.controls if control is not node), *waits, *node.controls]
+        reader.controls = [*(control for control in reader.controls if control is not node), *waits, *controls]
     graph.redirect({Tensor(node, port): source for port, source in enumerate(passed)})
     graph.remove(node)

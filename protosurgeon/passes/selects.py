@@ -83,7 +83,7 @@ def select_for_merge(graph: Graph) -> int:
 
 def select_for_if(graph: Graph) -> int:
     """For an If whose branches give the same shapes."""
-    changed = 0
+    known, changed = Shapes(), 0
     for node in graph.find(op=kinds.IFS):
         predicate, *arguments = node.inputs
         bodies = [callee.function.body for callee in calls.callees(node)]
@@ -94,7 +94,6 @@ def select_for_if(graph: Graph) -> int:
         ):
             continue
         otherwise, then = (copy_body(body, graph, arguments, node.name).results for body in bodies)
-        known = Shapes()
         if then and all(_same_shape(a, b, known) for a, b in zip(then, otherwise, strict=True)):
             name = f"{node.name}/select"
             results = [

@@ -158,7 +158,7 @@ def other_outputs_in_use(root: Node) -> str | None:
     for tensor in root.outputs[1:]:
         if readers := tensor.consumers:
             return f"its output '{tensor}' is read by {listing(readers)}"
-        if graph.owner and {root.name, tensor.name} & set(graph.owner.outputs.values()):
+        if graph.owner and {root.name, tensor.name} & set(graph.owner.outputs.tensors_at(root.name)):
             return f"its output '{tensor}' is an output of the model"
     return None
 

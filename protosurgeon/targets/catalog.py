@@ -73,7 +73,7 @@ def _unity(target: Target, op_list: str) -> Target:
 _BEFORE_1_15 = ("functions", "contrib", "batched argmax")
 _EARLY = (*_BEFORE_1_15, "softmax rank", "dilation", "wide indices", "argmax pooling")
 _PLAIN = frozenset({"channels first", "batch statistics", "frames", "branches", "assertions", "eight-bit"})
-_FOR_TF2ONNX = frozenset({"signed division", "scaled noise", "open dilation", "nearest by ratio"})
+_FOR_TF2ONNX = frozenset({"signed division", "shifted noise", "open dilation", "nearest by ratio"})
 _MOBILE = replace(_tensorflow("1.13", *_BEFORE_1_15, "doubles"), op_list_file=_HERE / "android.txt")
 
 _ALL = (

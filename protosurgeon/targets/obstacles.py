@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from protosurgeon.analysis.text import shortened
@@ -15,9 +16,7 @@ from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.ops import Op
 from protosurgeon.rewrite.rules import graphs_of
 from protosurgeon.targets.catalog import Target
-from protosurgeon.targets.limits import LIMITS
-
-_NEEDS_NO_KERNEL = ("Placeholder", "NoOp", "_Arg", "_Retval")
+from protosurgeon.targets.limits import LIMITS, Limit
 
 
 class Obstacle(NamedTuple):
@@ -38,37 +37,49 @@ class ObstacleError(SurgeryError):
 
 def objection(node: Node, target: Target) -> str | None:
     """Why the target would refuse a node. An attr that it does not know is none, at its default."""
-    if node.op in kinds.VARIABLES:
+    op = node.op
+    if op in kinds.VARIABLES:
         return "is a variable"
-    if node.op in target.avoids and not (node.graph.owner and node.graph.owner.is_fed(node.name)):
+    if op in target.avoids and not (node.graph.owner and node.graph.owner.is_fed(node.name)):
         return "does not convert"
-    if target.format == "graphdef" and node.op not in node.graph.library and node.op not in _NEEDS_NO_KERNEL[1:]:
-        if target.registry is not None and node.op not in target.registry:
+    if target.format == "graphdef" and op not in node.graph.library and op != "NoOp":
+        theirs = target.registry.get(op) if target.registry is not None else None
+        if target.registry is not None and theirs is None:
             return "is an op that the target lacks"
-        if target.op_list is not None and node.op not in target.op_list and node.op not in _NEEDS_NO_KERNEL:
+        if target.op_list is not None and op not in target.op_list and op != "Placeholder":
             return "has no kernel"
-        if target.registry is not None and (reason := next(_misfits(node, target.registry[node.op]), None)):
+        if theirs and (reason := min(_misfits(node, theirs), default=None)):
             return reason
-    return next((LIMITS[limit][1] for limit in sorted(target.limits) if LIMITS[limit][0](node)), None)
+    return next((limit.reason for limit in _limits_on(op, target.limits) if limit.test(node)), None)
+
+
+@cache
+def _limits_on(op: str, names: frozenset[str]) -> list[Limit]:
+    return [limit for name, limit in LIMITS.items() if name in names and (op in limit.ops or not limit.ops)]
 
 
 def _misfits(node: Node, theirs: Op) -> Iterator[str]:
-    ours = node.facts
     if theirs.refused_from is not None and node.graph.library.main.versions.producer >= theirs.refused_from:
         yield "is retired"
-    for name, value in sorted(node.attrs.of_op().items()):
-        declared = theirs.attrs.get(name)
-        if declared is None and (ours is None or ours.defaults.get(name) != value):
-            yield f"has {name}={attrs.show(value)}, an attr that the target lacks"
-        elif declared and declared.HasField("allowed_values"):
-            given = attrs.decode(value)
-            if not set(given if isinstance(given, list) else [given]) <= set(attrs.decode(declared.allowed_values)):
-                yield f"has {name}={attrs.show(value)}, which it does not take"
+    for name in node.proto.attr:
+        if name not in theirs.attrs and name[:1] != "_":
+            ours, value = node.facts, node.proto.attr[name]
+            if ours is None or ours.defaults.get(name) != value:
+                yield f"has {name}={attrs.show(value)}, an attr that the target lacks"
+        elif allowed := _allowed_values(theirs).get(name):
+            given = node.attrs[name]
+            if not allowed.issuperset(given if isinstance(given, list) else [given]):
+                yield f"has {name}={attrs.show(node.proto.attr[name])}, which it does not take"
+
+
+@lru_cache(maxsize=1024)
+def _allowed_values(op: Op) -> dict[str, set[object]]:
+    return {name: set(attrs.decode(attr.allowed_values)) for name, attr in op.attrs.items()}
 
 
 def unknown_attrs(node: Node, target: Target) -> list[str]:
     theirs = target.registry.get(node.op) if target.registry is not None else None
-    return sorted(name for name in node.attrs.of_op() if name not in theirs.attrs) if theirs else []
+    return sorted(name for name in node.proto.attr if name not in theirs.attrs and name[:1] != "_") if theirs else []
 
 
 def objections(graph: Graph, target: Target) -> list[Obstacle]:

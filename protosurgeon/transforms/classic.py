@@ -134,7 +134,7 @@ def insert_logging(
     nodes = [
         node for node in nodes if node.op not in kinds.SWITCHES | kinds.NEXT_ITERATIONS | kinds.ENTERS | {"LoopCond"}
     ]
-    logged = 0
+    printers = {}
     for node in nodes:
         read = [tensor for tensor in node.outputs if tensor.consumers and tensor.dtype and not tensor.dtype.is_ref]
         sizes_a_list = node.op == "Const" and any("TensorList" in reader.op for reader in node.consumers)
@@ -145,10 +145,11 @@ def insert_logging(
         ):
             text = f";{node.op};" * show_op + f";{node.name}__print__;" * show_name + message
             name = graph.unique_name(f"{node.name}__print__")
-            printer = graph.add("Print", read[0], *read, name=name, message=text, first_n=first_n, summarize=summarize)
-            graph.redirect({read[0]: printer.output}, spare=[printer])
-            logged += 1
-    return logged
+            printers[read[0]] = graph.add(
+                "Print", read[0], *read, name=name, message=text, first_n=first_n, summarize=summarize
+            )
+    graph.redirect({tensor: printer.output for tensor, printer in printers.items()}, spare=printers.values())
+    return len(printers)
 
 
 def merge_duplicate_nodes(model: Model) -> int:

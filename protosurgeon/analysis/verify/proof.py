@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -113,6 +114,11 @@ class _Proof:
         self._evidence: dict[str, Evidence] = {}
         self._samples_classes = bool(self._graph.find(op="Multinomial"))
 
+    @cached_property
+    def _given(self) -> dict[Tensor, None]:
+        """What is fed or constant, and so shows nothing."""
+        return walks.unchanged([*self._fed, *(node.output for node in self._graph.find(op="Const"))])
+
     def judge(self, outputs: Mapping[str, str]) -> list[Verdict]:
         self._evidence = gather(self._pair, list(outputs.values()), self._trials, self._tolerance)
         tensors = {label: self._graph.tensor(name) for label, name in outputs.items()}
@@ -191,10 +197,8 @@ class _Proof:
 
     def _is_witness(self, tensor: Tensor) -> bool:
         """Whether it shows that something was computed alike."""
-        found, source = self._evidence.get(tensor.name), walks.origin(tensor)
-        if found is None or not found.has_values or self._is_random(tensor):
-            return False
-        if source in self._fed or source.node.op == "Const":
+        found = self._evidence.get(tensor.name)
+        if found is None or not found.has_values or self._is_random(tensor) or tensor in self._given:
             return False
         return bool(found.reacts_to) or (not self._reached and bool(tensor.dtype and tensor.dtype.is_float))
 

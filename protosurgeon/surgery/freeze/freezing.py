@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 from protosurgeon.errors import NotFoundError, SurgeryError, count, listing
 from protosurgeon.formats.protos import MAX_BYTES
-from protosurgeon.graph import values, walks
+from protosurgeon.graph import kinds, values, walks
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.startup import all_steps, initial_values, resource_of
@@ -117,8 +117,10 @@ def _settle_startup(model: Model, chosen: set[str], keep_pipelines: bool) -> dic
     inline_calls(graph, keep={node.name for node in (*_ends(model), *steps)})
     initial = initial_values(model, steps)
     startup.resolve_asset_variables(model, initial)
-    startup.embed_files(model, walks.upstream(_ends(model)))
-    tables.freeze_tables(model, walks.upstream(_ends(model)), steps)
+    if model.assets:
+        startup.embed_files(model, walks.upstream(_ends(model)))
+    if graph.find(op=kinds.TABLES):
+        tables.freeze_tables(model, walks.upstream(_ends(model)), steps)
 
     def needs(node: Node) -> list[Node]:
         return [*node.producers, initial[node].node] if node in initial and node.name in chosen else node.producers

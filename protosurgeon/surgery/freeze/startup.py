@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats.files import explained
-from protosurgeon.graph import hazards, kinds, names, walks
+from protosurgeon.graph import hazards, kinds, walks
 from protosurgeon.graph.effects import Effects
 from protosurgeon.graph.flow import Places
 from protosurgeon.graph.model import Model
@@ -59,10 +59,10 @@ def require_no_pipeline(needed: Collection[Node]) -> None:
             raise SurgeryError(f"The outputs read the input pipeline at '{name}'. Cut it off: --inputs {ports}")
 
 
-def require_independence(model: Model, needed: Collection[Node], steps: Iterable[Node]) -> None:
+def require_independence(model: Model, needed: Collection[Node], steps: Collection[Node]) -> None:
     """Refuses where the outputs would still need a file, or a step of loading."""
     graph = model.graph
-    resources = {resource_of(node) for node in needed if _is_resource(node)}
+    resources = {resource_of(node) for node in needed if _is_resource(node)} if steps else set()
     for step in walks.upstream(steps):
         sources = [walks.origin(tensor).node for tensor in step.inputs]
         set_up = next((source for source in sources if _is_resource(source) and resource_of(source) in resources), None)
@@ -72,7 +72,7 @@ def require_independence(model: Model, needed: Collection[Node], steps: Iterable
                 "graph has no such step. Cut it off with --inputs, or keep the model as a SavedModel."
             )
     for node in needed:
-        if node.name in model.assets and node.name not in map(names.node_of, model.outputs.values()):
+        if node.name in model.assets and node.name not in model.outputs.keys_by_node:
             readers = [reader for reader in walks.downstream([node]) if reader in needed and _may_open_files(reader)]
             if readers or node.op != "Const":
                 raise SurgeryError(

@@ -292,7 +292,7 @@ def mistaken_for_constants(graph: Graph) -> list[Node]:
 
 def _takes_value_for_handle(node: Node) -> bool:
     ports = node.ports
-    if not ports or not any(DType.of(enum).is_ref or DType.of(enum) == "resource" for enum in ports.inputs):
+    if not ports or not ports.takes_handle:
         return False
     given = [tensor.dtype or DType("resource") for tensor in node.inputs]
     return any(
