@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -35,6 +36,15 @@ class VerificationError(SurgeryError):
     def __init__(self, verification: Verification) -> None:
         super().__init__(f"The result failed its verification, and was not written.\n{verification}")
         self.verification = verification
+
+
+@contextmanager
+def explained(verb: str, path: object) -> Iterator[None]:
+    """Turns what the operating system refuses into a refusal of ours."""
+    try:
+        yield
+    except OSError as error:
+        raise SurgeryError(f"Cannot {verb} '{path}': {error.strerror or error}.") from error
 
 
 def listing(items: Iterable[object], most: int = 5, last: str = "and") -> str:

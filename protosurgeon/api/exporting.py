@@ -14,7 +14,7 @@ from protosurgeon.api.job import Job
 from protosurgeon.api.optimizing import account, make_runnable, simplified
 from protosurgeon.api.options import Names, Rewriting
 from protosurgeon.errors import NotFoundError, SurgeryError, VerificationError, listing
-from protosurgeon.formats.files import replacing
+from protosurgeon.formats.files import as_path, replacing
 from protosurgeon.formats.loading import PathLike, Source
 from protosurgeon.formats.saving import Destination
 from protosurgeon.graph.check import Fault
@@ -86,7 +86,7 @@ def export(
 
 
 def choose(target: str | None, target_ops: PathLike | None, opset: int | None = None) -> Target:
-    chosen = catalog.choose(target, Path(target_ops).expanduser() if target_ops else None, opset)
+    chosen = catalog.choose(target, as_path(target_ops) if target_ops else None, opset)
     conversion.require_tools(chosen)
     return chosen
 

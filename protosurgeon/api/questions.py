@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from protosurgeon.analysis.diff import Diff, compare
@@ -10,6 +9,7 @@ from protosurgeon.analysis.summary import Summary, summarize
 from protosurgeon.api.job import Job
 from protosurgeon.api.options import Checking, Loading, Names, Verifying, name_list
 from protosurgeon.errors import NotFoundError, SurgeryError
+from protosurgeon.formats.files import as_path
 from protosurgeon.formats.loading import PathLike, Source
 from protosurgeon.graph.check import Fault, find_faults
 from protosurgeon.graph.node import Node
@@ -94,5 +94,5 @@ def draw(
     centres = [opened.graph[name] for name in opened.resolve(name_list(around)).values()]
     picture = drawing.draw(opened, depth, centres, radius, other[0] if other else None)
     if output is not None:
-        picture.save(Path(output).expanduser())
+        picture.save(as_path(output))
     return picture

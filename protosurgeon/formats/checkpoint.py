@@ -30,6 +30,12 @@ def later_step_of(meta: Path) -> Path | None:
     return _current(meta.parent, [name for name in _candidates(meta.parent) if own(name)])
 
 
+def without_index(meta: Path) -> Path | None:
+    """The prefix of a checkpoint whose data is there. Reading it will say what is missing."""
+    has_data = any(path.name.startswith(f"{meta.stem}.data-") for path in meta.parent.iterdir())
+    return meta.with_suffix("") if has_data else None
+
+
 def graph_of(prefix: Path) -> Path | None:
     """The prefix's own .meta, else that of another step, else the graph that a trainer leaves in the folder."""
     folder, family = prefix.parent, re.sub(r"-\d+", "", prefix.name)

@@ -8,23 +8,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from protosurgeon.errors import SurgeryError
+from protosurgeon.errors import SurgeryError, explained
 
 
-@contextmanager
-def explained(verb: str, path: Path) -> Iterator[None]:
-    """Turns what the operating system refuses into a refusal of ours."""
-    try:
-        yield
-    except OSError as error:
-        raise SurgeryError(f"Cannot {verb} '{path}': {error.strerror or error}.") from error
+def as_path(typed: str | os.PathLike[str]) -> Path:
+    """With `~` for the home folder. Path.expanduser would fail on a name that only begins with one."""
+    return Path(os.path.expanduser(typed))  # noqa: PTH111
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Yields a new file, which takes the path's place if the block succeeds."""
     with explained("write", path):
-        target = path.resolve()
+        target = Path(os.path.realpath(path))
         if target.exists() and not target.is_file():
             raise SurgeryError(f"'{path}' is not an ordinary file. Name a file to write.")
         target.parent.mkdir(parents=True, exist_ok=True)

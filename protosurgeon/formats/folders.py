@@ -13,15 +13,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from protosurgeon.errors import SurgeryError
-from protosurgeon.formats.files import draft_in, explained
+from protosurgeon.errors import SurgeryError, explained
+from protosurgeon.formats.files import draft_in
 
 
 @contextmanager
 def replacing_in_folder(path: Path, own_files: re.Pattern[str]) -> Iterator[Path]:
     """Yields a new folder, whose files take the place of the old model's own. All other files stay."""
     with explained("write", path):
-        target = path.resolve()
+        target = Path(os.path.realpath(path))
         work = draft_in(target if target.is_dir() else target.parent)
         try:
             (work / "new").mkdir(parents=True)

@@ -23,7 +23,11 @@ def is_keras(path: Path) -> bool:
             return {"config.json", "metadata.json"} <= set(archive.namelist())
     except zipfile.BadZipFile:
         with path.open("rb") as file:
-            return file.read(2) != b"PK"
+            if file.read(2) == b"PK":
+                raise SurgeryError(
+                    f"'{path}' is an archive or a .keras file, and is cut short. Download it again."
+                ) from None
+        return True
 
 
 class Export:

@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
-from protosurgeon.errors import NotFoundError, SurgeryError, listing
+from protosurgeon.errors import NotFoundError, SurgeryError, explained, listing
 from protosurgeon.formats import checkpoint, metagraph, protos, restores, saved_model
-from protosurgeon.formats.files import explained
+from protosurgeon.formats.files import as_path
+from protosurgeon.graph import kinds
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.model import Model
 from protosurgeon.runtime.checkpoints import Checkpoint
@@ -41,7 +42,7 @@ def load(source: Source, how: How) -> Model:
         return _completed(model, how) if how.checkpoint or how.assets else model
     if isinstance(source, GraphDef | MetaGraphDef):
         return _completed(_model_of(copy.deepcopy(source), None, False, how), how)
-    path = Path(source).expanduser()
+    path = as_path(source)
     with explained("read", path):
         return _open(path, how)
 
@@ -54,13 +55,14 @@ def view(source: Source, how: How) -> Model:
 def path_of(source: Source) -> Path | None:
     if isinstance(source, Model):
         return source.path
-    return Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+    return as_path(source) if isinstance(source, str | os.PathLike) else None
 
 
 def _open(path: Path, how: How) -> Model:
     file = saved_model.file_in(path) if path.is_dir() else None
     if path.is_dir() and not file and how.checkpoint:
-        file = checkpoint.graph_of(_named_checkpoint(how.checkpoint))
+        named = _named_checkpoint(how.checkpoint)
+        file = checkpoint.graph_of(named) if named.parent.samefile(path) else None
     prefix = None if file else checkpoint.prefix_of(path)
     if prefix:
         file = path if path.suffix == ".meta" and path.is_file() else checkpoint.graph_of(prefix)
@@ -74,9 +76,10 @@ def _open(path: Path, how: How) -> Model:
     model = _model_of(message, path, is_text, how)
     if isinstance(message, SavedModel):
         variables = file.parent / "variables" / "variables"
-        prefix = checkpoint.prefix_of(variables) if variables.parent.is_dir() else None
+        is_expected = model.records.proto.HasField("saver_def") and model.graph.find(op=kinds.VARIABLES)
+        prefix = checkpoint.prefix_of(variables) or (variables if is_expected else None)
     elif isinstance(message, MetaGraphDef) and not prefix and not how.checkpoint:
-        prefix = checkpoint.later_step_of(file)
+        prefix = checkpoint.later_step_of(file) or checkpoint.without_index(file)
     model.file = file
     return _completed(model, how, prefix, file.parent)
 
@@ -90,6 +93,8 @@ def _file_at(path: Path) -> Path:
         raise SurgeryError(f"The folder '{path}' holds {found}.")
     if Path(f"{path}.meta").is_file() and not path.exists():
         return Path(f"{path}.meta")
+    if path.is_symlink() and not path.exists():
+        raise SurgeryError(f"'{path}' is a link to '{path.readlink()}', which is not there. Fetch or restore that.")
     if not path.exists():
         beside = [str(file) for file in path.parent.iterdir()] if path.parent.is_dir() else []
         raise NotFoundError("model", str(path), beside)
@@ -114,7 +119,7 @@ def _completed(model: Model, how: How, prefix: Path | None = None, folder: Path 
     if prefix:
         restores.bind(model, Checkpoint(prefix))
         model.format = model.format if model.format == "saved-model" else "checkpoint"
-    assets = Path(how.assets).expanduser() if how.assets else None
+    assets = as_path(how.assets) if how.assets else None
     if assets and not assets.is_dir():
         raise SurgeryError(f"--assets names '{how.assets}', which is not a folder.")
     metagraph.find_assets(model, folder, assets)
@@ -122,7 +127,7 @@ def _completed(model: Model, how: How, prefix: Path | None = None, folder: Path 
 
 
 def _named_checkpoint(named: PathLike) -> Path:
-    path = Path(named).expanduser()
+    path = as_path(named)
     with explained("read", path):
         prefix = checkpoint.prefix_of(path) or checkpoint.prefix_of(path / "variables")
     if prefix is None:

@@ -12,9 +12,9 @@ from typing import NamedTuple, TypeAlias, TypeVar, cast
 from google.protobuf import text_format, unknown_fields
 from google.protobuf.message import DecodeError
 
-from protosurgeon.errors import SurgeryError
+from protosurgeon import impostors
+from protosurgeon.errors import SurgeryError, explained
 from protosurgeon.formats import text
-from protosurgeon.formats.files import explained
 from protosurgeon.runtime.schemas import GraphDef, MetaGraphDef, OpList, SavedModel, SaverDef
 
 Message: TypeAlias = GraphDef | MetaGraphDef | SavedModel
@@ -25,16 +25,6 @@ MAX_BYTES = 2**31 - 1
 
 _HEAD = 65536
 _SCHEMAS = (GraphDef, MetaGraphDef, SavedModel)
-_FOREIGN = {
-    rb"version https://git-lfs": "a Git LFS pointer. Fetch the model itself with `git lfs pull`",
-    rb"(/annex/|(\.\./)*\.git/annex/)objects/": "a git-annex pointer. Fetch the model itself with `git annex get`",
-    rb"PK\x03\x04|\x1f\x8b|BZh|\xfd7zXZ|7z\xbc\xaf|Rar!|(?s:.{257})ustar": "an archive. Unpack it first",
-    rb"(\xef\xbb\xbf)?\s*<(?i:!doctype|html|\?xml|head)": "a web page. Download the raw file instead",
-    rb"(?s:.{4})TFL3": "a LiteRT (.tflite) model. Give the TensorFlow model that it was made from",
-    rb"\x08[\x03-\x1f][\x12\x28\x3a]": "an ONNX model. Give the TensorFlow model that it was made from",
-    rb"\xff\xfe|\xfe\xff": "UTF-16 text. Save it as UTF-8",
-    rb"\s*\Z": "empty. Save or download it again",
-}
 
 
 class Content(NamedTuple):
@@ -63,7 +53,7 @@ def _content_of(path: Path, kind: str) -> Iterator[tuple[memoryview, bool]]:
     with explained("read", path), path.open("rb") as file:
         size = path.stat().st_size
         if size > MAX_BYTES:
-            raise SurgeryError(f"'{path}' is larger than the 2 GiB that a protobuf can be.")
+            raise SurgeryError(f"'{path}' is larger than the 2 GiB that a protobuf can be, so it is no graph.")
         # Mapping spares a copy, which takes as long as parsing does.
         data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b"")
     # A binary node always holds a control character: the tag of its op is 0x12.
@@ -79,7 +69,9 @@ def _parse_binary(data: memoryview) -> Message:
     for schema in _SCHEMAS:
         try:
             message = schema.FromString(cast("bytes", data))
-        except DecodeError:
+        except DecodeError as error:
+            if _is_too_deep(error):
+                raise
             continue
         if _makes_sense(message):
             return message
@@ -93,7 +85,11 @@ def _parse_text(data: memoryview) -> Message:
     message = text_format.Parse(content, schemas[0]()) if schemas and GraphDef not in schemas else text.parse(content)
     if not message.ListFields():
         raise text_format.ParseError("it holds no nodes")
-    return message
+    return type(message).FromString(message.SerializeToString())  # only the binary parser limits the depth
+
+
+def _is_too_deep(error: Exception) -> bool:
+    return isinstance(error, RecursionError) or (isinstance(error, DecodeError) and "MaxDepth" in str(error))
 
 
 def _makes_sense(message: Message) -> bool:
@@ -107,14 +103,13 @@ def _makes_sense(message: Message) -> bool:
 
 
 def _diagnosis(data: memoryview, error: Exception, kind: str) -> str:
-    for signature, meaning in _FOREIGN.items():
-        if re.match(signature, data[:_HEAD]):
-            return meaning
+    if impostor := impostors.identify(data[:_HEAD]):
+        return impostor
     if isinstance(error, text_format.ParseError):
         where = f"line {error.GetLine()}: " if error.GetLine() else ""
         return f"not a valid text graph: {where}{re.sub(r'^[0-9:]+ : ', '', str(error))[:200].rstrip('.')}"
     if isinstance(error, UnicodeDecodeError):
         return f"not UTF-8 text, from line {len(bytes(data[: error.start + 1]).splitlines())} on. Save it as UTF-8"
-    if isinstance(error, RecursionError):
-        return "nested too deeply to be a graph"
+    if _is_too_deep(error):
+        return "nested deeper than the 100 levels that a protobuf can be, so TensorFlow did not write it"
     return f"not {kind}, or is cut short or corrupt. Save or download it again"

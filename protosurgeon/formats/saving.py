@@ -7,9 +7,9 @@ import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from protosurgeon.errors import NotFoundError, SurgeryError, listing
+from protosurgeon.errors import NotFoundError, SurgeryError, explained, listing
 from protosurgeon.formats import graphdef
-from protosurgeon.formats.files import explained, replacing
+from protosurgeon.formats.files import as_path, replacing
 from protosurgeon.formats.loading import PathLike
 from protosurgeon.graph.model import Model
 from protosurgeon.runtime.checkpoints import SHARD
@@ -33,7 +33,7 @@ class Destination:
         name: str = "model",
         default_format: str = "",
     ) -> None:
-        self.path, self._force, self._name = Path(output).expanduser(), force, name
+        self.path, self._force, self._name = as_path(output), force, name
         self.side_files: Sequence[Path] = ()
         if format and format not in _FORMATS:
             raise NotFoundError("format", format, _FORMATS)

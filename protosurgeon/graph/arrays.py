@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import shapes
+from protosurgeon.graph.constants import MAX_CONSTANT_BYTES
 from protosurgeon.graph.dtypes import DType
 from protosurgeon.runtime.schemas import TensorProto
 
 Array: TypeAlias = NDArray[Any]
 
-MAX_PADDED_BYTES = 2**31
 
 _FLOAT_FIELDS = {
     "float32": ("float_val", 4),
@@ -46,7 +46,7 @@ def decode(proto: TensorProto) -> Array:
     else:
         values = _listed_values(proto, dtype)[:size]
         if len(values) < size:
-            if size * values.itemsize > MAX_PADDED_BYTES:
+            if size * values.itemsize > MAX_CONSTANT_BYTES:
                 raise refusal("would take more than 2 GiB to spell out")
             values = _padded(values, size)
     values = values.reshape(cast("tuple[int, ...]", shape))

@@ -12,6 +12,9 @@ from protosurgeon.runtime.schemas import NodeDef
 if TYPE_CHECKING:
     from protosurgeon.graph.arrays import Array
 
+MAX_CONSTANT_BYTES = 2**31
+"""Once a short list of values is padded to its shape."""
+
 
 class Known(NamedTuple):
     chain: tuple[Tensor, ...]

@@ -57,6 +57,7 @@ class Op:
         self.defaults = {attr.name: attr.default_value for attr in proto.attr if attr.HasField("default_value")}
         self.required = [name for name in self.attrs if name not in self.defaults]
         self.function_attrs = [attr.name for attr in proto.attr if "func" in attr.type]
+        self.list_lengths = {argument.number_attr for argument in (*proto.input_arg, *proto.output_arg)} - {""}
         self.is_stateful = proto.is_stateful
         self.refused_from = proto.deprecation.version if proto.HasField("deprecation") else None
         self._typing: dict[str, Callable[[AttrValue], Any]] = {}

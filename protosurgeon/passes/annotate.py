@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextlib import suppress
 
-from protosurgeon.errors import RunError
-from protosurgeon.graph import recorded, walks
-from protosurgeon.graph.check import find_faults
+from protosurgeon.errors import RunError, SurgeryError
+from protosurgeon.graph import bounds, recorded, walks
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.passes.control import drop_dangling_colocation
@@ -18,9 +17,9 @@ from protosurgeon.runtime.inference import output_shapes
 
 def annotate_shapes(graph: Graph) -> int:
     """Returns the number of nodes annotated. What a custom op gives has an unknown shape."""
-    for fault in (fault for fault in find_faults(graph) if fault.kind == "input count"):
-        raise RunError(f"TensorFlow cannot infer the shapes of a broken graph. {fault}")  # it may ask for terabytes
-    scratch = _importable(graph.copy())
+    scratch = graph.copy()
+    bounds.require_importable(scratch)
+    _drop_custom_ops(scratch)
     try:
         shapes = output_shapes(scratch.to_graph_def())
     except RunError:
@@ -34,7 +33,7 @@ def annotate_shapes(graph: Graph) -> int:
     return len(nodes)
 
 
-def _importable(graph: Graph) -> Graph:
+def _drop_custom_ops(graph: Graph) -> None:
     library = graph.library
 
     def needs_custom_op(node: Node) -> bool:
@@ -48,11 +47,10 @@ def _importable(graph: Graph) -> Graph:
     graph.keep(node for node in graph if node not in lost)
     drop_unused_functions(graph)
     drop_dangling_colocation(graph)
-    return graph
 
 
 def annotate_for_cuts(graph: Graph, cuts: Iterable[Tensor]) -> None:
     """Asks TensorFlow where we cannot tell the shape of a tensor that is to become an input."""
     if any(not is_input(tensor.node) and None in (tensor.shape or (None, None))[1:] for tensor in cuts):
-        with suppress(RunError):
+        with suppress(SurgeryError):
             annotate_shapes(graph)

@@ -6,19 +6,17 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from protosurgeon.errors import SurgeryError, listing
-from protosurgeon.graph import calls, kinds, names, walks
+from protosurgeon.errors import SurgeryError
+from protosurgeon.graph import bounds, calls, kinds, names, walks
 from protosurgeon.graph.effects import Effects
 from protosurgeon.graph.flow import OUTSIDE, Places
-from protosurgeon.graph.function import Body, Function
+from protosurgeon.graph.function import Body
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.ops import is_random
 from protosurgeon.graph.renaming import Renaming
 from protosurgeon.passes.inputs import reset
 from protosurgeon.runtime.schemas import NodeDef
-
-MAX_NODES = 5_000_000
 
 _UNNAMED_CALL = re.compile(r"(^|(?<=/))((Stateful)?PartitionedCall(_\d+)?/)+$")
 
@@ -47,7 +45,7 @@ def _inline_all(graph: Graph, effects: Effects, keep: Collection[str]) -> int:
     found = list(filter(_can_inline, graph))
     if not found:
         return 0
-    _require_bounded(found)
+    bounds.call_depth(found, _can_inline)
     places = Places() if graph.frames.has_branches else None
     pending = [(call, places is not None and places[call] != OUTSIDE) for call in found]
     for call, is_guarded in pending:
@@ -65,24 +63,6 @@ def _can_inline(node: Node) -> bool:
         return False
     function = calls.callees(node)[0].function
     return not function.is_template and function.body.has_known_ports()
-
-
-def _require_bounded(found: Sequence[Node]) -> None:
-    def called(function: Function) -> list[Function]:
-        return [calls.callees(node)[0].function for node in function.body if _can_inline(node)]
-
-    outermost = [calls.callees(call)[0].function for call in found]
-    sizes: dict[Function, int] = {}
-    try:
-        for function in walks.ordered(outermost, called):
-            sizes[function] = len(function.body) + sum(sizes[callee] for callee in called(function))
-    except walks.CycleError as error:
-        cycle = listing(function.name for function in error.cycle)
-        raise SurgeryError(
-            f"The function {cycle} calls itself without end. Cut that call off with --inputs."
-        ) from error
-    if sum(sizes[function] for function in outermost) > MAX_NODES:
-        raise SurgeryError(f"Inlining '{found[0].name}' and the other calls would make over {MAX_NODES:,} nodes.")
 
 
 def inline_body(call: Node, body: Body, inputs: Sequence[Tensor], effects: Effects, is_guarded: bool) -> list[Node]:

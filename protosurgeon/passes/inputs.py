@@ -57,7 +57,8 @@ def is_input(node: Node) -> bool:
 def feedable_dtype(tensor: Tensor) -> DType:
     dtype = tensor.dtype
     if dtype is None:
-        raise SurgeryError(f"The dtype of '{tensor}' is unknown, since {tensor.node.op} is a custom op. Cut elsewhere.")
+        cause = "its attrs are broken, as `check` shows" if tensor.node.facts else f"{tensor.node.op} is a custom op"
+        raise SurgeryError(f"The dtype of '{tensor}' is unknown, since {cause}. Cut elsewhere.")
     return dtype.base
 
 

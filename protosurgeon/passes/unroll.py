@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import calls, kinds, recorded, walks
 from protosurgeon.graph.effects import Effects
+from protosurgeon.graph.frames import Frame
 from protosurgeon.graph.function import Body, Function
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.inference import Shapes
@@ -30,10 +31,35 @@ class _Variable(NamedTuple):
     next: Tensor
 
 
-def _turns(name: str, variables: Sequence[_Variable], condition: Tensor, size: int) -> int | None:
+class _Loop(NamedTuple):
+    name: str
+    variables: Sequence[_Variable]
+    condition: Tensor
+    size: int
+    unroll: Callable[[int], None]
+
+
+def _unroll_all(find: Callable[[], Iterable[_Loop | None]]) -> int:
+    """Counts the turns of all loops before it unrolls any, so that too many are refused at once."""
+    room, unrolled = MAX_NODES, 0
+    while True:
+        counted = []
+        for loop in filter(None, find()):
+            if (turns := _turns(loop, min(MAX_TURNS, room // max(loop.size, 1)))) is not None:
+                counted.append((loop, turns))
+                room -= turns * loop.size
+        if not counted:
+            return unrolled
+        for loop, turns in counted:
+            loop.unroll(turns)
+        unrolled += len(counted)
+
+
+def _turns(loop: _Loop, most: int) -> int | None:
     """Runs the part of the loop that is constant. None where the condition needs more than that."""
+    name, variables, condition, _, _ = loop
     values = [evaluate(variable.initial) for variable in variables]
-    for turn in range(MAX_TURNS + 1):
+    for turn in range(most + 1):
         given = {
             node: value
             for variable, value in zip(variables, values, strict=True)
@@ -45,46 +71,48 @@ def _turns(name: str, variables: Sequence[_Variable], condition: Tensor, size: i
             return None
         if not goes_on.item():
             return turn
-        if turn * size > MAX_NODES:
-            break
         values = [
             evaluate(variable.next, given) if value is not None else None
             for variable, value in zip(variables, values, strict=True)
         ]
     raise SurgeryError(
-        f"The loop '{name}' is too long to unroll: the limits are {MAX_TURNS:,} turns and {MAX_NODES:,} nodes. "
-        "Export a shorter sequence with --input-shape."
+        f"The loop '{name}' is too long to unroll: the limits are {MAX_TURNS:,} turns and {MAX_NODES:,} nodes "
+        "for all loops. Export a shorter sequence with --input-shape."
     )
 
 
 def unroll_while(graph: Graph) -> int:
     """Unrolls each While whose number of turns is known."""
-    effects, unrolled = Effects(graph.library), 0
-    for loop in graph.find(op=kinds.WHILES):
-        functions = [callee.function for callee in calls.callees(loop)]
-        if any(function.is_template or not function.body.has_known_ports() for function in functions):
-            continue
-        condition, body = _with_shapes_folded(functions[0], loop), functions[1].body
-        arguments = zip(condition.arguments, body.arguments, strict=True)
-        variables = list(map(_Variable, loop.inputs, arguments, (result.inputs[0] for result in body.results)))
-        turns = _turns(loop.name, variables, condition.results[0].inputs[0], len(body))
-        if turns is None:
-            continue
-        state, controls = loop.inputs, loop.controls
+    effects, known = Effects(graph.library), Shapes()
+    return _unroll_all(lambda: (_functional_loop(node, effects, known) for node in graph.find(op=kinds.WHILES)))
+
+
+def _functional_loop(node: Node, effects: Effects, known: Shapes) -> _Loop | None:
+    graph, functions = node.graph, [callee.function for callee in calls.callees(node)]
+    if any(function.is_template or not function.body.has_known_ports() for function in functions):
+        return None
+    if functions[1] in graph.library.reachable_from(functions[1].node_protos()):
+        return None  # each turn would bring another loop
+    condition, body = _with_shapes_folded(functions[0], node, known), functions[1].body
+    arguments = zip(condition.arguments, body.arguments, strict=True)
+    variables = list(map(_Variable, node.inputs, arguments, (result.inputs[0] for result in body.results)))
+
+    def unroll(turns: int) -> None:
+        state, controls = node.inputs, node.controls
         for turn in range(turns):
-            step = graph.add("IdentityN", *state, name=graph.unique_name(f"{loop.name}/turn_{turn}"))
+            step = graph.add("IdentityN", *state, name=graph.unique_name(f"{node.name}/turn_{turn}"))
             step.controls = controls
             inline_body(step, body, state, effects, graph.frames.has_branches)
             state, controls = step.inputs, ()
-        graph.redirect(dict(zip(loop.outputs, state, strict=True)))
-        reset(loop).redefine("IdentityN", state).controls = controls
-        unrolled += 1
-    return unrolled
+        graph.redirect(dict(zip(node.outputs, state, strict=True)))
+        reset(node).redefine("IdentityN", state).controls = controls
+
+    return _Loop(node.name, variables, condition.results[0].inputs[0], len(body), unroll)
 
 
-def _with_shapes_folded(function: Function, loop: Node) -> Body:
+def _with_shapes_folded(function: Function, loop: Node, known: Shapes) -> Body:
     """A copy of a loop's condition that knows the shapes of what does not change from turn to turn."""
-    copy, known = Body(function.proto, loop.graph.library), Shapes()
+    copy = Body(function.proto, loop.graph.library)
     recorded.forget(copy)
     for index, (argument, tensor) in enumerate(zip(copy.arguments, loop.inputs, strict=True)):
         if calls.is_invariant(loop, index):
@@ -95,16 +123,25 @@ def _with_shapes_folded(function: Function, loop: Node) -> Body:
 
 def unroll_frames(graph: Graph) -> int:
     """Unrolls each outermost TensorFlow 1 loop whose number of turns is known."""
-    return sum(_unroll_frame(graph, node) for node in graph.find(op="LoopCond") if len(graph.frames.of(node)) == 1)
+
+    def find() -> Iterable[_Loop | None]:
+        graph.reorder(list(graph))  # what came after an unrolled loop has a new place
+        enters: dict[Frame, list[Node]] = {}
+        for node in graph.find(op=kinds.ENTERS):
+            enters.setdefault(graph.frames.of(node), []).append(node)
+        conditions = graph.find(op="LoopCond", where=lambda node: len(graph.frames.of(node)) == 1)
+        return [_frame_loop(node, enters[graph.frames.of(node)]) for node in conditions]
+
+    return _unroll_all(find)
 
 
-def _unroll_frame(graph: Graph, loop_condition: Node) -> bool:
+def _frame_loop(loop_condition: Node, enters: Sequence[Node]) -> _Loop | None:
+    graph = loop_condition.graph
     switches = [node for node in loop_condition.consumers if node.op == "Switch"]
-    (loop,) = graph.frames.of(loop_condition)
-    enters = graph.find(op=kinds.ENTERS, where=lambda node: graph.frames.of(node) == (loop,))
     merges = [reader for enter in enters if not enter.attrs["is_constant"] for reader in enter.consumers]
-    if any(merge.op != "Merge" or len(merge.inputs) != 2 for merge in merges):
-        return False
+    exits = [reader for switch in switches for reader in switch.consumers if reader.op == "Exit"]
+    if not exits or any(merge.op != "Merge" or len(merge.inputs) != 2 for merge in merges):
+        return None
     variables = []
     for merge in merges:
         enter, back = sorted((tensor.node for tensor in merge.inputs), key=lambda node: node.op != "Enter")
@@ -114,21 +151,19 @@ def _unroll_frame(graph: Graph, loop_condition: Node) -> bool:
         (variable.next.node for variable in variables if variable.next.node not in frontier),
         lambda node: (source for source in node.producers if source not in frontier),
     )
-    turns = _turns(loop.frame_name, variables, loop_condition.inputs[0], len(inside))
-    if turns is None:
-        return False
 
-    state = {merge: variable.initial for merge, variable in zip(merges, variables, strict=True)}
-    for turn in range(turns):
-        outside = {enter: enter.inputs[0] for enter in enters} | state
-        outside |= {switch: state[switch.inputs[0].node] for switch in switches}
-        new_names = {node: f"{node.name}/turn_{turn}" for node in inside}
-        copies = copy_nodes(graph, new_names, {node.name: tensor for node, tensor in outside.items()})
-        for merge, variable in zip(merges, variables, strict=True):
-            source, port = variable.next
-            state[merge] = Tensor(copies[source], port) if source in copies else outside[source]
-    for switch in switches:
-        for result in [reader for reader in switch.consumers if reader.op == "Exit"]:
-            reset(result).redefine("Identity", [state[switch.inputs[0].node]])
-    graph.reorder(list(graph))  # what came after the loop has a new place
-    return True
+    def unroll(turns: int) -> None:
+        state = {merge: variable.initial for merge, variable in zip(merges, variables, strict=True)}
+        for turn in range(turns):
+            outside = {enter: enter.inputs[0] for enter in enters} | state
+            outside |= {switch: state[switch.inputs[0].node] for switch in switches}
+            new_names = {node: f"{node.name}/turn_{turn}" for node in inside}
+            copies = copy_nodes(graph, new_names, {node.name: tensor for node, tensor in outside.items()})
+            for merge, variable in zip(merges, variables, strict=True):
+                source, port = variable.next
+                state[merge] = Tensor(copies[source], port) if source in copies else outside[source]
+        for result in exits:
+            last = state[result.inputs[0].node.inputs[0].node]
+            reset(result).redefine("Identity", [last])
+
+    return _Loop(enters[0].attrs["frame_name"], variables, loop_condition.inputs[0], len(inside), unroll)

@@ -11,7 +11,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from protosurgeon.errors import SurgeryError
+from protosurgeon import impostors
+from protosurgeon.errors import SurgeryError, explained
 from protosurgeon.runtime.engine import gist, quiet, tensorflow
 from protosurgeon.runtime.schemas import TrackableObjectGraph
 from protosurgeon.runtime.standin import without_starting_tensorflow
@@ -36,7 +37,7 @@ class Checkpoint:
     @cached_property
     def files(self) -> list[Path]:
         own = re.compile(rf"{re.escape(self.prefix.name)}(\.index|(\.data)?{SHARD})?").fullmatch
-        return sorted(path for path in self.prefix.parent.iterdir() if own(path.name) and path.is_file())
+        return sorted(path for path in self.prefix.parent.glob("*") if own(path.name) and path.is_file())
 
     @property
     def is_v1(self) -> bool:
@@ -100,6 +101,8 @@ class Checkpoint:
                     raise SurgeryError(f"The checkpoint '{self.prefix}' lacks its shard '{missing}'. Copy that too.")
         if [path.suffix for path in self.files] == [".index"]:
             raise SurgeryError(f"The checkpoint '{self.prefix}' lacks its .data files. Copy those too.")
+        if self.is_v1 and (not self.files or any(".data-" in path.name for path in self.files)):
+            raise SurgeryError(f"The checkpoint '{self.prefix}' lacks its .index file. Copy all its files.")
         with without_starting_tensorflow():
             module = import_module("tensorflow.python.training.py_checkpoint_reader")
         return module.NewCheckpointReader(self.pattern)
@@ -121,9 +124,14 @@ class Checkpoint:
         except SurgeryError:
             raise
         except Exception as error:  # TensorFlow's own classes cannot be named without starting it
+            for path in self.files:
+                with explained("read", path), path.open("rb") as file:
+                    if impostor := impostors.identify(file.read(1024)):
+                        raise SurgeryError(f"'{path}' is {impostor}.") from error
             what = f"'{key}' from the" if key else "the"
             raise SurgeryError(
-                f"Cannot read {what} checkpoint '{self.prefix}', which may be cut short or corrupt: {gist(error)}."
+                f"Cannot read {what} checkpoint '{self.prefix}': {gist(error)}. It may be cut short or corrupt, so "
+                "copy it again."
             ) from error
 
 

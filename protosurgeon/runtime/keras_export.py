@@ -24,7 +24,10 @@ _KERAS_MODULES = ("keras", "tf_keras", "builtins")
 
 
 def export(path: Path, folder: Path, allow_code: bool) -> dict[str, list[str]]:
-    version, config, suffix = _describe(path)
+    try:
+        version, config, suffix = _describe(path)
+    except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
+        raise SurgeryError(f"it is cut short or corrupt ({gist(error)}). Save or download it again") from error
     if not allow_code and (culprit := next(_code_in(config), None)):
         raise SurgeryError(f"it would run Python code of its own, in {culprit}. If you trust it, give --allow-code")
     try:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
+from protosurgeon.errors import SurgeryError
 from protosurgeon.runtime.engine import tensorflow
 from protosurgeon.runtime.schemas import GraphDef
 
@@ -26,8 +27,14 @@ def session(graph_def: GraphDef, title: str) -> Iterator[Run]:
         opened = tf.Session(graph=graph, config=config)
 
     def run(fetches: Sequence[str], feeds: Mapping[str, Any]) -> list[Any]:
-        with tensorflow(f"run {title}"):
-            return list(opened.run(list(fetches), dict(feeds)))
+        with tensorflow(f"run {title}") as tf:
+            try:
+                return list(opened.run(list(fetches), dict(feeds)))
+            except tf.errors.DeadlineExceededError as error:  # no RunError, after which other feeds would be tried
+                raise SurgeryError(
+                    f"One run of {title} takes over {RUN_TIMEOUT_SECONDS} seconds. Give a smaller --batch-size or "
+                    "--input-shape, or cut a long loop or a queue off with --inputs."
+                ) from error
 
     try:
         yield run

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from os.path import isdir, realpath
 from pathlib import Path
 
 from protosurgeon.errors import SurgeryError, count
@@ -13,8 +14,8 @@ from protosurgeon.graph import names
 def default_scopes(paths: Sequence[Path | None]) -> list[str]:
     """Each file's stem; its folder's name where stems are equal; a number where those are equal too."""
     places = [Path(path or "model").absolute() for path in paths]
-    stems = [_legal(place.resolve().name if place.is_dir() else place.stem) for place in places]
-    folders = [_legal(place.parent.resolve().name) for place in places]
+    stems = [_legal(place.resolve().name if isdir(place) else place.stem) for place in places]  # noqa: PTH112 (it never raises)
+    folders = [_legal(Path(realpath(place.parent)).name) for place in places]
     stem_counts, folders_by_stem = Counter(stems), Counter(zip(stems, folders, strict=True))
     scopes: list[str] = []
     for stem, folder in zip(stems, folders, strict=True):

@@ -9,9 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from protosurgeon.errors import NotFoundError, SurgeryError
+from protosurgeon.errors import NotFoundError, SurgeryError, explained
 from protosurgeon.formats import protos
-from protosurgeon.formats.files import explained
 from protosurgeon.graph.ops import Op, Registry
 from protosurgeon.passes.batch_norm import FUSED_NORMS
 from protosurgeon.runtime.schemas import OpList

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from protosurgeon.errors import SurgeryError, listing
-from protosurgeon.graph import constants, shapes, walks
+from protosurgeon.graph import bounds, constants, shapes, walks
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.ops import is_random
 from protosurgeon.graph.versions import modernize
@@ -62,6 +62,7 @@ def convert(
         is_taken = name in (*inputs.values(), *fetched.values())
         fetched[label] = graph.add("Identity", name).output.name if is_taken else name
     graph.keep(walks.upstream(map(graph.__getitem__, (*inputs.values(), *fetched.values()))))
+    bounds.require_runnable(graph)
     try:
         if target.format == "litert":
             _require_ranks(model, inputs)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from protosurgeon.errors import RunError
+from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import kinds, recorded
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.model import Model
@@ -72,7 +72,7 @@ def lower(model: Model, target: Target, ledger: Ledger) -> None:
 def _learn_shapes(graph: Graph, ledger: Ledger) -> int:
     """Fresh annotations from TensorFlow can be trusted. Returns the number of questions that they answer."""
     recorded.forget(node for node in graph if node.op not in kinds.PLACEHOLDERS and node.op not in kinds.WHILES)
-    with suppress(RunError):
+    with suppress(SurgeryError):
         annotate_shapes(graph)
     return ledger.run(
         Pass("fold_shapes", lambda one: fold.fold_shapes(one, trust_recorded=one is graph), fold.SHAPE_OPS)

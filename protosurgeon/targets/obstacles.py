@@ -121,6 +121,8 @@ def advice(model: Model, obstacles: Iterable[Obstacle]) -> str:
     """The cut that avoids all the obstacles and keeps most of the graph."""
     graph = model.graph
     blocked = [node for obstacle in obstacles if (node := graph.get(obstacle.node))]
+    if any(node.op in kinds.VARIABLES and node.name not in model.values for node in blocked):
+        return "The variables have no values to freeze. Name their checkpoint with --checkpoint."
     if any(node.op in kinds.WHILES or node.op == "LoopCond" for node in blocked):
         return (
             "A loop is unrolled once --input-shape or --set fixes its length. If data decides that, use --target onnx."

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from protosurgeon.errors import NotFoundError, SurgeryError, listing
+from protosurgeon.formats.files import as_path
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.model import Model
 from protosurgeon.passes import batch_norm, layout, quantize, standard, training
@@ -70,7 +71,7 @@ def catalog(plugins: Iterable[str | Path] = ()) -> dict[str, Transform]:
     found |= {one.name: _in_every_graph(one.run) for one in standard.PASSES}
     found |= {run.__name__: _in_every_graph(run) for run in own}
     for plugin in plugins:
-        found |= _plugin(Path(plugin).expanduser())
+        found |= _plugin(as_path(plugin))
     return found
 
 

@@ -7,10 +7,13 @@ import signal
 import subprocess
 import sys
 
+import hostile_graphs
 import pytest
-from support import TESTDATA, cli, parse
+from support import TESTDATA, cli, ops_of
 
 import protosurgeon as ps
+from protosurgeon.passes import unroll
+from protosurgeon.runtime import session
 
 GOOD = TESTDATA / "a.pb"
 COMMANDS = {
@@ -24,13 +27,6 @@ COMMANDS = {
     "transform": ["--transforms", "fold_constants", "-o", "out.pb"],
     "export": ["--target", "tf1.7", "-o", "out.pb"],
 }
-TERABYTE = """
-node { name: "big" op: "Const" attr { key: "dtype" value { type: DT_FLOAT } } attr { key: "value" value { tensor {
-  dtype: DT_FLOAT tensor_shape { dim { size: 500000 } dim { size: 500000 } } float_val: [1, 2] } } } }
-node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
-node { name: "negated" op: "Neg" input: "big" attr { key: "T" value { type: DT_FLOAT } } }
-node { name: "y" op: "MatMul" input: ["x", "negated"] attr { key: "T" value { type: DT_FLOAT } } }
-"""
 
 
 def capped(limit, size, *arguments, cwd):
@@ -59,16 +55,66 @@ def test_a_file_that_is_cut_short(command, tmp_path):
 
 @pytest.mark.parametrize("command", [name for name in COMMANDS if name not in ("verify", "export", "unfreeze")])
 def test_a_tiny_constant_that_claims_a_terabyte_is_never_unpacked(command, tmp_path):
-    (tmp_path / "big.pb").write_bytes(parse(TERABYTE).SerializeToString())
+    (tmp_path / "big.pb").write_bytes(hostile_graphs.terabyte().SerializeToString())
     others = ["big.pb" if argument == GOOD else argument for argument in COMMANDS[command]]
     done = capped(resource.RLIMIT_DATA, 2**30, command, "big.pb", *others, cwd=tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
 
 
-@pytest.mark.parametrize("verb", [ps.unfreeze, lambda graph_def: ps.verify(graph_def, graph_def)])
-def test_and_is_refused_where_its_value_is_needed(verb):
-    with pytest.raises(ps.SurgeryError, match="'big'"):
-        verb(parse(TERABYTE.replace('"negated"]', '"big"]')))
+RUNNING = [["verify", "small.pb"], ["export", "--target", "tf1.7"], ["export", "--target", "onnx", "--no-verify"]]
+INLINING = [["freeze"], ["optimize"], ["convert", "--add-shapes", "-o", "out.pb"], *RUNNING]
+
+
+@pytest.mark.parametrize(
+    ("graph", "command", "cause"),
+    [
+        *(("terabyte", command, "'big'") for command in [["unfreeze", "--only", "big"], *RUNNING]),
+        *(("recursive", command, "calls itself") for command in INLINING),
+        *(("multiplying", command, "over 5,000,000 nodes") for command in INLINING),
+        *(("countless_inputs", command, "over 1,000,000 inputs") for command in INLINING[2:]),
+        ("deep_calls", RUNNING[0], "over 200 deep"),
+        ("deep_attrs", ["inspect"], "100 levels"),
+    ],
+)
+def test_unbounded_work_is_refused_in_little_memory(graph, command, cause, tmp_path):
+    (tmp_path / "small.pb").write_text(str(getattr(hostile_graphs, graph)()))
+    done = capped(resource.RLIMIT_DATA, 2**30, command[0], "small.pb", *command[1:], cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert cause in done.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["small.pb"]
+
+
+def test_a_function_that_calls_itself_in_a_branch_is_left_as_it_is():
+    assert "StatelessIf" in ops_of(ps.optimize(hostile_graphs.recursive_in_a_branch()))
+
+
+@pytest.mark.parametrize("v1_flow", [True, False])
+def test_loops_that_multiply_are_not_unrolled(v1_flow, monkeypatch):
+    monkeypatch.setattr(unroll, "MAX_NODES", 2000)
+    with pytest.raises(ps.SurgeryError, match="too long to unroll"):
+        ps.export(hostile_graphs.nested_loops(30, v1_flow), target="unity", outputs="y")
+
+
+def test_an_endless_run_is_given_up_once(monkeypatch):
+    monkeypatch.setattr(session, "RUN_TIMEOUT_SECONDS", 1)
+    with pytest.raises(ps.SurgeryError, match="takes over 1 seconds") as refusal:
+        ps.verify(*[hostile_graphs.nested_loops(2**31 - 1, v1_flow=True)] * 2, outputs="y")
+    assert not isinstance(refusal.value, ps.RunError)
+
+
+@pytest.mark.parametrize("output", [["-o", "out/model.meta"], ["-o", "out", "--format", "checkpoint", "--force"]])
+def test_a_read_only_folder_keeps_the_old_output(output, tmp_path):
+    shutil.copytree(TESTDATA / "run2", tmp_path / "out")
+    (tmp_path / "out").chmod(0o555)
+    before = files_in(tmp_path)
+    unprivileged = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"] if os.geteuid() == 0 else []
+    if unprivileged and not (shutil.which("setpriv") and subprocess.run([*unprivileged, "true"]).returncode == 0):
+        pytest.skip("root may write anywhere, and cannot give that up here")
+    command = [*unprivileged, sys.executable, "-m", "protosurgeon.cli", "convert", TESTDATA / "run1", *output]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "Permission denied" in done.stderr
+    assert files_in(tmp_path) == before
 
 
 @pytest.mark.parametrize("output", [["-o", "out.pb"], ["-o", "out", "--format", "checkpoint", "--force"]])
@@ -105,3 +151,46 @@ import protosurgeon.cli.__main__
     assert "Traceback" not in done.stderr
     after = files_in(tmp_path)
     assert after == before if stop == signal.SIGINT else before.items() < after.items()
+
+
+POINTER = b"version https://git-lfs.github.com/spec/v1\n"
+DAMAGE = {
+    "lacks its .index": lambda files: files["index"].unlink(),
+    "lacks its .data": lambda files: files["data"].unlink(),
+    "index' is a Git LFS pointer": lambda files: files["index"].write_bytes(POINTER),
+    "00001' is a Git LFS pointer": lambda files: files["data"].write_bytes(POINTER),
+    "cut short or corrupt": lambda files: files["data"].write_bytes(files["data"].read_bytes()[::-1]),
+}
+READING_VALUES = [
+    ps.freeze,
+    ps.optimize,
+    lambda model: ps.merge([model, GOOD], output=model.with_name("out.pb")),
+    lambda model: ps.export(model, target="tf1.7"),
+    lambda model: ps.verify(TESTDATA / "run1", model),
+]
+
+
+@pytest.mark.parametrize("cause", DAMAGE)
+@pytest.mark.parametrize("format", ["checkpoint", "saved-model"])
+def test_a_damaged_checkpoint(cause, format, tmp_path):
+    ps.convert(TESTDATA / "run1", output=tmp_path / "model", format=format)
+    DAMAGE[cause]({kind: next(tmp_path.rglob(f"*.{kind}*")) for kind in ("index", "data")})
+    for verb in READING_VALUES:
+        with pytest.raises(ps.SurgeryError, match=cause):
+            verb(tmp_path / "model")
+
+
+def test_a_checkpoint_of_another_model_is_no_difference_but_a_refusal(tmp_path):
+    ps.unfreeze(GOOD, output=tmp_path / "other")
+    with pytest.raises(ps.SurgeryError, match="Is that the checkpoint of this graph"):
+        ps.verify(*[TESTDATA / "run1"] * 2, checkpoint=[None, tmp_path / "other"])
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("a" * 300, "too long"), ("~nobody-at-all.pb", "no model"), ("link.pb", "link to 'gone'")]
+)
+def test_odd_paths(name, cause, tmp_path):
+    (tmp_path / "link.pb").symlink_to("gone")
+    done = cli("merge", name, GOOD, cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert cause in done.stderr

@@ -6,14 +6,13 @@ import os
 import re
 import zipfile
 from collections.abc import Collection, Iterator, Mapping
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from protosurgeon.analysis.verify import strings
-from protosurgeon.errors import NotFoundError, SurgeryError
-from protosurgeon.formats.files import explained
+from protosurgeon.errors import NotFoundError, SurgeryError, explained
+from protosurgeon.formats.files import as_path
 from protosurgeon.graph import kinds, shapes, walks
 from protosurgeon.graph.arrays import Array
 from protosurgeon.graph.node import Tensor
@@ -42,7 +41,7 @@ def read(
     Of more rows than an input's fixed batch size, the first batch is taken, unless `whole` is set.
     """
     if not isinstance(feeds, Mapping):
-        path = Path(feeds).expanduser()
+        path = as_path(feeds)
         with explained("read", path):
             try:
                 with np.lib.npyio.NpzFile(path.open("rb"), own_fid=True) as archive:

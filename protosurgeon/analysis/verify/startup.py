@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection
 
+from protosurgeon.errors import RunError
 from protosurgeon.formats import restores
 from protosurgeon.graph import calls, kinds, names, values, walks
 from protosurgeon.graph.model import Model
@@ -41,8 +42,14 @@ class Startup:
         return [node for step in self._steps for node in step]
 
     def perform(self, run: Run) -> None:
-        for step in filter(None, self._steps):
-            run([node.name for node in step], {})
+        try:
+            for step in filter(None, self._steps):
+                run([node.name for node in step], {})
+        except RunError:  # a checkpoint that is damaged, or another model's, is bad input and no difference
+            for node in self._model.variables:
+                if value := self._model.values.get(node.name):
+                    values.fitting(values.Declaration.of(node), value).read()
+            raise
 
     def reads_own_file(self, node: Node) -> bool:
         """Whether all that a node does outside the process is to read the model's weights or assets."""

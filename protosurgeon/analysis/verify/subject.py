@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from protosurgeon.analysis.verify.startup import Startup
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import hazards, names, shapes, walks
+from protosurgeon.graph import bounds, hazards, names, shapes, walks
 from protosurgeon.graph.flow import OUTSIDE, Places
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node
@@ -39,6 +39,7 @@ class Subject:
         ends = list(map(graph.__getitem__, [*inputs, *outputs, *model.state.values()]))
         self._startup = Startup(model, walks.upstream(ends))
         prune(graph, [*ends, *self._startup.nodes])
+        bounds.require_runnable(graph)
         if not allow_side_effects:
             self._refuse_side_effects()
         drop_unused_functions(graph)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import calls, kinds
+from protosurgeon.graph.bounds import MAX_CALL_DEPTH
 from protosurgeon.graph.calls import Callee
 from protosurgeon.graph.dtypes import REF
 from protosurgeon.graph.function import Body
@@ -15,7 +16,6 @@ from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node, Tensor
 
 _PASSING = kinds.SWITCHES | kinds.ENTERS | kinds.EXITS | kinds.NEXT_ITERATIONS
-_MAX_DEPTH = 200
 
 
 class Use(NamedTuple):
@@ -83,7 +83,9 @@ class Handles:
         if call in self._entered:
             return
         self._entered.add(call)
-        if len(self.callers(call)) > _MAX_DEPTH or any(callee.function.is_template for callee in calls.callees(call)):
+        if len(self.callers(call)) > MAX_CALL_DEPTH or any(
+            callee.function.is_template for callee in calls.callees(call)
+        ):
             raise SurgeryError(f"Node '{call.name}' passes a variable to a recursive or untyped function.")
         if call.op in self.library:
             call.proto.op = self._private(call.op)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from protosurgeon.errors import SurgeryError
-from protosurgeon.formats.files import explained
+from protosurgeon.errors import SurgeryError, explained
 from protosurgeon.graph import hazards, kinds, walks
 from protosurgeon.graph.effects import Effects
 from protosurgeon.graph.flow import Places

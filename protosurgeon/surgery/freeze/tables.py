@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from protosurgeon.errors import SurgeryError
-from protosurgeon.formats.files import explained
+from protosurgeon.errors import SurgeryError, explained
 from protosurgeon.graph import calls, kinds, walks
 from protosurgeon.graph.arrays import Array
 from protosurgeon.graph.dtypes import DType
