@@ -1,4 +1,4 @@
-"""Whatever comes in, the only error is a SurgeryError. FUZZ_ROUNDS=5000 makes a longer run."""
+"""Whatever comes in, the only error is a SurgeryError. FUZZ_ROUNDS=2000 makes a longer run."""
 
 import os
 import random
