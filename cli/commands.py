@@ -68,10 +68,7 @@ def check(
     with progress():
         faults = ps.check(model, target=target, target_ops=target_ops, inputs=inputs, outputs=outputs, **options)
     more = f" The first {_FAULTS_SHOWN} are above; --json has all." if len(faults) > _FAULTS_SHOWN else ""
-    lines = [
-        *map(str, faults[:_FAULTS_SHOWN]),
-        f"{count(len(faults), 'fault')}.{more}" if faults else "No faults.",
-    ]
+    lines = [*map(str, faults[:_FAULTS_SHOWN]), f"{count(len(faults), 'fault')}.{more}" if faults else "No faults."]
     report({"ok": not faults, "faults": faults} if json else text.lines(lines), json)
     sys.exit(bool(faults))
 
@@ -98,8 +95,7 @@ def merge(
         list[str] | None, Option(metavar="INPUT=TENSOR", help="Feed a tensor of one model from another's.")
     ] = None,
     share: Annotated[
-        list[str] | None,
-        Option(metavar="INPUT", help="One placeholder for all: image, or image=a/x,b/input."),
+        list[str] | None, Option(metavar="INPUT", help="One placeholder for all: image, or image=a/x,b/input.")
     ] = None,
     combine: Annotated[str | None, Option(metavar="HOW", help="Join the outputs: sum, mean, max or concat.")] = None,
     outputs: Outputs = None,
@@ -290,12 +286,7 @@ def draw(
 
 @taking(VERIFYING)
 def verify(
-    reference: Model,
-    result: Model,
-    inputs: Inputs = None,
-    outputs: Outputs = None,
-    json: Json = False,
-    **options: Any,
+    reference: Model, result: Model, inputs: Inputs = None, outputs: Outputs = None, json: Json = False, **options: Any
 ) -> None:
     """Run two models on the same inputs. Exits 1 unless every output is proved equal.
 

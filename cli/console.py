@@ -56,12 +56,7 @@ def make(verb: Callable[..., Model], options: dict[str, Any], as_json: bool, def
         sys.exit(1)
     nodes = len(model.outline)
     if as_json:
-        facts = {
-            "output": options["output"],
-            "nodes": nodes,
-            "inputs": model.inputs,
-            "outputs": model.outputs,
-        }
+        facts = {"output": options["output"], "nodes": nodes, "inputs": model.inputs, "outputs": model.outputs}
         report(
             {
                 **facts,

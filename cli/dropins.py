@@ -36,7 +36,9 @@ def _is_true(text: str) -> bool:
 
 
 def _names(text: str) -> list[str]:
-    return [name for part in text.split(",") if (name := part.strip())]
+    from protosurgeon.api.options import name_list
+
+    return name_list(text)
 
 
 def _enums(text: str) -> int | list[int]:

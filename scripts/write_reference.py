@@ -14,7 +14,7 @@ from protosurgeon import tf_tools
 from protosurgeon.api import options
 
 MEMBERS = {
-    "Model": "graph copy tensor likely_inputs likely_outputs",
+    "Model": "graph inputs outputs copy tensor likely_inputs likely_outputs",
     "Graph": "find upstream downstream between topological get tensor add constant replace insert_after bypass remove "
     "rename move_scope collapse splice prune unique_name copy to_graph_def",
     "Node": "name op device attrs inputs controls outputs output producers consumers value set_input become "
@@ -23,7 +23,7 @@ MEMBERS = {
     "Rule": "apply explain",
     "Drawing": "svg",
 }
-FIELDS = {"Model": "inputs outputs initializers state notes steps costs exported verification"}
+FIELDS = {"Model": "initializers state notes steps costs exported verification"}
 GROUPS = ("Loading", "Checking", "Converting", "Verifying", "Rewriting")
 
 

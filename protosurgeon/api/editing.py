@@ -1,4 +1,4 @@
-"""The verbs that cut, copy and annotate parts of a graph."""
+"""The verbs that cut and copy parts of a graph."""
 
 from __future__ import annotations
 

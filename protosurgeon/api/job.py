@@ -99,15 +99,19 @@ class Job:
 
     def compare(self, result: Model) -> Verification:
         """With the one source, which is changed on purpose as the result was."""
-        from protosurgeon.analysis.verify.models import verify_models
-
         (source,), copy = self.load(), result.copy()
         copy.path = None
         for prepare in self.preparations:
             prepare(source)
         outputs = [key for key, name in result.outputs.items() if name not in result.state.values()]
         inputs = [key for key in dict.fromkeys(self.named_inputs) if key in result.inputs]
-        return verify_models(source, copy, inputs, outputs, self.input_shape, self.values, self.settings)
+        return self.verify(source, copy, inputs, outputs)
+
+    def verify(self, reference: Model, result: Model, inputs: list[str], outputs: list[str]) -> Verification:
+        from protosurgeon.analysis.verify.models import Request, verify_models
+
+        request = Request(inputs, outputs, self.input_shape, self.values, self.settings)
+        return verify_models(reference, result, request)
 
     def prove(self, result: Model, verify: Callable[[], Verification] | None = None) -> None:
         """Where --verify asks for it."""

@@ -53,21 +53,12 @@ def check(
 
 
 def verify(
-    reference: Source,
-    result: Source,
-    *,
-    inputs: Names = None,
-    outputs: Names = None,
-    **options: Unpack[Verifying],
+    reference: Source, result: Source, *, inputs: Names = None, outputs: Names = None, **options: Unpack[Verifying]
 ) -> Verification:
     """Runs two models on the same inputs. What it returns is true where every output was proved equal."""
-    from protosurgeon.analysis.verify.models import verify_models
-
     with Job([reference, result], options, Verifying) as job:
         first, second = job.load()
-        return verify_models(
-            first, second, name_list(inputs), name_list(outputs), job.input_shape, job.values, job.settings
-        )
+        return job.verify(first, second, name_list(inputs), name_list(outputs))
 
 
 def diff(a: Source, b: Source, **options: Unpack[Loading]) -> Diff:

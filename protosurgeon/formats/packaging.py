@@ -97,8 +97,7 @@ def _prepared(model: Model) -> tuple[Model, list[Saved]]:
     known = model.records.variables("variables")
     unrecorded = [item for item in saved if item.owner.op in kinds.VARIABLES and item.owner.name not in known]
     saver.record_variables(
-        model,
-        {item.owner: item.dtype.is_float and item.owner.name not in model.untrainable for item in unrecorded},
+        model, {item.owner: item.dtype.is_float and item.owner.name not in model.untrainable for item in unrecorded}
     )
     if saved:
         saver.add_saver(model, saved)

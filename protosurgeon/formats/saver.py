@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from protosurgeon.formats.restores import key_of
@@ -87,9 +88,7 @@ def with_values(model: Model, saved: Sequence[Saved]) -> list[Saved]:
 def add_saver(model: Model, saved: Sequence[Saved]) -> None:
     graph = model.graph
     scope = names.unique("save", {node.name.partition("/")[0] for node in graph})
-
-    def add(op: str, *inputs: object, name: str | None = None, **attrs: Any) -> Node:
-        return graph.add(op, *inputs, name=graph.unique_name(f"{scope}/{name or op}"), **attrs)
+    add = partial(graph.add_under, scope)
 
     def keys_and_slices(items: Sequence[Saved]) -> list[Node]:
         columns = {"tensor_names": [i.key for i in items], "shape_and_slices": [i.slice_spec for i in items]}
@@ -135,17 +134,14 @@ def record_variable(model: Model, node: Node, trainable: bool) -> VariableDef:
     """Adds what tf.Variable wants beside a variable's node: a read, and an initialiser, which gives zeros."""
     graph, name, dtype = model.graph, node.name, node.attrs["dtype"].base
     is_resource = node.op == "VarHandleOp"
-
-    def add(op: str, *inputs: object, suffix: str, **attrs: object) -> Node:
-        return graph.add(op, *inputs, name=graph.unique_name(f"{name}/{suffix}"), **attrs)
-
+    add = partial(graph.add_under, node)
     zero = graph.constant(b"" if dtype == "string" else 0, dtype, graph.unique_name(f"{name}/Initializer/zero"))
-    zeros = add("Fill", [size or 0 for size in declared_shape(node) or ()], zero, suffix="Initializer/zeros")
-    assign = add("AssignVariableOp" if is_resource else "Assign", node, zeros, suffix="Assign")
+    zeros = add("Fill", [size or 0 for size in declared_shape(node) or ()], zero, name="Initializer/zeros")
+    assign = add("AssignVariableOp" if is_resource else "Assign", node, zeros, name="Assign")
     read = (
-        add("ReadVariableOp", node, suffix="Read/ReadVariableOp", dtype=dtype)
+        add("ReadVariableOp", node, name="Read/ReadVariableOp", dtype=dtype)
         if is_resource
-        else add("Identity", node, suffix="read")
+        else add("Identity", node, name="read")
     )
     return VariableDef(
         variable_name=node.output.name,

@@ -130,14 +130,7 @@ def encode(value: Any, kind: str | None = None) -> AttrValue:
 def _kind_of(value: Any) -> str:
     if isinstance(value, DType | type) or hasattr(value, "as_datatype_enum") or hasattr(value, "isbuiltin"):
         return "type"
-    plain = {
-        FunctionName: "func",
-        str: "string",
-        bytes: "string",
-        bool: "bool",
-        Integral: "int",
-        Real: "float",
-    }
+    plain = {FunctionName: "func", str: "string", bytes: "string", bool: "bool", Integral: "int", Real: "float"}
     return next((kind for python_type, kind in plain.items() if isinstance(value, python_type)), "tensor")
 
 

@@ -71,7 +71,7 @@ def pivot(tensor: Tensor) -> Node:
     if node.op not in kinds.SWITCHES:
         return node
     plain = (reader for reader in tensor.consumers if reader.op == "Identity" and len(reader.proto.input) == 1)
-    return next(plain, None) or node.graph.add("Identity", tensor, name=node.graph.unique_name(f"{node.name}/pivot"))
+    return next(plain, None) or node.graph.add_under(node, "Identity", tensor, name="pivot")
 
 
 def measure(constant: NodeDef) -> tuple[int, int]:

@@ -179,6 +179,10 @@ class Graph:
         define(draft, op, inputs, attrs)
         return self.adopt(draft.proto)
 
+    def add_under(self, scope: object, op: str, /, *inputs: Operand, name: str | None = None, **attrs: Any) -> Node:
+        """A new node under a scope or another node's name, called after its op, and numbered where need be."""
+        return self.add(op, *inputs, name=self.unique_name(f"{scope}/{name or op}"), **attrs)
+
     def constant(self, value: Any, dtype: Any = None, name: str | None = None) -> Node:
         """A new Const. Python numbers become float32 or int32, unless `dtype` says otherwise."""
         from protosurgeon.graph import arrays

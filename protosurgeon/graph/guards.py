@@ -46,7 +46,7 @@ def in_branch_of(old: Tensor, new: Tensor) -> Iterator[Tensor]:
         return
     with graph.keeping_places() as places:
         if pivots := _pivots([old], set(places[old].gates) - set(places[new].gates)):
-            new = graph.add("Identity", new, name=graph.unique_name(f"{old.node.name}/replacement")).output
+            new = graph.add_under(old.node, "Identity", new, name="replacement").output
             new.node.controls = pivots
         yield new
 

@@ -89,6 +89,12 @@ class Library(Mapping[str, "Function"]):
                 pending += self.callees(self[name])
         return list(found.values())
 
+    def call_counts(self) -> Counter[str]:
+        """How often each function is named, by the main graph and all that it calls."""
+        protos = [node.proto for node in self.main]
+        protos += [proto for function in self.reachable_from(protos) for proto in function.node_protos()]
+        return Counter(name for proto in protos for name in self.called_by(proto))
+
     def bodies(self, nodes: Iterable[Node]) -> list[Body]:
         """The bodies of the functions that the nodes call at any depth, open for editing."""
         called = self.reachable_from(node.proto for node in nodes)

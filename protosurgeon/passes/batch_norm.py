@@ -41,6 +41,13 @@ _BIASED = _ADD(_UNDILATED, const("bias"), name="adder")
 _AFFINE = _BIASED | _UNDILATED
 
 
+def channel_axes(layer: Node, rank: int) -> tuple[int, ...]:
+    """The axes of a layer's weights along which its output channels lie."""
+    if layer.attrs.get("transpose_b"):
+        return (0,)
+    return {"DepthwiseConv2dNative": (2, 3), "Conv2DBackpropInput": (2,)}.get(layer.op, (rank - 1,))
+
+
 class _Layer(NamedTuple):
     node: Node
     weights: Array
@@ -56,10 +63,8 @@ class _Layer(NamedTuple):
     @property
     def _channel_shape(self) -> list[int]:
         """The shape of a vector of the output channels, as it multiplies the weights."""
-        node, shape = self.node, self.weights.shape
-        axes = {"DepthwiseConv2dNative": (2, 3), "Conv2DBackpropInput": (2,)}.get(node.op, (self.rank - 1,))
-        axes = (0,) if node.attrs.get("transpose_b") else axes
-        return [size if axis in axes else 1 for axis, size in enumerate(shape)]
+        axes = channel_axes(self.node, self.rank)
+        return [size if axis in axes else 1 for axis, size in enumerate(self.weights.shape)]
 
     @property
     def channels(self) -> int:

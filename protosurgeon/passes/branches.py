@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 
 from protosurgeon.graph import calls, constants, kinds
@@ -71,9 +70,7 @@ def _narrow(merge: Node, live: list[int]) -> None:
     if readers := Tensor(merge, 1).consumers:  # which input was taken
         positions = graph.constant(live, name=graph.unique_name(f"{merge.name}/positions"))
         positions.controls = [merge]
-        index = graph.add(
-            "GatherV2", positions, Tensor(merge, 1) if live[1:] else 0, 0, name=graph.unique_name(f"{merge.name}/index")
-        )
+        index = graph.add_under(merge, "GatherV2", positions, Tensor(merge, 1) if live[1:] else 0, 0, name="index")
         graph.redirect({Tensor(merge, 1): index.output}, spare=set(merge.consumers) - set(readers))
     outlives_a_control = any(Places()[control].gates for control in merge.controls)  # which an Identity would not
     stays = (
@@ -106,11 +103,7 @@ def pass_constants_down(graph: Graph) -> int:
     sites = [(node, list(_constant_arguments(node))) for node in graph.find(op=BRANCHING | kinds.WHILES)]
     if not any(found for _, found in sites):
         return 0
-    main = library.main
-    protos = [node.proto for node in main] + [
-        p for f in library.reachable_from(n.proto for n in main) for p in f.node_protos()
-    ]
-    mentions = Counter(name for proto in protos for name in library.called_by(proto))
+    mentions = library.call_counts()
     for _, found in sites:
         for callee, argument, constant in found:
             if mentions[callee.function.name] == 1:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,10 +40,7 @@ def to_channels_last(graph: Graph) -> int:
 def _convert(node: Node) -> None:
     graph, layout = node.graph, node.attrs["data_format"]
     inward = [0, *range(2, len(layout)), 1]
-
-    def add(op: str, *inputs: Any) -> Node:
-        return graph.add(op, *inputs, name=graph.unique_name(f"{node.name}/{op}"))
-
+    add = partial(graph.add_under, node)
     inputs: list[Any] = list(node.inputs)
     inputs[_IMAGE_INPUT[node.op]] = add("Transpose", inputs[_IMAGE_INPUT[node.op]], inward)
     for index in _SIZE_INPUTS.get(node.op, ()):
@@ -68,10 +66,7 @@ def _convert(node: Node) -> None:
 def _spell_out_bias(node: Node) -> None:
     """For any rank, known or not: the bias gets an axis of size one for each after the channels."""
     graph, (x, bias) = node.graph, node.inputs
-
-    def add(op: str, *inputs: Any) -> Node:
-        return graph.add(op, *inputs, name=graph.unique_name(f"{node.name}/{op}"))
-
+    add = partial(graph.add_under, node)
     ones = add("Fill", add("Reshape", add("Sub", add("Rank", x), 2), [1]), 1)
     node.redefine("Add", [x, add("Reshape", bias, add("ConcatV2", [-1], ones, 0))])
 

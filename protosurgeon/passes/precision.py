@@ -34,7 +34,7 @@ def narrow_doubles(graph: Graph) -> int:
             elif _DOUBLE.enum in value.list.type:
                 value.list.type[:] = [_SINGLE.enum if enum == _DOUBLE.enum else enum for enum in value.list.type]
     for node in fed:
-        narrowed = graph.add("Cast", node, DstT=_SINGLE, name=graph.unique_name(f"{node.name}/float32"))
+        narrowed = graph.add_under(node, "Cast", node, DstT=_SINGLE, name="float32")
         graph.redirect({node.output: narrowed.output}, spare=[narrowed])
     for node in dict.fromkeys(tensor.node for tensor in outputs):
         narrow = graph.duplicate(node, f"{node.name}/float32")

@@ -11,6 +11,7 @@ from protosurgeon.graph import constants, kinds
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.usage import uses
+from protosurgeon.passes.batch_norm import channel_axes
 
 MINIMUM_SIZE = 1024
 
@@ -51,16 +52,11 @@ def quantize_int8(graph: Graph) -> int:
     found = list(_weights(graph))
     for node, layer in found:
         value = node.value
-        by_row = layer.op.startswith("Gather") or layer.attrs.get("transpose_b")
-        channels = (
-            (0,)
-            if by_row
-            else {"DepthwiseConv2dNative": (2, 3), "Conv2DBackpropInput": (2,)}.get(layer.op, (value.ndim - 1,))
-        )
+        channels = (0,) if layer.op.startswith("Gather") else channel_axes(layer, value.ndim)
         others = tuple(axis for axis in range(value.ndim) if axis not in channels) or None
         scale = np.maximum(np.abs(value).max(others, keepdims=True) / 127, np.finfo(np.float32).tiny)
         stored = _beside(node, "/int8", np.rint(value / scale).astype(np.int8))
-        widened = graph.add("Cast", stored, DstT="float32", name=graph.unique_name(f"{node.name}/Cast"))
+        widened = graph.add_under(node, "Cast", stored, DstT="float32")
         node.redefine("Mul", [widened, _beside(node, "/scale", scale)])
     return len(found)
 

@@ -101,11 +101,9 @@ class _Sequences:
         graph, (whole, row) = self._graph, item
         length = (self._shapes[whole] or (None,))[0]
         if length is None:
-            return graph.add("GatherV2", whole, row, 0, name=graph.unique_name(f"{whole.node.name}/row")).output
+            return graph.add_under(whole.node, "GatherV2", whole, row, 0, name="row").output
         if whole not in self._rows:
-            self._rows[whole] = graph.add(
-                "Unpack", whole, num=length, name=graph.unique_name(f"{whole.node.name}/rows")
-            )
+            self._rows[whole] = graph.add_under(whole.node, "Unpack", whole, num=length, name="rows")
         return self._rows[whole].outputs[row]
 
 

@@ -136,7 +136,7 @@ def _final_name(graph: Graph, key: str, role: str) -> str:
 def _weighted_sum(graph: Graph, name: str, tensors: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
     wiring.common_shape(tensors, "sum")
     terms = [
-        graph.add("Mul", tensor, weight, name=graph.unique_name(f"{name}/weighted"))
+        graph.add_under(name, "Mul", tensor, weight, name="weighted")
         for tensor, weight in zip(tensors, weights, strict=True)
     ]
     return graph.add("AddN", *terms, name=name).output

@@ -58,7 +58,7 @@ def _make_variable(constant: Node) -> None:
     """The variable takes the constant's name. A constant in a loop or branch is read from there."""
     graph, name = constant.graph, constant.name
     dtype, shape, controls = constant.attrs["dtype"], constant.output.shape, constant.controls
-    read = graph.add("NoOp", name=graph.unique_name(f"{name}/ReadVariableOp"))
+    read = graph.add_under(name, "NoOp", name="ReadVariableOp")
     graph.redirect({Tensor(constant, port): Tensor(read, port) for port in (0, names.CONTROL)})
     read.controls = controls
     reset(constant).redefine("VarHandleOp", dtype=dtype, shape=shape, shared_name=name)

@@ -141,7 +141,7 @@ def combine(graph: Graph, how: str, tensors: Sequence[Tensor]) -> Node:
     if how == "sum":
         return graph.add("AddN", *tensors, name=COMBINED)
     # Stacking, unlike a chain of Maximum, fails on unequal shapes instead of broadcasting them.
-    stacked = graph.add("Pack", *tensors, name=graph.unique_name(f"{COMBINED}/stack"))
+    stacked = graph.add_under(COMBINED, "Pack", *tensors, name="stack")
     axis = graph.constant(0, name=graph.unique_name(f"{COMBINED}/axis"))
     return graph.add("Mean" if how == "mean" else "Max", stacked, axis, name=COMBINED)
 

@@ -47,7 +47,7 @@ def backport_concatv2(model: Model) -> int:
     for node in nodes:
         *parts, axis = node.inputs
         if axis.dtype != "int32":
-            axis = node.graph.add("Cast", axis, DstT="int32", name=node.graph.unique_name(f"{node.name}/axis")).output
+            axis = node.graph.add_under(node, "Cast", axis, DstT="int32", name="axis").output
         node.redefine("Concat", [axis, *parts])
     return len(nodes)
 

@@ -1,13 +1,5 @@
 import pytest
-from support import (
-    TESTDATA,
-    build,
-    checkpoint,
-    function,
-    placeholder,
-    tf,
-    variable,
-)
+from support import TESTDATA, build, checkpoint, function, placeholder, tf, variable
 
 import protosurgeon as ps
 

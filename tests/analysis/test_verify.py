@@ -228,3 +228,9 @@ def test_a_sample_that_repeats_by_chance_still_counts_as_random():
     (verdict,) = ps.verify(build(make), build(make), outputs="action").outputs
     assert verdict.status == "upstream"
     assert "It is random" in str(ps.verify(build(make), build(make), outputs="action"))
+
+
+def test_a_value_that_is_finite_on_one_side_only_has_no_error_to_show():
+    capped = lambda limit: build(lambda: tf.add(placeholder(), [0, 0, limit], name="y"))
+    (verdict,) = ps.verify(capped(np.inf), capped(3e38)).outputs
+    assert (verdict.status, verdict.error) == ("mismatch", None)

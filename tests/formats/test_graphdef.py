@@ -2,15 +2,7 @@ import gzip
 
 import pytest
 from google.protobuf import text_format
-from support import (
-    TESTDATA,
-    build,
-    graph_def_of,
-    is_graph,
-    parse,
-    shared,
-    tf,
-)
+from support import TESTDATA, build, graph_def_of, is_graph, parse, shared, tf
 
 import protosurgeon as ps
 from protosurgeon.formats import graphdef

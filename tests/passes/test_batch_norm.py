@@ -1,14 +1,6 @@
 import numpy as np
 import pytest
-from support import (
-    assert_close,
-    build,
-    normal,
-    ops_of,
-    placeholder,
-    run,
-    tf,
-)
+from support import assert_close, build, normal, ops_of, placeholder, run, tf
 
 import protosurgeon as ps
 

@@ -1,14 +1,5 @@
 import pytest
-from support import (
-    assert_close,
-    build,
-    normal,
-    ops_of,
-    placeholder,
-    run,
-    tf,
-    tf2,
-)
+from support import assert_close, build, normal, ops_of, placeholder, run, tf, tf2
 
 import protosurgeon as ps
 

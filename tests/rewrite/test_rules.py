@@ -1,16 +1,6 @@
 import numpy as np
 import pytest
-from support import (
-    assert_close,
-    build,
-    function,
-    graph_def_of,
-    normal,
-    ops_of,
-    placeholder,
-    run,
-    tf,
-)
+from support import assert_close, build, function, graph_def_of, normal, ops_of, placeholder, run, tf
 
 import protosurgeon as ps
 from protosurgeon import capture, const, op, optional

@@ -160,11 +160,7 @@ def test_a_target_lowers_only_what_it_refuses():
     assert [
         set(ops_of(ps.export(source, target=target))) - {"Placeholder", "Const"}
         for target in ("tf1.15", "tf1.7", "tf1.4")
-    ] == [
-        {"LeakyRelu", "AddV2"},
-        {"Maximum", "Mul", "AddV2"},
-        {"Maximum", "Mul", "Add"},
-    ]
+    ] == [{"LeakyRelu", "AddV2"}, {"Maximum", "Mul", "AddV2"}, {"Maximum", "Mul", "Add"}]
 
 
 def recurrent(x):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -125,6 +126,11 @@ def _compare(found: Evidence, expected: Array, actual: Array, tolerance: Toleran
     close = _close(expected, actual, tolerance)
     if not close.all() and found.difference is None:
         found.difference = f"differs in {close.size - int(close.sum()):,} of {close.size:,} values"
-    if expected.dtype != object and (measurable := _usable(expected) & _usable(actual)).any():
+    if expected.dtype == object:
+        return
+    measurable = _usable(expected) & _usable(actual)
+    if (~close & ~measurable).any():
+        found.error = math.inf
+    elif measurable.any():
         error = float(np.abs(_wide(expected[measurable]) - _wide(actual[measurable])).max())
         found.error = max(found.error or 0.0, error)

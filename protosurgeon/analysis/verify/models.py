@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from protosurgeon.analysis.verify.pairs import Twins, full_name
 from protosurgeon.analysis.verify.proof import Input, Settings, prove
@@ -22,36 +22,31 @@ Names = dict[str, str]
 """From the name that the user knows to a tensor's full name in one model."""
 
 
-def verify_models(
-    reference: Model,
-    result: Model,
-    inputs: Sequence[str],
-    outputs: Sequence[str],
-    input_shape: Mapping[str, ShapeLike],
-    values: Mapping[str, Any],
-    settings: Settings,
-) -> Verification:
-    """Both models are used up. A name of the form `a=b` is `a` in the reference and `b` in the result."""
+class Request(NamedTuple):
+    """What to compare, and on what. A name of the form `a=b` is `a` in the reference and `b` in the result."""
+
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    input_shape: Mapping[str, ShapeLike]
+    values: Mapping[str, Any]
+    settings: Settings
+
+
+def verify_models(reference: Model, result: Model, request: Request) -> Verification:
+    """Both models are used up."""
     spares = [model.copy() for model in (reference, result)] if reference.graph.library or result.graph.library else []
-    verification = _verify(reference, result, inputs, outputs, input_shape, values, settings)
+    verification = _verify(reference, result, request)
     statuses = {verdict.status for verdict in verification.outputs}
     if spares and "unproved" in statuses and "mismatch" not in statuses:
         # The tensors further up lie inside functions, where they cannot be fetched.
         for spare in spares:
             inline_calls(spare.graph, keep={node.name for node in spare.graph})
-        return _verify(spares[0], spares[1], inputs, outputs, input_shape, values, settings)
+        return _verify(spares[0], spares[1], request)
     return verification
 
 
-def _verify(
-    reference: Model,
-    result: Model,
-    inputs: Sequence[str],
-    outputs: Sequence[str],
-    input_shape: Mapping[str, ShapeLike],
-    values: Mapping[str, Any],
-    settings: Settings,
-) -> Verification:
+def _verify(reference: Model, result: Model, request: Request) -> Verification:
+    inputs, outputs, input_shape, values, settings = request
     notes: list[str] = []
     models = (reference, result)
     variables = {node.name for node in reference.variables}
@@ -75,14 +70,7 @@ def _verify(
         own_shapes = {name: shape for name, shape in found.items() if name and name in own_inputs.values()}
         title = f"'{model.path}'" if model.path else title
         subjects.append(
-            Subject(
-                model,
-                title,
-                own_inputs.values(),
-                own_outputs.values(),
-                own_shapes,
-                settings.allow_side_effects,
-            )
+            Subject(model, title, own_inputs.values(), own_outputs.values(), own_shapes, settings.allow_side_effects)
         )
 
     # An input that only the result has goes by its own name, which the reference does not use.

@@ -53,10 +53,7 @@ class Twins:
         return self.guide.can_fetch(name) and self._result.can_fetch(self._renamed.get(name, name))
 
     def draws_alike(self, output: str) -> bool:
-        ours, theirs = (
-            self.guide.random_nodes(output),
-            self._result.random_nodes(self._renamed.get(output, output)),
-        )
+        ours, theirs = (self.guide.random_nodes(output), self._result.random_nodes(self._renamed.get(output, output)))
         return not theirs or {(node.name, node.op) for node in ours} == {(node.name, node.op) for node in theirs}
 
     @contextmanager
@@ -122,11 +119,7 @@ class Merged:
             yield lambda fetches, feeds: self._run(run_merged, run_parts, fetches, feeds)
 
     def _run(
-        self,
-        run_merged: Run,
-        run_parts: Mapping[str, Run],
-        fetches: Sequence[str],
-        feeds: Mapping[str, Array],
+        self, run_merged: Run, run_parts: Mapping[str, Run], fetches: Sequence[str], feeds: Mapping[str, Array]
     ) -> tuple[list[Any], list[Any]]:
         wires = [wire for wiring in self._wiring.values() for wire in wiring.values() if wire not in feeds]
         try:

@@ -129,7 +129,7 @@ class _Proof:
 
     def _verdict(self, label: str, output: Tensor) -> Verdict:
         found, doubt = self._evidence[output.name], self._doubt(output)
-        error = found.error
+        error = None if found.error == np.inf else found.error
         if found.other_type:
             return Verdict(label, "mismatch", None, f"It {found.other_type}.", output.node.name)
         visited = walks.reach([output], lambda tensor: tensor.node.inputs if self._is_dull(tensor) else ())

@@ -38,11 +38,7 @@ class Verification:
 
     def __str__(self) -> str:
         rows = [
-            [
-                verdict.output,
-                verdict.status,
-                "" if verdict.error is None else f"largest error {verdict.error:.2g}",
-            ]
+            [verdict.output, verdict.status, "" if verdict.error is None else f"largest error {verdict.error:.2g}"]
             for verdict in self.outputs
         ]
         lines = list(self.notes)

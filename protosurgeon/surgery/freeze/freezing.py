@@ -52,7 +52,7 @@ def freeze(model: Model, choices: Choices) -> None:
         if variable in initial:
             reset(variable).redefine("Identity", [initial[variable]])
     for variable, next_value in state.items():
-        name = graph.add("Identity", next_value, name=graph.unique_name(f"{variable.name}/next")).name
+        name = graph.add_under(variable, "Identity", next_value, name="next").name
         model.inputs[variable.name], model.outputs[name], model.state[variable.name] = variable.name, name, name
     for body in graph.library.bodies(graph):
         drop_needless_controls(body)

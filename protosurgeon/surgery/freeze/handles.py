@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -39,8 +38,7 @@ class Handles:
         self.carried: dict[Tensor, dict[Node, None]] = {}
         """For each tensor that carries a handle, the nodes whose handle it may be."""
         self._entered: set[Node] = set()
-        protos = [node.proto for node in graph] + [p for f in self.library.values() for p in f.node_protos()]
-        self._mentions = Counter(name for proto in protos for name in self.library.called_by(proto))
+        self._mentions = self.library.call_counts()
 
     def follow(self, source: Node, handles: Iterable[Tensor]) -> list[Use]:
         """The inputs that a handle reaches and that do more with it than pass it on. A call's are among them."""

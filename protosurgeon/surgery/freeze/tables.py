@@ -71,8 +71,8 @@ def _fill(table: Node, keys: Tensor | Array, values: Tensor | Array, needed: Col
     # Without a shared name, it cannot meet the table of another graph in the same session.
     table.attrs.discard("shared_name", "use_node_name_sharing")
     filling = "LookupTableImport" if is_ref else "LookupTableImportV2"
-    filled = graph.add(filling, table, *contents, name=graph.unique_name(f"{name}/fill"))
-    ready = graph.add("RefIdentity" if is_ref else "Identity", table, name=graph.unique_name(f"{name}/filled"))
+    filled = graph.add_under(name, filling, table, *contents, name="fill")
+    ready = graph.add_under(name, "RefIdentity" if is_ref else "Identity", table, name="filled")
     ready.controls = [filled]
     graph.redirect({table.output: ready.output}, spare=set(table.consumers) - set(readers))
 
