@@ -78,8 +78,8 @@ def freeze_graph_with_def_protos(
     if input_saved_model_dir and isinstance(input_graph_def, GraphDef) and model.checkpoint:
         meta = model.records.proto  # the graph may have been edited, so the folder gives only the rest
         meta.graph_def.CopyFrom(input_graph_def)
-        assets = Path(input_saved_model_dir, "assets")
-        model = load(meta, checkpoint=model.checkpoint.prefix, assets=assets if assets.is_dir() else None)
+        stored, model = model, load(meta, checkpoint=model.checkpoint.prefix)
+        model.assets = stored.assets
     if input_saver_def and model.checkpoint:
         model.records.proto.saver_def.CopyFrom(input_saver_def)
         restores.bind(model, model.checkpoint)
@@ -161,6 +161,8 @@ def strip_unused(
     cuts = list(map(model.graph.tensor, model.inputs.values()))
     dtypes = {tensor: DType.of(enum) for tensor, enum in zip(cuts, enums, strict=False) if tensor.dtype is None}
     inputs.cut(cuts, [tensor for name in model.outputs.values() for tensor in model.tensors_of(name)], dtypes)
+    for tensor in cuts:
+        inputs.drop_default(tensor)
     trim(model)
     return job.finish(model).graph.to_graph_def()
 

@@ -33,6 +33,8 @@ class Job:
         self.named_inputs: list[str] = []
         self.given_inputs: list[str] = []
         """Named by the user or by the signature, and not guessed."""
+        self.former_names: dict[str, str] = {}
+        """For each input or output that was renamed on purpose, its name in the source."""
         self.preparations: list[Callable[[Model], object]] = []
         self.default_outputs: Callable[[Model], list[str]] = lambda _: []
         self.infers_shapes = self.may_drop_values = False
@@ -104,8 +106,12 @@ class Job:
         for prepare in self.preparations:
             prepare(source)
         outputs = [key for key, name in result.outputs.items() if name not in result.state.values()]
-        inputs = [key for key in dict.fromkeys(self.named_inputs) if key in result.inputs]
-        return self.verify(source, copy, inputs, outputs)
+        inputs = [key for key in result.inputs if key in self.named_inputs or key in self.former_names]
+        paired = (
+            [f"{self.former_names[key]}={key}" if key in self.former_names else key for key in keys]
+            for keys in (inputs, outputs)
+        )
+        return self.verify(source, copy, *paired)
 
     def verify(self, reference: Model, result: Model, inputs: list[str], outputs: list[str]) -> Verification:
         from protosurgeon.analysis.verify.models import Request, verify_models

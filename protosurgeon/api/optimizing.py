@@ -76,7 +76,9 @@ def simplified(job: Job, inputs: Names, outputs: Names, inference: bool) -> tupl
     if inference:
         protected = [result.inputs[key] for key in job.given_inputs if key in result.inputs]
         inline_calls(result.graph)
-        _pin(job, result, training.remove_dropout(result.graph, set(map(names.node_of, protected))))
+        if rates := training.remove_dropout(result.graph, set(map(names.node_of, protected))):
+            needed = result.needed_inputs(result.outputs.values()).values()  # a rate may serve other ends too
+            _pin(job, result, {name: value for name, value in rates.items() if name not in map(names.node_of, needed)})
         job.preparations.append(lambda source: _without_dropout(source, job.given_inputs))
         trim(result)
         ledger.record("inference", 1)
@@ -135,7 +137,7 @@ def transform(
         result = job.open(inputs, outputs, cut=False)
         publish(result)
         job.freeze_if_bare(result)
-        ledger = Ledger(result.graph)
+        ledger, ends = Ledger(result.graph), [*result.inputs, *result.outputs]
         for name, run, ignore_errors in steps:
             spare = result.copy() if ignore_errors else None
             try:
@@ -145,6 +147,8 @@ def transform(
                     raise SurgeryError(f"{name} failed. {error}") from error
                 spare.notes = [*result.notes, f"Skipped {name}. {error}"]
                 result, ledger.graph = spare, spare.graph
+        if len(ends) == len(now := [*result.inputs, *result.outputs]):
+            job.former_names = {new: old for old, new in zip(ends, now, strict=True) if old != new}
         result.forget_missing()
         result.notes += account(result, ledger)
         return job.finish_rewrite(result)

@@ -53,7 +53,7 @@ def _exchange(work: Path, target: Path, names: Sequence[Path]) -> None:
         with suppress(OSError):  # a file system without links leaves only plain renames
             current.symlink_to(side.name, target_is_directory=True)
         for name in names:
-            _set_aside(target / name, side / name)
+            _set_aside(target / name, side / name, stays=current.is_symlink())
             if current.is_symlink():
                 _link(target / name, current / name, work)
         if current.is_symlink():
@@ -65,15 +65,16 @@ def _exchange(work: Path, target: Path, names: Sequence[Path]) -> None:
         raise
 
 
-def _set_aside(file: Path, kept: Path) -> None:
+def _set_aside(file: Path, kept: Path, stays: bool) -> None:
     for path in (file, kept):
         path.parent.mkdir(parents=True, exist_ok=True)
     if file.is_symlink():
         kept.symlink_to(file.resolve())
     elif file.exists():
-        try:
-            kept.hardlink_to(file)
-        except OSError:
+        with suppress(OSError):
+            if stays:
+                kept.hardlink_to(file)
+        if not kept.exists():
             file.rename(kept)
 
 

@@ -12,7 +12,6 @@ from typing import TypeAlias
 from protosurgeon.errors import NotFoundError, SurgeryError, explained, listing
 from protosurgeon.formats import checkpoint, metagraph, protos, restores, saved_model
 from protosurgeon.formats.files import as_path
-from protosurgeon.graph import kinds
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.model import Model
 from protosurgeon.runtime.checkpoints import Checkpoint
@@ -76,7 +75,8 @@ def _open(path: Path, how: How) -> Model:
     model = _model_of(message, path, is_text, how)
     if isinstance(message, SavedModel):
         variables = file.parent / "variables" / "variables"
-        is_expected = model.records.proto.HasField("saver_def") and model.graph.find(op=kinds.VARIABLES)
+        is_whole = path.is_dir() or variables.parent.exists()  # saved_model.pb alone is a structure, as a .meta is
+        is_expected = is_whole and model.records.proto.HasField("saver_def") and model.variables
         prefix = checkpoint.prefix_of(variables) or (variables if is_expected else None)
     elif isinstance(message, MetaGraphDef) and not prefix and not how.checkpoint:
         prefix = checkpoint.later_step_of(file) or checkpoint.without_index(file)

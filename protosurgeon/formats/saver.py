@@ -11,6 +11,7 @@ from protosurgeon.graph import boundary, kinds, names, shapes, startup, values, 
 from protosurgeon.graph.dtypes import DType
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.records import tensors_of
 from protosurgeon.graph.values import Stored, Value
 from protosurgeon.graph.versions import declared_shape
 from protosurgeon.runtime.schemas import SaverDef, VariableDef
@@ -73,7 +74,8 @@ def with_values(model: Model, saved: Sequence[Saved]) -> list[Saved]:
     """Leaves out the variables that have no value, unless an output needs them."""
     graph = model.graph
     needed = walks.upstream(graph[name] for name in model.likely_outputs().values())
-    model.require_readable(needed)
+    served = (name for one in model.records.signatures.values() for name in tensors_of(one.outputs).values())
+    model.require_readable([*needed, *walks.upstream(map(graph.__getitem__, served))])
     assigned = startup.initial_values(model, startup.all_steps(model))
     kept = []
     for item in saved:

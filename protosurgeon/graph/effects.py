@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from protosurgeon.graph import hazards, kinds, ops
+from protosurgeon.graph import hazards, kinds, ops, walks
 from protosurgeon.graph.library import Library
+from protosurgeon.graph.node import Node
 from protosurgeon.runtime.schemas import NodeDef
 
 _CALLERS = kinds.CALLS | kinds.IFS | kinds.CASES | kinds.WHILES
@@ -16,6 +17,7 @@ class Effects:
     def __init__(self, library: Library) -> None:
         self._library = library
         self._stateful_ops: dict[str, frozenset[str]] = {}
+        self._above: dict[Node, bool] = {}
 
     def is_pure(self, proto: NodeDef) -> bool:
         """Whether the same inputs always give the same outputs, and nothing else happens."""
@@ -24,6 +26,18 @@ class Effects:
     def matters(self, proto: NodeDef) -> bool:
         """Whether it can matter that, or when, the node runs. Drawing random numbers does not."""
         return not all(map(ops.is_random, self._state(proto)))
+
+    def lie_above(self, node: Node) -> bool:
+        """Whether the node, or one that it needs, matters."""
+
+        def unjudged(node: Node) -> list[Node]:
+            return [producer for producer in walks.forward_producers(node) if producer not in self._above]
+
+        for one in walks.ordered([node], unjudged):
+            producers = walks.forward_producers(one)
+            is_step = bool(producers) and self.matters(one.proto)  # a bare handle does nothing
+            self._above[one] = is_step or any(map(self._above.__getitem__, producers))
+        return self._above[node]
 
     def _state(self, proto: NodeDef) -> frozenset[str]:
         """The ops with state that running a node runs."""

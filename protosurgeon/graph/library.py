@@ -28,8 +28,6 @@ class Library(Mapping[str, "Function"]):
         self._was_present = graph_def.HasField("library")
         self.declared: dict[str, Op] = {}
         """Custom ops whose arguments the model's file declares."""
-        self.copies_made: Counter[Node] = Counter()
-        """Of each seeded random op, by inlining and unrolling."""
         self.rest = graph_def.library if self._was_present else FunctionDefLibrary()
         """Gradients and unknown fields."""
         graph_def.ClearField("library")

@@ -13,7 +13,6 @@ from protosurgeon.graph.flow import OUTSIDE, Places
 from protosurgeon.graph.function import Body
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node, Tensor
-from protosurgeon.graph.ops import is_random
 from protosurgeon.graph.renaming import Renaming
 from protosurgeon.passes.inputs import reset
 from protosurgeon.runtime.schemas import NodeDef
@@ -90,9 +89,9 @@ def _expand(call: Node, body: Body, inputs: Sequence[Tensor], effects: Effects, 
         raise SurgeryError(f"Node '{call.name}' does not fit its function. `check` says more.")
     if is_guarded:
         controls = (*controls, *(_passed_on(tensor, f"{call.name}/input") for tensor in call.inputs))
-    else:  # what leads to an unread argument must still happen
+    else:  # an effect that leads to an unread argument must still happen
         unused = (tensor for tensor, argument in zip(inputs, body.arguments, strict=True) if not body.is_read(argument))
-        controls = (*controls, *(tensor.node for tensor in unused if tensor.node.proto.input))
+        controls = (*controls, *(tensor.node for tensor in unused if effects.lie_above(tensor.node)))
     start = _join(graph, controls, f"{call.name}/start") if controls else None
     if start:
         name = f"{call.name}/argument"
@@ -148,18 +147,9 @@ def copy_nodes(graph: Graph, new_names: Mapping[Node, str], outside: dict[str, T
             if "_class" in proto.attr:
                 names.colocate(proto, [name for name in names.colocated_with(proto) if name in renaming.nodes])
             renaming.apply(proto)
-            _give_own_state(node, proto, scope=next(iter(nodes.values())).name)
+            if "var_name" in proto.attr:  # scratch space, which two copies must not share
+                proto.attr["var_name"].s += f"/{next(iter(nodes.values())).name}".encode()
     return nodes
-
-
-def _give_own_state(original: Node, copy: NodeDef, scope: str) -> None:
-    """Calls and turns of a loop draw on from one generator. Copies with one seed would all draw the same."""
-    if "var_name" in copy.attr:
-        copy.attr["var_name"].s += f"/{scope}".encode()
-    if is_random(copy.op) and (original.attrs["seed"] or original.attrs["seed2"]):
-        made = original.graph.library.copies_made
-        copy.attr["seed2"].i = original.attrs["seed2"] ^ (made[original] << 16)
-        made[original] += 1
 
 
 class _Splicing(Renaming):

@@ -128,6 +128,12 @@ def _become_placeholder(node: Node, dtype: DType, shape: Shape) -> None:
     declare_shape(reset(node).redefine("Placeholder", dtype=dtype), shape)
 
 
+def drop_default(tensor: Tensor) -> None:
+    """Makes an input with a default a bare Placeholder."""
+    if tensor.node.op == "PlaceholderWithDefault":
+        _become_placeholder(tensor.node, feedable_dtype(tensor), tensor.shape)
+
+
 def set_shape(tensor: Tensor, shape: Shape) -> None:
     """Changes the shape of an input, and drops the annotations that this makes stale."""
     placeholder = placeholder_behind(tensor)

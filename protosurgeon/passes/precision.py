@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from protosurgeon.errors import listing
 from protosurgeon.graph import kinds
 from protosurgeon.graph.dtypes import DType
 from protosurgeon.graph.graph import Graph
@@ -33,7 +34,11 @@ def narrow_doubles(graph: Graph) -> int:
                 value.type, changed = _SINGLE.enum, changed + 1
             elif _DOUBLE.enum in value.list.type:
                 value.list.type[:] = [_SINGLE.enum if enum == _DOUBLE.enum else enum for enum in value.list.type]
+    if fed:
+        graph.owner.notes.append(f"{listing(fed)} will be cut to float32's 7 digits. Verify with real --feeds.")
     for node in fed:
+        if node.op == "PlaceholderWithDefault":
+            node.redefine(node.op, [graph.add_under(node, "Cast", node.inputs[0], DstT=_DOUBLE)])
         narrowed = graph.add_under(node, "Cast", node, DstT=_SINGLE, name="float32")
         graph.redirect({node.output: narrowed.output}, spare=[narrowed])
     for node in dict.fromkeys(tensor.node for tensor in outputs):

@@ -19,12 +19,32 @@ _FAIL_ON_SIZES = {"BroadcastTo", "Fill", "Pad", "Reshape", "Split", "Squeeze", "
 _CANNOT_FAIL = KERNELS.keys() - _FAIL_ON_VALUES - _FAIL_ON_SIZES
 _CANNOT_FAIL |= kinds.IDENTITIES | {"Const", "Switch", "Merge", "Conv2D", "Softmax", "Relu6"}
 """A cond may be there to keep its branch from the inputs that it fails on."""
+_ON_SIZES = {
+    "Equal",
+    "NotEqual",
+    "Greater",
+    "GreaterEqual",
+    "Less",
+    "LessEqual",
+    "LogicalAnd",
+    "LogicalNot",
+    "LogicalOr",
+}
+_ON_SIZES |= {"Add", "AddV2", "All", "Any", "Cast", "Gather", "GatherV2", "Identity", "Prod", "StridedSlice", "Sub"}
+"""What a question about sizes is made of."""
 _ROW_WISE = SAME_SHAPE | {"Abs", "BiasAdd", "Exp", "Neg", "Relu", "Relu6", "Sigmoid", "Sin", "Square", "Tanh"}
 
 
-def _may_always_run(nodes: Iterable[Node]) -> bool:
+def _may_always_run(nodes: Iterable[Node], predicates: Iterable[Tensor]) -> bool:
     """What cannot fail, or has sizes that are all known to fit."""
-    return all(node.op in _CANNOT_FAIL or (node.op in _FAIL_ON_SIZES and _has_fixed_sizes(node)) for node in nodes)
+    asked = walks.reach((tensor.node for tensor in predicates), lambda node: node.producers * (node.op in _ON_SIZES))
+    guards_sizes = any(node.op in kinds.SHAPE_READERS for node in asked)
+
+    def is_safe(node: Node) -> bool:
+        may_clash = guards_sizes and node.op in KERNELS and sum(tensor.shape != () for tensor in node.inputs) > 1
+        return _has_fixed_sizes(node) if node.op in _FAIL_ON_SIZES or may_clash else True
+
+    return all((node.op in _CANNOT_FAIL or node.op in _FAIL_ON_SIZES) and is_safe(node) for node in nodes)
 
 
 def _has_fixed_sizes(node: Node) -> bool:
@@ -68,7 +88,7 @@ def select_for_merge(graph: Graph) -> int:
             return 0
         choices[merge] = own[0][0]
     if (
-        not _may_always_run(gated)
+        not _may_always_run(gated, (gate.predicate for gate in choices.values()))
         or any(graph.exposes(node) for node in gated)
         or len(flow) < len(graph.find(op="Merge"))
     ):
@@ -90,7 +110,7 @@ def select_for_if(graph: Graph) -> int:
         if (
             predicate.dtype != "bool"
             or predicate.shape != ()
-            or not all(_may_always_run(b.operations()) for b in bodies)
+            or not all(_may_always_run(b.operations(), [predicate]) for b in bodies)
         ):
             continue
         otherwise, then = (copy_body(body, graph, arguments, node.name).results for body in bodies)

@@ -94,30 +94,35 @@ def remove_dropout(graph: Graph, protected: Collection[str] = ()) -> dict[str, f
 
 
 def training_inputs(graph: Graph) -> dict[str, Any]:
-    """The placeholders that switch training on, by name or by what they control, with their value at inference."""
-    found: dict[str, Any] = {}
-    for node in graph.find(op=kinds.PLACEHOLDERS, where=lambda node: not node.output.shape):
-        dtype = node.attrs["dtype"]
-        if dtype == "bool" and (_FLAG_NAME(node.name) or _guards_training(node.output)):
-            found[node.name] = False
-        elif dtype.is_integer and "learning_phase" in node.name:
-            found[node.name] = 0
-        elif dtype.is_float and _KEEP_NAME(node.name):
-            found[node.name] = 1.0
-    return found
+    """The placeholders that switch training on or off, with their value at inference."""
+    scalars = graph.find(op=kinds.PLACEHOLDERS, where=lambda node: not node.output.shape)
+    return {node.name: value for node in scalars if (value := value_at_inference(node.output)) is not None}
 
 
-def _guards_training(flag: Tensor) -> bool:
-    """Whether what runs only when it is true includes dropout or batch statistics."""
+def value_at_inference(scalar: Tensor) -> Any:
+    """Told from its name, or from what it controls. None where it has nothing to do with training."""
+    name, dtype = scalar.node.name, scalar.dtype
+    if dtype == "bool" and _FLAG_NAME(name):
+        return False
+    if dtype == "bool":
+        if_false, if_true = (_training_behind(scalar, value) for value in (0, 1))
+        return False if if_false < if_true else True if if_true < if_false else None
+    if dtype and dtype.is_integer and "learning_phase" in name:
+        return 0
+    return 1.0 if dtype and dtype.is_float and _KEEP_NAME(name) else None
+
+
+def _training_behind(flag: Tensor, value: int) -> set[str]:
+    """The kinds of training behaviour among what runs only for one value of a flag."""
     branch: list[Node] = []
     for reader, index in uses(flag, kinds.IDENTITIES | kinds.ENTERS | {"Squeeze"}):
         if reader.op in kinds.SWITCHES and index == 1:
-            branch += walks.reach(Tensor(reader, 1).consumers, lambda n: () if n.op in kinds.MERGES else n.consumers)
+            first = Tensor(reader, value).consumers
+            branch += walks.reach(first, lambda node: () if node.op in kinds.MERGES else node.consumers)
         elif reader.op in kinds.IFS and index == 0:
-            branch += calls.callees(reader)[1].function.body
-    return any(
-        _has_batch_statistics(node) or (is_random(node.op) and "dropout" in node.name.lower()) for node in branch
-    )
+            branch += calls.callees(reader)[value].function.body
+    found = {"statistics" for node in branch if _has_batch_statistics(node)}
+    return found | {"dropout" for node in branch if is_random(node.op) and "dropout" in node.name.lower()}
 
 
 def _has_batch_statistics(node: Node) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from protosurgeon.graph.function import Body, Function
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.inference import Shapes
 from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.ops import is_random
 from protosurgeon.passes.fold import fold_shapes
 from protosurgeon.passes.inline import copy_nodes, inline_body
 from protosurgeon.passes.inputs import reset
@@ -81,6 +83,13 @@ def _turns(loop: _Loop, most: int) -> int | None:
     )
 
 
+def _reseed(copies: Iterable[Node], turn: int) -> None:
+    """The turns of a loop draw on from one generator. Copies with one seed would all draw the same."""
+    for node in copies:
+        if is_random(node.op) and (node.attrs["seed"] or node.attrs["seed2"]):
+            node.attrs["seed2"] = zlib.crc32(f"{node.attrs['seed2']} {turn}".encode())
+
+
 def unroll_while(graph: Graph) -> int:
     """Unrolls each While whose number of turns is known."""
     effects, known = Effects(graph.library), Shapes()
@@ -102,7 +111,7 @@ def _functional_loop(node: Node, effects: Effects, known: Shapes) -> _Loop | Non
         for turn in range(turns):
             step = graph.add("IdentityN", *state, name=graph.unique_name(f"{node.name}/turn_{turn}"))
             step.controls = controls
-            inline_body(step, body, state, effects, graph.frames.has_branches)
+            _reseed(inline_body(step, body, state, effects, graph.frames.has_branches), turn)
             state, controls = step.inputs, ()
         graph.redirect(dict(zip(node.outputs, state, strict=True)))
         reset(node).redefine("IdentityN", state).controls = controls
@@ -159,6 +168,7 @@ def _frame_loop(loop_condition: Node, enters: Sequence[Node]) -> _Loop | None:
             outside |= {switch: state[switch.inputs[0].node] for switch in switches}
             new_names = {node: f"{node.name}/turn_{turn}" for node in inside}
             copies = copy_nodes(graph, new_names, {node.name: tensor for node, tensor in outside.items()})
+            _reseed(copies.values(), turn)
             for merge, variable in zip(merges, variables, strict=True):
                 source, port = variable.next
                 state[merge] = Tensor(copies[source], port) if source in copies else outside[source]

@@ -6,11 +6,15 @@ import math
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+import numpy as np
+
 from protosurgeon.graph import calls, constants, shapes
 from protosurgeon.graph.node import Node
 from protosurgeon.passes.batch_norm import FUSED_NORMS
+from protosurgeon.passes.kernels import evaluate
 from protosurgeon.passes.layout import is_channels_first
 from protosurgeon.passes.precision import computes_in_doubles
+from protosurgeon.rewrite.matching import other_outputs_in_use
 from protosurgeon.targets.lowerings.elementwise import INDEXED_OPS
 from protosurgeon.targets.lowerings.images import channel_groups
 
@@ -30,7 +34,7 @@ def _rank(node: Node) -> int:
 
 
 def _is_dilated(node: Node) -> bool:
-    return bool(max(node.attrs["dilations"]) > 1)
+    return any(rate > 1 for rate in node.attrs["dilations"])
 
 
 def _is_dilated_over_an_open_size(node: Node) -> bool:
@@ -40,8 +44,20 @@ def _is_dilated_over_an_open_size(node: Node) -> bool:
 
 def _has_inexact_ratio(resize: Node) -> bool:
     """ONNX resizes by a ratio in floats, which may land on another pixel or size than TensorFlow's does."""
-    old, new = resize.inputs[0].shape, constants.value_of(resize.inputs[1])
-    return not old or new is None or not all(a and b % a == 0 for a, b in zip(old[1:3], new, strict=False))
+    image, size = resize.inputs
+    asking = [reader for reader in image.consumers if reader.op == "Shape"]
+    factors = set()
+    for guess in (7, 11):  # an open size is exact where the new one is a multiple of it
+        old = np.array([length or guess for length in image.shape or (None,) * 4], np.int32)
+        new = evaluate(size, dict.fromkeys(asking, old))
+        if new is None or new.shape != (2,) or len(old) != 4 or (new % old[1:3]).any():
+            return True
+        factors.add(tuple(new // old[1:3]))
+    return len(factors) > 1
+
+
+def _counts_across_the_batch(pool: Node) -> bool:
+    return other_outputs_in_use(pool) is not None and (pool.inputs[0].shape or (None,))[0] != 1
 
 
 def _shifts_noise(node: Node) -> bool:
@@ -64,9 +80,7 @@ LIMITS = {
     "assertions": Limit("is an assertion", ["Assert"]),
     "batch statistics": Limit("is in training mode", FUSED_NORMS, lambda node: node.attrs["is_training"]),
     "batched argmax": Limit(
-        "would count its indices across the batch",
-        ["MaxPoolWithArgmax"],
-        lambda node: (node.inputs[0].shape or (None,))[0] != 1,
+        "would count its indices across the batch", ["MaxPoolWithArgmax"], _counts_across_the_batch
     ),
     "branches": Limit("is a TensorFlow 1 cond", ["Merge"], lambda node: not node.graph.frames.of(node)),
     "channels first": Limit("is channels-first", test=is_channels_first),

@@ -270,6 +270,8 @@ def strip_unused_nodes(
     dtypes = {tensor: DType.of(declared[tensor][0]) for tensor in cuts if declared[tensor][0]}
     inputs.cut(cuts, [tensor for output in model.outputs.values() for tensor in model.tensors_of(output)], dtypes)
     for tensor in cuts:
+        if any(declared[tensor]):
+            inputs.drop_default(tensor)
         if (sizes := declared[tensor][1]) is not None:
             inputs.set_shape(tensor, shapes.parse(sizes))
     trim(model)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from protosurgeon.errors import SurgeryError
 
 _NAME = re.compile(r"\w+", re.ASCII)
-_VALUE = re.compile(r""""([^"]*)"|'([^']*)'|([^\s,()="']+)""")
+_VALUE = re.compile(r""""((?:\\.|[^"\\])*)"|'([^']*)'|([^\s,()="']+)""")
 _SPACE = re.compile(r"\s*")
 _SEPARATOR = re.compile(r"[\s,]*")
 

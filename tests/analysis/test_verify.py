@@ -234,3 +234,38 @@ def test_a_value_that_is_finite_on_one_side_only_has_no_error_to_show():
     capped = lambda limit: build(lambda: tf.add(placeholder(), [0, 0, limit], name="y"))
     (verdict,) = ps.verify(capped(np.inf), capped(3e38)).outputs
     assert (verdict.status, verdict.error) == ("mismatch", None)
+
+
+def ids():
+    return placeholder("ids", [None, 4], "int32")
+
+
+def embedded(rows):
+    return tf.gather(normal(1000, 2) * (np.arange(1000) < rows)[:, None], ids())
+
+
+HIDDEN = {
+    "the true branch": lambda other: tf.cond(
+        placeholder("wide", (), "bool"), lambda: tf.constant(2.0 + other), lambda: 1.0
+    ),
+    "a default": lambda other: placeholder() / tf.placeholder_with_default(1.0 + other, [], name="temperature"),
+    "the last rows of a table": lambda other: embedded(999 if other else 1000),
+    "a mask on padding": lambda other: tf.gather(normal(9), i := ids()) * tf.cast(i >= int(other), tf.float32),
+}
+
+
+@pytest.mark.parametrize("compute", HIDDEN.values(), ids=HIDDEN)
+def test_differences_that_plain_inputs_would_hide(compute):
+    ours, theirs = (build(lambda: tf.identity(compute(other), name="y")) for other in (False, True))
+    assert ps.verify(ours, ours, outputs="y")
+    assert "mismatch" in [verdict.status for verdict in ps.verify(ours, theirs, outputs="y").outputs]
+
+
+def test_every_port_of_an_output_node_is_compared():
+    def best(reverse):
+        return build(lambda: tf.math.top_k(placeholder()[:, :: -1 if reverse else 1], 2, name="y"))
+
+    assert [verdict.output for verdict in ps.verify(best(False), best(False), outputs="y").outputs] == ["y"]
+    assert [(v.output, v.status) for v in ps.verify(best(False), best(True), outputs="y").outputs][1:] == [
+        ("y:1", "mismatch")
+    ]

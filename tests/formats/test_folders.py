@@ -75,13 +75,13 @@ def test_what_a_kill_leaves_can_be_moved_and_replaced(tmp_path):
     assert content_of(copies[0]) == AFTER
 
 
-@pytest.mark.parametrize("has_links", [True, False])
+@pytest.mark.parametrize("lacking", [[], ["symlink_to"], ["hardlink_to"], ["symlink_to", "hardlink_to"]])
 @pytest.mark.parametrize("stop", [KeyboardInterrupt, OSError(errno.ENOSPC, "No space left on device")])
-def test_an_error_after_any_step_leaves_one_model_and_nothing_else(stop, has_links, tmp_path, monkeypatch):
+def test_an_error_after_any_step_leaves_one_model_and_nothing_else(stop, lacking, tmp_path, monkeypatch):
     def refuse(*_, **__):
         raise OSError(errno.EPERM, "Operation not permitted")
 
-    for step in () if has_links else ("symlink_to", "hardlink_to"):
+    for step in lacking:
         monkeypatch.setattr(Path, step, refuse)
     outcomes = []
     for stopping in range(60):

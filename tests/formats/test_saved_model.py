@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from google.protobuf import text_format
 from support import assert_close, build, normal, placeholder, run, saved_module, tf, tf2, variable
@@ -87,3 +89,10 @@ def test_two_keys_for_one_input(tmp_path):
 def test_the_models_own_file_counts_as_an_input(tmp_path):
     with pytest.raises(ps.SurgeryError, match="is an input"):
         ps.freeze(scaling(tmp_path, 2.0), output=tmp_path / "saved_model.pb")
+
+
+def test_the_file_alone_is_a_structure_and_a_folder_without_variables_is_damaged(tmp_path):
+    shutil.rmtree(scaling(tmp_path, 2.0) / "variables")
+    assert ps.convert(tmp_path / "saved_model.pb", output=tmp_path / "graph.pbtxt").variables
+    with pytest.raises(ps.SurgeryError, match=r"lacks its \.index"):
+        ps.optimize(tmp_path)

@@ -115,10 +115,18 @@ def test_a_permutation_may_count_from_the_end():
     assert_close(run(result, "y", {"x": image}), run(source, "y", {"x": image}))
 
 
-def test_copies_of_a_seeded_op_draw_other_numbers():
-    noise = function(lambda x: tf.random.uniform([3], seed=1) + x)
-    first, second = run(ps.inline(graph_of(lambda x: tf.stack([noise(x), noise(x)]))), "y", {"x": X})
-    assert not np.isclose(first, second).any()
+def test_an_unread_argument_is_not_needed():
+    source = graph_of(lambda x: function(lambda x, _: -x)(x, -placeholder("labels")))
+    assert_close(run(ps.inline(source), "y", {"x": X}), -X)
+
+
+def test_each_unrolled_turn_draws_other_numbers():
+    repeat = lambda step, x: tf.while_loop(lambda i, _: i < 2, lambda i, h: (i + 1, step(h)), (0, x))[1]
+    shift_in = lambda h: tf.concat([h[1:], tf.random.uniform([1], seed=1) + tf.zeros_like(h[:1])], 0)
+    source = graph_of(lambda x: repeat(lambda h: repeat(shift_in, h), x), [4])
+    result = ps.export(source, target="onnx", outputs="y", verify=False)
+    assert not result.graph.find(op="Enter")
+    assert len(set(run(result, "y", {"x": np.zeros(4)}))) == 4
 
 
 @pytest.mark.parametrize("index", [-1, 0, 1, 2, 3])
@@ -156,6 +164,7 @@ def test_tensor_arrays(compute):
     [
         ([None], lambda x: tf.reduce_sum(tf.fill([tf.size(x) - 2], 1.0)), tf.reduce_sum),
         ([None], lambda x: tf.squeeze(x, [0]), tf.reduce_sum),
+        ([None], lambda x: tf.reduce_sum(x * X), tf.reduce_sum),
         (None, lambda x: x + X, tf.negative),
     ],
 )

@@ -84,3 +84,28 @@ def test_only_a_flag_that_is_named_after_training_is_pinned(name, is_pinned):
         tf.identity(tf.cond(placeholder(name, [], "bool"), lambda: x * 2, lambda: -x), name="y")
 
     assert (name not in ps.optimize(build(make), inference=True).inputs) == is_pinned
+
+
+def test_a_flag_is_pinned_to_the_side_that_does_not_train():
+    def make():
+        x, keep = placeholder(shape=(None, 2, 2, 3)), placeholder("keep_prob", ())
+        statistics = {True: (), False: (normal(3), normal(3) ** 2)}
+        norm = lambda trains: tf.nn.fused_batch_norm(x, normal(3), normal(3), *statistics[trains], is_training=trains)
+        head = lambda trains: lambda: tf.nn.dropout(norm(trains)[0], keep)
+        y = tf.cond(placeholder("is_test", (), "bool"), head(False), head(True))
+        tf.cond(
+            placeholder("head", (), "bool"), lambda: tf.nn.dropout(y, keep), lambda: tf.nn.dropout(-y, keep), name="y"
+        )
+
+    result, x = ps.optimize(build(make), outputs="y/Merge", inference=True), normal(2, 2, 2, 3)
+    feeds = {"x": x, "head": True}
+    assert_close(run(result, "y/Merge", feeds), run(build(make), "y/Merge", feeds | {"is_test": True, "keep_prob": 1}))
+
+
+def test_a_rate_that_serves_another_end_stays_an_input():
+    def make():
+        progress = placeholder("progress", ())
+        tf.multiply(tf.nn.dropout(placeholder(), rate=0.5 * progress), 1 + progress, name="y")
+
+    result = ps.optimize(build(make), outputs="y", inference=True, verify=True)
+    assert_close(run(result, "y", {"x": normal(2, 3), "progress": 0.5}), normal(2, 3) * 1.5)

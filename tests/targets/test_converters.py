@@ -40,8 +40,9 @@ def test_the_file_gives_tensorflows_numbers(target, compute, shape, x, tmp_path)
     assert_close(*actual, run(source, "y", {"x": x}), atol=1e-3)
 
 
-def test_a_whole_factor_stays_a_resize(tmp_path):
-    source = graph_of(lambda x: tf.image.resize_nearest_neighbor(x, [8, 12]), [1, 4, 4, 1])
+@pytest.mark.parametrize("shape", [(1, 4, 4, 1), ANY_IMAGE])
+def test_a_whole_factor_stays_a_resize(shape, tmp_path):
+    source = graph_of(lambda x: tf.image.resize_nearest_neighbor(x, tf.shape(x)[1:3] * [2, 3]), shape)
     assert "Resize" in [node.op_type for node in onnx.load(exported(source, "unity", tmp_path)).graph.node]
 
 
@@ -82,3 +83,14 @@ def test_pooling_indices_that_an_old_runtime_lacks_or_miscounts(target):
     source = graph_of(lambda x: tf.nn.max_pool_with_argmax(x, [1, 2, 2, 1], [1, 2, 2, 1], "SAME")[1], [2, 4, 4, 1])
     with pytest.raises(ps.SurgeryError, match="MaxPoolWithArgmax"):
         ps.export(source, target=target, outputs="y")
+
+
+def test_a_double_input_with_a_default_is_narrowed_and_named():
+    source = build(
+        lambda: tf.multiply(
+            tf.placeholder_with_default(np.float64(2), [], name="gain"), tf.constant(3, "double"), name="y"
+        )
+    )
+    result = ps.export(source, target="android", inputs="gain")
+    assert (run(result, "y"), run(result, "y", {"gain": 5})) == (6, 15)
+    assert any("'gain' will be cut to float32" in note for note in result.notes)

@@ -154,3 +154,21 @@ def test_the_customary_recipe_works_as_typed():
     source = graph_of(lambda x: norm(convolve(tf.check_numerics(x, ""))))
     result = ps.transform(source, recipe, inputs="x", outputs="y", verify=True, atol=0.2)
     assert set(ops_of(result)) == {"Placeholder", "Const", "Dequantize", "Conv2D", "BiasAdd", "Identity"}
+
+
+def test_renamed_ends_are_verified_against_their_old_selves():
+    recipe = "rename_node(old_node_name=y, new_node_name=z) rename_node(old_node_name=x, new_node_name=image)"
+    assert ps.transform(graph_of(tf.sin), recipe, verify=True).verification
+
+
+def test_a_typed_cut_at_a_default_leaves_a_bare_placeholder():
+    source = graph_of(lambda x: -tf.placeholder_with_default([1.0], [None], name="fed"))
+    assert (
+        ps.transform(source, "strip_unused_nodes(type=float)", inputs="fed", outputs="y").graph["fed"].op
+        == "Placeholder"
+    )
+
+
+def test_a_quote_inside_a_value():
+    logged = ps.transform(graph_of(tf.sin), r'insert_logging(op=Sin, message="a\"b")')
+    assert [node.attrs["message"] for node in logged.graph.find(op="Print")] == [r"a\"b"]

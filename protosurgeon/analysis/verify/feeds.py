@@ -77,6 +77,18 @@ def count_up(value: Array, label: str, random: np.random.Generator) -> Array:
     return np.asarray(random.integers(2, 4), value.dtype) if is_count else value
 
 
+def widen(value: Array, tensor: Tensor, may_flip: bool, random: np.random.Generator) -> Array:
+    """What generated values stay clear of: a flag that is set, and the ids of a whole table, padding among them."""
+    if value.dtype == bool and not value.ndim:
+        return np.asarray(may_flip or value)
+    if value.dtype.kind not in "iu" or not value.size or not (sizes := _table_sizes(tensor)):
+        return value
+    last = min(min(sizes) - 1, np.iinfo(value.dtype).max)
+    ids = np.array(random.integers(0, last, value.shape, endpoint=True), value.dtype)
+    ids.flat[0], ids.flat[-1] = last, 0
+    return ids
+
+
 def generate(tensor: Tensor, label: str, batch: int, size: int, random: np.random.Generator) -> Array:
     dtype, declared = feedable_dtype(tensor), tensor.shape
     name = f"{label} {tensor.node.name}" if "/" not in label else label.rpartition("/")[2]

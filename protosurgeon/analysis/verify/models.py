@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from protosurgeon.analysis.verify.pairs import Twins, full_name
 from protosurgeon.analysis.verify.proof import Input, Settings, prove
 from protosurgeon.analysis.verify.subject import Subject
-from protosurgeon.analysis.verify.verdicts import Verification
+from protosurgeon.analysis.verify.verdicts import Verdict, Verification
 from protosurgeon.errors import SurgeryError, listing
-from protosurgeon.graph import kinds, names, walks
+from protosurgeon.graph import constants, kinds, names, walks
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.shapes import ShapeLike
 from protosurgeon.passes.annotate import annotate_for_cuts
+from protosurgeon.passes.batch_norm import FUSED_NORMS
 from protosurgeon.passes.inline import inline_calls
 from protosurgeon.passes.inputs import value_for
 
@@ -53,11 +54,17 @@ def _verify(reference: Model, result: Model, request: Request) -> Verification:
     carriers = (node.name for node in result.graph.find(op="PlaceholderWithDefault") if node.name in variables)
     result.state |= {name: f"{name}/next" for name in carriers if f"{name}/next" in result.graph}
     fetched = _named(models, outputs, "outputs") if outputs else _common_outputs(reference, result, notes)
+    later_ports = _later_ports(models, fetched)
+    for side, ports in zip(fetched, later_ports, strict=True):
+        side |= ports
+    if len(signatures := reference.records.signatures) > 1 and not outputs:
+        notes.append(f"Compared one of the signatures {listing(signatures)}. --signature picks another.")
     fed = _named(models, inputs, "inputs")
     pinned = {label: full_name(name) for label, name in reference.resolve(values, reference.inputs).items()}
     fed[0].update(pinned)
     _add_needed_inputs(models, fed, fetched, notes)
 
+    other_defaults = list(_other_defaults(models, fed))
     annotate_for_cuts(reference.graph, map(reference.graph.tensor, fed[0].values()))
 
     subjects = []
@@ -83,7 +90,35 @@ def _verify(reference: Model, result: Model, request: Request) -> Verification:
         candidates = [model.graph.tensor(side[label]) for model, side in zip(models, fed, strict=True) if label in side]
         tensor = max(reversed(candidates), key=lambda tensor: sum(size is not None for size in tensor.shape or ()))
         feedable[label] = Input(name, tensor, value_for(tensor, values[label]) if label in values else None)
-    return Verification(prove(pair, feedable, fetched[0], settings), notes)
+    compared = {
+        label: name for label, name in fetched[0].items() if label not in later_ports[0] or pair.can_compare(name)
+    }
+    verdicts = prove(pair, feedable, compared, settings)
+    shown = [verdict for verdict in verdicts if verdict.output not in later_ports[0] or verdict.status == "mismatch"]
+    return Verification([*shown, *other_defaults], notes)
+
+
+def _later_ports(models: Sequence[Model], fetched: Sequence[Names]) -> tuple[Names, Names]:
+    """Those of the outputs that are named as whole nodes. Batch norm's hold scratch memory."""
+    sides: tuple[Names, Names] = ({}, {})
+    for label in fetched[0]:
+        nodes = [model.graph[side[label]] for model, side in zip(models, fetched, strict=True)]
+        is_whole = all(model.outputs.get(label, label) == node.name for model, node in zip(models, nodes, strict=True))
+        if is_whole and not any(node.op in FUSED_NORMS for node in nodes):
+            for ours, theirs in zip(nodes[0].outputs[1:], nodes[1].outputs[1:], strict=False):
+                if ours.name not in fetched[0]:
+                    sides[0][ours.name], sides[1][ours.name] = ours.name, theirs.name
+    return sides
+
+
+def _other_defaults(models: Sequence[Model], fed: Sequence[Names]) -> Iterator[Verdict]:
+    """Every trial feeds the inputs, so none would show this."""
+    for label in (label for label in fed[0] if label in fed[1]):
+        nodes = [model.graph[side[label]] for model, side in zip(models, fed, strict=True)]
+        if all(node.op == "PlaceholderWithDefault" for node in nodes):
+            ours, theirs = (constants.value_of(node.inputs[0]) for node in nodes)
+            if ours is not None and theirs is not None and repr(ours.tolist()) != repr(theirs.tolist()):
+                yield Verdict(label, "mismatch", None, "This input has another default than in the reference.")
 
 
 def _find(model: Model, label: str, keys: Mapping[str, str]) -> str | None:

@@ -19,6 +19,7 @@ from protosurgeon.errors import RunError, SurgeryError, count, listing
 from protosurgeon.graph import calls, kinds, shapes, walks
 from protosurgeon.graph.arrays import Array
 from protosurgeon.graph.node import Tensor
+from protosurgeon.passes.training import value_at_inference
 
 _REPEATS_IF_RANDOM = 8
 _EXTRAS_IF_DISCRETE = 16  # a few labels agree by chance
@@ -79,7 +80,7 @@ def prove(pair: Pair, inputs: Mapping[str, Input], outputs: Mapping[str, str], s
 def _trials(
     inputs: Mapping[str, Input], given: Mapping[str, Array], batch: int, size: int, repeats: int, extras: int, seed: int
 ) -> list[Trial]:
-    """The same feeds again and again, then each input varied alone, and then all of them."""
+    """The same feeds again and again, then each input varied alone, then all of them, and last their far ends."""
     random = np.random.default_rng(seed)
 
     def draw(label: str) -> Array:
@@ -101,7 +102,12 @@ def _trials(
         trials.append(
             Trial({**first, **{name: feeding.count_up(draw(label), label, random) for label, name in free.items()}})
         )
-    return trials
+    wide = {}
+    for label, name in free.items():
+        tensor = inputs[label].tensor
+        may_flip = repeats < _REPEATS_IF_RANDOM and tensor.dtype == "bool" and value_at_inference(tensor) is not False
+        wide[name] = feeding.widen(first[name], tensor, may_flip, random)
+    return trials + [Trial(first | wide)] * any(not np.array_equal(wide[name], first[name]) for name in wide)
 
 
 class _Proof:
@@ -110,9 +116,12 @@ class _Proof:
         self._graph = pair.guide.graph
         self._fed = {self._graph.tensor(name) for name in trials[0].feeds if pair.guide.can_fetch(name)}
         varied = [trial.varied for trial in trials if trial.varied and pair.guide.can_fetch(trial.varied)]
-        self._reached = {name: walks.reach([self._graph.tensor(name)], _computed_from) for name in varied}
+        self._reached = {name: walks.reach([self._graph.tensor(name)], self._onward) for name in varied}
         self._evidence: dict[str, Evidence] = {}
         self._samples_classes = bool(self._graph.find(op="Multinomial"))
+
+    def _onward(self, tensor: Tensor) -> Iterator[Tensor]:
+        return (later for later in _computed_from(tensor) if later not in self._fed)
 
     @cached_property
     def _given(self) -> dict[Tensor, None]:

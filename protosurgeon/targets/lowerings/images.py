@@ -34,7 +34,7 @@ def pad_before_convolution(root: Node, x: Tensor, kernel: Tensor) -> Any:
     return op(root.op)(op.Pad(x, margins), kernel, **root.attrs.of_op(padding="VALID", explicit_paddings=[]))
 
 
-@rule(op.Conv2D("x", const("kernel"), dilations=lambda rates: max(rates) > 1, data_format="NHWC"))
+@rule(op.Conv2D("x", const("kernel"), dilations=lambda rates: any(rate > 1 for rate in rates), data_format="NHWC"))
 def dilate_kernel(root: Node, x: Tensor, kernel: Array) -> Any:
     return op.Conv2D(x, dilated(kernel, root.attrs["dilations"][1:3]), **root.attrs.of_op(dilations=[1] * 4))
 
