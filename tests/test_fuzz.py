@@ -8,6 +8,7 @@ import pytest
 from support import TESTDATA, build, function, graph_def_of, placeholder, tf
 
 import protosurgeon as ps
+from protosurgeon.runtime import session
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "60"))
 NUMBERS = [0, 1, -1, -2, 2, 3, 7, 20, 21, 101, 2**31 - 1, -(2**31), 2**40, 2**62]
@@ -27,6 +28,7 @@ VERBS = {
     "optimize": lambda model: ps.optimize(model, inference=True, layout="nhwc", quantize="int8"),
     "transform": lambda model: ps.transform(model, "remove_nodes(op=Identity) fold_constants fold_old_batch_norms"),
     "export": lambda model: ps.export(model, target="tf1.4", verify=False),
+    "verify": lambda model: ps.verify(model, model),
     "diff": lambda model: str(ps.diff(model, TESTDATA / "a.pb")),
     "draw": ps.draw,
 }
@@ -47,6 +49,7 @@ def samples():
 @pytest.fixture(autouse=True)
 def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(session, "RUN_TIMEOUT_SECONDS", 2)  # a mutated loop may never end
 
 
 def messages_in(message):
@@ -98,6 +101,24 @@ def test_mutated_fields(verb, samples):
             mutate_a_field(graph_def, rng)
         answers += survives(VERBS[verb], graph_def)
     assert answers
+
+
+@pytest.mark.parametrize(
+    ("verb", "sample", "node", "mutate"),
+    [
+        ("export", 0, "conv/Conv2D", lambda attr: attr["dilations"].list.Clear()),
+        ("export", 0, "conv/Conv2D", lambda attr: attr["dilations"].list.i.__setitem__(1, 2**40)),
+        ("export", 0, "conv/FusedBatchNormV3", lambda attr: attr["epsilon"].Clear()),
+        ("verify", 2, "strided_slice/stack", lambda attr: setattr(attr["value"].tensor, "dtype", 2)),
+        ("verify", 1, "while/Enter", lambda attr: setattr(attr["parallel_iterations"], "i", 0)),
+        ("verify", 1, "while/Enter", lambda attr: setattr(attr["is_constant"], "b", True)),
+        ("diff", 1, "while/Const", lambda attr: attr["dtype"].Clear()),
+    ],
+)
+def test_what_the_long_run_found(verb, sample, node, mutate, samples):
+    model = ps.load(samples[sample])
+    mutate(model.graph[node].proto.attr)
+    assert survives(VERBS[verb], model) == (verb == "diff")
 
 
 @pytest.mark.parametrize("verb", ["inspect", "check", "merge", "optimize"])

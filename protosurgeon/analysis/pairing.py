@@ -85,7 +85,11 @@ def _content(node: Node) -> int:
         with suppress(SurgeryError):
             value = node.value
             return hash(
-                (node.attrs.get("dtype"), value.shape, tuple(value.flat) if value.dtype == object else value.tobytes())
+                (
+                    str(node.attrs.get("dtype")),
+                    value.shape,
+                    tuple(value.flat) if value.dtype == object else value.tobytes(),
+                )
             )
     keys = sorted(found.keys() - _FOLLOW_THE_NAME)
     return hash(tuple((key, found[key].SerializeToString(deterministic=True)) for key in keys))

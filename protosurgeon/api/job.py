@@ -51,7 +51,7 @@ class Job:
         """Passes trust a node to fit its op. Checking that beforehand would slow down every sound graph."""
         is_stumble = isinstance(error, LookupError | ValueError | TypeError | AttributeError | ArithmeticError)
         if is_stumble and not isinstance(error, SurgeryError):
-            for fault in (fault for model in self.view() for fault in find_faults(model.graph)):
+            for fault in (fault for model in self.view() for fault in find_faults(model.graph, every_attr=True)):
                 raise SurgeryError(f"The model is broken, and `check` lists what to mend. {fault}") from error
 
     def load(self) -> list[Model]:

@@ -44,7 +44,7 @@ def check(
 ) -> list[Fault]:
     """The structural faults of a model or, if it has none, what a target would refuse. An empty list means none."""
     with Job([model], options, Checking) as job:
-        faults = find_faults(job.view()[0].graph)
+        faults = find_faults(job.view()[0].graph, every_attr=True)
         if faults or not (target or target_ops):
             return faults
         from protosurgeon.api import exporting

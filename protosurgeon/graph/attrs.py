@@ -92,6 +92,15 @@ def decode(value: AttrValue) -> Any:
     return _decode(field, getattr(value, field)) if field else []  # early graphs leave an empty list unset
 
 
+def is_of_kind(value: AttrValue, kind: str) -> bool:
+    """`kind` is an attr's type as an OpDef spells it."""
+    field = value.WhichOneof("value")
+    if not kind.startswith("list("):
+        return field == _FIELDS.get(kind, kind)
+    own = _FIELDS.get(kind[5:-1], kind[5:-1])
+    return field in (None, "list") and all(held.name == own for held, _ in value.list.ListFields())
+
+
 def _decode(field: str, item: Any) -> Any:
     match field:
         case "s":

@@ -1,4 +1,4 @@
-"""Refuses small graphs that ask for unbounded work, on which TensorFlow would hang, crash or exhaust memory."""
+"""Refuses the small graphs on which TensorFlow would hang, crash or exhaust memory."""
 
 from __future__ import annotations
 
@@ -46,6 +46,10 @@ def require_importable(graph: Graph) -> None:
     if graph.library and call_depth(graph, _calls_typed_functions) > MAX_CALL_DEPTH:
         raise SurgeryError(f"The graph's calls nest over {MAX_CALL_DEPTH} deep. `freeze` inlines them.")
     for node in _all_nodes(graph):
+        if node.op == "Const" and constants.is_mistyped(node.proto):
+            raise SurgeryError(f"The constant '{node.name}' holds another dtype than it declares. Assign it a value.")
+        if node.attrs.get("parallel_iterations", 1) == 0:
+            raise SurgeryError(f"The loop at '{node.name}' has parallel_iterations=0. Set that to 1 or more.")
         facts = node.facts
         if facts and not node.ports and any(node.attrs.get(name, 0) for name in facts.list_lengths):
             raise SurgeryError(

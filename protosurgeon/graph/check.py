@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from protosurgeon.errors import count, listing
-from protosurgeon.graph import kinds, names, walks
+from protosurgeon.graph import attrs, constants, kinds, names, walks
 from protosurgeon.graph.dtypes import REF, DType
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
@@ -28,13 +28,16 @@ class Fault:
         return f"{self.kind}: '{self.node}' ({self.op}){where} {self.message}"
 
 
-def find_faults(graph: Graph) -> list[Fault]:
-    """The faults of a graph and of its functions."""
-    faults = list(_faults(graph, in_function=False))
+def find_faults(graph: Graph, every_attr: bool = False) -> list[Fault]:
+    """The faults of a graph and of its functions. Looking at every attr takes as long again."""
+
+    def found(one: Graph) -> list[Fault]:
+        return [*_faults(one, in_function=one is not graph), *(_attr_faults(one) if every_attr else ())]
+
+    faults = found(graph)
     for function in graph.library.values():
         if not function.is_template:
-            found = _faults(function.view(), in_function=True)
-            faults += [replace(fault, function=function.name) for fault in found]
+            faults += [replace(fault, function=function.name) for fault in found(function.view())]
     return faults
 
 
@@ -66,6 +69,8 @@ def _faults(graph: Graph, in_function: bool) -> Iterator[Fault]:
                 yield _fault("missing attr", node, f"lacks attr '{required}'.")
         if facts and facts.refused_from is not None and graph.versions.producer >= facts.refused_from:
             yield _fault("retired op", node, f"is refused in graphs of producer {facts.refused_from} and later.")
+        if op == "Const" and constants.is_mistyped(proto):
+            yield _fault("dtype mismatch", node, "holds a value of another dtype than it declares.")
         for refused in ports.refused if ports else ():
             yield _fault("unsupported dtype", node, f"has {refused}={node.attrs[refused]}, which {op} does not take.")
         if ports is None or tuple(map(first_output.get, proto.input[:])) != ports.inputs:
@@ -80,6 +85,14 @@ def _faults(graph: Graph, in_function: bool) -> Iterator[Fault]:
     for node in needs_a_closer_look:
         yield from _input_faults(node, ports_of)
     yield from _cycle_faults(graph, needs_a_closer_look)
+
+
+def _attr_faults(graph: Graph) -> Iterator[Fault]:
+    for node in graph:
+        facts, attr = node.facts, node.proto.attr
+        for name in attr if facts else ():
+            if facts and name in facts.attrs and not attrs.is_of_kind(attr[name], kind := facts.attrs[name].type):
+                yield _fault("malformed attr", node, f"has {name}={attrs.show(attr[name])}, which is no {kind}.")
 
 
 def _input_faults(node: Node, ports_of: dict[str, Ports | None]) -> Iterator[Fault]:

@@ -74,6 +74,12 @@ def pivot(tensor: Tensor) -> Node:
     return next(plain, None) or node.graph.add_under(node, "Identity", tensor, name="pivot")
 
 
+def is_mistyped(constant: NodeDef) -> bool:
+    """Whether its value has another dtype than it declares."""
+    attr = constant.attr
+    return "value" in attr and "dtype" in attr and attr["value"].tensor.dtype != attr["dtype"].type
+
+
 def measure(constant: NodeDef) -> tuple[int, int]:
     """A Const's number of elements and their bytes, without decoding it."""
     if "value" not in constant.attr:

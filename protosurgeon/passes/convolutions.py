@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
+from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import constants, shapes
 from protosurgeon.graph.arrays import Array
 from protosurgeon.graph.node import Node, Tensor
@@ -108,6 +110,9 @@ def flatten_atrous_conv(x: Any, rates: Array, margins: Tensor, kernel: Array, co
 
 def dilated(kernel: Array, rates: Any) -> Array:
     """A kernel with zeros between its taps."""
-    spread = np.zeros((*(np.array(kernel.shape[:2]) - 1) * rates + 1, *kernel.shape[2:]), kernel.dtype)
+    window = [(size - 1) * int(rate) + 1 for size, rate in zip(kernel.shape[:2], rates, strict=True)]
+    if min(rates) < 1 or math.prod(window) * kernel[:1, :1].nbytes > constants.MAX_CONSTANT_BYTES:
+        raise SurgeryError(f"A kernel cannot be dilated by {list(map(int, rates))}. Mend the convolution's rates.")
+    spread = np.zeros((*window, *kernel.shape[2:]), kernel.dtype)
     spread[:: rates[0], :: rates[1]] = kernel
     return spread

@@ -26,6 +26,7 @@ def node(name, op, inputs, attrs=FLOAT):
         ("dtype mismatch", node("y", "Neg", ["x"], FLOAT.replace("FLOAT", "INT32"))),
         ("dtype mismatch", node("y", "Assign", ["x", "x"])),
         ("unsupported dtype", node("y", "Invert", ["x"])),
+        ("malformed attr", node("y", "LeakyRelu", ["x"], FLOAT + 'attr { key: "alpha" value { s: "1" } }')),
         ("missing attr", node("y", "Neg", ["x"], "")),
         ("cycle", node("y", "Add", ["x", "z"]) + node("z", "Neg", ["y"])),
         ("cycle", node("y", "Neg", ["x", "^y"])),
