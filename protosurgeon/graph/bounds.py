@@ -48,10 +48,15 @@ def require_importable(graph: Graph) -> None:
     for node in _all_nodes(graph):
         if node.op == "Const" and constants.is_mistyped(node.proto):
             raise SurgeryError(f"The constant '{node.name}' holds another dtype than it declares. Assign it a value.")
-        if node.attrs.get("parallel_iterations", 1) == 0:
+        if "parallel_iterations" in node.proto.attr and not node.attrs["parallel_iterations"]:
             raise SurgeryError(f"The loop at '{node.name}' has parallel_iterations=0. Set that to 1 or more.")
         facts = node.facts
-        if facts and not node.ports and any(node.attrs.get(name, 0) for name in facts.list_lengths):
+        if (
+            facts
+            and facts.list_lengths
+            and not node.ports
+            and any(node.attrs.get(name, 0) for name in facts.list_lengths)
+        ):
             raise SurgeryError(
                 f"Node '{node.name}' ({node.op}) lacks an attr, or claims over {MAX_LIST_ARGUMENT:,} inputs or "
                 "outputs. `check` lists what to mend."

@@ -41,6 +41,8 @@ class Places:
         """The place of a tensor, or for a node, that of a control edge from it."""
         node = item if isinstance(item, Node) else item.node
         if node not in self._places:
+            if not node.graph.frames.has_branches:
+                return OUTSIDE
             for ancestor in walks.ordered([node], self._unplaced_producers):
                 self._places[ancestor] = self._place(ancestor)
         place = self._places[node]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 
 from protosurgeon.graph import kinds
 from protosurgeon.runtime.schemas import NodeDef
@@ -32,8 +33,12 @@ _HARMLESS_VALUES = {
 
 def side_effect(node: NodeDef) -> str | None:
     """What a node does beyond computing, such as "writes files"."""
-    op = node.op.removeprefix("Experimental")
     for key, harmless in _HARMLESS_VALUES.items():
         if key in node.attr and node.attr[key].s not in harmless and not node.attr[key].s.startswith(b"bytes://"):
             return "writes files" if key == "output_stream" else "reads files"
+    return _effect_of(node.op.removeprefix("Experimental"))
+
+
+@cache
+def _effect_of(op: str) -> str | None:
     return next((effect for effect, pattern in _EFFECTS.items() if re.fullmatch(pattern, op)), None)

@@ -58,7 +58,7 @@ def _outline(node: Node, first_of: Mapping[str, str]) -> Hashable:
     if first_of:
         edges = [names.join(first_of.get(name, name), port) for name, port in map(names.split, edges)]
     if proto.op == "Const" and "value" in proto.attr:
-        value = proto.attr["value"].SerializeToString()
+        value = proto.attr["value"].tensor.tensor_content or proto.attr["value"].SerializeToString()
         return value[:_SAMPLE], value[-_SAMPLE:], *edges
     return proto.op, *edges
 

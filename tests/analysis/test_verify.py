@@ -269,3 +269,14 @@ def test_every_port_of_an_output_node_is_compared():
     assert [(v.output, v.status) for v in ps.verify(best(False), best(True), outputs="y").outputs][1:] == [
         ("y:1", "mismatch")
     ]
+
+
+def test_one_wrong_value_in_a_large_weight():
+    def wide(weights):
+        return build(lambda: tf.matmul(placeholder(), weights, name="y"))
+
+    weights = normal(3, 40_000)
+    other = weights.copy()
+    other[2, -1] += 1
+    assert ps.verify(wide(weights), wide(weights))
+    assert ps.verify(wide(weights), wide(other)).outputs[0].first_divergence == "y/b"

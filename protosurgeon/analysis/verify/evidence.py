@@ -68,12 +68,16 @@ def gather(pair: Pair, tensors: Sequence[str], trials: Sequence[Trial], toleranc
 
 
 def _record(found: Evidence, trial: Trial, first: Array, expected: Array, actual: Array, tolerance: Tolerance) -> None:
-    tolerance = _scaled(tolerance, expected)
-    _compare(found, expected, actual, tolerance)
-    found.has_values |= bool(_usable(expected).any())
+    if expected.dtype == actual.dtype and expected.size and np.array_equal(expected, actual):
+        found.error = None if expected.dtype == object else found.error or 0.0
+    else:
+        _compare(found, expected, actual, _scaled(tolerance, expected))
+    found.has_values = found.has_values or bool(_usable(expected).any())
+    is_same = first is expected or np.array_equal(first, expected)
+    is_changed = not is_same and _changed(first, expected, _scaled(tolerance, expected))
     if trial.is_repeat:
-        found.repeats &= not _changed(first, expected, tolerance)
-    elif trial.varied and _changed(first, expected, tolerance):
+        found.repeats &= not is_changed
+    elif trial.varied and is_changed:
         found.reacts_to.add(trial.varied)
         if not _is_exact(expected) and _changed(first, expected, _CLEARLY):
             found.follows.add(trial.varied)
@@ -99,7 +103,7 @@ def _wide(array: Array) -> Array:
 
 
 def _usable(array: Array) -> Array:
-    return np.ones(array.shape, bool) if _is_exact(array) else np.isfinite(_wide(array))
+    return np.ones(array.shape, bool) if _is_exact(array) else np.isfinite(array)
 
 
 def _close(expected: Array, actual: Array, tolerance: Tolerance) -> Array:
@@ -111,7 +115,7 @@ def _close(expected: Array, actual: Array, tolerance: Tolerance) -> Array:
 def _changed(before: Array, after: Array, tolerance: Tolerance) -> bool:
     if before.shape != after.shape:
         return True
-    return before is not after and bool((~_close(before, after, tolerance) & _usable(before) & _usable(after)).any())
+    return bool((~_close(before, after, tolerance) & _usable(before) & _usable(after)).any())
 
 
 def _compare(found: Evidence, expected: Array, actual: Array, tolerance: Tolerance) -> None:

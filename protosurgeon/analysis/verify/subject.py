@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
 
 from protosurgeon.analysis.verify.startup import Startup
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import bounds, hazards, names, shapes, walks
+from protosurgeon.graph import attrs, bounds, constants, hazards, names, shapes, walks
+from protosurgeon.graph.arrays import Array
 from protosurgeon.graph.flow import OUTSIDE, Places
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node
@@ -16,7 +21,13 @@ from protosurgeon.graph.ops import is_random
 from protosurgeon.graph.shapes import ShapeLike
 from protosurgeon.passes.inputs import cut, set_shape
 from protosurgeon.passes.prune import clear_devices, drop_unused_functions, prune
+from protosurgeon.runtime.schemas import NodeDef
 from protosurgeon.runtime.session import Run, session
+
+_SEEDS = ("seed", "seed2")
+_LARGE_BYTES = 2**18
+_FED = ("float16", "float32", "float64", "int8", "uint8")
+_ALIGNMENT = 64
 
 
 class Subject:
@@ -86,11 +97,34 @@ class Subject:
             if is_random(proto.op) and not any(key in proto.attr and proto.attr[key].i for key in _SEEDS):
                 proto.attr["seed"].i, proto.attr["seed2"].i = 1, zlib.crc32(name.encode())
 
+    @cached_property
+    def _weights(self) -> dict[Node, Array]:
+        """The large constants. TensorFlow would copy each six times on its way in, but reads a feed where it lies."""
+        large = (node for node in self.graph.find(op="Const") if constants.measure(node.proto)[1] > _LARGE_BYTES)
+        return {node: _aligned(node.value) for node in large if not node.proto.input and node.attrs["dtype"] in _FED}
+
+    def _as_loaded(self, node: Node) -> Node:
+        if node not in self._weights:
+            return node
+        attr = {"dtype": node.proto.attr["dtype"], "shape": attrs.encode(self._weights[node].shape, "shape")}
+        return Node(self.graph, NodeDef(name=node.name, op="Placeholder", attr=attr))
+
     @contextmanager
     def started(self) -> Iterator[Run]:
-        with session(self.graph.to_graph_def(), self.title) as run:
-            self._startup.perform(run)
-            yield run
+        weights = {node.output.name: value for node, value in self._weights.items()}
+        with session(self.graph.to_graph_def(map(self._as_loaded, self.graph)), self.title) as run:
+
+            def run_with_weights(fetches: Sequence[str], feeds: Mapping[str, Any]) -> list[Any]:
+                return run(fetches, {**weights, **feeds})
+
+            self._startup.perform(run_with_weights)
+            yield run_with_weights
 
 
-_SEEDS = ("seed", "seed2")
+def _aligned(array: Array) -> Array:
+    """A copy at an address that TensorFlow takes without a copy of its own."""
+    memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    copy: Array = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
