@@ -110,11 +110,7 @@ class Checkpoint:
     def _restore(self, key: str) -> Any:
         """The reader cannot put a partitioned V1 tensor together, but the restore op can."""
         with tensorflow(f"read '{key}' from '{self.prefix}'") as tf, tf.Graph().as_default(), tf.Session() as session:
-            dtypes = [tf.as_dtype(self.entries[key].dtype)]
-            restore = tf.raw_ops.RestoreV2(
-                prefix=self.pattern, tensor_names=[key], shape_and_slices=[""], dtypes=dtypes
-            )
-            return session.run(restore[0])
+            return session.run(tf.io_ops.restore_v2(self.pattern, [key], [""], [self.entries[key].dtype])[0])
 
     @contextmanager
     def _reading(self, key: str = "") -> Iterator[None]:
@@ -159,13 +155,12 @@ def write(prefix: Path, shards: Iterable[Sequence[Piece]]) -> None:
         for shard in shards:
             writing.result()
             parts.append(f"{prefix}.part-{len(parts)}")
-            slots = [tf.placeholder(tf.as_dtype(piece.dtype)) for piece in shard]
+            slots = [tf.placeholder(piece.dtype) for piece in shard]
             keys, specs = [piece.key for piece in shard], [piece.slice_spec for piece in shard]
-            save = tf.raw_ops.SaveV2(prefix=parts[-1], tensor_names=keys, shape_and_slices=specs, tensors=slots)
+            save = tf.io_ops.save_v2(parts[-1], keys, specs, slots)
             writing = writer.submit(session.run, save, dict(zip(slots, (piece.value for piece in shard), strict=True)))
         writing.result()
-        merge = tf.raw_ops.MergeV2Checkpoints
-        session.run(merge(checkpoint_prefixes=parts, destination_prefix=str(prefix), delete_old_dirs=False))
+        session.run(tf.io_ops.merge_v2_checkpoints(parts, str(prefix), delete_old_dirs=False))
 
 
 def _plain(tf: Any) -> Any:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from protosurgeon.errors import RunError
+from protosurgeon.runtime.standin import without_starting_tensorflow
 
 
 @contextmanager
@@ -31,13 +34,33 @@ def quiet() -> Iterator[None]:
 
 @contextmanager
 def tensorflow(doing: str) -> Iterator[Any]:
-    """Yields `tf.compat.v1`. What goes wrong inside is a RunError: "TensorFlow cannot <doing>"."""
+    """Yields the parts of TensorFlow that run graphs. What goes wrong inside is a RunError: "TensorFlow cannot ..."."""
     with quiet():
-        tf = importlib.import_module("tensorflow")
+        tf = _parts()
         try:
-            yield tf.compat.v1
+            yield tf
         except (tf.errors.OpError, ValueError, TypeError, KeyError, RuntimeError) as error:
             raise RunError(f"TensorFlow cannot {doing}: {gist(error)}.") from error
+
+
+@cache
+def _parts() -> SimpleNamespace:
+    """They load in less than half the time of the whole."""
+
+    def part(module: str) -> Any:
+        return import_module(f"tensorflow.{module}")
+
+    with without_starting_tensorflow():
+        return SimpleNamespace(
+            Session=part("python.client.session").Session,
+            ConfigProto=part("core.protobuf.config_pb2").ConfigProto,
+            Graph=part("python.framework.ops").Graph,
+            import_graph_def=part("python.framework.importer").import_graph_def,
+            errors=part("python.framework.errors"),
+            placeholder=part("python.ops.array_ops").placeholder,
+            io_ops=part("python.ops.gen_io_ops"),
+            variable_ops=part("python.ops.gen_resource_variable_ops"),
+        )
 
 
 def gist(error: Exception) -> str:

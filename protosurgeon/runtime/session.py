@@ -48,9 +48,9 @@ def read_variables(live: Any, names: Sequence[str]) -> dict[str, Any]:
         tensors = {}
         for name in names:
             tensor = live.graph.get_tensor_by_name(f"{name}:0")
-            if tensor.dtype == tf.resource:
+            if tensor.dtype.name == "resource":
                 reads = [op for op in tensor.consumers() if op.type == "ReadVariableOp" and not op.control_inputs]
                 dtype = tensor.op.get_attr("dtype")
-                tensor = reads[0].outputs[0] if reads else tf.raw_ops.ReadVariableOp(resource=tensor, dtype=dtype)
+                tensor = reads[0].outputs[0] if reads else tf.variable_ops.read_variable_op(tensor, dtype)
             tensors[name] = tensor
         return dict(live.run(tensors))
