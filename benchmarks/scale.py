@@ -1,20 +1,28 @@
-"""Times every command on graphs of growing size and on shapes that hurt: python benchmarks/scale.py [GRAPH...]
+"""Times every command on graphs of growing size and on shapes that hurt: python benchmarks/scale.py [NAME...]
 
-A cell is the whole command's seconds and peak megabytes, and in brackets the library call's seconds.
+Name commands or graphs to time only those. A cell is the command's seconds, the library call's, and the command's
+peak megabytes.
 """
 
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from run import PROTOSURGEON, WORKLOADS, measure, workload
 
-GRAPHS = [
-    *("layers_1000.pb", "layers_100000.pb", "layers_1000000.pb"),
-    *("chain_10000.pb", "chain_100000.pb", "fan_5000.pb", "fan_50000.pb"),
-    *("sinks_5000.pb", "sinks_50000.pb", "scopes_1000.pb", "scopes_10000.pb"),
-    *("gigabyte.pb", "layers_30000.pbtxt", "layers_300000.pbtxt", "functions_100", "functions_1000"),
+SERIES = [
+    ["layers_1000.pb", "layers_100000.pb", "layers_1000000.pb"],
+    ["chain_10000.pb", "chain_100000.pb"],
+    ["fan_5000.pb", "fan_50000.pb"],
+    ["sinks_5000.pb", "sinks_50000.pb"],
+    ["scopes_1000.pb", "scopes_10000.pb"],
+    ["layers_20000.pbtxt", "layers_200000.pbtxt"],
+    ["functions_100", "functions_1000"],
+    ["gigabyte.pb"],
 ]
+"""The last of each is ten times the one before."""
+GRAPHS = [graph for series in SERIES for graph in series]
 COMMANDS = {
     "inspect": (1, {}),
     "check": (1, {}),
@@ -23,7 +31,7 @@ COMMANDS = {
     "ensemble": (2, {"output": "out.pb"}),
     "extract": (1, {"output": "out.meta"}),
     "freeze": (1, {"output": "out.pb"}),
-    "unfreeze": (1, {"output": "out.meta"}),
+    "unfreeze": (1, {"output": "out"}),
     "optimize": (1, {"output": "out.pb"}),
     "transform": (1, {"output": "out.pb", "transforms": "remove_nodes(op=Identity) sort_by_execution_order"}),
     "export": (1, {"output": "out.pb", "target": "tf1.15", "verify": False}),
@@ -37,6 +45,7 @@ SKIPPED = {
     "unfreeze": [
         name for name in GRAPHS if name.startswith(("chain", "fan", "sinks", "scopes", "functions"))
     ],  # no weights
+    "draw": ["sinks_5000.pb", "sinks_50000.pb"],  # more boxes than a picture may have
     "verify": ["layers_1000000.pb"],  # TensorFlow needs minutes and gigabytes to import it
 }
 TIMED_CALL = """
@@ -48,18 +57,46 @@ print(time.perf_counter() - start)
 """
 
 
-def cell(verb, graph, with_library):
+class Cell(NamedTuple):
+    seconds: float
+    library_seconds: float
+    megabytes: float
+
+    def __str__(self):
+        seconds = (f"{value:.{2 if value < 1 else 1 if value < 10 else 0}f}" for value in self[:2])
+        return " / ".join([*seconds, f"{self.megabytes:.0f}"])
+
+
+def cell(verb, graph):
     models, options = COMMANDS[verb]
-    if graph in SKIPPED.get(verb, ()):
-        return "-"
     with tempfile.TemporaryDirectory(dir=WORKLOADS) as folder:
-        options = {key: str(Path(folder, value)) if key == "output" else value for key, value in options.items()}
-        flags = [f"--no-{key}" if value is False else f"--{key}={value}" for key, value in options.items()]
+
+        def writing_to(name):
+            return {key: str(Path(folder, name, value)) if key == "output" else value for key, value in options.items()}
+
+        flags = [f"--no-{key}" if value is False else f"--{key}={value}" for key, value in writing_to("a").items()]
         command = measure([PROTOSURGEON, verb, *[graph] * models, *flags])
         arguments = [[graph] * models] if verb in ("merge", "ensemble") else [graph] * models
-        call = TIMED_CALL.format(verb=verb, arguments=arguments, options=options)
-        library = f" ({float(measure([sys.executable, '-c', call]).printed):.2f})" if with_library else ""
-    return f"{command.seconds:.2f} s, {command.megabytes:,.0f} MB{library}"
+        call = TIMED_CALL.format(verb=verb, arguments=arguments, options=writing_to("b"))
+        return Cell(command.seconds, float(measure([sys.executable, "-c", call]).printed), command.megabytes)
+
+
+def growth(cells):
+    """The steepest tenfold steps."""
+    pairs = (series[-2:] for series in SERIES if len(series) > 1)
+    steps = [
+        (verb, small, large)
+        for small, large in pairs
+        for verb in COMMANDS
+        if {(verb, small), (verb, large)} <= cells.keys()
+    ]
+    for field in ("seconds", "megabytes") if steps else ():
+        factors = {
+            (verb, large): getattr(cells[verb, large], field) / getattr(cells[verb, small], field)
+            for verb, small, large in steps
+        }
+        verb, graph = max(factors, key=factors.get)
+        yield f"Ten times the input takes at most {factors[verb, graph]:.1f} times the {field}: {verb} on {graph}."
 
 
 def help_ratio():
@@ -71,9 +108,11 @@ def help_ratio():
 def main(arguments):
     verbs = [verb for verb in COMMANDS if verb in arguments] or list(COMMANDS)
     print(help_ratio(), f"\n| Graph | {' | '.join(verbs)} |", "|---" * (len(verbs) + 1) + "|", sep="\n")
+    cells = {}
     for graph in [name for name in GRAPHS if name in arguments] or GRAPHS:
-        cells = (cell(verb, workload(graph), "--no-library" not in arguments) for verb in verbs)
-        print(f"| {graph} | {' | '.join(cells)} |", flush=True)
+        cells |= {(verb, graph): cell(verb, workload(graph)) for verb in verbs if graph not in SKIPPED.get(verb, ())}
+        print(f"| {graph} | {' | '.join(str(cells.get((verb, graph), '')) for verb in verbs)} |", flush=True)
+    print("", *growth(cells), sep="\n")
 
 
 if __name__ == "__main__":
