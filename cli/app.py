@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import sys
 from typing import Annotated
 
@@ -15,7 +16,7 @@ from .dropins import DROP_INS
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 for command in COMMANDS:
-    app.command()(command)
+    app.command(command.__name__)(command)
 for drop_in in DROP_INS:
     settings = {"allow_extra_args": True, "ignore_unknown_options": True}
     panel = "TensorFlow's tools, with their own flags"
@@ -40,6 +41,10 @@ def protosurgeon(
 def main() -> None:
     # A graph is a million long-lived objects, which the collector would scan again and again.
     gc.disable()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # else numpy starts threads that only spin
+    # typer would prepare the flags of all commands, which takes a tenth of a small merge.
+    named = [command for command in app.registered_commands if command.name in sys.argv[1:2]]
+    app.registered_commands = named or app.registered_commands
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Hashable, Iterable, Mapping
 
 from protosurgeon.graph import kinds, names
@@ -64,6 +63,8 @@ def _outline(node: Node, first_of: Mapping[str, str]) -> Hashable:
 
 
 def _details(node: Node) -> Hashable:
+    import hashlib
+
     attrs = {**(node.facts.defaults if node.facts else {}), **node.proto.attr}
     digest = hashlib.sha256()
     for name in sorted(attrs.keys() - _ANNOTATIONS):
