@@ -21,6 +21,8 @@ from protosurgeon.runtime import checkpoints
 from protosurgeon.runtime.schemas import AssetFileDef, SavedModel, SignatureDef, TensorInfo
 
 SHARD_BYTES = 2**27
+SHARD_TENSORS = 2000
+"""TensorFlow's time to save grows faster than their number."""
 
 
 def write_meta(model: Model, file: BinaryIO) -> None:
@@ -168,7 +170,7 @@ def _shards(saved: Sequence[Saved]) -> Iterator[list[checkpoints.Piece]]:
     for _, key, spec, dtype, value in saved:
         if value is None:
             continue
-        if shard and size + values.byte_size(value) > SHARD_BYTES:
+        if len(shard) == SHARD_TENSORS or (shard and size + values.byte_size(value) > SHARD_BYTES):
             yield shard
             shard, size = [], 0
         shard.append(checkpoints.Piece(key, spec, dtype.enum, value.read()))

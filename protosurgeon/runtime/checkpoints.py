@@ -144,23 +144,23 @@ def write(prefix: Path, shards: Iterable[Sequence[Piece]]) -> None:
     """Holds two shards in memory: the next is read while one is written."""
     from concurrent.futures import ThreadPoolExecutor
 
-    with (
-        tensorflow("write the checkpoint") as tf,
-        tf.Graph().as_default(),
-        tf.Session(config=_plain(tf)) as session,
-        ThreadPoolExecutor(1) as writer,
-    ):
+    with tensorflow("write the checkpoint") as tf, ThreadPoolExecutor(1) as writer:
         parts: list[str] = []
         writing = writer.submit(lambda: None)
         for shard in shards:
             writing.result()
             parts.append(f"{prefix}.part-{len(parts)}")
-            slots = [tf.placeholder(piece.dtype) for piece in shard]
-            keys, specs = [piece.key for piece in shard], [piece.slice_spec for piece in shard]
-            save = tf.io_ops.save_v2(parts[-1], keys, specs, slots)
-            writing = writer.submit(session.run, save, dict(zip(slots, (piece.value for piece in shard), strict=True)))
+            writing = writer.submit(_write_shard, tf, parts[-1], shard)
         writing.result()
-        session.run(tf.io_ops.merge_v2_checkpoints(parts, str(prefix), delete_old_dirs=False))
+        with tf.Graph().as_default(), tf.Session(config=_plain(tf)) as session:
+            session.run(tf.io_ops.merge_v2_checkpoints(parts, str(prefix), delete_old_dirs=False))
+
+
+def _write_shard(tf: Any, prefix: str, shard: Sequence[Piece]) -> None:
+    with tf.Graph().as_default(), tf.Session(config=_plain(tf)) as session:
+        feeds = {tf.placeholder(piece.dtype): piece.value for piece in shard}
+        keys, specs = [piece.key for piece in shard], [piece.slice_spec for piece in shard]
+        session.run(tf.io_ops.save_v2(prefix, keys, specs, list(feeds)), feeds)
 
 
 def _plain(tf: Any) -> Any:

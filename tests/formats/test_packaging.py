@@ -296,3 +296,11 @@ def test_a_signature_states_the_default_of_an_input(tmp_path):
     ps.extract(source, inputs="x,k", output=tmp_path / "served", format="saved-model")
     defaults = ps.load(tmp_path / "served").records.signatures["serving_default"].defaults
     assert {key: tf.make_ndarray(value) for key, value in defaults.items()} == {"k": 3}
+
+
+def test_many_small_variables_are_spread_over_shards(tmp_path, monkeypatch):
+    monkeypatch.setattr(packaging, "SHARD_TENSORS", 3)
+    ps.unfreeze(TESTDATA / "a.pb", output=tmp_path / "out")
+    assert len(list(tmp_path.glob("out/*.data-*"))) == 3
+    feeds = {"image": normal(2, 8, 8, 3)}
+    assert_close(*plain_tensorflow.run(tmp_path / "out", ["logits"], feeds), run(TESTDATA / "a.pb", "logits", feeds))
