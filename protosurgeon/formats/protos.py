@@ -85,7 +85,10 @@ def _parse_text(data: memoryview) -> Message:
     message = text_format.Parse(content, schemas[0]()) if schemas and GraphDef not in schemas else text.parse(content)
     if not message.ListFields():
         raise text_format.ParseError("it holds no nodes")
-    return type(message).FromString(message.SerializeToString())  # only the binary parser limits the depth
+    try:
+        return type(message).FromString(message.SerializeToString())  # only the binary parser limits the depth
+    except DecodeError as error:
+        raise RecursionError from error
 
 
 def _is_too_deep(error: Exception) -> bool:
