@@ -87,6 +87,9 @@ class Library(Mapping[str, "Function"]):
                 pending += self.callees(self[name])
         return list(found.values())
 
+    def is_recursive(self, function: Function) -> bool:
+        return function in self.reachable_from(function.node_protos())
+
     def call_counts(self) -> Counter[str]:
         """How often each function is named, by the main graph and all that it calls."""
         protos = [node.proto for node in self.main]

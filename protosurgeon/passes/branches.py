@@ -89,8 +89,7 @@ def remove_dead_branches(graph: Graph) -> int:
         if source is None or (choice := source.value).ndim or choice.dtype == object:
             continue
         function = branches[bool(choice) if node.op in kinds.IFS else _taken(int(choice), len(branches))].function
-        is_recursive = function in graph.library.reachable_from(function.node_protos())
-        if not (function.is_template or is_recursive) and function.body.has_known_ports():
+        if not (function.is_template or graph.library.is_recursive(function)) and function.body.has_known_ports():
             node.controls = [*node.controls, *source.anchors()]
             inline_body(node, function.body, node.inputs[1:], effects, graph.frames.has_branches)
             removed += 1

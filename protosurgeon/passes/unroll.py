@@ -100,7 +100,7 @@ def _functional_loop(node: Node, effects: Effects, known: Shapes) -> _Loop | Non
     graph, functions = node.graph, [callee.function for callee in calls.callees(node)]
     if any(function.is_template or not function.body.has_known_ports() for function in functions):
         return None
-    if functions[1] in graph.library.reachable_from(functions[1].node_protos()):
+    if graph.library.is_recursive(functions[1]):
         return None  # each turn would bring another loop
     condition, body = _with_shapes_folded(functions[0], node, known), functions[1].body
     arguments = zip(condition.arguments, body.arguments, strict=True)
