@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.records import tensors_of
 from protosurgeon.graph.values import Stored, Value
 from protosurgeon.graph.versions import declared_shape
-from protosurgeon.runtime.schemas import SaverDef, VariableDef
+from protosurgeon.runtime.schemas import NodeDef, SaverDef, VariableDef
 
 _TENSORS_A_RESTORE = 64
 """Asking a node about one of its outputs takes time in proportion to their number."""
@@ -134,11 +135,10 @@ def add_saver(model: Model, saved: Sequence[Saved]) -> None:
 
 def record_variable(model: Model, node: Node, trainable: bool) -> VariableDef:
     """Adds what tf.Variable wants beside a variable's node: a read, and an initialiser, which gives zeros."""
-    graph, name, dtype = model.graph, node.name, node.attrs["dtype"].base
+    graph, dtype = model.graph, node.attrs["dtype"].base
     is_resource = node.op == "VarHandleOp"
     add = partial(graph.add_under, node)
-    zero = graph.constant(b"" if dtype == "string" else 0, dtype, graph.unique_name(f"{name}/Initializer/zero"))
-    zeros = add("Fill", [size or 0 for size in declared_shape(node) or ()], zero, name="Initializer/zeros")
+    zeros = _zeros(node, dtype)
     assign = add("AssignVariableOp" if is_resource else "Assign", node, zeros, name="Assign")
     read = (
         add("ReadVariableOp", node, name="Read/ReadVariableOp", dtype=dtype)
@@ -153,6 +153,19 @@ def record_variable(model: Model, node: Node, trainable: bool) -> VariableDef:
         is_resource=is_resource,
         trainable=trainable,
     )
+
+
+def _zeros(variable: Node, dtype: DType) -> Node:
+    """A tensor that lists no values is all zeros. As in TensorFlow, a large one is a Fill, and so no weight."""
+    graph, shape = variable.graph, tuple(size or 0 for size in declared_shape(variable) or ())
+    name = graph.unique_name(f"{variable.name}/Initializer/zeros")
+    is_small = math.prod(shape) < 1000
+    proto = NodeDef(name=name if is_small else graph.unique_name(f"{name}/Const"), op="Const")
+    tensor = proto.attr["value"].tensor
+    proto.attr["dtype"].type = tensor.dtype = dtype.enum
+    tensor.tensor_shape.CopyFrom(shapes.to_proto(shape if is_small else ()))
+    constant = graph.adopt(proto)
+    return constant if is_small else graph.add("Fill", shape, constant, name=name)
 
 
 def record_variables(model: Model, trainable: dict[Node, bool]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from protosurgeon.errors import SurgeryError, count, listing
@@ -31,22 +31,18 @@ def redefine(node: Node, op: str, inputs: Iterable[Operand], attrs: Mapping[str,
 
 def define(draft: Node, op: str, inputs: Iterable[Operand], attrs: Mapping[str, Any], old: Node | None = None) -> None:
     """Sets the op, inputs and attrs of a node that is not in its graph yet. Control inputs stay."""
-    graph, proto, old_facts = draft.graph, draft.proto, draft.facts
+    graph, proto = draft.graph, draft.proto
     operands = [graph.tensor(item) if isinstance(item, str | Node | Tensor) else item for item in inputs]
-    proto.op = op
     proto.ClearField("experimental_type")
-    if facts := draft.facts:
-        if unknown := [name for name in attrs if name not in facts.attrs and name[:1] != "_"]:
-            raise SurgeryError(f"{op} has no attr {listing(unknown)}. Its attrs are {listing(facts.attrs, most=20)}.")
-        for name in [name for name in proto.attr if name[:1] != "_"]:
-            declared = facts.attrs.get(name)
-            if declared is None or (old_facts and old_facts.attrs.get(name, declared).type != declared.type):
-                del proto.attr[name]
-        attrs = {**_inferred(facts, operands, attrs), **attrs}
-    draft.attrs.update(attrs)
-    if missing := [name for name in (facts.required if facts else ()) if name not in proto.attr]:
-        raise SurgeryError(f"Node '{proto.name}' ({op}) needs a value for attr {listing(missing)}.")
-    dtypes = _input_dtypes(draft, operands)
+    recipe = _recipe(draft, op, operands, attrs)
+    if recipe in graph.recipes:
+        typed, dtypes = graph.recipes[recipe]
+        proto.MergeFromString(typed)
+    else:
+        _set_op(draft, op, operands, attrs)
+        dtypes = _input_dtypes(draft, operands)
+        if recipe:
+            graph.recipes[recipe] = NodeDef(op=op, attr=proto.attr).SerializeToString(), dtypes
     if old:
         _require_outputs(draft, old)
 
@@ -63,6 +59,31 @@ def define(draft: Node, op: str, inputs: Iterable[Operand], attrs: Mapping[str, 
         graph.remove(*list(graph)[size:])
         raise
     proto.input[:] = [tensor.reference for tensor in tensors] + [edge for edge in proto.input if edge[:1] == "^"]
+
+
+def _recipe(draft: Node, op: str, operands: Sequence[Operand], attrs: Mapping[str, Any]) -> Hashable:
+    """All that decides the attrs of a plain node, so that they are worked out once for thousands of its like."""
+    facts = draft.graph.library.facts(op)
+    is_plain = all(name[:1] != "_" and isinstance(value, str | bool) for name, value in attrs.items())
+    if facts and is_plain and not draft.proto.attr and all(isinstance(operand, Tensor) for operand in operands):
+        return facts, *[operand.dtype for operand in operands], *attrs.items()
+    return None
+
+
+def _set_op(draft: Node, op: str, operands: Sequence[Operand], attrs: Mapping[str, Any]) -> None:
+    proto, old_facts = draft.proto, draft.facts
+    proto.op = op
+    if facts := draft.facts:
+        if unknown := [name for name in attrs if name not in facts.attrs and name[:1] != "_"]:
+            raise SurgeryError(f"{op} has no attr {listing(unknown)}. Its attrs are {listing(facts.attrs, most=20)}.")
+        for name in [name for name in proto.attr if name[:1] != "_"]:
+            declared = facts.attrs.get(name)
+            if declared is None or (old_facts and old_facts.attrs.get(name, declared).type != declared.type):
+                del proto.attr[name]
+        attrs = {**_inferred(facts, operands, attrs), **attrs}
+    draft.attrs.update(attrs)
+    if missing := [name for name in (facts.required if facts else ()) if name not in proto.attr]:
+        raise SurgeryError(f"Node '{proto.name}' ({op}) needs a value for attr {listing(missing)}.")
 
 
 def _inferred(facts: Op, operands: Sequence[Operand], given: Mapping[str, Any]) -> dict[str, Any]:

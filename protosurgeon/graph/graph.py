@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from protosurgeon.errors import NotFoundError, SurgeryError, count, listing
 from protosurgeon.graph import edits, joining, names, queries, ranks
 from protosurgeon.graph.definition import define
+from protosurgeon.graph.dtypes import DType
 from protosurgeon.graph.flow import Places
 from protosurgeon.graph.frames import Frames
 from protosurgeon.graph.index import Index
@@ -42,6 +43,8 @@ class Graph:
         self.frames = Frames(self)
         self._places: Places | None = None
         self.known_shapes: Shapes | None = None
+        self.recipes: dict[Hashable, tuple[bytes, Sequence[DType | None]]] = {}
+        """The op and attrs, and the input dtypes, that `define` has worked out."""
         self._last_suffix: dict[str, int] = {}
 
     @property

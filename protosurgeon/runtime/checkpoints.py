@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from protosurgeon import impostors
 from protosurgeon.errors import SurgeryError, explained
-from protosurgeon.runtime.engine import gist, quiet, tensorflow
+from protosurgeon.runtime.engine import gist, quiet, tensorflow, unoptimized
 from protosurgeon.runtime.schemas import TrackableObjectGraph
 from protosurgeon.runtime.standin import without_starting_tensorflow
 
@@ -152,18 +152,16 @@ def write(prefix: Path, shards: Iterable[Sequence[Piece]]) -> None:
             parts.append(f"{prefix}.part-{len(parts)}")
             writing = writer.submit(_write_shard, tf, parts[-1], shard)
         writing.result()
-        with tf.Graph().as_default(), tf.Session(config=_plain(tf)) as session:
+        with tf.Graph().as_default(), _session(tf) as session:
             session.run(tf.io_ops.merge_v2_checkpoints(parts, str(prefix), delete_old_dirs=False))
 
 
 def _write_shard(tf: Any, prefix: str, shard: Sequence[Piece]) -> None:
-    with tf.Graph().as_default(), tf.Session(config=_plain(tf)) as session:
+    with tf.Graph().as_default(), _session(tf) as session:
         feeds = {tf.placeholder(piece.dtype): piece.value for piece in shard}
         keys, specs = [piece.key for piece in shard], [piece.slice_spec for piece in shard]
         session.run(tf.io_ops.save_v2(prefix, keys, specs, list(feeds)), feeds)
 
 
-def _plain(tf: Any) -> Any:
-    config = tf.ConfigProto(device_count={"GPU": 0})
-    config.graph_options.rewrite_options.disable_meta_optimizer = True
-    return config
+def _session(tf: Any) -> Any:
+    return tf.Session(config=unoptimized(tf, device_count={"GPU": 0}))

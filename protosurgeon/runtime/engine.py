@@ -55,12 +55,21 @@ def _parts() -> SimpleNamespace:
             Session=part("python.client.session").Session,
             ConfigProto=part("core.protobuf.config_pb2").ConfigProto,
             Graph=part("python.framework.ops").Graph,
+            name_of=part("python.client.pywrap_tf_session").TF_OperationName,
             import_graph_def=part("python.framework.importer").import_graph_def,
             errors=part("python.framework.errors"),
             placeholder=part("python.ops.array_ops").placeholder,
             io_ops=part("python.ops.gen_io_ops"),
             variable_ops=part("python.ops.gen_resource_variable_ops"),
         )
+
+
+def unoptimized(tf: Any, **settings: Any) -> Any:
+    """A session's config, without the optimizers: they take time, hide faults and have their own."""
+    config = tf.ConfigProto(**settings)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    config.graph_options.optimizer_options.opt_level = config.graph_options.optimizer_options.L0
+    return config
 
 
 def gist(error: Exception) -> str:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.runtime.engine import tensorflow
+from protosurgeon.runtime.engine import tensorflow, unoptimized
 from protosurgeon.runtime.schemas import GraphDef
 
 Run: TypeAlias = Callable[[Sequence[str], Mapping[str, Any]], list[Any]]
@@ -18,12 +18,11 @@ RUN_TIMEOUT_SECONDS = 120
 
 @contextmanager
 def session(graph_def: GraphDef, title: str) -> Iterator[Run]:
-    """Grappler is off, since it hides faults and has its own."""
     with tensorflow(f"load {title}") as tf:
-        with tf.Graph().as_default() as graph:
+        with _lazy_graph(tf).as_default() as graph:
             tf.import_graph_def(graph_def, name="")
-        config = tf.ConfigProto(allow_soft_placement=True, operation_timeout_in_ms=RUN_TIMEOUT_SECONDS * 1000)
-        config.graph_options.rewrite_options.disable_meta_optimizer = True
+        del graph_def
+        config = unoptimized(tf, allow_soft_placement=True, operation_timeout_in_ms=RUN_TIMEOUT_SECONDS * 1000)
         opened = tf.Session(graph=graph, config=config)
 
     def run(fetches: Sequence[str], feeds: Mapping[str, Any]) -> list[Any]:
@@ -40,6 +39,23 @@ def session(graph_def: GraphDef, title: str) -> Iterator[Run]:
         yield run
     finally:
         opened.close()
+
+
+def _lazy_graph(tf: Any) -> Any:
+    """Makes Python objects only of the ops that are fed or fetched. The others would be most of an import's time."""
+    unmade: dict[str, Any] = {}
+
+    class Graph(tf.Graph):  # type: ignore[misc]
+        def _add_new_tf_operations(self, **_: Any) -> list[Any]:
+            unmade.update((tf.name_of(op), op) for op in self.new_operations())
+            return [self._get_operation_by_name(name) for name in list(unmade)[:1]]  # or it would count as empty
+
+        def _get_operation_by_name(self, name: str) -> Any:
+            if name in unmade:
+                return self._create_op_from_tf_operation(unmade.pop(name), compute_device=False)
+            return super()._get_operation_by_name(name)
+
+    return Graph()
 
 
 def read_variables(live: Any, names: Sequence[str]) -> dict[str, Any]:
