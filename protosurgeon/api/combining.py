@@ -13,7 +13,7 @@ from protosurgeon.formats.loading import Source
 from protosurgeon.formats.saving import FOLDER_FORMATS
 from protosurgeon.graph.model import Model
 from protosurgeon.surgery import ensemble as ensembles
-from protosurgeon.surgery.ensemble import Ends
+from protosurgeon.surgery.ensemble import Selection
 from protosurgeon.surgery.extract import adjust_inputs
 
 if TYPE_CHECKING:
@@ -40,8 +40,8 @@ def ensemble(
         if copy:
             _bring_along(job, members[-1], [copy] if isinstance(copy, str) else copy)
         fed, fetched = (
-            Ends(name_list(inputs), name_list(input_collections)),
-            Ends(name_list(outputs), name_list(output_collections)),
+            Selection(name_list(inputs), name_list(input_collections)),
+            Selection(name_list(outputs), name_list(output_collections)),
         )
         result, wires, terms = ensembles.ensemble(members, factors, fed, fetched)
         adjust_inputs(result, job.input_shape, job.values)

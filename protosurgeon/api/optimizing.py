@@ -137,6 +137,7 @@ def transform(
         result = job.open(inputs, outputs, cut=False)
         publish(result)
         job.freeze_if_bare(result)
+        control.dissolve_clusters(result.graph)
         ledger, ends = Ledger(result.graph), [*result.inputs, *result.outputs]
         for name, run, ignore_errors in steps:
             spare = result.copy() if ignore_errors else None

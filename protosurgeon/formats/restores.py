@@ -92,9 +92,10 @@ def restored_by(roots: Iterable[Node]) -> Iterator[Restored]:
             return arguments.get(origin.node, origin)
 
         for node in walks.upstream(nodes):
-            if node.op in kinds.ASSIGNMENTS or node.op in kinds.TABLE_IMPORTS or _sets_state(node):
+            assigns = node.op in kinds.ASSIGNMENTS or node.op in kinds.TABLE_IMPORTS
+            if assigns or _sets_state(node):
                 target, *values = map(source, node.inputs)
-                if not _sets_state(node) and all(value.node.op in kinds.RESTORES for value in values):
+                if assigns and all(value.node.op in kinds.RESTORES for value in values):
                     yield Restored(target.node, list(map(_key_and_slice, values)))
                 elif any(above.op in kinds.RESTORES for above in walks.upstream(value.node for value in values)):
                     yield Restored(target.node, [])
@@ -108,7 +109,7 @@ def restored_by(roots: Iterable[Node]) -> Iterator[Restored]:
 
 def _sets_state(node: Node) -> bool:
     """As ops do that deserialise a forest of trees. A custom op may, too."""
-    if node.op in kinds.ASSIGNMENTS or node.op in kinds.TABLE_IMPORTS or calls.is_plain_call(node):
+    if calls.is_plain_call(node):
         return False
     ports = node.ports
     return len(node.inputs) > 1 and (ports is None or (not ports.outputs and node.inputs[0].dtype == "resource"))

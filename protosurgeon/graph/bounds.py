@@ -80,4 +80,4 @@ def _calls_typed_functions(node: Node) -> bool:
 
 
 def _all_nodes(graph: Graph) -> Iterable[Node]:
-    return (node for one in (graph, *graph.library.bodies(graph)) for node in one)
+    return (node for one in graph.with_bodies() for node in one)

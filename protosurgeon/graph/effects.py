@@ -41,9 +41,7 @@ class Effects:
 
     def _state(self, proto: NodeDef) -> frozenset[str]:
         """The ops with state that running a node runs."""
-        if proto.op not in _CALLERS and proto.op not in self._library:
-            return self._of_op(proto.op)
-        return frozenset().union(*map(self._of_function, self._library.called_by(proto)))
+        return self._of_op(proto.op).union(*map(self._of_function, self._library.called_by(proto)))
 
     def _of_op(self, op: str) -> frozenset[str]:
         if op not in self._stateful_ops:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable, MutableMapping, Sequence
 from functools import cached_property
 
-from protosurgeon.errors import count
+from protosurgeon.errors import SurgeryError, count
 from protosurgeon.graph import names
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.library import Library
@@ -139,7 +139,10 @@ class Body(Graph):
             if result.proto.input:
                 proto.ret[declared.name] = self._spell(result.proto.input[0])
         del proto.signature.control_output[:]
-        for edge in self.effects.proto.input:
+        # A FunctionDef has no place for what a result waits for, so the whole call does.
+        for edge in names.data_first(
+            [*self.effects.proto.input, *(e for r in self.results for e in r.proto.input[1:])]
+        ):
             key = names.unique(self._effect_keys.get(edge[1:], edge[1:]), proto.control_ret)
             proto.signature.control_output.append(key)
             proto.control_ret[key] = edge[1:]
@@ -191,4 +194,9 @@ class Body(Graph):
         if node.op == "_Arg":
             return name
         known = self._port_names(node) or self._unknown_ports.get(node, ())
+        if port >= len(known) and node.facts is None:
+            raise SurgeryError(
+                f"In the function '{self._stored.name}', the outputs of '{name}' go by names that only the custom op "
+                f"{node.op} knows. Inline the function first."
+            )
         return f"{name}:{known[port]}" if port < len(known) else edge

@@ -10,6 +10,8 @@ from protosurgeon.runtime.schemas import NodeDef
 
 _EFFECTS = {
     "calls Python": r"(Eager)?PyFunc.*|GeneratorDataset",
+    "ends the process": "Abort",
+    "runs a graph that is held in a string": "DatasetFromGraph",
     "opens connections": (
         r"Rpc.*|TryRpc|DataService.*|RegisterDataset.*|RemoteCall|Collective.*|Nccl.*|_?(Host)?(Send|Recv)"
     ),

@@ -37,6 +37,9 @@ IN_PLACE = frozenset({"InplaceAdd", "InplaceSub", "InplaceUpdate"})
 PIPELINE_ENDS = ("IteratorGetNext", "QueueDequeue")
 """How the ops begin that take a batch from an input pipeline."""
 
+XLA_CLUSTER = "_xla_compile_id"
+"""The attr of the nodes that `xla.compile` has marked to be compiled as one."""
+
 _WRITES = ("Assign", "Apply", "SparseApply", "Scatter", "CountUpTo", "StridedSliceAssign", "Rng", "Stateful")
 _NO_WRITES = ("ScatterNd", "ScatterNdNonAliasingAdd", "StatefulPartitionedCall")
 

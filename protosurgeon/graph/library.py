@@ -31,7 +31,8 @@ class Library(Mapping[str, "Function"]):
         self.rest = graph_def.library if self._was_present else FunctionDefLibrary()
         """Gradients and unknown fields."""
         graph_def.ClearField("library")
-        shadowed = [proto for proto in self.rest.function[:] if self.add(proto).proto is not proto]
+        namesakes = [proto for proto in self.rest.function[:] if self.add(proto).proto is not proto]
+        shadowed = [proto for proto in namesakes if proto != self[proto.signature.name].proto]  # a twin would go stale
         self.rest.ClearField("function")
         self.rest.function.extend(shadowed)
 

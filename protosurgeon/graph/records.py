@@ -241,10 +241,11 @@ def trim_record(record: Any, present: Callable[[str], bool]) -> bool:
         record.ClearField("initial_value_name")
     if isinstance(record, CondContextDef | WhileContextDef):
         values = record.values_def
-        values.values[:] = filter(present, values.values[:])
-        for outer, inner in list(values.external_values.items()):
-            if not (present(outer) and present(inner)):
-                del values.external_values[outer]
+        unused = {outer for outer, inner in values.external_values.items() if not (present(outer) and present(inner))}
+        # TensorFlow takes a value that is not listed as external for one of the context's own.
+        values.values[:] = [name for name in values.values if present(name) and name not in unused]
+        for outer in unused:
+            del values.external_values[outer]
         nested = [
             c for c in record.nested_contexts if trim_record(getattr(c, c.WhichOneof("ctxt") or "cond_ctxt"), present)
         ]

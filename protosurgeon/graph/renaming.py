@@ -9,7 +9,9 @@ from protosurgeon.graph import kinds, names, ops
 from protosurgeon.runtime.schemas import AttrValue, FunctionDef, NameAttrList, NodeDef
 
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # the shared_name that tells TensorFlow not to share
-_NAMED_AFTER_NODE = kinds.REF_VARIABLES | {"TemporaryVariable"}
+_CITED_BY_NODE_NAME = {"TemporaryVariable", "AddSparseToTensorsMap", "AddManySparseToTensorsMap"}
+"""The ops that destroy or take from what these make spell out the node's name."""
+_NAMED_AFTER_NODE = kinds.REF_VARIABLES | _CITED_BY_NODE_NAME | {"Batch", "BatchFunction", "Unbatch", "UnbatchGrad"}
 _FUNCTIONS_AS_STRINGS = ("forward_function_name", "backward_function_name")
 _INTERFACE = "api_implements"  # Grappler swaps functions that claim the same one
 
@@ -45,14 +47,15 @@ class Renaming:
 
     def apply(self, proto: NodeDef) -> None:
         """Renames a node and all that it mentions, in place."""
-        if proto.op == "TemporaryVariable" and _is_shared_by_node_name(proto):
-            proto.attr["var_name"].s = proto.name.encode()  # the op that destroys it goes by that
+        op = proto.op
+        if op in _CITED_BY_NODE_NAME and _is_shared_by_node_name(proto):
+            _share_as(proto, proto.name)
         proto.name = self.node(proto.name)
         if inputs := proto.input:
             inputs[:] = map(self.reference, inputs[:])
-        if "_class" in proto.attr:
+        if "_class" in (attr := proto.attr):
             names.colocate(proto, [self.node(name) for name in names.colocated_with(proto)])
-        if self.functions or _names_something_global(proto.op):
+        if self.functions or _names_something_global(op) or kinds.XLA_CLUSTER in attr:
             self._apply_to_attrs(proto)
 
     def apply_to_function(self, proto: FunctionDef) -> None:
@@ -62,11 +65,11 @@ class Renaming:
         for node in proto.node_def:
             self._apply_to_attrs(node)
             if _is_shared_by_node_name(node) and (name := self.resource(node.name)) != node.name:
-                node.attr["var_name" if node.op == "TemporaryVariable" else "shared_name"].s = name.encode()
+                _share_as(node, name)
 
     def _apply_to_attrs(self, proto: NodeDef) -> None:
         attr = proto.attr
-        for key in _resource_attrs(proto.op):
+        for key in (*_resource_attrs(proto.op), kinds.XLA_CLUSTER):
             _rename_string(attr, key, self.resource)
         if proto.op == "VarHandleOp" and not _string(attr, "shared_name") and (name := self.resource("")):
             attr["shared_name"].s = name.encode()  # for this op alone, the empty name is one like any other
@@ -131,6 +134,10 @@ def _is_shared_by_node_name(node: NodeDef) -> bool:
     if _string(attr, "shared_name") or _string(attr, "var_name"):
         return False
     return node.op in _NAMED_AFTER_NODE or ("use_node_name_sharing" in attr and attr["use_node_name_sharing"].b)
+
+
+def _share_as(node: NodeDef, name: str) -> None:
+    node.attr["var_name" if node.op == "TemporaryVariable" else "shared_name"].s = name.encode()
 
 
 @cache

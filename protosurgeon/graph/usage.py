@@ -34,3 +34,23 @@ def uses(tensor: Tensor, through: frozenset[str]) -> Iterator[tuple[Node, int]]:
 
     for reached in walks.reach([tensor], passed_on):
         yield from reached.uses
+
+
+def table_sizes(ids: Tensor) -> list[int]:
+    """Those of the tables that it indexes."""
+    sizes = []
+    for reader, index in uses(ids, SAME_VALUES):
+        if index == 1 and reader.op in ("Gather", "GatherV2", "ResourceGather"):
+            table = walks.origin(reader.inputs[0])
+            shape = table.node.attrs.get("shape") if table.node.op == "VarHandleOp" else reader.inputs[0].shape
+            axis = _scalar(reader.inputs[2]) if reader.op == "GatherV2" else 0
+            if shape and axis is not None and -len(shape) <= axis < len(shape):
+                sizes.append(shape[axis])
+        elif index == 0 and reader.op == "OneHot":
+            sizes.append(_scalar(reader.inputs[1]))
+    return [size for size in sizes if size]
+
+
+def _scalar(tensor: Tensor) -> int | None:
+    node = walks.origin(tensor).node
+    return int(node.value.item()) if node.op == "Const" and node.output.shape == () else None

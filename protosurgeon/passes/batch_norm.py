@@ -175,7 +175,7 @@ def fold_shift(root: Node, layer: Node, weights: Array, spread: Node, bias: Arra
     """A constant for each channel that is added to a layer, or to its bias."""
     found = _Layer(layer, weights)
     before, shift = found.bias(bias, adder), found.per_channel(term, root)
-    if before is None or shift is None:
+    if before is None or shift is None or (spread and found.channels_first):
         return None
     total: Any = (before - shift if root.op == "Sub" else before + shift).astype(weights.dtype)
     if np.array_equal(total, term):

@@ -52,3 +52,14 @@ def drop_dangling_colocation(graph: Graph) -> int:
             with node.editing() as proto:
                 names.colocate(proto, kept)
     return dropped
+
+
+def dissolve_clusters(graph: Graph) -> int:
+    """`xla.compile` wants its marked nodes just as it left them, so a graph that is rewritten runs them uncompiled."""
+    ends = graph.find(op="XlaClusterOutput")
+    members = graph.find(where=lambda node: kinds.XLA_CLUSTER in node.proto.attr) if ends else []
+    for node in members:
+        node.attrs.discard(kinds.XLA_CLUSTER)
+    for node in ends:
+        node.redefine("Identity")
+    return len(members)

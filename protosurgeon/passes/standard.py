@@ -25,6 +25,7 @@ SINK_TRANSPOSES = of_rules(
 )
 
 PASSES = [
+    Pass("dissolve_clusters", control.dissolve_clusters, ["XlaClusterOutput"]),
     Pass("inline_calls", inline_here),
     Pass("remove_dead_switches", branches.remove_dead_switches, kinds.SWITCHES),
     Pass("remove_dead_branches", branches.remove_dead_branches, branches.BRANCHING),

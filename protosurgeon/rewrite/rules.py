@@ -18,9 +18,7 @@ from protosurgeon.rewrite.patterns import Call, Capture, Constant, Either, Patte
 
 
 def graphs_of(target: Model | Graph) -> list[Graph]:
-    """A graph, and the bodies of the functions that it calls."""
-    graph = target.graph if isinstance(target, Model) else target
-    return [graph, *graph.library.bodies(graph)]
+    return (target.graph if isinstance(target, Model) else target).with_bodies()
 
 
 def root_ops(pattern: Any) -> set[str]:

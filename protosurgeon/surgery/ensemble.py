@@ -20,7 +20,7 @@ from protosurgeon.surgery.merge import side_by_side
 WEIGHT_TOLERANCE = 1e-4
 
 
-class Ends(NamedTuple):
+class Selection(NamedTuple):
     """How the user named the inputs, or the outputs."""
 
     names: Sequence[str]
@@ -47,7 +47,7 @@ def checked_weights(weights: Sequence[float] | None, models: int) -> list[float]
     return list(weights)
 
 
-def ensemble(members: Sequence[Model], weights: Sequence[float], inputs: Ends, outputs: Ends) -> Ensemble:
+def ensemble(members: Sequence[Model], weights: Sequence[float], inputs: Selection, outputs: Selection) -> Ensemble:
     """The members are used up."""
     in_collections = [
         pair for ends in (inputs, outputs) for pair in zip(ends.collections, _named(members[0], ends), strict=False)
@@ -96,7 +96,7 @@ def ensemble(members: Sequence[Model], weights: Sequence[float], inputs: Ends, o
     return Ensemble(model, wires, {graph.tensor(model.outputs[key]).name: own for key, own in terms.items()})
 
 
-def _named(member: Model, ends: Ends) -> list[str]:
+def _named(member: Model, ends: Selection) -> list[str]:
     found = []
     for key in ends.collections:
         held = member.records.names(key)

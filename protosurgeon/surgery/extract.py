@@ -11,7 +11,7 @@ from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.shapes import ShapeLike
 from protosurgeon.passes import inputs as feeding
-from protosurgeon.passes.prune import drop_unused_functions
+from protosurgeon.passes.prune import drop_unused_functions, prune_body
 
 
 def declare(model: Model, inputs: Iterable[str] = (), outputs: Iterable[str] = (), cut: bool = True) -> None:
@@ -84,11 +84,18 @@ def trim(model: Model, also: Iterable[Node] = ()) -> None:
     model.forget_missing()
 
 
+def trim_throughout(model: Model) -> int:
+    """Removes what neither the outputs nor the set-up of variables and tables need."""
+    before = len(model.graph)
+    trim(model)
+    return before - len(model.graph) + sum(map(prune_body, model.graph.library.bodies(model.graph)))
+
+
 def publish(model: Model) -> None:
     """Names a node after each key of the signature, so that a bare GraphDef is fed and fetched by the keys."""
     graph = model.graph
     ports = [(key, graph.tensor(name), True) for key, name in model.inputs.items()]
-    ports += [(key, graph.tensor(name), False) for key, name in model.outputs.items()]
+    ports += [(key, graph.tensor(name), False) for key, name in model.outputs.items() if model.tensors_of(name)]
     if all(names.canonical(key) == tensor.reference for key, tensor, _ in ports):
         return
     published = {tensor.node.name for key, tensor, _ in ports if names.canonical(key) == tensor.reference}
@@ -114,4 +121,4 @@ def publish(model: Model) -> None:
             if name != key.removesuffix(":0"):
                 model.notes.append(f"The key '{key}' cannot be the name of its node, which is '{name}'.")
         (inputs if is_input else outputs)[key] = name
-    model.inputs, model.outputs = inputs, outputs
+    model.inputs, model.outputs = inputs, {**model.outputs, **outputs}

@@ -18,6 +18,7 @@ from protosurgeon.passes import batch_norm, layout, quantize, standard, training
 from protosurgeon.passes.prune import prune_graph
 from protosurgeon.rewrite.pipeline import Ledger
 from protosurgeon.rewrite.rules import Rule, graphs_of
+from protosurgeon.surgery.extract import trim_throughout
 from protosurgeon.transforms import classic, syntax
 
 Transform = Callable[..., int | None]
@@ -46,9 +47,9 @@ def _in_every_graph(run: Callable[[Graph], int]) -> Transform:
 
 def optimize(model: Model) -> int:
     """All the passes of `protosurgeon optimize`, to a fixed point."""
-    ledger = Ledger(model.graph, prune_graph)
+    pruned, ledger = trim_throughout(model), Ledger(model.graph, prune_graph)
     ledger.run_to_fixed_point(standard.PASSES)
-    return sum(step.changes for step in ledger.steps.values())
+    return pruned + sum(step.changes for step in ledger.steps.values())
 
 
 def remove_dropout(model: Model) -> int:
@@ -60,14 +61,13 @@ def remove_dropout(model: Model) -> int:
 
 def catalog(plugins: Iterable[str | Path] = ()) -> dict[str, Transform]:
     own: list[Any] = [
-        prune_graph,
         batch_norm.use_moving_statistics,
         layout.to_channels_last,
         quantize.quantize_float16,
         quantize.quantize_int8,
     ]
     found = dict(_functions(vars(classic), classic.__name__))
-    found |= {"optimize": optimize, "remove_dropout": remove_dropout}
+    found |= {"optimize": optimize, "prune_graph": trim_throughout, "remove_dropout": remove_dropout}
     found |= {one.name: _in_every_graph(one.run) for one in standard.PASSES}
     found |= {run.__name__: _in_every_graph(run) for run in own}
     for plugin in plugins:

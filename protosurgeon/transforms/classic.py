@@ -16,9 +16,9 @@ from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node
 from protosurgeon.passes import control, convolutions, duplicates, fold, identities, inputs, quantize, standard
 from protosurgeon.passes.inline import inline_calls
-from protosurgeon.passes.prune import drop_unused_functions, prune_graph
+from protosurgeon.passes.prune import drop_unused_functions
 from protosurgeon.rewrite.rules import Rule, graphs_of
-from protosurgeon.surgery.extract import trim
+from protosurgeon.surgery.extract import trim, trim_throughout
 
 
 def _nodes(model: Model, op: str = "*") -> list[Node]:
@@ -92,7 +92,7 @@ def fold_constants(
         )
         folded += identities.splice_out(graph, reads)
         control.drop_needless_controls(graph)
-        prune_graph(graph)
+    trim_throughout(model)
     return folded
 
 
@@ -200,9 +200,9 @@ def remove_device(model: Model) -> int:
 
 def remove_nodes(model: Model, op: Sequence[str], max_inputs: int = 1) -> int:
     """Splices out the nodes of these ops through their first input. Inputs, outputs and pivots stay."""
-    graphs = graphs_of(model)
+    graphs, ops = graphs_of(model), "|".join(op).split("|")
     return sum(
-        identities.splice_out(g, g.find(op=op, where=lambda node: len(node.inputs) <= max_inputs)) for g in graphs
+        identities.splice_out(g, g.find(op=ops, where=lambda node: len(node.inputs) <= max_inputs)) for g in graphs
     )
 
 

@@ -132,3 +132,14 @@ def test_custom_ops_in_a_body_keep_their_output_names():
     model = ps.load(graph_def)
     model.graph.library["f"].body["c"].name = "e"
     assert graph_def_of(model).library.function[0].node_def[1].input == ["e:second:1", "e:first:0"]
+
+
+def test_like_nodes_differ_in_all_that_they_are_given():
+    graph = ps.Graph()
+    floats, ints = (graph.add("Placeholder", dtype=dtype) for dtype in ("float32", "int32"))
+    products = [graph.add("MatMul", x, x, transpose_a=flag) for x in (floats, ints) for flag in (True, False, True)]
+    assert [(node.attrs["T"], node.attrs["transpose_a"]) for node in products] == [
+        (dtype, flag) for dtype in ("float32", "int32") for flag in (True, False, True)
+    ]
+    with pytest.raises(ps.SurgeryError, match="takes float32"):
+        graph.add("MatMul", floats, ints, transpose_a=True)

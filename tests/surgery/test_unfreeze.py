@@ -41,3 +41,13 @@ def test_a_weight_that_is_used_inside_a_loop_and_a_branch(v1_flow):
         )
 
     assert len(ps.unfreeze(build(make, v1_flow=v1_flow), verify=True).variables) == 1 + v1_flow
+
+
+def test_the_initializers_of_small_and_large_variables_give_zeros(tmp_path):
+    source = build(lambda: tf.identity(placeholder() @ normal(3, 40) @ normal(40, 40), name="y"))
+    ps.unfreeze(source, output=tmp_path / "out", name="model")
+    with tf.Graph().as_default(), tf.Session() as session:
+        tf.train.import_meta_graph(str(tmp_path / "out/model.meta"))
+        session.run(tf.global_variables_initializer())
+        values = session.run(tf.global_variables())
+    assert [(value.shape, value.any()) for value in values] == [((3, 40), False), ((40, 40), False)]

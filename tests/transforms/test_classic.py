@@ -1,7 +1,7 @@
 from collections import Counter
 
 import pytest
-from support import assert_close, build, function, graph_def_of, normal, ops_of, placeholder, run, tf
+from support import assert_close, build, function, graph_def_of, imported, normal, ops_of, placeholder, run, tf
 
 import protosurgeon as ps
 from protosurgeon.transforms import classic
@@ -172,3 +172,30 @@ def test_a_typed_cut_at_a_default_leaves_a_bare_placeholder():
 def test_a_quote_inside_a_value():
     logged = ps.transform(graph_of(tf.sin), r'insert_logging(op=Sin, message="a\"b")')
     assert [node.attrs["message"] for node in logged.graph.find(op="Print")] == [r"a\"b"]
+
+
+def lookup_graph():
+    def make():
+        table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([1, 2], [3.0, 4.0]), 0.0)
+        tf.identity(table.lookup(placeholder(shape=[3], dtype="int32")), name="y")
+        tf.tables_initializer()
+
+    return build(make)
+
+
+@pytest.mark.parametrize("recipe", ["fold_constants", "prune_graph", "optimize"])
+def test_what_fills_a_table_is_not_pruned(recipe):
+    assert "LookupTableImportV2" in ops_of(ps.transform(lookup_graph(), recipe, outputs="y", verify=True))
+
+
+@pytest.mark.parametrize("recipe", ["strip_unused_nodes", "obfuscate_names", "fold_constants", "optimize"])
+def test_an_output_may_be_a_node_without_tensors(recipe):
+    result = ps.transform(lookup_graph(), recipe, outputs="y,init_all_tables")
+    with tf.Session(graph=imported(result)) as session:
+        session.run("init_all_tables")
+        assert session.run("y:0", {"x:0": [2, 1, 0]}).tolist() == [4, 3, 0]
+
+
+def test_remove_nodes_takes_alternatives():
+    source = build(lambda: tf.tanh(tf.stop_gradient(tf.identity(placeholder())), name="y"))
+    assert ops_of(ps.transform(source, 'remove_nodes(op="Identity|StopGradient")')) == ["Placeholder", "Tanh"]

@@ -58,13 +58,14 @@ class Subject:
         self._places = Places()
 
     def _refuse_side_effects(self) -> None:
-        for node in (node for graph in (self.graph, *self.graph.library.bodies(self.graph)) for node in graph):
+        called = self.graph.library.reachable_from(node.proto for node in self.graph)
+        for node in (node for graph in (self.graph, *(function.view() for function in called)) for node in graph):
             proto = node.proto
             if self.graph.library.is_custom(proto.op):
                 effect: str | None = "is a custom op, which could do anything"
             else:
                 effect = hazards.side_effect(proto)
-            if effect and not self._startup.reads_own_file(node):
+            if effect and not self._startup.reads_own_file(node) and not _caches_in_memory(node):
                 raise SurgeryError(
                     f"Node '{proto.name}' ({proto.op}) of {self.title} {effect}. "
                     "Cut it off with --inputs or, if you trust the model, give --allow-side-effects."
@@ -119,6 +120,11 @@ class Subject:
 
             self._startup.perform(run_with_weights)
             yield run_with_weights
+
+
+def _caches_in_memory(node: Node) -> bool:
+    filename = constants.value_of(node.inputs[1]) if node.op.startswith("CacheDataset") else None
+    return filename is not None and filename.tolist() == b""
 
 
 def _aligned(array: Array) -> Array:
