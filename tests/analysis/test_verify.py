@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import TESTDATA, build, function, is_runnable_graph, normal, placeholder, shared, tf
+from support import TESTDATA, build, function, is_runnable_graph, normal, placeholder, python, shared, tf, tf2
 
 import protosurgeon as ps
 from protosurgeon.graph import renaming
@@ -280,3 +280,58 @@ def test_one_wrong_value_in_a_large_weight():
     other[2, -1] += 1
     assert ps.verify(wide(weights), wide(weights))
     assert ps.verify(wide(weights), wide(other)).outputs[0].first_divergence == "y/b"
+
+
+def test_an_op_that_ends_the_process_is_not_run():
+    def aborting(hidden):
+        with tf.control_dependencies([tf.raw_ops.Abort(exit_without_error=True)]):
+            return tf.identity(hidden)
+
+    source = network(aborting)
+    assert ps.optimize(source).graph.find(op="Abort")
+    done = python(
+        "import sys, protosurgeon as ps\nfrom protosurgeon.runtime.schemas import GraphDef\n"
+        "graph = GraphDef.FromString(bytes.fromhex(sys.argv[1]))\n"
+        "try: ps.verify(graph, graph)\nexcept ps.SurgeryError as error: print(error)",
+        source.SerializeToString().hex(),
+    )
+    assert "ends the process" in done
+
+
+def test_a_graph_in_a_string_is_not_run():
+    def counting(hidden):
+        size = tf.raw_ops.DatasetCardinality(input_dataset=tf.raw_ops.DatasetFromGraph(graph_def=b""))
+        return hidden + tf.cast(size, tf.float32)
+
+    with pytest.raises(ps.SurgeryError, match="held in a string"):
+        ps.verify(network(counting), network(counting))
+
+
+def test_a_write_is_found_in_a_function_with_attrs(tmp_path):
+    def writing(hidden):
+        tf.io.write_file(str(tmp_path / "written"), "text")
+        return hidden * 2
+
+    source = network(function(writing))
+    source.library.function[0].signature.attr.add(name="unused", type="int").default_value.i = 1
+    with pytest.raises(ps.SurgeryError, match="writes files"):
+        ps.verify(source, source)
+    assert not (tmp_path / "written").exists()
+
+
+def test_a_cache_is_a_side_effect_only_on_disk(tmp_path):
+    def cached(filename):
+        return network(lambda h: tf2.data.Dataset.from_tensors(h).cache(filename).reduce(h, tf.add))
+
+    assert ps.verify(cached(""), cached(""))
+    with pytest.raises(ps.SurgeryError, match="writes files"):
+        ps.verify(cached(str(tmp_path / "cache")), cached(""))
+
+
+def test_sixteen_bit_floats_may_differ_by_their_rounding():
+    def scaled(factor):
+        return network(lambda hidden: tf.cast(hidden * factor, tf.float16))
+
+    assert ps.verify(scaled(1.0), scaled(1.001))
+    assert not ps.verify(scaled(1.0), scaled(1.001), rtol=0)
+    assert not ps.verify(scaled(1.0), scaled(1.005))

@@ -21,6 +21,8 @@ class Tolerance(NamedTuple):
 
 
 _CLEARLY = Tolerance(1e-2, 1e-2)
+_ROUNDING_STEPS = {"float16": 2**-10, "bfloat16": 2**-7}
+"""These dtypes cannot come closer than that, unless they are equal."""
 
 
 class Trial(NamedTuple):
@@ -85,6 +87,8 @@ def _record(found: Evidence, trial: Trial, first: Array, expected: Array, actual
 
 def _scaled(tolerance: Tolerance, expected: Array) -> Tolerance:
     """Among values that are all tiny, a fixed absolute tolerance would let anything pass."""
+    if tolerance.relative and (step := _ROUNDING_STEPS.get(expected.dtype.name)):
+        tolerance = tolerance._replace(relative=max(tolerance.relative, 2 * step))
     peak = 0 if _is_exact(expected) else np.max(np.abs(_wide(expected)), where=_usable(expected), initial=0)
     return tolerance._replace(absolute=tolerance.absolute * min(1, 100 * float(peak))) if peak else tolerance
 

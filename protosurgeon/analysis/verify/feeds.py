@@ -13,11 +13,11 @@ import numpy as np
 from protosurgeon.analysis.verify import strings
 from protosurgeon.errors import NotFoundError, SurgeryError, explained
 from protosurgeon.formats.files import as_path
-from protosurgeon.graph import kinds, shapes, walks
+from protosurgeon.graph import kinds, shapes
 from protosurgeon.graph.arrays import Array
 from protosurgeon.graph.node import Tensor
 from protosurgeon.graph.shapes import Shape
-from protosurgeon.graph.usage import SAME_CHANNELS, SAME_VALUES, uses
+from protosurgeon.graph.usage import SAME_CHANNELS, table_sizes, uses
 from protosurgeon.passes.inputs import feedable_dtype, value_for
 
 FeedsLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
@@ -81,7 +81,7 @@ def widen(value: Array, tensor: Tensor, may_flip: bool, random: np.random.Genera
     """What generated values stay clear of: a flag that is set, and the ids of a whole table, padding among them."""
     if value.dtype == bool and not value.ndim:
         return np.asarray(may_flip or value)
-    if value.dtype.kind not in "iu" or not value.size or not (sizes := _table_sizes(tensor)):
+    if value.dtype.kind not in "iu" or not value.size or not (sizes := table_sizes(tensor)):
         return value
     last = min(min(sizes) - 1, np.iinfo(value.dtype).max)
     ids = np.array(random.integers(0, last, value.shape, endpoint=True), value.dtype)
@@ -102,7 +102,7 @@ def generate(tensor: Tensor, label: str, batch: int, size: int, random: np.rando
         setting = 0
     elif dtype.is_integer and is_setting and _BATCH_SIZE(name):
         setting = batch
-    elif dtype.is_integer and is_setting and not _table_sizes(tensor) and (declared == () or "len" in name):
+    elif dtype.is_integer and is_setting and not table_sizes(tensor) and (declared == () or "len" in name):
         setting = 1
     if setting is not None:
         return np.array(setting, dtype.numpy)
@@ -116,7 +116,7 @@ def generate(tensor: Tensor, label: str, batch: int, size: int, random: np.rando
     elif dtype == "bool":
         values = random.random(shape) < 0.5
     elif dtype.numpy.kind in "iu":
-        limit = min(_table_sizes(tensor), default=min(256, np.iinfo(dtype.numpy).max) if dtype.itemsize == 1 else 4)
+        limit = min(table_sizes(tensor), default=min(256, np.iinfo(dtype.numpy).max) if dtype.itemsize == 1 else 4)
         values = random.integers(1 if limit > 2 else 0, max(1, min(limit, 256)), shape)
     else:
         values = random.standard_normal(shape)
@@ -132,25 +132,6 @@ def _is_keep_probability(tensor: Tensor) -> bool:
         if reader.op == "Sub" and index == 1:
             return any(user.op == "GreaterEqual" for user in reader.consumers)
     return False
-
-
-def _table_sizes(ids: Tensor) -> list[int]:
-    sizes = []
-    for reader, index in uses(ids, SAME_VALUES):
-        if index == 1 and reader.op in ("Gather", "GatherV2", "ResourceGather"):
-            table = walks.origin(reader.inputs[0])
-            shape = table.node.attrs.get("shape") if table.node.op == "VarHandleOp" else reader.inputs[0].shape
-            axis = _scalar(reader.inputs[2]) if reader.op == "GatherV2" else 0
-            if shape and axis is not None and -len(shape) <= axis < len(shape):
-                sizes.append(shape[axis])
-        elif index == 0 and reader.op == "OneHot":
-            sizes.append(_scalar(reader.inputs[1]))
-    return [size for size in sizes if size]
-
-
-def _scalar(tensor: Tensor) -> int | None:
-    node = walks.origin(tensor).node
-    return int(node.value.item()) if node.op == "Const" and node.output.shape == () else None
 
 
 def _concrete(tensor: Tensor, declared: Shape, batch: int, size: int) -> tuple[int, ...]:

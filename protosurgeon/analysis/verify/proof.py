@@ -22,7 +22,7 @@ from protosurgeon.graph.node import Tensor
 from protosurgeon.passes.training import value_at_inference
 
 _REPEATS_IF_RANDOM = 8
-_EXTRAS_IF_DISCRETE = 16  # a few labels agree by chance
+_EXTRAS_IF_DISCRETE = 16  # a few labels or words agree by chance
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,8 @@ def prove(pair: Pair, inputs: Mapping[str, Input], outputs: Mapping[str, str], s
     given = feeding.read(settings.feeds, {label: item.tensor for label, item in inputs.items()})
     repeats = _REPEATS_IF_RANDOM if any(map(pair.guide.random_nodes, outputs.values())) else 2
     dtypes = (pair.guide.graph.tensor(name).dtype for name in outputs.values())
-    extras = 1 if all(dtype and dtype.is_float for dtype in dtypes) else _EXTRAS_IF_DISCRETE
+    is_smooth = all(dtype and dtype.is_float for dtype in dtypes)
+    extras = 1 if is_smooth and all(item.tensor.dtype != "string" for item in inputs.values()) else _EXTRAS_IF_DISCRETE
     failures: dict[tuple[Any, ...], RunError] = {}
     declared = (item.tensor.shape[0] for item in inputs.values() if item.tensor.shape)
     for batch, size in product(dict.fromkeys(filter(None, (settings.batch_size, *declared, 1))), feeding.SIZES):
