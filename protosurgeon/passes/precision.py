@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from protosurgeon.errors import listing
 from protosurgeon.graph import kinds
+from protosurgeon.graph.arrays import Array
 from protosurgeon.graph.dtypes import DType
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node, Tensor
@@ -15,8 +18,14 @@ def computes_in_doubles(node: Node) -> bool:
     return node.attrs.get("T") == _DOUBLE and node.op != "Identity"
 
 
+def _is_out_of_range(value: Array) -> bool:
+    """Whether an epsilon would become zero, or a large number infinite."""
+    peak, single = np.max(np.abs(value), where=np.isfinite(value), initial=0), np.finfo(np.float32)
+    return bool(0 < peak < single.tiny or peak > single.max)
+
+
 def narrow_doubles(graph: Graph) -> int:
-    """Inputs and outputs keep their dtype. A graph with functions is left alone."""
+    """Inputs and outputs keep their dtype. A graph with functions, or a constant out of range, is left alone."""
     if graph.owner is None or graph.library.reachable_from(node.proto for node in graph):
         return 0
     if not graph.find(where=computes_in_doubles):
@@ -24,6 +33,8 @@ def narrow_doubles(graph: Graph) -> int:
     outputs = [tensor for tensor in map(graph.tensor, graph.owner.outputs.values()) if tensor.dtype == _DOUBLE]
     fed = graph.find(op=kinds.PLACEHOLDERS, where=lambda node: node.attrs["dtype"] == _DOUBLE)
     if any(len(tensor.node.outputs) > 1 or tensor.node in fed for tensor in outputs):
+        return 0
+    if graph.find(op="Const", where=lambda node: node.attrs["dtype"] == _DOUBLE and _is_out_of_range(node.value)):
         return 0
     changed = 0
     for node in graph.find(where=lambda node: node not in fed):

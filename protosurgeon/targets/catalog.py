@@ -64,20 +64,25 @@ def _onnx(name: str, runtime: str, opsets: range, opset: int, *avoids: str) -> T
     return Target(name, "onnx", ".onnx", runtime, avoids=lowered, limits=limits, opsets=opsets, opset=opset)
 
 
-def _unity(target: Target, op_list: str) -> Target:
-    lowered, limits = target.avoids | {"Einsum", "MatrixBandPart", "ReverseV2"}, target.limits | {"functions"}
+def _unity(target: Target, op_list: str, *further: str) -> Target:
+    lowered, limits = target.avoids | {"Einsum", "MatrixBandPart", "ReverseV2"}, target.limits | {"functions", *further}
     return replace(target, op_list_file=_HERE / op_list, avoids=lowered, limits=limits, is_for_ml_agents=True)
 
 
 _BEFORE_1_15 = ("functions", "contrib", "batched argmax")
 _EARLY = (*_BEFORE_1_15, "softmax rank", "dilation", "wide indices", "argmax pooling")
 _PLAIN = frozenset({"channels first", "batch statistics", "frames", "branches", "assertions", "eight-bit"})
-_FOR_TF2ONNX = frozenset({"signed division", "shifted noise", "open dilation", "nearest by ratio"})
-_MOBILE = replace(_tensorflow("1.13", *_BEFORE_1_15, "doubles"), op_list_file=_HERE / "android.txt")
+_FOR_TF2ONNX = frozenset({"signed division", "shifted noise", "open dilation", "nearest by ratio", "centred nearest"})
+_FOR_BARRACUDA = ("channel multiplier", "groups", "idle casts", "integer quotients", "many axes", "uneven margins")
+_MOBILE = replace(_tensorflow("1.13", *_BEFORE_1_15, "doubles", "slim dtypes"), op_list_file=_HERE / "android.txt")
 
 _ALL = (
     _unity(_onnx("unity", "Unity Sentis", range(7, 16), 15), "sentis.txt"),
-    _unity(_onnx("barracuda", "Unity Barracuda", range(9, 10), 9, "Erf", "Softplus", "Softsign"), "barracuda.txt"),
+    _unity(
+        _onnx("barracuda", "Unity Barracuda", range(9, 10), 9, "Erf", "Softplus", "Softsign", "ResizeBilinear"),
+        "barracuda.txt",
+        *_FOR_BARRACUDA,
+    ),
     replace(_tensorflow("1.7", *_EARLY), name="unity-tfsharp", suffix=".bytes", is_for_ml_agents=True),
     _tensorflow("1.4", *_EARLY),
     _tensorflow("1.7", *_EARLY),

@@ -13,9 +13,9 @@ from protosurgeon.graph.ops import is_random
 from protosurgeon.graph.versions import modernize
 from protosurgeon.passes.inputs import placeholder_behind, reset
 from protosurgeon.rewrite.rules import graphs_of
-from protosurgeon.runtime import converters
+from protosurgeon.runtime import converters, litert_files, onnx_files
 from protosurgeon.runtime.converters import RunFile, UnconvertedError
-from protosurgeon.targets import obstacles
+from protosurgeon.targets import obstacles, unity
 from protosurgeon.targets.catalog import Target
 from protosurgeon.targets.obstacles import Obstacle, ObstacleError
 
@@ -66,14 +66,16 @@ def convert(
     try:
         if target.format == "litert":
             _require_ranks(model, inputs)
-            data = converters.to_litert(graph.to_graph_def(), inputs, fetched, quantize, samples)
-            return Converted(data, converters.open_litert(data, inputs, fetched))
-        data = converters.to_onnx(graph.to_graph_def(), inputs, fetched, target.opset)
+            data = litert_files.to_litert(graph.to_graph_def(), inputs, fetched, quantize, samples)
+            return Converted(data, litert_files.open_litert(data, inputs, fetched))
+        if target.name == "barracuda":
+            unity.separate_products(graph)
+        data = onnx_files.to_onnx(graph.to_graph_def(), inputs, fetched, target.opset)
         if found := list(_lost_draws(model, data)) or list(_onnx_obstacles(model, data, target)):
             if any(obstacle.op in ("Loop", "If") for obstacle in found):
                 found = obstacles.find(graph, target) or found
             raise ObstacleError(target, found, obstacles.advice(model, found))
-        return Converted(data, converters.open_onnx(data))
+        return Converted(data, onnx_files.open_onnx(data))
     except UnconvertedError as error:
         found = [Obstacle(node.name, node.op, "does not convert") for node in graph.find(op=error.ops)]
         found = found or obstacles.find(graph, target)
@@ -93,7 +95,7 @@ def _require_ranks(model: Model, inputs: Mapping[str, str]) -> None:
 def _lost_draws(model: Model, data: bytes) -> Iterator[Obstacle]:
     """tf2onnx takes some random ops with constant inputs for constants. No comparison of outputs would show that."""
     draws = [node for graph in graphs_of(model) for node in graph if is_random(node.op)]
-    if draws and converters.onnx_draws(data) < len(draws):
+    if draws and onnx_files.onnx_draws(data) < len(draws):
         lost = [node for node in draws if all(map(constants.known, node.inputs)) and not node.op.startswith("Random")]
         yield from (Obstacle(node.name, node.op, "would give the same numbers on every run") for node in lost or draws)
 
@@ -101,18 +103,18 @@ def _lost_draws(model: Model, data: bytes) -> Iterator[Obstacle]:
 def _onnx_obstacles(model: Model, data: bytes, target: Target) -> Iterator[Obstacle]:
     if target.op_list is None:
         return
-    nodes, tensors = converters.onnx_contents(data)
+    nodes, tensors = onnx_files.onnx_contents(data)
 
     def source(name: str) -> str:
         """tf2onnx names its nodes after ours, with suffixes."""
         stem = re.sub(r"(:\d+|__\d+)+$", "", name)
         return stem if stem in model.graph else name
 
-    yield from (
-        Obstacle(source(name), op, "is an ONNX op that the target lacks")
-        for name, op in nodes
-        if op not in target.op_list
-    )
+    for node in nodes:
+        if node.op not in target.op_list:
+            yield Obstacle(source(node.name), node.op, "is an ONNX op that the target lacks")
+        elif target.name in unity.MISREADINGS:
+            yield from (Obstacle(source(node.name), node.op, why) for why in unity.MISREADINGS[target.name](node))
     for name, is_string, rank in tensors if target.is_for_ml_agents else ():
         if is_string or rank > _MAX_UNITY_RANK:
             yield Obstacle(source(name), "tensor", "holds strings" if is_string else f"has rank {rank}")

@@ -6,17 +6,21 @@ import math
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-import numpy as np
-
 from protosurgeon.graph import calls, constants, shapes
 from protosurgeon.graph.node import Node
 from protosurgeon.passes.batch_norm import FUSED_NORMS
-from protosurgeon.passes.kernels import evaluate
 from protosurgeon.passes.layout import is_channels_first
 from protosurgeon.passes.precision import computes_in_doubles
 from protosurgeon.rewrite.matching import other_outputs_in_use
-from protosurgeon.targets.lowerings.elementwise import INDEXED_OPS
-from protosurgeon.targets.lowerings.images import channel_groups
+from protosurgeon.targets.lowerings.elementwise import INDEXED_OPS, REDUCTIONS, drops_many_axes
+from protosurgeon.targets.lowerings.images import (
+    channel_groups,
+    has_inexact_ratio,
+    is_dilated,
+    multiplies_channels,
+    uneven_margins,
+)
+from protosurgeon.targets.lowerings.numbers import QUOTIENTS, SLIM_OPS, cast_changes_values, lacks_slim_kernel
 
 _LITERT_EPSILON = 1e-12
 
@@ -33,27 +37,9 @@ def _rank(node: Node) -> int:
     return len(node.inputs[0].shape or ())
 
 
-def _is_dilated(node: Node) -> bool:
-    return any(rate > 1 for rate in node.attrs["dilations"])
-
-
 def _is_dilated_over_an_open_size(node: Node) -> bool:
-    is_padded = _is_dilated(node) and node.attrs["padding"] == "SAME"
+    is_padded = is_dilated(node) and node.attrs["padding"] == "SAME"
     return is_padded and shapes.size((node.inputs[0].shape or (None,) * 4)[1:3]) is None
-
-
-def _has_inexact_ratio(resize: Node) -> bool:
-    """ONNX resizes by a ratio in floats, which may land on another pixel or size than TensorFlow's does."""
-    image, size = resize.inputs
-    asking = [reader for reader in image.consumers if reader.op == "Shape"]
-    factors = set()
-    for guess in (7, 11):  # an open size is exact where the new one is a multiple of it
-        old = np.array([length or guess for length in image.shape or (None,) * 4], np.int32)
-        new = evaluate(size, dict.fromkeys(asking, old))
-        if new is None or new.shape != (2,) or len(old) != 4 or (new % old[1:3]).any():
-            return True
-        factors.add(tuple(new // old[1:3]))
-    return len(factors) > 1
 
 
 def _counts_across_the_batch(pool: Node) -> bool:
@@ -83,9 +69,13 @@ LIMITS = {
         "would count its indices across the batch", ["MaxPoolWithArgmax"], _counts_across_the_batch
     ),
     "branches": Limit("is a TensorFlow 1 cond", ["Merge"], lambda node: not node.graph.frames.of(node)),
+    "centred nearest": Limit(
+        "has half-pixel centres", ["ResizeNearestNeighbor"], lambda node: node.attrs["half_pixel_centers"]
+    ),
+    "channel multiplier": Limit("has several kernels for a channel", ["DepthwiseConv2dNative"], multiplies_channels),
     "channels first": Limit("is channels-first", test=is_channels_first),
     "contrib": Limit("has its kernel in tf.contrib", ["BlockLSTM"]),
-    "dilation": Limit("is dilated", ["Conv2D"], _is_dilated),
+    "dilation": Limit("is dilated", ["Conv2D"], is_dilated),
     "doubles": Limit("computes in float64", test=computes_in_doubles),
     "eight-bit": Limit("computes in eight bits", test=lambda node: "Quantize" in node.op or "Requantiz" in node.op),
     "frames": Limit("is a TensorFlow 1 loop", ["LoopCond"]),
@@ -94,14 +84,19 @@ LIMITS = {
     ),
     "groups": Limit("is a grouped convolution", ["Conv2D"], lambda node: channel_groups(node) > 1),
     "high rank": Limit("has a rank above 5", ["ArgMax", "ArgMin", "BiasAdd"], lambda node: _rank(node) > 5),
-    "nearest by ratio": Limit(_UNEVEN, ["ResizeNearestNeighbor"], _has_inexact_ratio),
+    "idle casts": Limit("would leave its values as they are", ["Cast"], cast_changes_values),
+    "integer quotients": Limit("would keep its fraction", QUOTIENTS, lambda node: node.attrs["T"].is_integer),
+    "many axes": Limit("drops more than two axes", REDUCTIONS, drops_many_axes),
+    "nearest by ratio": Limit(_UNEVEN, ["ResizeNearestNeighbor"], has_inexact_ratio),
     "norm epsilon": Limit("begins a normalisation with an epsilon of its own", ["Square"], _has_own_epsilon),
     "open dilation": Limit("is dilated over an image of open size", ["Conv2D"], _is_dilated_over_an_open_size),
-    "resize by ratio": Limit(_UNEVEN, ["ResizeBilinear", "ResizeNearestNeighbor"], _has_inexact_ratio),
+    "resize by ratio": Limit(_UNEVEN, ["ResizeBilinear", "ResizeNearestNeighbor"], has_inexact_ratio),
     "shifted noise": Limit("shifts random numbers, which tf2onnx misreads", ["Add"], _shifts_noise),
     "signed division": Limit(
         "rounds an integer quotient down", ["FloorDiv", "FloorMod"], lambda node: node.attrs["T"].startswith("int")
     ),
+    "slim dtypes": Limit("has a kernel only for float32, int32 and bool", SLIM_OPS, lacks_slim_kernel),
     "softmax rank": Limit("may have another rank than 2", ["Softmax", "LogSoftmax"], lambda node: _rank(node) != 2),
+    "uneven margins": Limit("is padded unevenly", ["Conv2DBackpropInput"], uneven_margins),
     "wide indices": Limit("has int64 indices", INDEXED_OPS, lambda node: node.inputs[-1].dtype == "int64"),
 }

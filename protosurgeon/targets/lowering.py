@@ -17,7 +17,7 @@ from protosurgeon.rewrite.pipeline import Ledger, Pass
 from protosurgeon.rewrite.rules import Rule, graphs_of
 from protosurgeon.targets import obstacles
 from protosurgeon.targets.catalog import Target
-from protosurgeon.targets.lowerings import elementwise, fused, images, products
+from protosurgeon.targets.lowerings import elementwise, fused, images, numbers, products
 
 RULES = [
     *(fused.stitch_by_gathering, fused.partition_by_gathering, fused.unroll_block_lstm),
@@ -41,11 +41,18 @@ _FOR_LIMITS: dict[str, list[Callable[[Graph], int]]] = {
     "branches": [selects.select_for_merge],
     "doubles": [precision.narrow_doubles],
 }
+_ONLY_FOR_LIMITS = {
+    "idle casts": numbers.round_before_cast,
+    "integer quotients": numbers.divide_as_floats,
+    "slim dtypes": numbers.compute_in_slim_dtype,
+}
+"""Rules that would cost another target precision or time."""
 
 
 def lower(model: Model, target: Target, ledger: Ledger) -> None:
     """Each round may show new shapes, which may fix a loop's length or let a rule fire."""
     graph = model.graph
+    rules = [*(rule for limit, rule in _ONLY_FOR_LIMITS.items() if limit in target.limits), *RULES]
     clear_devices(graph)
     for _ in range(_MAX_ROUNDS):
         if not obstacles.objections(graph, target):
@@ -57,7 +64,7 @@ def lower(model: Model, target: Target, ledger: Ledger) -> None:
             changes += ledger.run(Pass("dissolve_sequences", sequences.dissolve_sequences, sequences.SEQUENCE_READS))
         if not changes:
             changes = sum(
-                ledger.run(Pass(rule.name, partial(_where_refused, rule, target), rule.ops)) for rule in RULES
+                ledger.run(Pass(rule.name, partial(_where_refused, rule, target), rule.ops)) for rule in rules
             )
         if not changes:
             break

@@ -21,7 +21,7 @@ from support import (
 )
 
 import protosurgeon as ps
-from protosurgeon.runtime import converters
+from protosurgeon.runtime import onnx_files
 
 A, X, IMAGE = TESTDATA / "a.pb", normal(2, 3), normal(2, 8, 8, 3)
 
@@ -115,13 +115,13 @@ def test_names_and_order_survive(target, tmp_path):
 
 @pytest.mark.parametrize("outputs", ["one/action", "one/matmul"])
 def test_a_wrong_conversion_is_caught_and_not_written(outputs, tmp_path, monkeypatch):
-    def convert_wrongly(graph_def, *arguments, convert=converters.to_onnx):
+    def convert_wrongly(graph_def, *arguments, convert=onnx_files.to_onnx):
         model = ps.load(graph_def)
         model.graph["one/w"].value = model.graph["one/w"].value * 1.01
         return convert(model.graph.to_graph_def(), *arguments)
 
     saved = checkpoint(tmp_path / "run", brains)
-    monkeypatch.setattr(converters, "to_onnx", convert_wrongly)
+    monkeypatch.setattr(onnx_files, "to_onnx", convert_wrongly)
     with pytest.raises(ps.VerificationError):
         ps.export(saved, target="onnx", outputs=outputs, output=tmp_path / "m.onnx")
     assert not (tmp_path / "m.onnx").exists()

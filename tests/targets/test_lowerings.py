@@ -25,6 +25,10 @@ def lookup(x):
     return tf.nn.embedding_lookup([normal(3, 2, seed=seed) for seed in range(3)], ids)
 
 
+def transposed(*kernel):
+    return lambda x: tf.nn.conv2d_transpose(x, normal(*kernel, 2, 6), [tf.shape(x)[0], 8, 10, 2], 2, "SAME")
+
+
 def norm(**options):
     return lambda x: tf.nn.fused_batch_norm(x, normal(6), normal(6, seed=1), **options)[0]
 
@@ -90,6 +94,11 @@ EXAMPLES = [
     ("narrow_indices", lambda x: tf.reduce_max(tf.concat([x, -x], np.int64(1)), np.int64([2]), keepdims=True)),
     ("unroll_block_lstm", lstm_block(tf.raw_ops.BlockLSTM, use_peephole=True, forget_bias=0.7, cell_clip=0.9)),
     ("unroll_block_lstm", lstm_block(tf.raw_ops.BlockLSTMV2)),
+    ("squeeze_after_reduction", lambda x: tf.reduce_max(x, [-1, 0, 2])),
+    ("repeat_channels", lambda x: tf.nn.depthwise_conv2d(x, normal(2, 3, 6, 2), [1] * 4, "SAME")),
+    ("repeat_pixels", lambda x: tf.image.resize_nearest_neighbor(x, [12, 10], half_pixel_centers=True)),
+    ("crop_after_transposed_convolution", transposed(3, 5)),
+    ("crop_after_transposed_convolution", transposed(4, 3)),
     ("partition_by_gathering", lookup),
     ("stitch_by_gathering", lookup),
 ]
@@ -117,6 +126,9 @@ def test_a_lowering_fires_and_keeps_the_numbers(name, compute):
         ("einsum", lambda x: tf.einsum("abcc->ab", x[..., :5])),
         ("narrow_indices", lambda x: tf.reduce_sum(x, 1)),
         ("stitch_by_gathering", lambda x: tf.dynamic_stitch([[0, 1], [1, 0]], [x, -x])),
+        ("repeat_pixels", lambda x: tf.image.resize_nearest_neighbor(x, [6, 10], half_pixel_centers=True)),
+        ("crop_after_transposed_convolution", transposed(4, 4)),
+        ("crop_after_transposed_convolution", transposed(1, 3)),
         ("split_groups", lambda x: tf.nn.conv2d(x, normal(2, 2, 6, 9), 1, "SAME")),
     ],
 )

@@ -12,8 +12,9 @@ from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.rewrite.patterns import const, op
 from protosurgeon.rewrite.rules import rule
 
+REDUCTIONS = {"All", "Any", "Max", "Mean", "Min", "Prod", "Sum"}
 INDEXED_OPS = {"Pad", "MirrorPad", "Tile", "Transpose", "ExpandDims", "Reshape", "ConcatV2", "ReverseV2", "Cumsum"}
-INDEXED_OPS |= {"All", "Any", "ArgMax", "ArgMin", "Max", "Mean", "Min", "Prod", "Sum"}
+INDEXED_OPS |= REDUCTIONS | {"ArgMax", "ArgMin"}
 """Their last input holds axes or sizes."""
 
 
@@ -38,6 +39,15 @@ def narrow_indices(root: Node) -> Any:
     *operands, indices = root.inputs
     typing = root.facts.proto.input_arg[-1].type_attr if root.facts else ""
     return op(root.op)(*operands, op.Cast(indices, DstT="int32"), **root.attrs.of_op(**{typing: "int32"}))
+
+
+def drops_many_axes(reduction: Node) -> bool:
+    return not reduction.attrs["keep_dims"] and (shapes.size(reduction.inputs[1].shape) or 0) > 2
+
+
+@rule(op(*REDUCTIONS)("x", const("axes"), where=drops_many_axes))
+def squeeze_after_reduction(root: Node, x: Tensor, axes: Any) -> Any:
+    return op.Squeeze(op(root.op)(x, axes, keep_dims=True), squeeze_dims=axes.tolist())
 
 
 @rule(op.LeakyRelu("x"))

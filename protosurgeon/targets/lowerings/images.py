@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from protosurgeon.graph.arrays import Array
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.passes.batch_norm import FUSED_NORMS
 from protosurgeon.passes.convolutions import dilated
+from protosurgeon.passes.kernels import evaluate
 from protosurgeon.rewrite.patterns import const, op
 from protosurgeon.rewrite.rules import rule
 
@@ -34,7 +35,11 @@ def pad_before_convolution(root: Node, x: Tensor, kernel: Tensor) -> Any:
     return op(root.op)(op.Pad(x, margins), kernel, **root.attrs.of_op(padding="VALID", explicit_paddings=[]))
 
 
-@rule(op.Conv2D("x", const("kernel"), dilations=lambda rates: any(rate > 1 for rate in rates), data_format="NHWC"))
+def is_dilated(node: Node) -> bool:
+    return any(rate > 1 for rate in node.attrs["dilations"])
+
+
+@rule(op.Conv2D("x", const("kernel"), where=is_dilated, data_format="NHWC"))
 def dilate_kernel(root: Node, x: Tensor, kernel: Array) -> Any:
     return op.Conv2D(x, dilated(kernel, root.attrs["dilations"][1:3]), **root.attrs.of_op(dilations=[1] * 4))
 
@@ -54,6 +59,56 @@ def split_groups(root: Node, x: Tensor, kernel: Array) -> Any:
     parts = op.Split(3, x, num_split=groups)
     kernels = enumerate(np.split(kernel, groups, 3))
     return op.ConcatV2(*(op.Conv2D(parts[index], own, **root.attrs.of_op()) for index, own in kernels), 3)
+
+
+def multiplies_channels(node: Node) -> bool:
+    return ((node.inputs[1].shape or (1,))[-1] or 1) > 1
+
+
+@rule(op.DepthwiseConv2dNative("x", const("kernel"), where=multiplies_channels, data_format="NHWC"))
+def repeat_channels(root: Node, x: Tensor, kernel: Array) -> Any:
+    height, width, channels, multiplier = kernel.shape
+    repeated = op.GatherV2(x, np.arange(channels, dtype=np.int32).repeat(multiplier), 3)
+    return op.DepthwiseConv2dNative(repeated, kernel.reshape(height, width, -1, 1), **root.attrs.of_op())
+
+
+def uneven_margins(node: Node) -> list[int]:
+    """What a transposed convolution crops from its height and width, unless that is the same on both sides."""
+    (_, kernel, image), result = (tensor.shape for tensor in node.inputs), node.output.shape
+    if node.attrs["padding"] != "SAME" or is_dilated(node) or not (kernel and image and result):
+        return []
+    axes = zip(image[1:3], node.attrs["strides"][1:3], kernel[:2], result[1:3], strict=True)
+    margins = [(old - 1) * step + reach - new if old and reach and new else -1 for old, step, reach, new in axes]
+    return margins if min(margins) >= 0 and any(margin % 2 for margin in margins) else []
+
+
+@rule(op.Conv2DBackpropInput("sizes", "kernel", "x", where=uneven_margins, data_format="NHWC"))
+def crop_after_transposed_convolution(root: Node, sizes: Tensor, kernel: Tensor, x: Tensor) -> Any:
+    (rows, columns), (_, height, width, channels) = uneven_margins(root), cast("Any", root.output.shape)
+    batch = op.StridedSlice(sizes, [0], [1], [1], shrink_axis_mask=1)
+    whole = op.Pack(batch, height + rows, width + columns, channels)
+    uncropped = op.Conv2DBackpropInput(whole, kernel, x, **root.attrs.of_op(padding="VALID"))
+    return op.Slice(uncropped, [0, rows // 2, columns // 2, 0], [-1, height, width, -1])
+
+
+def has_inexact_ratio(resize: Node) -> bool:
+    """ONNX resizes by a ratio in floats, which may land on another pixel or size than TensorFlow's does."""
+    image, size = resize.inputs
+    asking = [reader for reader in image.consumers if reader.op == "Shape"]
+    factors = set()
+    for guess in (7, 11):  # an open size is exact where the new one is a multiple of it
+        old = np.array([length or guess for length in image.shape or (None,) * 4], np.int32)
+        new = evaluate(size, dict.fromkeys(asking, old))
+        if new is None or new.shape != (2,) or len(old) != 4 or (new % old[1:3]).any() or (new <= 0).any():
+            return True
+        factors.add(tuple(new // old[1:3]))
+    return len(factors) > 1 or any(float(np.float32(1 / factor)) < 1 / factor for factor in factors.pop())
+
+
+@rule(op.ResizeNearestNeighbor("x", "size", half_pixel_centers=True, where=lambda node: not has_inexact_ratio(node)))
+def repeat_pixels(x: Tensor, size: Tensor) -> Any:
+    """At a whole factor, the centres make no difference."""
+    return op.ResizeNearestNeighbor(x, size, half_pixel_centers=False)
 
 
 @rule(op("ResizeBilinear", "ResizeNearestNeighbor")("x", "size"))
