@@ -125,7 +125,9 @@ def _sign(model: Model, always: bool) -> None:
     known = Shapes()
 
     def describe(tensors: dict[str, str]) -> dict[str, TensorInfo]:
-        found = {key.removesuffix(":0"): model.graph.tensor(name) for key, name in tensors.items()}
+        found = {
+            key.removesuffix(":0"): model.graph.tensor(name) for key, name in tensors.items() if model.tensors_of(name)
+        }
         return {
             key: TensorInfo(
                 name=t.name, dtype=t.dtype.base.enum if t.dtype else None, tensor_shape=shapes.to_proto(known[t])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -153,6 +154,8 @@ class Records:
 
     def absorb(self, other: Records, scope: str) -> None:
         """Joins the collections, and files the other's signatures under its scope."""
+        if re.match(r"(0|1\.[0-8])\.", other.proto.meta_info_def.tensorflow_version):
+            other._flag_trainable()
         for key, collection in sorted(other.proto.collection_def.items()):
             ours = self.proto.collection_def
             is_single = key in ("global_step", "savers") and key in ours
@@ -160,6 +163,15 @@ class Records:
                 ours[key].MergeFrom(collection)
         for key, signature in other.signatures.items():
             self.proto.signature_def[f"{scope}/{key}"].CopyFrom(signature)
+
+    def _flag_trainable(self) -> None:
+        """For a file from before 1.9, TensorFlow goes by the collection. A merged file has no such version."""
+        trainable = self.variables("trainable_variables")
+        for key in ("variables", "trainable_variables"):
+            entries = self.variables(key)
+            for name, entry in entries.items():
+                entry.trainable = name in trainable
+            self.set_entries(key, list(entries.values()))
 
     def _apply(self, renaming: Renaming) -> None:
         proto = self._proto

@@ -17,12 +17,11 @@ from protosurgeon.rewrite.rules import rule, sweep
 
 def _neutral(element: int, *positions: int) -> Callable[[Node, Shapes], int | None]:
     def find(node: Node, known: Shapes) -> int | None:
-        inputs = node.inputs
         for position in positions:
-            source = constants.known(inputs[position])
+            source = constants.known(operand := node.input(position))
             is_neutral = source is not None and source.is_filled_with(element)
             if is_neutral and (
-                node.op == "BiasAdd" or _stretches_nothing(known[inputs[position]], known[inputs[1 - position]])
+                node.op == "BiasAdd" or _stretches_nothing(known[operand], known[node.input(1 - position)])
             ):
                 return 1 - position
         return None

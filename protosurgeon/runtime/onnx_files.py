@@ -17,6 +17,7 @@ class OnnxNode(NamedTuple):
     name: str
     op: str
     attrs: dict[str, Any]
+    outputs: int
     constant_shapes: dict[int, tuple[int, ...]]
     """For each input that is a constant, by its index."""
 
@@ -29,6 +30,7 @@ def to_onnx(graph_def: GraphDef, inputs: Labels, outputs: Labels, opset: int) ->
             raise
         except Exception:  # to survive a failing optimizer, tf2onnx copies all weights before each
             converted = _optimized(_translated(graph_def, inputs, outputs, opset), catch_errors=True)
+        _extend_transposed_convolutions(converted)
         if opset < _FIRST_OPSET_WITH_SPLIT_INPUT:
             _state_split_sizes(converted)
         model = converted.make_model("protosurgeon")
@@ -52,6 +54,7 @@ def _translated(graph_def: GraphDef, inputs: Labels, outputs: Labels, opset: int
             tensors_to_rename={tensor: label for label, tensor in (*inputs.items(), *outputs.items())},
             custom_rewriter=[_keep_selects],
         )
+    converted.delete_unused_nodes(converted.outputs)  # some ops stay beside what they were converted to
     is_known = import_module("onnx").defs.has
     left = {node.type for node in converted.get_nodes() if not is_known(node.type, node.domain or "")}
     if left := left - {"Const", "Placeholder"}:
@@ -70,6 +73,15 @@ def _optimized(converted: Any, catch_errors: bool) -> Any:
 
     steps = {**optimizer._get_optimizers(), "merge_duplication": merging_all_but_draws}
     return optimizer.optimize_graph(converted, catch_errors, steps)
+
+
+def _extend_transposed_convolutions(graph: Any) -> None:
+    """Where the result is larger than the kernel reaches, tf2onnx gives negative pads. TensorFlow adds at the end."""
+    for node in graph.get_nodes():
+        if node.type == "ConvTranspose" and min(pads := list(node.get_attr_value("pads", [0]))) < 0:
+            axes = len(pads) // 2
+            node.set_attr("output_padding", [max(-pads[axis] - pads[axis + axes], 0) for axis in range(axes)])
+            node.set_attr("pads", [max(pad, 0) for pad in pads])
 
 
 def _state_split_sizes(graph: Any) -> None:
@@ -116,7 +128,7 @@ def onnx_contents(data: bytes) -> tuple[list[OnnxNode], list[tuple[str, bool, in
         def described(node: Any) -> OnnxNode:
             attrs = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
             shapes = {index: stored[name] for index, name in enumerate(node.input) if name in stored}
-            return OnnxNode(node.name, node.op_type, attrs, shapes)
+            return OnnxNode(node.name, node.op_type, attrs, len(node.output), shapes)
 
         return list(map(described, graph.node)), tensors
 

@@ -65,7 +65,10 @@ def _onnx(name: str, runtime: str, opsets: range, opset: int, *avoids: str) -> T
 
 
 def _unity(target: Target, op_list: str, *further: str) -> Target:
-    lowered, limits = target.avoids | {"Einsum", "MatrixBandPart", "ReverseV2"}, target.limits | {"functions", *further}
+    lowered, limits = (
+        target.avoids | {"Einsum", "MatrixBandPart", "ReverseV2"},
+        target.limits | {"flags", "functions", *further},
+    )
     return replace(target, op_list_file=_HERE / op_list, avoids=lowered, limits=limits, is_for_ml_agents=True)
 
 
@@ -73,7 +76,15 @@ _BEFORE_1_15 = ("functions", "contrib", "batched argmax")
 _EARLY = (*_BEFORE_1_15, "softmax rank", "dilation", "wide indices", "argmax pooling")
 _PLAIN = frozenset({"channels first", "batch statistics", "frames", "branches", "assertions", "eight-bit"})
 _FOR_TF2ONNX = frozenset({"signed division", "shifted noise", "open dilation", "nearest by ratio", "centred nearest"})
-_FOR_BARRACUDA = ("channel multiplier", "groups", "idle casts", "integer quotients", "many axes", "uneven margins")
+_FOR_BARRACUDA = (
+    "channel multiplier",
+    "groups",
+    "idle casts",
+    "integer quotients",
+    "many axes",
+    "open range",
+    "uneven margins",
+)
 _MOBILE = replace(_tensorflow("1.13", *_BEFORE_1_15, "doubles", "slim dtypes"), op_list_file=_HERE / "android.txt")
 
 _ALL = (

@@ -64,8 +64,9 @@ def convert(
     graph.keep(walks.upstream(map(graph.__getitem__, (*inputs.values(), *fetched.values()))))
     bounds.require_runnable(graph)
     try:
+        if target.format == "litert" or target.is_for_ml_agents:
+            _require_ranks(model, inputs, target)
         if target.format == "litert":
-            _require_ranks(model, inputs)
             data = litert_files.to_litert(graph.to_graph_def(), inputs, fetched, quantize, samples)
             return Converted(data, litert_files.open_litert(data, inputs, fetched))
         if target.name == "barracuda":
@@ -86,10 +87,12 @@ def convert(
         raise ObstacleError(target, found, obstacles.advice(model, found)) from error
 
 
-def _require_ranks(model: Model, inputs: Mapping[str, str]) -> None:
+def _require_ranks(model: Model, inputs: Mapping[str, str], target: Target) -> None:
     for label, name in inputs.items():
         if model.graph.tensor(name).shape is None:
-            raise SurgeryError(f"LiteRT needs the rank of the input '{label}'. Give it: --input-shape {label}=?,...")
+            raise SurgeryError(
+                f"{target.runtime} needs the rank of the input '{label}'. Give it: --input-shape {label}=?,..."
+            )
 
 
 def _lost_draws(model: Model, data: bytes) -> Iterator[Obstacle]:

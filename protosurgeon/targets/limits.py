@@ -20,7 +20,7 @@ from protosurgeon.targets.lowerings.images import (
     multiplies_channels,
     uneven_margins,
 )
-from protosurgeon.targets.lowerings.numbers import QUOTIENTS, SLIM_OPS, cast_changes_values, lacks_slim_kernel
+from protosurgeon.targets.lowerings.numbers import QUOTIENTS, SLIM_OPS, drops_fraction, lacks_slim_kernel, makes_flag
 
 _LITERT_EPSILON = 1e-12
 
@@ -78,18 +78,20 @@ LIMITS = {
     "dilation": Limit("is dilated", ["Conv2D"], is_dilated),
     "doubles": Limit("computes in float64", test=computes_in_doubles),
     "eight-bit": Limit("computes in eight bits", test=lambda node: "Quantize" in node.op or "Requantiz" in node.op),
+    "flags": Limit("would give other numbers than 0 and 1", ["Cast"], makes_flag),
     "frames": Limit("is a TensorFlow 1 loop", ["LoopCond"]),
     "functions": Limit(
         "is functional control flow", test=lambda node: calls.callees(node) or node.op.startswith("TensorList")
     ),
     "groups": Limit("is a grouped convolution", ["Conv2D"], lambda node: channel_groups(node) > 1),
     "high rank": Limit("has a rank above 5", ["ArgMax", "ArgMin", "BiasAdd"], lambda node: _rank(node) > 5),
-    "idle casts": Limit("would leave its values as they are", ["Cast"], cast_changes_values),
+    "idle casts": Limit("would keep its fraction", ["Cast"], drops_fraction),
     "integer quotients": Limit("would keep its fraction", QUOTIENTS, lambda node: node.attrs["T"].is_integer),
     "many axes": Limit("drops more than two axes", REDUCTIONS, drops_many_axes),
     "nearest by ratio": Limit(_UNEVEN, ["ResizeNearestNeighbor"], has_inexact_ratio),
     "norm epsilon": Limit("begins a normalisation with an epsilon of its own", ["Square"], _has_own_epsilon),
     "open dilation": Limit("is dilated over an image of open size", ["Conv2D"], _is_dilated_over_an_open_size),
+    "open range": Limit("has a length that only --input-shape could fix", ["Range"]),
     "resize by ratio": Limit(_UNEVEN, ["ResizeBilinear", "ResizeNearestNeighbor"], has_inexact_ratio),
     "shifted noise": Limit("shifts random numbers, which tf2onnx misreads", ["Add"], _shifts_noise),
     "signed division": Limit(

@@ -42,6 +42,7 @@ _FOR_LIMITS: dict[str, list[Callable[[Graph], int]]] = {
     "doubles": [precision.narrow_doubles],
 }
 _ONLY_FOR_LIMITS = {
+    "flags": numbers.flag_by_comparing,
     "idle casts": numbers.round_before_cast,
     "integer quotients": numbers.divide_as_floats,
     "slim dtypes": numbers.compute_in_slim_dtype,
@@ -49,13 +50,13 @@ _ONLY_FOR_LIMITS = {
 """Rules that would cost another target precision or time."""
 
 
-def lower(model: Model, target: Target, ledger: Ledger) -> None:
-    """Each round may show new shapes, which may fix a loop's length or let a rule fire."""
+def lower(model: Model, target: Target, ledger: Ledger) -> bool:
+    """Whether no objection is left. Each round may show new shapes, which fix a loop's length or let a rule fire."""
     graph = model.graph
     rules = [*(rule for limit, rule in _ONLY_FOR_LIMITS.items() if limit in target.limits), *RULES]
     clear_devices(graph)
     for _ in range(_MAX_ROUNDS):
-        if not obstacles.objections(graph, target):
+        if is_clear := not obstacles.objections(graph, target):
             break
         changes = _learn_shapes(graph, ledger)
         for run in (run for limit, runs in _FOR_LIMITS.items() if limit in target.limits for run in runs):
@@ -74,6 +75,7 @@ def lower(model: Model, target: Target, ledger: Ledger) -> None:
     recorded.forget(node for node in graph if node.op not in kinds.PLACEHOLDERS and node.op not in kinds.WHILES)
     if target.format == "graphdef":
         _spell_for(graph, target)
+    return is_clear
 
 
 def _learn_shapes(graph: Graph, ledger: Ledger) -> int:

@@ -11,11 +11,19 @@ from protosurgeon.runtime.onnx_files import OnnxNode
 _SENTIS_POSITIONS = (b"half_pixel", b"pytorch_half_pixel", b"align_corners", b"asymmetric")
 
 
+def _both(node: OnnxNode) -> Iterator[str]:
+    if node.op == "ConvTranspose" and "output_shape" in node.attrs:
+        yield "has margins that only --input-shape could fix"
+    if node.op == "MaxPool" and node.outputs > 1:
+        yield "gives its indices too"
+
+
 def _sentis(node: OnnxNode) -> Iterator[str]:
     if node.attrs.get("coordinate_transformation_mode", b"half_pixel") not in _SENTIS_POSITIONS:
         yield "would read other pixels"
     if node.op == "Resize" and node.attrs.get("mode") == b"cubic":
         yield "is bicubic"
+    yield from _both(node)
 
 
 def _barracuda(node: OnnxNode) -> Iterator[str]:
@@ -27,7 +35,8 @@ def _barracuda(node: OnnxNode) -> Iterator[str]:
         yield "is a grouped convolution"
     if op in ("ConvTranspose", "MaxPool", "AveragePool") and len(attrs.get("kernel_shape", ())) > 2:
         yield "has three dimensions"
-    if op == "ConvTranspose" and (pads[: len(pads) // 2] != pads[len(pads) // 2 :] or "output_shape" in attrs):
+    yield from _both(node)
+    if op == "ConvTranspose" and pads[: len(pads) // 2] != pads[len(pads) // 2 :]:
         yield "is padded unevenly"
     if op in ("ConvTranspose", "MaxPool") and max(attrs.get("dilations", [1])) > 1:
         yield "is dilated"

@@ -52,3 +52,11 @@ def test_a_difference_shows(compute):
     right, wrong = model(False), model(True)
     assert [verdict.status for verdict in ps.verify(right, right, outputs="y").outputs] == ["match"]
     assert [verdict.status for verdict in ps.verify(right, wrong, outputs="y").outputs] == ["mismatch"]
+
+
+@pytest.mark.parametrize(
+    "ids", [lambda x: feature(x, [], tf.int64, -1), lambda x: tf.cast(tf.strings.to_number(x), tf.int32)]
+)
+def test_a_model_need_not_take_the_far_ends(ids):
+    model = build(lambda: tf.gather(numbers(9, 9), ids(placeholder(shape=[None], dtype="string")), name="y"))
+    assert ps.verify(model, model)

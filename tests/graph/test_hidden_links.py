@@ -114,3 +114,20 @@ def test_loops_that_draw_are_not_taken_for_duplicates():
         return tf.raw_ops.For(start=0, limit=3, delta=1, input=[x], body=noisy)[0]
 
     assert ops_of(ps.optimize(graph_of(lambda x: loop(x) - loop(x)))).count("For") == 2
+
+
+def test_variables_from_before_the_flag_stay_trainable_in_a_merge(tmp_path):
+    def make():
+        tf.multiply(placeholder(shape=[3]) + variable("fixed", X, trainable=False), variable("w", X), name="y")
+
+    old = ps.load(checkpoint(tmp_path / "old", make))
+    old.records.proto.meta_info_def.tensorflow_version = "1.8.0"
+    for key in ("variables", "trainable_variables"):
+        entries = old.records.entries(key)
+        for entry in entries:
+            entry.ClearField("trainable")
+        old.records.set_entries(key, entries)
+    ps.merge({"old": old, "new": checkpoint(tmp_path / "new", make)}, output=tmp_path / "both.meta")
+    with tf.Graph().as_default():
+        tf.train.import_meta_graph(str(tmp_path / "both.meta"))
+        assert {one.op.name for one in tf.global_variables() if one.trainable} == {"old/w", "new/w"}

@@ -10,6 +10,7 @@ from support import assert_close, build, graph_def_of, normal, placeholder, run,
 import protosurgeon as ps
 
 IMAGE = normal(2, 6, 6, 4)
+ELEMENTWISE = ("AddV2", "Greater", "Less")
 
 
 def graph_of(compute, x=IMAGE):
@@ -80,8 +81,42 @@ def test_integers_come_out_whole_where_a_cast_does_nothing(whole, tmp_path):
     assert_close(actual, run(graph_of(compute), "y", {"x": IMAGE}))
 
 
-def test_a_number_becomes_a_flag_by_comparing(tmp_path):
-    assert attrs_of(exported(lambda x: tf.cast(tf.nn.relu(x), tf.bool), "barracuda", tmp_path), "Greater")
+@pytest.mark.parametrize("target", ["unity", "barracuda"])
+def test_a_number_becomes_a_flag_by_comparing(target, tmp_path):
+    assert attrs_of(exported(lambda x: tf.cast(tf.nn.relu(x), tf.bool), target, tmp_path), "Greater")
+
+
+@pytest.mark.parametrize(
+    ("target", "compute", "shape", "reason"),
+    [
+        ("unity", tf.tanh, None, "needs the rank"),
+        (
+            "unity",
+            lambda x: tf.nn.conv2d_transpose(x, normal(4, 4, 2, 3), [1, 8, 8, 2], 2),
+            [1, None, None, 3],
+            "margins",
+        ),
+        ("unity", lambda x: tf.nn.max_pool_with_argmax(x, [1, 2, 2, 1], [1] * 4, "VALID")[1], [1, 4, 4, 1], "indices"),
+        ("barracuda", lambda x: tf.image.resize_bilinear(x, tf.shape(x)[1:3] * 2), [1, None, None, 1], "--input-shape"),
+    ],
+)
+def test_unity_is_refused_what_it_would_ignore(target, compute, shape, reason):
+    source = build(lambda: tf.identity(compute(placeholder(shape=shape)), name="y"))
+    with pytest.raises(ps.SurgeryError, match=reason):
+        ps.export(source, target=target, outputs="y", verify=False)
+
+
+@pytest.mark.parametrize("target", ["onnx", "unity", "barracuda"])
+@pytest.mark.parametrize(
+    "compute",
+    [
+        lambda x: transposed(x, (1, 1)),
+        lambda x: tf.nn.conv2d_transpose(x, normal(3, 2, 3, 4), [tf.shape(x)[0], 20, 17, 3], 3, "VALID"),
+        lambda x: tf.stack([tf.reduce_any(x > 1, 3), tf.reduce_all(x > -1, 3)]),
+    ],
+)
+def test_what_the_converter_leaves_unfinished_is_finished(compute, target, tmp_path):
+    assert exported(compute, target, tmp_path).exists()
 
 
 @pytest.mark.parametrize(
@@ -110,20 +145,26 @@ def test_sentis_gets_a_nearest_resize_in_a_mode_that_it_knows(size, modes, tmp_p
         (lambda x: tf.concat(tf.split(tf.argmin(x, 3), 2, 1)[::-1], 2), IMAGE),
         (lambda x: tf.image.resize_bilinear(x[:, 1:], [4, 4]), (IMAGE * 80).astype(np.int32).astype(np.uint8)),
         (lambda x: tf.nn.relu(rows(x) @ np.float16(np.eye(4)[::-1])), IMAGE.astype(np.float16)),
+        (lambda x: tf.cast(tf.abs(x) * 50, tf.uint8)[..., ::-1], IMAGE),
+        (lambda x: tf.gather(normal(9, 2), tf2.where(x < 0, x + 9, x)), np.int64([[3, -2]])),
         (lambda x: tf.gather(np.arange(50)[::-1], x), np.int64([[3, 49]])),
     ],
 )
 def test_android_computes_in_its_three_dtypes(compute, x, tmp_path):
     nodes = graph_def_of(exported(compute, "android", tmp_path, x)).node
-    typed = [node for node in nodes if node.op not in ("Identity", "IdentityN", "Reshape")]
+    typed = [node for node in nodes if node.op not in ("Identity", "IdentityN", "Reshape", *ELEMENTWISE)]
     dtypes = {node.attr[key].type for node in typed for key in ("T", "Tparams") if key in node.attr}
     assert dtypes
     assert dtypes <= {tf.float32.as_datatype_enum, tf.int32.as_datatype_enum}
 
 
-def test_android_is_refused_ids_that_may_not_fit():
+@pytest.mark.parametrize(
+    ("compute", "x"),
+    [(lambda x: x[:, 1:], np.int64([[1, 2**40]])), (lambda x: tf.cast(x, tf.uint32)[:, 1:], np.int32([[1, -5]]))],
+)
+def test_android_is_refused_ids_that_may_not_fit(compute, x):
     with pytest.raises(ps.SurgeryError, match=r"StridedSlice.* only for float32, int32 and bool"):
-        ps.export(graph_of(lambda x: x[:, 1:], np.int64([[1, 2**40]])), target="android")
+        ps.export(graph_of(compute, x), target="android")
 
 
 @pytest.mark.parametrize("number", [1e-100, 1e100])

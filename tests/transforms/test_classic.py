@@ -189,8 +189,8 @@ def test_what_fills_a_table_is_not_pruned(recipe):
 
 
 @pytest.mark.parametrize("recipe", ["strip_unused_nodes", "obfuscate_names", "fold_constants", "optimize"])
-def test_an_output_may_be_a_node_without_tensors(recipe):
-    result = ps.transform(lookup_graph(), recipe, outputs="y,init_all_tables")
+def test_an_output_may_be_a_node_without_tensors(recipe, tmp_path):
+    result = ps.transform(lookup_graph(), recipe, outputs="y,init_all_tables", output=tmp_path / "out.meta")
     with tf.Session(graph=imported(result)) as session:
         session.run("init_all_tables")
         assert session.run("y:0", {"x:0": [2, 1, 0]}).tolist() == [4, 3, 0]

@@ -81,6 +81,8 @@ def widen(value: Array, tensor: Tensor, may_flip: bool, random: np.random.Genera
     """What generated values stay clear of: a flag that is set, and the ids of a whole table, padding among them."""
     if value.dtype == bool and not value.ndim:
         return np.asarray(may_flip or value)
+    if value.dtype == object and (text := strings.far_end(tensor, random)) is not None:
+        return np.full(value.shape, np.array(text, object))
     if value.dtype.kind not in "iu" or not value.size or not (sizes := table_sizes(tensor)):
         return value
     last = min(min(sizes) - 1, np.iinfo(value.dtype).max)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import io
 import math
 import wave
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,18 +22,42 @@ _BYTES_OF_AN_ASSET = 2**22
 _PARSERS = ("ParseExample", "ParseExampleV2", "ParseSingleExample")
 
 
-def suitable(tensor: Tensor, random: np.random.Generator) -> list[bytes]:
-    """Some values to choose from. Capitals and punctuation show how a model tidies its text."""
+class _Feature(NamedTuple):
+    key: str
+    values: Tensor
+    length: int = 1
+    has_default: bool = False
+
+
+def suitable(tensor: Tensor, random: np.random.Generator, words: list[bytes] | None = None) -> list[bytes]:
+    """Some values to choose from."""
+    words = words or _words(tensor.node.graph.library.main, random)
     for reader, index in uses(tensor, SAME_VALUES):
         if index == 0 and reader.op in _PARSERS:
-            return _examples(reader, random)
+            return _examples(_features(reader), words, random)
         if reader.op == "DecodeWav":
             return [_noise(random) for _ in range(_CHOICES)]
         if reader.op == "StringToNumber":
-            return [b"1", b"2", b"3", *[b"-1.5"] * reader.attrs["out_type"].is_float]
+            return [b"1", b"2", b"3"]
+    return words
+
+
+def far_end(tensor: Tensor, random: np.random.Generator) -> bytes | None:
+    """What a model may not take: an example that leaves all to the defaults, or a negative fraction."""
+    for reader, index in uses(tensor, SAME_VALUES):
+        if index == 0 and reader.op in _PARSERS:
+            required = (feature for feature in _features(reader) if not feature.has_default)
+            return _examples(required, _words(tensor.node.graph.library.main, random), random)[0]
+        if reader.op == "StringToNumber":
+            return b"-1.5"
+    return None
+
+
+def _words(graph: Graph, random: np.random.Generator) -> list[bytes]:
+    """Capitals and punctuation show how a model tidies its text."""
     words = [
         source[index]
-        for source in _vocabularies(tensor.node.graph.library.main)
+        for source in _vocabularies(graph)
         for index in (0, -1, *random.integers(len(source), size=_CHOICES))
     ]
     untidy = [*(word.title() for word in words[::4]), *(word + b"!" for word in words[1::4])]
@@ -49,16 +74,15 @@ def _vocabularies(graph: Graph) -> Iterator[Sequence[bytes]]:
                 yield file.read(_BYTES_OF_AN_ASSET).splitlines() or [b""]
 
 
-def _examples(parser: Node, random: np.random.Generator) -> list[bytes]:
-    """With every feature that the parser asks for, but that some lack those with a default."""
+def _examples(features: Iterable[_Feature], words: list[bytes], random: np.random.Generator) -> list[bytes]:
     examples = [Example() for _ in range(_CHOICES)]
-    for key, tensor, length, has_default in _features(parser):
+    for key, tensor, length, _ in features:
         dtype = tensor.dtype or DType("int64")
-        words = suitable(tensor, random) if dtype == "string" else []
-        for example in examples[_CHOICES // 4 if has_default else 0 :]:
+        texts = suitable(tensor, random, words) if dtype == "string" else []
+        for example in examples:
             feature = example.features.feature[key]
-            if words:
-                feature.bytes_list.value.extend(words[index] for index in random.integers(len(words), size=length))
+            if texts:
+                feature.bytes_list.value.extend(texts[index] for index in random.integers(len(texts), size=length))
             elif dtype.is_float:
                 feature.float_list.value.extend(random.standard_normal(length))
             else:
@@ -66,8 +90,7 @@ def _examples(parser: Node, random: np.random.Generator) -> list[bytes]:
     return [example.SerializeToString(deterministic=True) for example in examples]
 
 
-def _features(parser: Node) -> Iterator[tuple[str, Tensor, int, bool]]:
-    """For each its key, the output with its values, their number, and whether it may be left out."""
+def _features(parser: Node) -> Iterator[_Feature]:
     attrs, inputs, outputs = parser.attrs, parser.inputs, parser.outputs
     sparse, dense = len(attrs["sparse_types"]), len(attrs["Tdense"])
     holders = (walks.origin(tensor).node for tensor in inputs[2 : len(inputs) - dense])
@@ -77,9 +100,9 @@ def _features(parser: Node) -> Iterator[tuple[str, Tensor, int, bool]]:
     for index, (key, tensor) in enumerate(zip(keys, values, strict=False)):
         if 0 <= (own := index - sparse) < dense:
             shape = attrs["dense_shapes"][own] or ()
-            yield key, tensor, math.prod(size or 1 for size in shape), bool(shapes.size(inputs[own - dense].shape))
+            yield _Feature(key, tensor, math.prod(n or 1 for n in shape), bool(shapes.size(inputs[own - dense].shape)))
         else:
-            yield key, tensor, 1, False
+            yield _Feature(key, tensor)
 
 
 def _noise(random: np.random.Generator) -> bytes:

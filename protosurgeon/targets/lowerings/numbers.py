@@ -1,4 +1,4 @@
-"""Arithmetic for runtimes that lack a dtype: Barracuda holds only floats, and TensorFlow Mobile three types."""
+"""Arithmetic for runtimes that lack some dtypes."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from protosurgeon.graph import constants, kinds
 from protosurgeon.graph.attrs import encode
 from protosurgeon.graph.dtypes import DType
 from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.usage import uses
 from protosurgeon.rewrite.patterns import op
 from protosurgeon.rewrite.rules import rule
 from protosurgeon.runtime.schemas import NodeDef
 
-_MOVING = frozenset(
-    {"ConcatV2", "Fill", "Gather", "GatherNd", "GatherV2", "MirrorPad", "OneHot", "OnesLike", "Pack", "Pad", "PadV2"}
+_GATHERS = frozenset({"Gather", "GatherNd", "GatherV2"})
+_MOVING = _GATHERS.union(
+    {"ConcatV2", "Fill", "MirrorPad", "OneHot", "OnesLike", "Pack", "Pad", "PadV2"}
     | {"ResizeNearestNeighbor", "ReverseV2", "Select", "Slice", "Split", "SplitV", "StridedSlice", "Tile", "Transpose"}
     | {"Unpack", "ZerosLike"}
 )
@@ -28,13 +30,17 @@ SLIM_OPS = _MOVING | _CHOOSING | _ADDING
 
 QUOTIENTS = ("Div", "FloorDiv", "Mean", "TruncateDiv")
 
-_SINGLED_OUT = {("Pack", "string"), ("ConcatV2", "quint8")}
+_SINGLED_OUT = {
+    ("Pack", "string"),
+    ("AvgPool", "float16"),
+    *((name, "quint8") for name in ("ConcatV2", "Fill", "Split")),
+}
 _COUNTING = frozenset({"ArgMax", "ArgMin", "Multinomial", "Shape", "Size", "Where"})
 _RESHAPING = kinds.IDENTITIES | {"ExpandDims", "Reshape", "Squeeze"}
 
 
 def _typing(node: Node) -> str:
-    return "Tparams" if node.op.startswith("Gather") else "T"
+    return "Tparams" if node.op in _GATHERS else "T"
 
 
 def lacks_slim_kernel(node: Node) -> bool:
@@ -43,13 +49,18 @@ def lacks_slim_kernel(node: Node) -> bool:
 
 
 def _fits_int32(tensor: Tensor) -> bool:
-    while tensor.node.op in _RESHAPING:
+    while tensor.node.op in _RESHAPING or (tensor.node.op == "Cast" and tensor.dtype == "int64"):
         tensor = tensor.node.inputs[0]
-    node, value = tensor.node, constants.value_of(tensor)
-    if value is not None:
+    if (value := constants.value_of(tensor)) is not None:
         return np.array_equal(value.astype(np.int32), value)
-    source = node.inputs[0] if node.op == "Cast" else tensor
-    return node.op in _COUNTING or bool(source.dtype and np.can_cast(source.dtype.numpy, np.int32))
+    return tensor.node.op in _COUNTING or bool(tensor.dtype and np.can_cast(tensor.dtype.numpy, np.int32))
+
+
+def _only_indexes(node: Node) -> bool:
+    """Whether its values end as indices into tables, which are all shorter than an int32 counts."""
+    readers = [use for tensor in node.outputs for use in uses(tensor, _RESHAPING)]
+    is_seen = any(map(node.graph.exposes, [node, *(reader for reader, _ in readers if reader.op in _RESHAPING)]))
+    return not is_seen and all(one.op in _RESHAPING or (one.op in _GATHERS and index == 1) for one, index in readers)
 
 
 @rule(op(*SLIM_OPS)(..., where=lacks_slim_kernel))
@@ -63,24 +74,34 @@ def compute_in_slim_dtype(root: Node) -> Any:
     narrowed = [
         t for t, wanted in zip(given, ports.inputs if ports else (), strict=False) if t.dtype != DType.of(wanted)
     ]
-    if dtype != "float16" and not (dtype.is_integer and root.op not in _ADDING and all(map(_fits_int32, narrowed))):
+    fits = dtype.is_integer and (
+        root.op in ("OnesLike", "ZerosLike")
+        or all(map(_fits_int32, narrowed))
+        or (root.op in _MOVING and _only_indexes(root))
+    )
+    if dtype != "float16" and not (fits and root.op not in _ADDING):
         return None
     inner = op(root.op)(*(op.Cast(tensor, DstT=slim) if tensor in narrowed else tensor for tensor in given), **attrs)
     results = tuple(op.Cast(inner[tensor.port], DstT=tensor.dtype) for tensor in root.outputs)
     return results if len(results) > 1 else results[0]
 
 
-def cast_changes_values(cast: Node) -> bool:
-    source, result = cast.attrs["SrcT"], cast.attrs["DstT"]
-    if result == "bool":
-        return bool(source != "bool")
-    return bool(source.is_float and not result.is_float and cast.inputs[0].node.op not in ("Floor", "Ceil"))
+def makes_flag(cast: Node) -> bool:
+    return bool(cast.attrs["DstT"] == "bool" != cast.attrs["SrcT"])
 
 
-@rule(op.Cast("x", where=cast_changes_values))
+@rule(op.Cast("x", where=makes_flag))
+def flag_by_comparing(x: Tensor) -> Any:
+    return op.Greater(op.Abs(op.Cast(x, DstT="float32")), 0)
+
+
+def drops_fraction(cast: Node) -> bool:
+    is_whole = not cast.attrs["SrcT"].is_float or cast.inputs[0].node.op in ("Floor", "Ceil")
+    return bool(cast.attrs["DstT"].is_integer) and not is_whole
+
+
+@rule(op.Cast("x", where=drops_fraction))
 def round_before_cast(root: Node, x: Any) -> Any:
-    if root.attrs["DstT"] == "bool":
-        return op.Greater(op.Abs(op.Cast(x, DstT="float32")), 0)
     return op.Cast(op.Floor(op.Maximum(x, op.Minimum(op.Ceil(x), 0))), DstT=root.attrs["DstT"])
 
 
