@@ -46,7 +46,6 @@ SKIPPED = {
         name for name in GRAPHS if name.startswith(("chain", "fan", "sinks", "scopes", "functions"))
     ],  # no weights
     "draw": ["sinks_5000.pb", "sinks_50000.pb"],  # more boxes than a picture may have
-    "verify": ["layers_1000000.pb"],  # it would need about 22 GB
 }
 TIMED_CALL = """
 import time, protosurgeon as ps

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from protosurgeon import impostors
 from protosurgeon.errors import SurgeryError, explained
 from protosurgeon.runtime.engine import gist, quiet, tensorflow, unoptimized
-from protosurgeon.runtime.schemas import TrackableObjectGraph
+from protosurgeon.runtime.schemas import DataType, GraphDef, TrackableObjectGraph
 from protosurgeon.runtime.standin import without_starting_tensorflow
 
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
@@ -158,7 +158,11 @@ def write(prefix: Path, shards: Iterable[Sequence[Piece]]) -> None:
 
 def _write_shard(tf: Any, prefix: str, shard: Sequence[Piece]) -> None:
     with tf.Graph().as_default(), _session(tf) as session:
-        feeds = {tf.placeholder(piece.dtype): piece.value for piece in shard}
+        slots = GraphDef()  # importing them is thrice as fast as making each
+        for index, piece in enumerate(shard):
+            slots.node.add(name=f"{index}", op="Placeholder").attr["dtype"].type = DataType.ValueType(piece.dtype)
+        tensors = tf.import_graph_def(slots, return_elements=[f"{node.name}:0" for node in slots.node])
+        feeds = {tensor: piece.value for tensor, piece in zip(tensors, shard, strict=True)}
         keys, specs = [piece.key for piece in shard], [piece.slice_spec for piece in shard]
         session.run(tf.io_ops.save_v2(prefix, keys, specs, list(feeds)), feeds)
 

@@ -58,7 +58,6 @@ def _parts() -> SimpleNamespace:
             name_of=part("python.client.pywrap_tf_session").TF_OperationName,
             import_graph_def=part("python.framework.importer").import_graph_def,
             errors=part("python.framework.errors"),
-            placeholder=part("python.ops.array_ops").placeholder,
             io_ops=part("python.ops.gen_io_ops"),
             variable_ops=part("python.ops.gen_resource_variable_ops"),
         )
