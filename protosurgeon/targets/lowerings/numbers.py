@@ -71,17 +71,16 @@ def compute_in_slim_dtype(root: Node) -> Any:
     slim = "float32" if dtype.is_float else "int32"
     attrs = root.attrs.of_op(**{typing: encode(slim, "type")})
     ports = Node(root.graph, NodeDef(op=root.op, attr=attrs)).ports
-    narrowed = [
-        t for t, wanted in zip(given, ports.inputs if ports else (), strict=False) if t.dtype != DType.of(wanted)
-    ]
+    wanted = map(DType.of, ports.inputs if ports else ())
+    narrowed = {index: one for index, (one, new) in enumerate(zip(given, wanted, strict=False)) if one.dtype != new}
     fits = dtype.is_integer and (
         root.op in ("OnesLike", "ZerosLike")
-        or all(map(_fits_int32, narrowed))
+        or all(map(_fits_int32, narrowed.values()))
         or (root.op in _MOVING and _only_indexes(root))
     )
     if dtype != "float16" and not (fits and root.op not in _ADDING):
         return None
-    inner = op(root.op)(*(op.Cast(tensor, DstT=slim) if tensor in narrowed else tensor for tensor in given), **attrs)
+    inner = op(root.op)(*(op.Cast(one, DstT=slim) if i in narrowed else one for i, one in enumerate(given)), **attrs)
     results = tuple(op.Cast(inner[tensor.port], DstT=tensor.dtype) for tensor in root.outputs)
     return results if len(results) > 1 else results[0]
 
