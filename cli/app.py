@@ -1,5 +1,6 @@
 """The entry point."""
 
+import ctypes
 import gc
 import io
 import os
@@ -38,7 +39,16 @@ def protosurgeon(
     """A scalpel for TensorFlow graphs."""
 
 
+def _reuse_freed_memory() -> None:
+    """glibc hands a freed weight's pages back at once, and then faults them in again for the next weight."""
+    trim_threshold, mmap_threshold = -1, -3
+    for option in (trim_threshold, mmap_threshold):
+        ctypes.CDLL(None).mallopt(option, 2**25)
+
+
 def main() -> None:
+    if sys.platform == "linux":
+        _reuse_freed_memory()
     # A graph is a million long-lived objects, which the collector would scan again and again.
     gc.disable()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # else numpy starts threads that only spin
