@@ -121,10 +121,8 @@ def lowered(job: Job, target: Target, inputs: Names, outputs: Names) -> Model:
     job.preparations.append(make_runnable)
     if target.format != "graphdef":  # such a file has tensors, and no nodes whose other ports could be fetched
         result.outputs = {key: result.graph.tensor(name).name for key, name in result.outputs.items()}
-    is_clear = lower(result, target, ledger)
+    lower(result, target, ledger)
     result.notes += [*account(result, ledger), *training.what_remains(result.graph)]
-    if target.format == "graphdef" and not is_clear and (left := obstacles.find(result.graph, target)):
-        raise ObstacleError(target, left, obstacles.advice(result, left))
     return result
 
 

@@ -12,12 +12,11 @@ from protosurgeon.errors import NotFoundError, SurgeryError, listing
 from protosurgeon.formats.loading import PathLike, Source
 from protosurgeon.formats.saving import BARE_FORMATS
 from protosurgeon.graph import names
-from protosurgeon.graph.model import Model
+from protosurgeon.graph.model import Model, graphs_of
 from protosurgeon.passes import control, layout, quantize, standard, training
 from protosurgeon.passes.inline import inline_calls
 from protosurgeon.passes.prune import drop_unused_functions, prune_graph
 from protosurgeon.rewrite.pipeline import Ledger, Pass
-from protosurgeon.rewrite.rules import graphs_of
 from protosurgeon.surgery.extract import adjust_inputs, publish, trim
 
 if TYPE_CHECKING:
@@ -137,7 +136,8 @@ def transform(
         result = job.open(inputs, outputs, cut=False)
         publish(result)
         job.freeze_if_bare(result)
-        control.dissolve_clusters(result.graph)
+        for graph in graphs_of(result):  # whatever the recipe, a cluster does not survive an edit
+            control.dissolve_clusters(graph)
         ledger, ends = Ledger(result.graph), [*result.inputs, *result.outputs]
         for name, run, ignore_errors in steps:
             spare = result.copy() if ignore_errors else None

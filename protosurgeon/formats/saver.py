@@ -35,7 +35,7 @@ def remove_savers(model: Model) -> None:
     """A saver knows the keys of one checkpoint, which are wrong in any other."""
     graph = model.graph
     filename = names.node_of(model.records.proto.saver_def.filename_tensor_name)
-    sources = graph.find(where=lambda node: node.name == filename or boundary.is_saver_input(node.name))
+    sources = [node for name, node in graph.index.named.items() if name == filename or boundary.is_saver_input(name)]
     gone = walks.reach(sources, lambda node: (reader for reader in node.consumers if not graph.exposes(reader)))
     for name in model.initializers:
         graph[name].controls = [control for control in graph[name].controls if control not in gone]

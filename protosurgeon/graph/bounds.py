@@ -8,6 +8,7 @@ from protosurgeon.errors import SurgeryError, listing
 from protosurgeon.graph import calls, constants, walks
 from protosurgeon.graph.function import Function
 from protosurgeon.graph.graph import Graph
+from protosurgeon.graph.model import graphs_of
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.ops import MAX_LIST_ARGUMENT
 
@@ -80,4 +81,4 @@ def _calls_typed_functions(node: Node) -> bool:
 
 
 def _all_nodes(graph: Graph) -> Iterable[Node]:
-    return (node for one in graph.with_bodies() for node in one)
+    return (node for one in graphs_of(graph) for node in one)

@@ -80,10 +80,6 @@ class Graph:
         """The nodes that the file holds. A function's body has others, which stand for its signature."""
         return list(self.index.order)
 
-    def with_bodies(self) -> list[Graph]:
-        """This graph, and the bodies of the functions that it calls."""
-        return [self, *self.library.bodies(self)]
-
     def __contains__(self, item: object) -> bool:
         return item in (self.index.order if isinstance(item, Node) else self.index.named)
 

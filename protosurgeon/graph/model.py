@@ -257,3 +257,9 @@ def _renamed(ends: Ends, renaming: Renaming) -> Ends:
 def _rekey(by_node: dict[str, Any], renaming: Renaming) -> None:
     moved = [name for name in renaming.nodes or by_node if name in by_node]
     by_node.update({renaming.node(name): by_node.pop(name) for name in moved})
+
+
+def graphs_of(target: Model | Graph) -> list[Graph]:
+    """The graph, and the bodies of the functions that it calls."""
+    graph = target.graph if isinstance(target, Model) else target
+    return [graph, *graph.library.bodies(graph)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from protosurgeon.graph import calls, kinds, walks
+from protosurgeon.graph import calls, constants, kinds, walks
 from protosurgeon.graph.node import Node, Tensor
 
 SAME_SHAPE = kinds.IDENTITIES | kinds.SWITCHES | kinds.ENTERS | {"Cast", "Add", "AddV2", "Sub", "Mul", "RealDiv"}
@@ -52,5 +52,5 @@ def table_sizes(ids: Tensor) -> list[int]:
 
 
 def _scalar(tensor: Tensor) -> int | None:
-    node = walks.origin(tensor).node
-    return int(node.value.item()) if node.op == "Const" and node.output.shape == () else None
+    value = constants.value_of(walks.origin(tensor)) if tensor.shape == () else None
+    return None if value is None else int(value)

@@ -11,13 +11,14 @@ import numpy as np
 from protosurgeon.errors import listing
 from protosurgeon.graph import calls, kinds, walks
 from protosurgeon.graph.graph import Graph
+from protosurgeon.graph.model import graphs_of
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.ops import is_random
 from protosurgeon.graph.usage import uses
 from protosurgeon.passes.batch_norm import FUSED_NORMS
 from protosurgeon.passes.kernels import KERNELS, evaluate
 from protosurgeon.rewrite.patterns import capture, op, optional
-from protosurgeon.rewrite.rules import Rule, graphs_of
+from protosurgeon.rewrite.rules import Rule
 
 _FLAG_NAME = re.compile(
     r"(?i:((?<![a-z])(is)?|(?-i:(?=Train)))(?<!not)(?<!not_)(?<!no_)train(?!ed)|learning_phase|(^|[/_])phase$)"

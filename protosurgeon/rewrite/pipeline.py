@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from protosurgeon.graph import constants
 from protosurgeon.graph.graph import Graph
+from protosurgeon.graph.model import graphs_of
 from protosurgeon.graph.node import Node
-from protosurgeon.rewrite.rules import graphs_of
 
 _MAX_ROUNDS = 50
 

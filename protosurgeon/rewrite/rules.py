@@ -11,14 +11,10 @@ from protosurgeon.errors import SurgeryError, listing
 from protosurgeon.graph import kinds
 from protosurgeon.graph.constants import pivot
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.model import Model
+from protosurgeon.graph.model import Model, graphs_of
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.rewrite.matching import Match, Matcher, could_match, other_outputs_in_use
 from protosurgeon.rewrite.patterns import Call, Capture, Constant, Either, Pattern, parts
-
-
-def graphs_of(target: Model | Graph) -> list[Graph]:
-    return (target.graph if isinstance(target, Model) else target).with_bodies()
 
 
 def root_ops(pattern: Any) -> set[str]:

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
 from typing import Any, TypeAlias
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.runtime.engine import tensorflow, unoptimized
 from protosurgeon.runtime.schemas import GraphDef
+from protosurgeon.runtime.standin import without_starting_tensorflow
 
 Run: TypeAlias = Callable[[Sequence[str], Mapping[str, Any]], list[Any]]
 """From the names to fetch and the values to feed, to the values fetched."""
 
 RUN_TIMEOUT_SECONDS = 120
+_MANY_FETCHES = 1000
 
 
 @contextmanager
@@ -25,10 +29,12 @@ def session(graph_def: GraphDef, title: str) -> Iterator[Run]:
         config = unoptimized(tf, allow_soft_placement=True, operation_timeout_in_ms=RUN_TIMEOUT_SECONDS * 1000)
         opened = tf.Session(graph=graph, config=config)
 
+    fetch = _fetcher(opened)
+
     def run(fetches: Sequence[str], feeds: Mapping[str, Any]) -> list[Any]:
         with tensorflow(f"run {title}") as tf:
             try:
-                return list(opened.run(list(fetches), dict(feeds)))
+                return fetch(fetches, feeds)
             except tf.errors.DeadlineExceededError as error:  # no RunError, after which other feeds would be tried
                 raise SurgeryError(
                     f"One run of {title} takes over {RUN_TIMEOUT_SECONDS} seconds. Give a smaller --batch-size or "
@@ -39,6 +45,27 @@ def session(graph_def: GraphDef, title: str) -> Iterator[Run]:
         yield run
     finally:
         opened.close()
+
+
+def _fetcher(opened: Any) -> Run:
+    """TensorFlow compares every fetch with every node. So many tensors go to one op, which hands them to Python."""
+    received: list[tuple[Any, ...]] = []
+
+    @cache
+    def receiver(fetches: tuple[str, ...]) -> Any:
+        with without_starting_tensorflow(), opened.graph.as_default() as graph:
+            py_func = import_module("tensorflow.python.ops.script_ops").py_func_common
+            return py_func(lambda *values: received.append(values), map(graph.get_tensor_by_name, fetches), [])
+
+    def fetch(fetches: Sequence[str], feeds: Mapping[str, Any]) -> list[Any]:
+        if len(fetches) < _MANY_FETCHES or not all(":" in name for name in fetches):
+            return list(opened.run(list(fetches), dict(feeds)))
+        opened.run(receiver(tuple(fetches)), dict(feeds))
+        if not received:
+            raise RuntimeError("a fetched tensor lies in a branch that was not taken")
+        return list(received.pop())
+
+    return fetch
 
 
 def _lazy_graph(tf: Any) -> Any:

@@ -46,7 +46,8 @@ def connect(graph: Graph, sources: Mapping[Tensor, Tensor], keep: Collection[Ten
     for target, relay in relays.items():
         if target.node in stale:
             recorded.forget(walks.downstream([relay]))
-    _drop_unneeded(graph, feeders, [*(tensor.node for tensor in keep), *relays.values()])
+    if feeders.keys() - relays.values():
+        _drop_unneeded(graph, feeders, [*(tensor.node for tensor in keep), *relays.values()])
 
 
 def _require_fit(a: Tensor, b: Tensor, known: Shapes, verb: str) -> None:

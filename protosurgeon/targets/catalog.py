@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,9 +11,12 @@ from typing import Literal
 
 from protosurgeon.errors import NotFoundError, SurgeryError, explained
 from protosurgeon.formats import protos
+from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.ops import Op, Registry
 from protosurgeon.passes.batch_norm import FUSED_NORMS
+from protosurgeon.runtime.onnx_files import OnnxNode
 from protosurgeon.runtime.schemas import OpList
+from protosurgeon.targets import unity
 
 _HERE = Path(__file__).parent
 _FIRST_OPSET_WITH_ROUND_AND_SIZES = 11
@@ -42,6 +45,10 @@ class Target:
     opsets: range = range(0)
     opset: int = 0
     is_for_ml_agents: bool = False
+    prepare: Callable[[Graph], None] | None = None
+    """A last rewrite, of the copy that tf2onnx gets."""
+    misreadings: Callable[[OnnxNode], Iterable[str]] | None = None
+    """Why its importer would get a node wrong, though it knows the op."""
 
     @cached_property
     def registry(self) -> Mapping[str, Op] | None:
@@ -87,13 +94,16 @@ _FOR_BARRACUDA = (
 )
 _MOBILE = replace(_tensorflow("1.13", *_BEFORE_1_15, "doubles", "slim dtypes"), op_list_file=_HERE / "android.txt")
 
+_SENTIS = _unity(_onnx("unity", "Unity Sentis", range(7, 16), 15), "sentis.txt")
+_BARRACUDA = _unity(
+    _onnx("barracuda", "Unity Barracuda", range(9, 10), 9, "Erf", "Softplus", "Softsign", "ResizeBilinear"),
+    "barracuda.txt",
+    *_FOR_BARRACUDA,
+)
+
 _ALL = (
-    _unity(_onnx("unity", "Unity Sentis", range(7, 16), 15), "sentis.txt"),
-    _unity(
-        _onnx("barracuda", "Unity Barracuda", range(9, 10), 9, "Erf", "Softplus", "Softsign", "ResizeBilinear"),
-        "barracuda.txt",
-        *_FOR_BARRACUDA,
-    ),
+    replace(_SENTIS, misreadings=unity.misread_by_sentis),
+    replace(_BARRACUDA, misreadings=unity.misread_by_barracuda, prepare=unity.separate_products),
     replace(_tensorflow("1.7", *_EARLY), name="unity-tfsharp", suffix=".bytes", is_for_ml_agents=True),
     _tensorflow("1.4", *_EARLY),
     _tensorflow("1.7", *_EARLY),

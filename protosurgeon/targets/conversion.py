@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 
 from protosurgeon.errors import SurgeryError, listing
 from protosurgeon.graph import bounds, constants, shapes, walks
-from protosurgeon.graph.model import Model
+from protosurgeon.graph.model import Model, graphs_of
 from protosurgeon.graph.ops import is_random
 from protosurgeon.graph.versions import modernize
 from protosurgeon.passes.inputs import placeholder_behind, reset
-from protosurgeon.rewrite.rules import graphs_of
 from protosurgeon.runtime import converters, litert_files, onnx_files
 from protosurgeon.runtime.converters import RunFile, UnconvertedError
-from protosurgeon.targets import obstacles, unity
+from protosurgeon.targets import obstacles
 from protosurgeon.targets.catalog import Target
 from protosurgeon.targets.obstacles import Obstacle, ObstacleError
 
@@ -69,8 +68,8 @@ def convert(
         if target.format == "litert":
             data = litert_files.to_litert(graph.to_graph_def(), inputs, fetched, quantize, samples)
             return Converted(data, litert_files.open_litert(data, inputs, fetched))
-        if target.name == "barracuda":
-            unity.separate_products(graph)
+        if target.prepare:
+            target.prepare(graph)
         data = onnx_files.to_onnx(graph.to_graph_def(), inputs, fetched, target.opset)
         if found := list(_lost_draws(model, data)) or list(_onnx_obstacles(model, data, target)):
             if any(obstacle.op in ("Loop", "If") for obstacle in found):
@@ -116,8 +115,8 @@ def _onnx_obstacles(model: Model, data: bytes, target: Target) -> Iterator[Obsta
     for node in nodes:
         if node.op not in target.op_list:
             yield Obstacle(source(node.name), node.op, "is an ONNX op that the target lacks")
-        elif target.name in unity.MISREADINGS:
-            yield from (Obstacle(source(node.name), node.op, why) for why in unity.MISREADINGS[target.name](node))
+        elif target.misreadings:
+            yield from (Obstacle(source(node.name), node.op, why) for why in target.misreadings(node))
     for name, is_string, rank in tensors if target.is_for_ml_agents else ():
         if is_string or rank > _MAX_UNITY_RANK:
             yield Obstacle(source(name), "tensor", "holds strings" if is_string else f"has rank {rank}")

@@ -9,12 +9,12 @@ from functools import partial
 from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import kinds, recorded
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.model import Model
+from protosurgeon.graph.model import Model, graphs_of
 from protosurgeon.passes import fold, layout, precision, selects, sequences, standard, unroll
 from protosurgeon.passes.annotate import annotate_shapes
 from protosurgeon.passes.prune import clear_devices, drop_unused_functions
 from protosurgeon.rewrite.pipeline import Ledger, Pass
-from protosurgeon.rewrite.rules import Rule, graphs_of
+from protosurgeon.rewrite.rules import Rule
 from protosurgeon.targets import obstacles
 from protosurgeon.targets.catalog import Target
 from protosurgeon.targets.lowerings import elementwise, fused, images, numbers, products
@@ -50,13 +50,13 @@ _ONLY_FOR_LIMITS = {
 """Rules that would cost another target precision or time."""
 
 
-def lower(model: Model, target: Target, ledger: Ledger) -> bool:
-    """Whether no objection is left. Each round may show new shapes, which fix a loop's length or let a rule fire."""
+def lower(model: Model, target: Target, ledger: Ledger) -> None:
+    """Each round may show new shapes, which fix a loop's length or let a rule fire."""
     graph = model.graph
     rules = [*(rule for limit, rule in _ONLY_FOR_LIMITS.items() if limit in target.limits), *RULES]
     clear_devices(graph)
     for _ in range(_MAX_ROUNDS):
-        if is_clear := not obstacles.objections(graph, target):
+        if not (objections := obstacles.objections(graph, target)):
             break
         changes = _learn_shapes(graph, ledger)
         for run in (run for limit, runs in _FOR_LIMITS.items() if limit in target.limits for run in runs):
@@ -73,9 +73,10 @@ def lower(model: Model, target: Target, ledger: Ledger) -> bool:
     drop_unused_functions(graph)
     graph.reorder(graph.topological())  # the importers of 1.4 and 1.7 trip over a node before its inputs
     recorded.forget(node for node in graph if node.op not in kinds.PLACEHOLDERS and node.op not in kinds.WHILES)
-    if target.format == "graphdef":
+    if target.format == "graphdef":  # of the other formats, the converter is the judge
         _spell_for(graph, target)
-    return is_clear
+        if objections and (left := obstacles.find(graph, target)):
+            raise obstacles.ObstacleError(target, left, obstacles.advice(model, left))
 
 
 def _learn_shapes(graph: Graph, ledger: Ledger) -> int:

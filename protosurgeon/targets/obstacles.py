@@ -11,10 +11,9 @@ from protosurgeon.errors import SurgeryError, count, listing
 from protosurgeon.graph import attrs, kinds, walks
 from protosurgeon.graph.check import Fault
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.model import Model
+from protosurgeon.graph.model import Model, graphs_of
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.ops import Op
-from protosurgeon.rewrite.rules import graphs_of
 from protosurgeon.targets.catalog import Target
 from protosurgeon.targets.limits import LIMITS, Limit
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from protosurgeon.graph import constants
 from protosurgeon.graph.graph import Graph
@@ -18,7 +18,7 @@ def _both(node: OnnxNode) -> Iterator[str]:
         yield "gives its indices too"
 
 
-def _sentis(node: OnnxNode) -> Iterator[str]:
+def misread_by_sentis(node: OnnxNode) -> Iterator[str]:
     if node.attrs.get("coordinate_transformation_mode", b"half_pixel") not in _SENTIS_POSITIONS:
         yield "would read other pixels"
     if node.op == "Resize" and node.attrs.get("mode") == b"cubic":
@@ -26,7 +26,7 @@ def _sentis(node: OnnxNode) -> Iterator[str]:
     yield from _both(node)
 
 
-def _barracuda(node: OnnxNode) -> Iterator[str]:
+def misread_by_barracuda(node: OnnxNode) -> Iterator[str]:
     op, attrs, second = node.op, node.attrs, node.constant_shapes.get(1)
     groups, pads = attrs.get("group", 1), attrs.get("pads", [])
     if op in ("Conv", "ConvTranspose", "BatchNormalization") and second is None:
@@ -52,9 +52,6 @@ def _barracuda(node: OnnxNode) -> Iterator[str]:
         not {1, 2} <= node.constant_shapes.keys() or {attrs.get("alpha", 1), attrs.get("beta", 1)} != {1}
     ):
         yield "is no plain dense layer"
-
-
-MISREADINGS: dict[str, Callable[[OnnxNode], Iterator[str]]] = {"unity": _sentis, "barracuda": _barracuda}
 
 
 def separate_products(graph: Graph) -> None:

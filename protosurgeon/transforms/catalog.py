@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 from protosurgeon.errors import NotFoundError, SurgeryError, listing
 from protosurgeon.formats.files import as_path
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.model import Model
+from protosurgeon.graph.model import Model, graphs_of
 from protosurgeon.passes import batch_norm, layout, quantize, standard, training
 from protosurgeon.passes.prune import prune_graph
 from protosurgeon.rewrite.pipeline import Ledger
-from protosurgeon.rewrite.rules import Rule, graphs_of
+from protosurgeon.rewrite.rules import Rule
 from protosurgeon.surgery.extract import trim_throughout
 from protosurgeon.transforms import classic, syntax
 

@@ -12,12 +12,12 @@ from collections.abc import Iterator, Sequence
 from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import kinds, recorded, shapes
 from protosurgeon.graph.dtypes import DType
-from protosurgeon.graph.model import Model
+from protosurgeon.graph.model import Model, graphs_of
 from protosurgeon.graph.node import Node
 from protosurgeon.passes import control, convolutions, duplicates, fold, identities, inputs, quantize, standard
 from protosurgeon.passes.inline import inline_calls
 from protosurgeon.passes.prune import drop_unused_functions
-from protosurgeon.rewrite.rules import Rule, graphs_of
+from protosurgeon.rewrite.rules import Rule
 from protosurgeon.surgery.extract import trim, trim_throughout
 
 

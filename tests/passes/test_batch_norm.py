@@ -106,3 +106,11 @@ def test_a_shared_kernel_is_copied_only_where_that_is_cheap(width, products):
     result, feeds = ps.optimize(build(make)), {"x": normal(2, width)}
     assert ops_of(result).count("Mul") == products
     assert_close(run(result, "y", feeds), run(build(make), "y", feeds))
+
+
+def test_a_shift_does_not_become_a_bias_along_spread_channels():
+    def body():
+        layer = tf.nn.conv2d(placeholder(shape=(2, 3, 2, 2)), normal(1, 1, 3, 2), 1, "SAME", data_format="NCHW")
+        tf.add(tf.batch_to_space_nd(layer, [2], [[0, 0]]), 1.0, name="y")
+
+    assert not ps.optimize(build(body)).graph.find(op="BiasAdd")

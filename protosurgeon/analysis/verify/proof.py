@@ -56,7 +56,7 @@ def prove(pair: Pair, inputs: Mapping[str, Input], outputs: Mapping[str, str], s
                 f"'{label}' cannot be fetched: it is a handle, or lies inside a loop or a branch. Pick other --outputs."
             )
     given = feeding.read(settings.feeds, {label: item.tensor for label, item in inputs.items()})
-    repeats = _REPEATS_IF_RANDOM if any(map(pair.guide.random_nodes, outputs.values())) else 2
+    repeats = _REPEATS_IF_RANDOM if pair.guide.random_nodes(*outputs.values()) else 2
     dtypes = (pair.guide.graph.tensor(name).dtype for name in outputs.values())
     is_smooth = all(dtype and dtype.is_float for dtype in dtypes)
     extras = 1 if is_smooth and all(item.tensor.dtype != "string" for item in inputs.values()) else _EXTRAS_IF_DISCRETE

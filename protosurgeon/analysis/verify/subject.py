@@ -80,15 +80,15 @@ class Subject:
         tensor = node.outputs[port]
         return bool(tensor.dtype and not tensor.dtype.is_opaque) and self._places[tensor] == OUTSIDE
 
-    def random_nodes(self, output: str) -> list[Node]:
-        """The nodes above an output that draw random numbers, themselves or in the functions they call."""
+    def random_nodes(self, *outputs: str) -> list[Node]:
+        """The nodes above the outputs that draw random numbers, themselves or in the functions they call."""
         library = self.graph.library
 
         def draws(node: Node) -> bool:
             inner = (proto.op for function in library.reachable_from([node.proto]) for proto in function.node_protos())
             return is_random(node.op) or any(map(is_random, inner))
 
-        return list(filter(draws, walks.upstream([self.graph[output]])))
+        return list(filter(draws, walks.upstream(map(self.graph.__getitem__, outputs))))
 
     def seed(self, common_name: Callable[[str], str]) -> None:
         """Seeds each random op by its name, so that twins draw the same numbers and a verdict repeats."""
