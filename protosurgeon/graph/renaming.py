@@ -13,6 +13,9 @@ _CITED_BY_NODE_NAME = {"TemporaryVariable", "AddSparseToTensorsMap", "AddManySpa
 """The ops that destroy or take from what these make spell out the node's name."""
 _NAMED_AFTER_NODE = kinds.REF_VARIABLES | _CITED_BY_NODE_NAME | {"Batch", "BatchFunction", "Unbatch", "UnbatchGrad"}
 _FUNCTIONS_AS_STRINGS = ("forward_function_name", "backward_function_name")
+_TPU_CLUSTER = "_tpu_replicate"
+_CLUSTER_ATTRS = (kinds.XLA_CLUSTER, _TPU_CLUSTER, "_pivot_for_cluster", "_tpu_compilation_status")
+_BESIDE_A_CLUSTER = ("NoOp", "TPUCompilationResult")
 _INTERFACE = "api_implements"  # Grappler swaps functions that claim the same one
 
 
@@ -55,7 +58,7 @@ class Renaming:
             inputs[:] = map(self.reference, inputs[:])
         if "_class" in (attr := proto.attr):
             names.colocate(proto, [self.node(name) for name in names.colocated_with(proto)])
-        if self.functions or _names_something_global(op) or kinds.XLA_CLUSTER in attr:
+        if self.functions or _names_something_global(op) or kinds.XLA_CLUSTER in attr or _TPU_CLUSTER in attr:
             self._apply_to_attrs(proto)
 
     def apply_to_function(self, proto: FunctionDef) -> None:
@@ -69,7 +72,7 @@ class Renaming:
 
     def _apply_to_attrs(self, proto: NodeDef) -> None:
         attr = proto.attr
-        for key in (*_resource_attrs(proto.op), kinds.XLA_CLUSTER):
+        for key in (*_resource_attrs(proto.op), *_CLUSTER_ATTRS):
             _rename_string(attr, key, self.resource)
         if proto.op == "VarHandleOp" and not _string(attr, "shared_name") and (name := self.resource("")):
             attr["shared_name"].s = name.encode()  # for this op alone, the empty name is one like any other
@@ -151,4 +154,4 @@ def _resource_attrs(op: str) -> tuple[str, ...]:
 
 @cache
 def _names_something_global(op: str) -> bool:
-    return op in kinds.ENTERS or op in kinds.CALLS or bool(_resource_attrs(op))
+    return op in kinds.ENTERS or op in kinds.CALLS or op in _BESIDE_A_CLUSTER or bool(_resource_attrs(op))

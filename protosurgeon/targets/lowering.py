@@ -10,6 +10,7 @@ from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import kinds, recorded
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.model import Model, graphs_of
+from protosurgeon.graph.ops import Op, registered
 from protosurgeon.passes import fold, layout, precision, selects, sequences, standard, unroll
 from protosurgeon.passes.annotate import annotate_shapes
 from protosurgeon.passes.prune import clear_devices, drop_unused_functions
@@ -55,6 +56,7 @@ def lower(model: Model, target: Target, ledger: Ledger) -> None:
     graph = model.graph
     rules = [*(rule for limit, rule in _ONLY_FOR_LIMITS.items() if limit in target.limits), *RULES]
     clear_devices(graph)
+    _drop_newer_attrs(model)
     for _ in range(_MAX_ROUNDS):
         if not (objections := obstacles.objections(graph, target)):
             break
@@ -77,6 +79,16 @@ def lower(model: Model, target: Target, ledger: Ledger) -> None:
         _spell_for(graph, target)
         if objections and (left := obstacles.find(graph, target)):
             raise obstacles.ObstacleError(target, left, obstacles.advice(model, left))
+
+
+def _drop_newer_attrs(model: Model) -> None:
+    """Those that only the TensorFlow which wrote the model knows, where they are at the default that it recorded."""
+    for theirs in map(Op, model.records.proto.meta_info_def.stripped_op_list.op):
+        ours = registered(theirs.proto.name)
+        for name in theirs.defaults.keys() - ours.attrs.keys() if ours else ():
+            for node in (node for one in graphs_of(model) for node in one.find(op=theirs.proto.name)):
+                if node.attrs.raw(name) == theirs.defaults[name]:
+                    node.attrs.discard(name)
 
 
 def _learn_shapes(graph: Graph, ledger: Ledger) -> int:

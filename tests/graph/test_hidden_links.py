@@ -65,6 +65,17 @@ def test_merged_models_are_compiled_apart():
     assert_close(run(merged, "b/y", {"a/x": X}), X * 4 + 3)
 
 
+def test_merged_models_keep_their_tpu_clusters_apart():
+    source = graph_of(lambda x: tf.tpu.replicate(lambda x: x * 2, [[x]])[0][0])
+    marks = [
+        (node.name, value)
+        for node in ps.merge({"a": source, "b": source}).graph
+        for name, value in node.attrs.items()
+        if name in ("_tpu_replicate", "_pivot_for_cluster", "_tpu_compilation_status")
+    ]
+    assert {(name[0], value) for name, value in marks} == {("a", "a/cluster"), ("b", "b/cluster")}
+
+
 @pytest.mark.parametrize("rewrite", [ps.optimize, lambda graph: ps.transform(graph, "remove_nodes(op=Identity)")])
 def test_a_compiled_part_runs_after_a_rewrite(rewrite):
     assert_close(run(rewrite(graph_of(compiled)), "y", {"x": X}), X * 2 + 1)

@@ -210,3 +210,16 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     with pytest.raises(ps.SurgeryError, match=r"pip install 'protosurgeon\[litert\]'"):
         ps.export(A, target="litert")
+
+
+def test_an_attr_of_a_newer_tensorflow_is_dropped_only_at_its_default():
+    with tf.Graph().as_default():
+        tf.matmul(placeholder(shape=[1, 3]), np.eye(3, dtype="f") * 2, name="y")
+        meta = tf.train.export_meta_graph()
+    (product,) = (op for op in meta.meta_info_def.stripped_op_list.op if op.name == "MatMul")
+    product.attr.add(name="novelty", type="int").default_value.i = 1
+    meta.graph_def.node[-1].attr["novelty"].i = 1
+    assert "novelty" not in ps.export(meta, target="tf1.15").graph["y"].attrs
+    meta.graph_def.node[-1].attr["novelty"].i = 2
+    with pytest.raises(ps.SurgeryError, match="novelty=2"):
+        ps.export(meta, target="tf1.15")
