@@ -89,16 +89,17 @@ def compare(a: Model, b: Model) -> Diff:
 
 def _graph_changes(a: Graph, b: Graph) -> Iterator[Change]:
     pairs = pair_nodes(a, b)
-    new_names, originals = {old.name: new.name for old, new in pairs.items()}, {new: old for old, new in pairs.items()}
+    new_names = {old.name: new.name for old, new in pairs.items() if old.proto.name != new.proto.name}
+    originals = {new: old for old, new in pairs.items()}
     yield from (Change("removed", node.name, node.op) for node in a if node not in pairs)
     for node in b:
-        if node not in originals:
+        if (original := originals.get(node)) is None:
             yield Change("added", node.name, node.op)
-        elif originals[node].proto != node.proto:
-            yield from _node_changes(originals[node], node, new_names)
+        elif original.proto != node.proto:
+            yield from _node_changes(original, node, new_names)
     if a.owner and b.owner:
         for name, value in a.owner.values.items():
-            twin = new_names.get(name, "")
+            twin = new_names.get(name, name)
             if twin in b.owner.values and (before := value.found()) and (after := b.owner.values[twin].found()):
                 yield from _weight_change(twin, before.read(), after.read())
 

@@ -24,8 +24,10 @@ def explicit_attrs(node: Node) -> dict[str, AttrValue]:
 def pair_nodes(a: Graph, b: Graph) -> dict[Node, Node]:
     """By name, and then by what is computed from what."""
     pairs = {node: twin for node in a if (twin := b.get(node.name))}
+    if len(pairs) == len(a):
+        return pairs
     old, new = (dict.fromkeys(node for node in ours if node.name not in theirs) for ours, theirs in ((a, b), (b, a)))
-    if not old or not new:
+    if not new:
         return pairs
     numbers: dict[Any, int] = {}
     old_prints, new_prints = _fingerprints(old, numbers), _fingerprints(new, numbers)
