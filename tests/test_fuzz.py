@@ -111,6 +111,7 @@ def test_mutated_fields(verb, samples):
         ("export", 0, "conv/FusedBatchNormV3", lambda attr: attr["epsilon"].Clear()),
         ("verify", 2, "strided_slice/stack", lambda attr: setattr(attr["value"].tensor, "dtype", 2)),
         ("verify", 1, "while/Enter", lambda attr: setattr(attr["parallel_iterations"], "i", 0)),
+        ("verify", 2, "while", lambda attr: setattr(attr["parallel_iterations"], "i", 2**62)),
         ("verify", 1, "while/Enter", lambda attr: setattr(attr["is_constant"], "b", True)),
         ("diff", 1, "while/Const", lambda attr: attr["dtype"].Clear()),
     ],

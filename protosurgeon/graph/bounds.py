@@ -14,6 +14,7 @@ from protosurgeon.graph.ops import MAX_LIST_ARGUMENT
 
 MAX_NODES = 5_000_000
 MAX_CALL_DEPTH = 200
+MAX_PARALLEL_ITERATIONS = 10_000_000
 
 
 def call_depth(nodes: Iterable[Node], is_followed: Callable[[Node], object]) -> int:
@@ -49,8 +50,11 @@ def require_importable(graph: Graph) -> None:
     for node in _all_nodes(graph):
         if node.op == "Const" and constants.is_mistyped(node.proto):
             raise SurgeryError(f"The constant '{node.name}' holds another dtype than it declares. Assign it a value.")
-        if "parallel_iterations" in node.proto.attr and not node.attrs["parallel_iterations"]:
-            raise SurgeryError(f"The loop at '{node.name}' has parallel_iterations=0. Set that to 1 or more.")
+        if (parallel := node.attrs.raw("parallel_iterations")) and not 0 < parallel.i <= MAX_PARALLEL_ITERATIONS:
+            raise SurgeryError(
+                f"The loop at '{node.name}' has parallel_iterations={parallel.i}. "
+                f"Set that to between 1 and {MAX_PARALLEL_ITERATIONS:,}."
+            )
         facts = node.facts
         if (
             facts

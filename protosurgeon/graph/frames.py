@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, TypeAlias
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import kinds, names
@@ -16,9 +17,11 @@ if TYPE_CHECKING:
 _FLOW = kinds.ENTERS | kinds.SWITCHES
 
 
-class Loop(NamedTuple):
+@dataclass(frozen=True)
+class Loop:
     frame_name: str
-    parallel_iterations: int
+    parallel_iterations: int = field(compare=False)
+    """The Enters of one loop need not agree on it."""
 
 
 Frame: TypeAlias = tuple[Loop, ...]
@@ -85,7 +88,7 @@ class Frames:
     def bring(self, tensor: Tensor, anchor: Node) -> Tensor:
         """The tensor as it is read in the frame of a node's outputs."""
         node, own, wanted = tensor.node, self.of(tensor.node), self.of(anchor)
-        if [loop.frame_name for loop in own] != [loop.frame_name for loop in wanted[: len(own)]]:
+        if own != wanted[: len(own)]:
             raise SurgeryError(
                 f"'{tensor}' lies inside the while loop '{own[-1].frame_name}', and '{anchor}' does not."
             )
@@ -94,5 +97,5 @@ class Frames:
             return tensor
         for loop in wanted[len(own) :]:
             name = self._graph.unique_name(f"{node.name}/Enter")
-            tensor = self._graph.add("Enter", tensor, name=name, is_constant=True, **loop._asdict()).output
+            tensor = self._graph.add("Enter", tensor, name=name, is_constant=True, **asdict(loop)).output
         return tensor

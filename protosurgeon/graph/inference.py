@@ -22,7 +22,12 @@ Sizes: TypeAlias = tuple[int | None, ...]
 Rule: TypeAlias = Callable[..., Shape]
 """From a node and the shapes of its inputs to the shape of its first output."""
 
+SLICINGS = ("StridedSlice", "Gather", "GatherV2")
+
 _ALIKE_OUTPUTS = kinds.SWITCHES | {"Split", "Unpack", "TopKV2"}
+_INPUT_OF_SIZES = {"Reshape": 1, "QuantizedReshape": 1, "Tile": 1, "BroadcastTo": 1}
+_INPUT_OF_SIZES |= dict.fromkeys(("Fill", "RandomStandardNormal", "RandomUniform", "Conv2DBackpropInput"), 0)
+"""For this input, the rule gets the sizes that it holds, and not its shape."""
 _RULES: dict[str, Rule] = {}
 
 
@@ -65,10 +70,44 @@ class Shapes:
         if rule is None:
             return annotated
         try:
-            inferred = rule(node, *map(self.__getitem__, [node.input(0)] if rule is _like_first else node.inputs))
+            given = list(map(self.__getitem__, [node.input(0)] if rule is _like_first else node.inputs))
+            if (index := _INPUT_OF_SIZES.get(node.op)) is not None:
+                given[index] = self.sizes_in(node.inputs[index])
+            inferred = rule(node, *given)
         except (SurgeryError, TypeError, ValueError, IndexError, ZeroDivisionError):
             return annotated  # a rule met an unknown rank or a malformed node
         return shapes.narrowest(inferred, annotated) if shapes.compatible(inferred, annotated) else inferred
+
+    def sizes_in(self, vector: Tensor) -> Sizes:
+        """The values of a vector of sizes, of which some may be known only at run time. Else ValueError."""
+        node = walks.origin(vector).node
+        sizes: list[int | None] = []
+        for part in node.inputs[:-1] if node.op == "ConcatV2" else [vector]:
+            source = walks.origin(part).node
+            if source.op == "Pack":
+                sizes += (_integers(item)[0] if constants.known(item) else None for item in source.inputs)
+            elif source.op in SLICINGS and (sliced := self.part_of_shape(source)) is not None:
+                sizes += (int(size) if size >= 0 else None for size in sliced.flat)
+            else:
+                sizes += _integers(part)
+        return tuple(sizes)
+
+    def part_of_shape(self, slicing: Node) -> Any:
+        """What a Gather or a StridedSlice takes from a Shape, with -1 for an unknown size. Or None."""
+        import numpy as np
+
+        whole, *others = slicing.inputs
+        shape = self[whole.node.inputs[0]] if whole.node.op == "Shape" else None
+        bounds: list[Any] = [] if shape is None else list(map(constants.value_of, others))
+        if shape is None or any(bound is None for bound in bounds):
+            return None
+        sizes = np.array([-1 if size is None else size for size in shape])
+        try:
+            return sizes[
+                strided_index(slicing.attrs, *map(list, bounds)) if slicing.op == "StridedSlice" else bounds[0]
+            ]
+        except (ValueError, IndexError, TypeError):
+            return None
 
 
 def _integers(tensor: Tensor) -> list[int]:
@@ -77,14 +116,6 @@ def _integers(tensor: Tensor) -> list[int]:
     if source is None or constants.measure(source.constant.proto)[0] > 64:
         raise ValueError(tensor)
     return [int(item) for item in source.value.flat]
-
-
-def _sizes(tensor: Tensor) -> Sizes:
-    """A vector of sizes, of which some may be known only at run time."""
-    node = walks.origin(tensor).node
-    if node.op == "Pack":
-        return tuple(_integers(part)[0] if constants.known(part) else None for part in node.inputs)
-    return tuple(_integers(tensor))
 
 
 def strided_index(attrs: Attrs, begin: Sequence[Any], end: Sequence[Any], strides: Sequence[Any]) -> tuple[Any, ...]:
@@ -192,15 +223,19 @@ def _windowed(node: Node, image: Shape, window: Sizes, channels: int | None) -> 
 
 
 @_rule("Reshape QuantizedReshape")
-def _reshape(node: Node, tensor: Shape, *_: Shape) -> Shape:
-    sizes = _sizes(node.inputs[1])
+def _reshape(node: Node, tensor: Shape, sizes: Sizes, *_: Shape) -> Shape:
     total, rest = shapes.size(tensor), shapes.size(tuple(size for size in sizes if size != -1))
     return tuple(size if size != -1 else None if total is None or rest is None else total // rest for size in sizes)
 
 
 @_rule("Fill RandomStandardNormal RandomUniform")
-def _filled(node: Node, *_: Shape) -> Shape:
-    return _sizes(node.inputs[0])
+def _filled(node: Node, sizes: Sizes, *_: Shape) -> Shape:
+    return sizes
+
+
+@_rule("BroadcastTo")
+def _broadcast_to(node: Node, _: Shape, sizes: Sizes) -> Shape:
+    return sizes
 
 
 @_rule("Enter")
@@ -238,8 +273,8 @@ def _top(node: Node, tensor: Sizes, _: Shape) -> Shape:
 
 
 @_rule("Tile")
-def _tile(node: Node, tensor: Sizes, _: Shape) -> Shape:
-    return tuple(map(shapes.size, zip(tensor, _sizes(node.inputs[1]), strict=True)))
+def _tile(node: Node, tensor: Sizes, multiples: Sizes) -> Shape:
+    return tuple(map(shapes.size, zip(tensor, multiples, strict=True)))
 
 
 @_rule("OneHot")
@@ -254,8 +289,7 @@ def _resize(node: Node, image: Sizes, _: Shape) -> Shape:
 
 
 @_rule("Conv2DBackpropInput")
-def _transposed_convolution(node: Node, *_: Shape) -> Shape:
-    sizes = _sizes(node.inputs[0])
+def _transposed_convolution(node: Node, sizes: Sizes, *_: Shape) -> Shape:
     return sizes if len(sizes) == 4 else (None,) * 4
 
 

@@ -14,7 +14,7 @@ from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import constants, kinds, shapes, walks
 from protosurgeon.graph.constants import Known
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.inference import Shapes, strided_index
+from protosurgeon.graph.inference import SLICINGS, Shapes
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.passes.kernels import KERNELS, compute
 from protosurgeon.rewrite.rules import sweep
@@ -110,7 +110,7 @@ def _replace(node: Node, values: Sequence[Any], anchors: Callable[[], list[Node]
 def fold_shapes(graph: Graph, skip: Callable[[Node], bool] | None = None, trust_recorded: bool = False) -> int:
     """Replaces questions about shapes, and slices of their answers, where the answer is known."""
     known, folded = Shapes(trust_recorded), 0
-    for node in graph.find(op=(*SHAPE_OPS, "StridedSlice", "Gather", "GatherV2")):
+    for node in graph.find(op=(*SHAPE_OPS, *SLICINGS)):
         if node in graph and not (skip and skip(node)) and (values := _answer(node, known)) is not None:
             folded += _replace(node, values, partial(_pivots, node))
     return folded
@@ -118,7 +118,8 @@ def fold_shapes(graph: Graph, skip: Callable[[Node], bool] | None = None, trust_
 
 def _answer(node: Node, known: Shapes) -> list[Any] | None:
     if node.op not in SHAPE_OPS:
-        return _part_of_shape(node, known)
+        part = known.part_of_shape(node)
+        return [part] if part is not None and (part >= 0).all() else None
     found = [known[tensor] for tensor in node.inputs]
     if node.op == "Rank":
         return None if found[0] is None else [len(found[0])]
@@ -133,26 +134,12 @@ def _answer(node: Node, known: Shapes) -> list[Any] | None:
     return [sizes[0]] if node.op == "Size" else [np.array(shape, dtype.numpy) for shape in found]
 
 
-def _part_of_shape(node: Node, known: Shapes) -> list[Any] | None:
-    whole, *others = node.inputs
-    shape = known[whole.node.inputs[0]] if whole.node.op == "Shape" else None
-    bounds = [] if shape is None else list(map(constants.value_of, others))
-    if shape is None or any(bound is None for bound in bounds):
-        return None
-    sizes, given = np.array([-1 if size is None else size for size in shape]), [np.asarray(bound) for bound in bounds]
-    try:
-        part = sizes[given[0] if node.op != "StridedSlice" else strided_index(node.attrs, *map(list, given))]
-    except (ValueError, IndexError, TypeError):
-        return None
-    return [part] if (part >= 0).all() else None
-
-
 def fold_reshape_targets(graph: Graph) -> int:
     """Makes the target of a Reshape constant where only one of its sizes is unknown, since -1 can stand for that."""
     known, folded = Shapes(trust_recorded=False), 0
     for node in graph.find(op="Reshape"):
         x, target = node.inputs
-        if target.node.op == "Pack" and (sizes := _with_one_unknown(target.node.inputs, x, known)):
+        if target.node.op in ("Pack", "ConcatV2") and (sizes := _with_one_unknown(target, x, known)):
             former = node.producers
             node.controls = [*node.controls, constants.pivot(target)]
             node.redefine("Reshape", [x, np.array(sizes, target.dtype.numpy if target.dtype else None)])
@@ -161,13 +148,18 @@ def fold_reshape_targets(graph: Graph) -> int:
     return folded
 
 
-def _with_one_unknown(parts: Sequence[Tensor], x: Tensor, known: Shapes) -> list[int] | None:
-    sizes = [None if (value := constants.value_of(part)) is None or value.ndim else int(value) for part in parts]
+def _with_one_unknown(target: Tensor, x: Tensor, known: Shapes) -> list[int] | None:
+    try:
+        sizes = list(known.sizes_in(target))
+    except (ValueError, IndexError):
+        return None
     if sizes.count(None) != 1 or 0 in sizes:
         return None
     if -1 in sizes:  # then the unknown size must be the tensor's own batch, and the rest of its shape known
         rest, others = shapes.size((known[x] or (None, None))[1:]), math.prod(abs(size) for size in sizes if size)
-        if not rest or rest % others or not _is_batch_of(parts[sizes.index(None)], x):
+        if target.node.op != "Pack" or not _is_batch_of(target.node.inputs[sizes.index(None)], x):
+            return None
+        if not rest or rest % others:
             return None
         sizes[sizes.index(-1)] = rest // others
     return [-1 if size is None else size for size in sizes]

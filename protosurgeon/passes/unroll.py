@@ -151,6 +151,8 @@ def _frame_loop(loop_condition: Node, enters: Sequence[Node]) -> _Loop | None:
     exits = [reader for switch in switches for reader in switch.consumers if reader.op == "Exit"]
     if not exits or any(merge.op != "Merge" or len(merge.inputs) != 2 for merge in merges):
         return None
+    if not {switch.inputs[0].node for switch in switches} <= set(merges):
+        return None
     variables = []
     for merge in merges:
         enter, back = sorted((tensor.node for tensor in merge.inputs), key=lambda node: node.op != "Enter")

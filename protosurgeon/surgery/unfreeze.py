@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from protosurgeon.errors import SurgeryError, count
+from protosurgeon.errors import SurgeryError, count, listing
 from protosurgeon.formats.saver import record_variables
-from protosurgeon.graph import kinds, names, shapes
+from protosurgeon.graph import kinds, names, shapes, walks
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.usage import uses
@@ -38,6 +38,25 @@ def unfreeze(model: Model, only: Sequence[str], keep: Sequence[str]) -> None:
     statistics = len(weights) - sum(trainable.values())
     aside = f", {statistics:,} of them statistics that training leaves alone" if statistics else ""
     model.notes.append(f"Made {count(len(weights), 'variable')}{aside}.")
+    _settle_custom_gradients(model)
+
+
+def _settle_custom_gradients(model: Model) -> None:
+    """Their code stayed in the process that made the graph. That of swish only saves memory, so it can go."""
+    lost = []
+    for node in model.graph.find(op="IdentityN"):
+        if node.attrs.get("_gradient_op_type", "").startswith("CustomGradient"):
+            product = walks.origin(node.inputs[0]).node
+            if (
+                product.op == "Mul"
+                and node.inputs[1:2] == product.inputs[:1]
+                and product.inputs[1].node.op == "Sigmoid"
+            ):
+                node.attrs.discard("_gradient_op_type")
+            else:
+                lost.append(node)
+    if lost:
+        model.notes.append(f"Training cannot pass {listing(lost, 3)}: a graph does not hold a custom gradient's code.")
 
 
 def _is_weight(constant: Node) -> bool:

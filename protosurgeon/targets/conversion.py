@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from protosurgeon.errors import SurgeryError, listing
 from protosurgeon.graph import bounds, constants, shapes, walks
+from protosurgeon.graph.graph import Graph
+from protosurgeon.graph.inference import Shapes
 from protosurgeon.graph.model import Model, graphs_of
 from protosurgeon.graph.ops import is_random
 from protosurgeon.graph.versions import modernize
@@ -62,6 +65,7 @@ def convert(
         fetched[label] = graph.add("Identity", name).output.name if is_taken else name
     graph.keep(walks.upstream(map(graph.__getitem__, (*inputs.values(), *fetched.values()))))
     bounds.require_runnable(graph)
+    _require_bounded(graph, inputs.values())
     try:
         if target.format == "litert" or target.is_for_ml_agents:
             _require_ranks(model, inputs, target)
@@ -84,6 +88,17 @@ def convert(
             hint = f" Fixing the shape of {listing(open_inputs)} with --input-shape may help." if open_inputs else ""
             raise SurgeryError(f"{error}{hint}") from error
         raise ObstacleError(target, found, obstacles.advice(model, found)) from error
+
+
+def _require_bounded(graph: Graph, inputs: Iterable[str]) -> None:
+    """The converters fill a tensor for each input, and compute all that needs no input, however large."""
+    fed, known = {graph[name] for name in inputs}, Shapes(trust_recorded=False)
+    computed_later = walks.downstream(fed)
+    for tensor in (tensor for node in graph if node in fed or node not in computed_later for tensor in node.outputs):
+        size = math.prod(size or 1 for size in known[tensor] or ()) * (tensor.dtype.itemsize if tensor.dtype else 0)
+        if size > constants.MAX_CONSTANT_BYTES:
+            way_out = "Give a smaller --input-shape" if tensor.node in fed else "Cut it off with --inputs"
+            raise SurgeryError(f"'{tensor.reference}' claims {size / 2**30:,.0f} GiB, and the limit is 2. {way_out}.")
 
 
 def _require_ranks(model: Model, inputs: Mapping[str, str], target: Target) -> None:

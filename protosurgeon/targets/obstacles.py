@@ -14,6 +14,7 @@ from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.model import Model, graphs_of
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.ops import Op
+from protosurgeon.passes.training import training_inputs
 from protosurgeon.targets.catalog import Target
 from protosurgeon.targets.limits import LIMITS, Limit
 
@@ -122,9 +123,13 @@ def advice(model: Model, obstacles: Iterable[Obstacle]) -> str:
     blocked = [node for obstacle in obstacles if (node := graph.get(obstacle.node))]
     if any(node.op in kinds.VARIABLES and node.name not in model.values for node in blocked):
         return "The variables have no values to freeze. Name their checkpoint with --checkpoint."
-    if any(node.op in kinds.WHILES or node.op == "LoopCond" for node in blocked):
+    if any(node.op in kinds.WHILES or node.op.startswith(("LoopCond", "TensorList")) for node in blocked):
         return (
             "A loop is unrolled once --input-shape or --set fixes its length. If data decides that, use --target onnx."
+        )
+    if any(node.op in kinds.MERGES | kinds.IFS for node in blocked) and (flags := training_inputs(graph)):
+        return (
+            f"Pin the training flag with {' '.join(f'--set {name}={str(off).lower()}' for name, off in flags.items())}"
         )
     fed = walks.downstream(map(graph.__getitem__, model.inputs.values()))
     before, after = walks.upstream(blocked), walks.downstream(blocked)

@@ -216,3 +216,12 @@ def test_duplicates_merge_in_any_order_of_the_file():
     result = ps.transform(source, "merge_duplicate_nodes")
     assert sorted(ops_of(result)) == ["AddN", "Cos", "Exp", "Placeholder", "Sin"]
     assert_close(run(result, "y", {"x": normal(2, 3)}), run(source, "y", {"x": normal(2, 3)}))
+
+
+@pytest.mark.parametrize(("shape", "is_folded"), [((None, 5, 3), True), ((None, None, 3), False)])
+def test_the_shape_arithmetic_of_a_dense_layer_goes_where_one_size_is_open(shape, is_folded):
+    source = build(lambda: tf.identity(tf.tensordot(placeholder(shape=shape), normal(3, 4), 1), name="y"))
+    result = ps.optimize(source, outputs="y")
+    assert ("Shape" not in ops_of(result)) == is_folded
+    for x in (normal(2, 5, 3), normal(0, 5, 3)):
+        assert_close(run(result, "y", {"x": x}), x @ normal(3, 4))

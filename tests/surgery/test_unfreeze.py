@@ -1,5 +1,7 @@
+import numpy as np
+import plain_tensorflow
 import pytest
-from support import TESTDATA, build, is_runnable_graph, normal, placeholder, shared, tf
+from support import TESTDATA, assert_close, build, is_runnable_graph, normal, placeholder, shared, tf
 
 import protosurgeon as ps
 
@@ -51,3 +53,18 @@ def test_the_initializers_of_small_and_large_variables_give_zeros(tmp_path):
         session.run(tf.global_variables_initializer())
         values = session.run(tf.global_variables())
     assert [(value.shape, value.any()) for value in values] == [((3, 40), False), ((40, 40), False)]
+
+
+def test_swish_trains_and_another_custom_gradient_is_named(tmp_path):
+    def unfrozen(activation):
+        source = build(lambda: tf.identity(activation(placeholder() @ normal(3, 3)), name="y"))
+        return ps.unfreeze(source, output=tmp_path / "out", force=True)
+
+    assert "cannot pass" in unfrozen(tf.custom_gradient(lambda x: (tf.sign(x), tf.identity))).notes[-1]
+    assert len(unfrozen(tf.nn.swish).notes) == 1
+    with plain_tensorflow.opened(tmp_path / "out") as (session, _):
+        (gradient,) = tf.gradients(session.graph.get_tensor_by_name("y:0"), tf.trainable_variables())
+        actual = session.run(gradient, {"x:0": normal(2, 3)})
+    product = normal(2, 3) @ normal(3, 3)
+    sigmoid = 1 / (1 + np.exp(-product))
+    assert_close(actual, normal(2, 3).T @ (sigmoid * (1 + product * (1 - sigmoid))))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from runtimes import run_exported
-from support import assert_close, build, normal, ops_of, placeholder, run, tf, tf2
+from support import TESTDATA, assert_close, build, normal, ops_of, placeholder, run, tf, tf2
 
 import protosurgeon as ps
 from protosurgeon.targets import lowering
@@ -214,3 +214,40 @@ def test_a_cond_becomes_a_select_unless_it_guards_something(v1_flow):
         assert_close(run(result, "y", {"x": x}), np.tanh(x) if x.sum() > 0 else x * 2)
     with pytest.raises(ps.SurgeryError, match="cannot run on Unity Sentis"):
         ps.export(choosing(lambda x: tf.gather(x, [1, 0])), target="unity", outputs="y")
+
+
+def test_the_enters_of_a_loop_need_not_agree_on_parallel_iterations():
+    source = ps.load(graph_of(recurrent, (4, 6), v1_flow=True))
+    for index, enter in enumerate(source.graph.find(op="Enter")):
+        enter.attrs["parallel_iterations"] = 1 + index
+    result = ps.export(source, target="unity", outputs="y")
+    assert "Enter" not in ops_of(result)
+    assert_close(run(result, "y", {"x": normal(4, 6)}), run(source, "y", {"x": normal(4, 6)}))
+
+
+def test_a_loop_with_an_enter_of_another_frame_is_refused():
+    source = ps.load(TESTDATA / "dec.pb")
+    source.graph["while/Enter_1"].attrs["frame_name"] = "other"
+    with pytest.raises(ps.SurgeryError, match="cannot run on Unity Sentis"):
+        ps.export(source, target="unity", verify=False)
+
+
+@pytest.mark.parametrize("target", ["unity", "barracuda", "tf1.4"])
+def test_a_loop_after_a_dense_layer_unrolls_with_an_open_batch(target):
+    def compute(x):
+        steps = tf.transpose(tf.tensordot(x, normal(6, 4), 1), [1, 0, 2])
+        return tf.foldl(lambda h, step: tf.tanh(h + step), steps, x[:, 0, :4])
+
+    source = graph_of(compute, (None, 5, 6), v1_flow=False)
+    result = ps.export(source, target=target, outputs="y")
+    assert ops_of(result).count("Tanh") == 5
+    assert_close(run(result, "y", {"x": normal(3, 5, 6)}), run(source, "y", {"x": normal(3, 5, 6)}))
+
+
+def test_a_training_flag_that_was_kept_is_named_as_the_way_out():
+    def make():
+        x = placeholder()
+        tf.identity(tf.cond(placeholder("training", (), "bool"), lambda: tf.gather(x, [1, 0]), lambda: x), name="y")
+
+    with pytest.raises(ps.SurgeryError, match="--set training=false"):
+        ps.export(build(make), target="unity", inputs="x,training", outputs="y")
