@@ -5,7 +5,7 @@ import gc
 import io
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -46,6 +46,11 @@ def _reuse_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(option, 2**25)
 
 
+def _refuse(message: str) -> NoReturn:
+    print(printable(message), file=sys.stderr)
+    sys.exit(2)
+
+
 def main() -> None:
     if sys.platform == "linux":
         _reuse_freed_memory()
@@ -60,7 +65,8 @@ def main() -> None:
     try:
         app(prog_name="protosurgeon")
     except SurgeryError as error:
-        print(printable(str(error)), file=sys.stderr)
-        sys.exit(2)
+        _refuse(str(error))
+    except MemoryError:
+        _refuse("There is not enough memory for this model. Cut it down with `extract`, or use a larger machine.")
     finally:
         gc.freeze()  # nor at exit

@@ -22,7 +22,17 @@ _PATIENCE_SECONDS = 0.7
 
 
 def report(result: Any, as_json: bool) -> None:
-    print(json.dumps(_plain(result), indent=2) if as_json else result)
+    say(json.dumps(_plain(result), indent=2) if as_json else result)
+
+
+def say(*lines: object) -> None:
+    try:
+        print(*lines, sep="\n", flush=True)
+    except BrokenPipeError:
+        raise  # typer ends quietly on that
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would try again at exit
+        raise SurgeryError(f"The work is done, but its report cannot be printed: {error.strerror}.") from error
 
 
 def _plain(value: Any) -> Any:
@@ -35,7 +45,7 @@ def _plain(value: Any) -> Any:
 
 
 def free_default(name: str, force: bool) -> str:
-    if Path(name).exists() and not force:
+    if os.path.lexists(name) and not force:
         raise SurgeryError(f"'{name}' exists already. Name the output with -o, or replace it with --force.")
     return name
 
@@ -69,7 +79,7 @@ def make(verb: Callable[..., Model], options: dict[str, Any], as_json: bool, def
         )
         return
     written = text.printable(f"Wrote {options['output']}: {count(nodes, 'node')}.")
-    print(*map(text.printable, model.notes), *filter(None, [model.verification]), written, sep="\n")
+    say(*map(text.printable, model.notes), *filter(None, [model.verification]), written)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from typer import Context
 import protosurgeon as ps
 from protosurgeon.analysis.text import printable
 
-from .console import progress
+from .console import progress, say
 
 REQUIRED = object()
 
@@ -51,7 +51,7 @@ def _write(make: Callable[[], Any], path: str, binary: bool) -> None:
     with progress():
         graph_def = make()
         ps.save(graph_def, path, format="pb" if binary else "pbtxt")
-    print(printable(f"Wrote {path}: {len(graph_def.node):,} nodes."))
+    say(printable(f"Wrote {path}: {len(graph_def.node):,} nodes."))
 
 
 def freeze_graph(context: Context) -> None:
@@ -133,7 +133,7 @@ def summarize_graph(context: Context) -> None:
     """
     flags = _parse(context, in_graph=REQUIRED, print_structure=False)
     model = ps.load(flags.in_graph)
-    print(ps.inspect(model), *[ps.inspect(model, nodes="*")] * flags.print_structure, sep="\n")
+    say(ps.inspect(model), *[ps.inspect(model, nodes="*")] * flags.print_structure)
 
 
 DROP_INS = [freeze_graph, optimize_for_inference, strip_unused, transform_graph, summarize_graph]

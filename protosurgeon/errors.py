@@ -44,7 +44,8 @@ def explained(verb: str, path: object) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise SurgeryError(f"Cannot {verb} '{path}': {error.strerror or error}.") from error
+        way_out = " Mend that, or write elsewhere." if verb == "write" else ""
+        raise SurgeryError(f"Cannot {verb} '{path}': {error.strerror or error}.{way_out}") from error
 
 
 def listing(items: Iterable[object], most: int = 5, last: str = "and") -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -76,3 +77,6 @@ def _bring_along(job: Job, last: Model, files: Sequence[str]) -> None:
             raise SurgeryError(
                 f"--copy names '{path}', which is not there. It takes files from the last model's folder."
             )
+        is_typed_inside = Path(os.path.abspath(path)).is_relative_to(os.path.abspath(folder))  # noqa: PTH100
+        if is_typed_inside and not path.resolve().is_relative_to(folder.resolve()):
+            raise SurgeryError(f"'{path}' is a link that leads out of the model's folder. Give --copy its target.")

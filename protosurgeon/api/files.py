@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def load(source: Source, **options: Unpack[Loading]) -> Model:
     """Opens a model. The result is yours to edit: what you passed in stays as it is."""
-    return Job([source], options, Loading).load()[0]
+    return Job([source], options, Loading, needs_graph=False).load()[0]
 
 
 def save(
@@ -28,7 +28,8 @@ def save(
 ) -> None:
     """Writes a model as it stands, faults and all. The suffix picks the format, unless `format` does."""
     destination, opened = Destination(output, format, force, name), loading.view(model, How())
-    destination.protect([opened.file])
+    opened.require_graph()
+    destination.protect(opened.files())
     destination.require_room_for(opened)
     write(opened, destination)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from protosurgeon.api.options import Names, Proving, Saving, assignments, name_list, pick, require_known
@@ -15,7 +16,7 @@ from protosurgeon.graph import calls, names
 from protosurgeon.graph.check import find_faults
 from protosurgeon.graph.model import Model
 from protosurgeon.passes.annotate import annotate_for_cuts
-from protosurgeon.surgery.extract import adjust_inputs, declare
+from protosurgeon.surgery.extract import adjust_inputs, bring_out_of_functions, declare
 
 if TYPE_CHECKING:
     from protosurgeon.analysis.verify.proof import Settings
@@ -24,21 +25,24 @@ if TYPE_CHECKING:
 
 class Job:
     def __init__(
-        self, sources: Sequence[Source], options: Mapping[str, Any], accepts: type, default_format: str = ""
+        self,
+        sources: Sequence[Source],
+        options: Mapping[str, Any],
+        accepts: type,
+        default_format: str = "",
+        needs_graph: bool = True,
     ) -> None:
         require_known(accepts, options)
         self.sources, self.options = sources, options
         self.input_shape = assignments(options.get("input_shape"), "--input-shape", "x=1,224,224,3")
         self.values = assignments(options.get("set"), "--set", "is_training=false")
         self.named_inputs: list[str] = []
-        self.given_inputs: list[str] = []
-        """Named by the user or by the signature, and not guessed."""
         self.former_names: dict[str, str] = {}
         """For each input or output that was renamed on purpose, its name in the source."""
         self.preparations: list[Callable[[Model], object]] = []
         self.default_outputs: Callable[[Model], list[str]] = lambda _: []
         self.infers_shapes = self.may_drop_values = False
-        self._hows = _hows(len(sources), options)
+        self._hows, self._needs_graph = _hows(len(sources), options), needs_graph
         self.destination = None
         if options.get("output") is not None:
             self.destination = Destination(**pick(Saving, options), default_format=default_format)
@@ -56,13 +60,19 @@ class Job:
 
     def load(self) -> list[Model]:
         """Models that are the job's to edit."""
-        models = list(map(loading.load, self.sources, self._hows))
+        models = self._opened_by(loading.load)
         if self.destination:
-            self.destination.protect(model.file for model in models)
+            self.destination.protect(file for model in models for file in model.files())
         return models
 
     def view(self) -> list[Model]:
-        return list(map(loading.view, self.sources, self._hows))
+        return self._opened_by(loading.view)
+
+    def _opened_by(self, opener: Callable[[Source, How], Model]) -> list[Model]:
+        models = list(map(opener, self.sources, self._hows))
+        for model in models if self._needs_graph else ():
+            model.require_graph()
+        return models
 
     @property
     def settings(self) -> Settings:
@@ -74,12 +84,13 @@ class Job:
         """The one source, with its inputs and outputs settled as the user asked."""
         (model,) = self.load()
         self.named_inputs = name_list(inputs)
-        self.given_inputs = self.named_inputs or list(model.inputs)
+        outputs = name_list(outputs)
+        self.preparations.append(partial(bring_out_of_functions, typed=[*self.named_inputs, *outputs]))
+        self.preparations[-1](model)
         if self.infers_shapes:
             annotate_for_cuts(
                 model.graph, map(model.graph.tensor, model.resolve(self.named_inputs, model.inputs).values())
             )
-        outputs = name_list(outputs)
         if not outputs and not model.outputs and (outputs := self.default_outputs(model)):
             model.notes.append(f"Took {listing(outputs, 12)} as the outputs. --outputs names others.")
         declare(model, self.named_inputs, outputs, cut)
@@ -132,7 +143,11 @@ class Job:
             raise VerificationError(cost)
         quantized.costs = {verdict.output: verdict.error for verdict in cost.outputs if verdict.error is not None}
         errors = ", ".join(f"{error:.2g} in '{output}'" for output, error in quantized.costs.items())
-        quantized.notes.append(f"Quantizing costs a largest error of {errors}.")
+        quantized.notes.append(
+            f"Quantizing costs a largest error of {errors}."
+            if errors
+            else "Quantizing changed no output on these feeds."
+        )
 
     def finish_rewrite(self, result: Model) -> Model:
         """For a result that should compute what the one source does."""

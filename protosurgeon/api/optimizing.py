@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _QUANTIZERS = {"float16": quantize.quantize_float16, "int8": quantize.quantize_int8}
+_NOTHING_QUANTIZED = (
+    f"Quantized nothing: no layer has a float32 constant of {quantize.MINIMUM_SIZE:,} or more elements."
+)
 CHANNELS_LAST = Pass("to_channels_last", layout.to_channels_last)
 
 
@@ -49,7 +52,8 @@ def optimize(
             ledger.run_to_fixed_point([standard.SINK_TRANSPOSES, *standard.PASSES])
         if quantize:
             job.prove(result)
-            ledger.run(Pass(f"quantize_{quantize}", _QUANTIZERS[quantize]))
+            if not ledger.run(Pass(f"quantize_{quantize}", _QUANTIZERS[quantize])):
+                result.notes.append(_NOTHING_QUANTIZED)
             if job.options.get("verify"):
                 job.report_cost(result, job.compare(result))
         result.notes += [*account(result, ledger), *training.what_remains(result.graph)]
@@ -73,12 +77,12 @@ def simplified(job: Job, inputs: Names, outputs: Names, inference: bool) -> tupl
     if len(result.graph) < before:
         ledger.record("prune", before - len(result.graph))
     if inference:
-        protected = [result.inputs[key] for key in job.given_inputs if key in result.inputs]
+        protected = [result.inputs[key] for key in job.named_inputs if key in result.inputs]
         inline_calls(result.graph)
         if rates := training.remove_dropout(result.graph, set(map(names.node_of, protected))):
             needed = result.needed_inputs(result.outputs.values()).values()  # a rate may serve other ends too
             _pin(job, result, {name: value for name, value in rates.items() if name not in map(names.node_of, needed)})
-        job.preparations.append(lambda source: _without_dropout(source, job.given_inputs))
+        job.preparations.append(lambda source: _without_dropout(source, job.named_inputs))
         trim(result)
         ledger.record("inference", 1)
     ledger.run_to_fixed_point(standard.PASSES)
@@ -88,7 +92,7 @@ def simplified(job: Job, inputs: Names, outputs: Names, inference: bool) -> tupl
 
 
 def _pin(job: Job, model: Model, values: dict[str, Any]) -> None:
-    given = {names.node_of(model.inputs[key]) for key in job.given_inputs if key in model.inputs}
+    given = {names.node_of(model.inputs[key]) for key in job.named_inputs if key in model.inputs}
     values = {name: value for name, value in values.items() if name not in given}
     if values:
         adjust_inputs(model, {}, values)

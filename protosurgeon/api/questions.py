@@ -11,7 +11,9 @@ from protosurgeon.api.options import Checking, Loading, Names, Verifying, name_l
 from protosurgeon.errors import NotFoundError, SurgeryError
 from protosurgeon.formats.files import as_path
 from protosurgeon.formats.loading import PathLike, Source
+from protosurgeon.graph import kinds, values, walks
 from protosurgeon.graph.check import Fault, find_faults
+from protosurgeon.graph.model import Model, graphs_of
 from protosurgeon.graph.node import Node
 
 if TYPE_CHECKING:
@@ -23,10 +25,11 @@ if TYPE_CHECKING:
 
 def inspect(model: Source, *, nodes: Names = None, **options: Unpack[Loading]) -> Summary:
     """Inputs, likely outputs, ops and weights. `nodes` are globs of nodes to list in full."""
-    (opened,) = Job([model], options, Loading).view()
+    (opened,) = Job([model], options, Loading, needs_graph=False).view()
     selected: dict[Node, None] = {}
     for glob in name_list(nodes):
-        found = opened.graph.find(glob.removesuffix(":0"))
+        pattern = glob.removesuffix(":0")
+        found = opened.graph.find(pattern) or [node for graph in graphs_of(opened) for node in graph.find(pattern)]
         if not found:
             raise NotFoundError("node like", glob, (node.name for node in opened.graph))
         selected |= dict.fromkeys(found)
@@ -44,12 +47,23 @@ def check(
 ) -> list[Fault]:
     """The structural faults of a model or, if it has none, what a target would refuse. An empty list means none."""
     with Job([model], options, Checking) as job:
-        faults = find_faults(job.view()[0].graph, every_attr=True)
-        if faults or not (target or target_ops):
+        (opened,) = job.view()
+        if faults := find_faults(opened.graph, every_attr=True):
             return faults
+        if not (target or target_ops):
+            _require_values(opened)
+            return []
         from protosurgeon.api import exporting
 
         return exporting.target_faults(job, exporting.choose(target, target_ops), inputs, outputs)
+
+
+def _require_values(model: Model) -> None:
+    """Reads what the outputs need from the checkpoint, since only that shows damage."""
+    outputs = model.likely_outputs().values() if model.values else ()
+    for node in walks.upstream(map(model.graph.__getitem__, outputs)):
+        if node.name in model.values and node.op in kinds.VARIABLES:
+            values.fitting(values.Declaration.of(node), model.values[node.name]).read()
 
 
 def verify(
@@ -85,5 +99,7 @@ def draw(
     centres = [opened.graph[name] for name in opened.resolve(name_list(around)).values()]
     picture = drawing.draw(opened, depth, centres, radius, other[0] if other else None)
     if output is not None:
+        if opened.file and as_path(output).resolve() == opened.file.resolve():
+            raise SurgeryError(f"'{output}' is the model itself. Write the picture to another path.")
         picture.save(as_path(output))
     return picture

@@ -21,11 +21,11 @@ def is_keras(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
             return {"config.json", "metadata.json"} <= set(archive.namelist())
-    except zipfile.BadZipFile:
+    except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError):
         with path.open("rb") as file:
             if file.read(2) == b"PK":
                 raise SurgeryError(
-                    f"'{path}' is an archive or a .keras file, and is cut short. Download it again."
+                    f"'{path}' is an archive or a .keras file, and is cut short or corrupt. Download it again."
                 ) from None
         return True
 

@@ -21,6 +21,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = PathLike | Model | GraphDef | MetaGraphDef
 
 _MODEL_SUFFIXES = (".pb", ".bytes", ".pbtxt", ".meta", ".keras", ".h5", ".hdf5")
+_NO_MODEL = "no model. Name a GraphDef, a checkpoint, a SavedModel or a Keras file"
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,10 @@ def load(source: Source, how: How) -> Model:
         return _completed(model, how) if how.checkpoint or how.assets else model
     if isinstance(source, GraphDef | MetaGraphDef):
         return _completed(_model_of(copy.deepcopy(source), None, False, how), how)
+    if not isinstance(source, str | os.PathLike):
+        raise SurgeryError(
+            f"A model is a path, ps.Model, GraphDef or MetaGraphDef, not a {type(source).__name__}. Save it first."
+        )
     path = as_path(source)
     with explained("read", path):
         return _open(path, how)
@@ -81,7 +86,19 @@ def _open(path: Path, how: How) -> Model:
     elif isinstance(message, MetaGraphDef) and not prefix and not how.checkpoint:
         prefix = checkpoint.later_step_of(file) or checkpoint.without_index(file)
     model.file = file
+    if prefix and not how.checkpoint:
+        _require_at_home(prefix, file)
     return _completed(model, how, prefix, file.parent)
+
+
+def _require_at_home(prefix: Path, graph_file: Path) -> None:
+    """A graph may not bring links to the user's other weights. In a download cache, the graph is such a link too."""
+    home = graph_file.parent.resolve()
+    for path in Checkpoint(prefix).files if graph_file.resolve().is_relative_to(home) else ():
+        if not path.resolve().is_relative_to(home):
+            raise SurgeryError(
+                f"'{path}' leads out of the model's folder by a link. To allow that, add --checkpoint '{prefix}'."
+            )
 
 
 def _file_at(path: Path) -> Path:
@@ -89,7 +106,7 @@ def _file_at(path: Path) -> Path:
         files = sorted(file for file in path.iterdir() if file.suffix in _MODEL_SUFFIXES and file.is_file())
         if len(files) == 1:
             return files[0]
-        found = f"{listing(file.name for file in files)}. Name the one you mean" if files else "no model"
+        found = f"{listing(file.name for file in files)}. Name the one you mean" if files else _NO_MODEL
         raise SurgeryError(f"The folder '{path}' holds {found}.")
     if Path(f"{path}.meta").is_file() and not path.exists():
         return Path(f"{path}.meta")

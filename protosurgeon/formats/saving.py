@@ -48,6 +48,8 @@ class Destination:
         with explained("write", self.path):
             if self.format in FOLDER_FORMATS and self.path.exists() and any(self.path.iterdir()) and not force:
                 raise SurgeryError(f"The folder '{self.path}' is in use. Name another, or write into it with --force.")
+            if self.format == "checkpoint" and any(self.path.glob("saved_model.pb*")):
+                raise SurgeryError(f"The SavedModel in '{self.path}' would hide a checkpoint. Name another folder.")
 
     def protect(self, inputs: Iterable[Path | None]) -> None:
         with explained("write", self.path):

@@ -47,7 +47,7 @@ def decode(proto: TensorProto) -> Array:
         values = _listed_values(proto, dtype)[:size]
         if len(values) < size:
             if size * values.itemsize > MAX_CONSTANT_BYTES:
-                raise refusal("would take more than 2 GiB to spell out")
+                raise refusal("would take more than 2 GiB to spell out. Cut it off with --inputs")
             values = _padded(values, size)
     values = values.reshape(cast("tuple[int, ...]", shape))
     values.flags.writeable = False

@@ -130,10 +130,22 @@ class Model:
         declared = ChainMap(keys or {}, self.outputs, self.inputs)
         resolved = {name: declared.get(name) or declared.get(name.removesuffix(":0")) or name for name in typed}
         for name in map(names.node_of, resolved.values()):
+            if self.is_inside_a_function(name):
+                raise SurgeryError(
+                    f"'{name}' lies inside a function. `freeze` inlines calls, though no loop or branch."
+                )
             if name not in self.graph:
                 known = dict.fromkeys([*declared, *(node.name for node in self.graph)])
                 raise NotFoundError("node", name, known, f"'{self.path}'" if self.path else "")
         return resolved
+
+    def is_inside_a_function(self, typed: str) -> bool:
+        """Whether it names no node of the graph, but one of a body, perhaps under the scope of its call."""
+        name = names.node_of(typed)
+        if name in self.graph or name in self.inputs or name in self.outputs:
+            return False
+        bodies = (function.view() for function in self.graph.library.values() if not function.is_template)
+        return any(f"/{name}".endswith(f"/{node.name}") for body in bodies for node in body.operations())
 
     def tensors_of(self, name: str) -> tuple[Tensor, ...]:
         """The tensor of a name with a port, or all those of a node."""
@@ -156,6 +168,17 @@ class Model:
     def is_trained(self) -> bool:
         """Whether it holds anything that a bare GraphDef would lose."""
         return bool(self.values or self.rows or self.opaque or self.initializers)
+
+    def require_graph(self) -> None:
+        if self.checkpoint and not len(self.outline):
+            raise SurgeryError(
+                f"The checkpoint '{self.path}' has no graph beside it. Give the graph, and this with --checkpoint."
+            )
+
+    def files(self) -> list[Path | None]:
+        """Those that it was loaded from."""
+        stored = self.checkpoint.files if self.checkpoint else []
+        return [self.file, *stored, *(asset.path for asset in self.assets.values())]
 
     def require_readable(self, needed: Iterable[Node]) -> None:
         """Refuses where nodes would lose state that we cannot carry over."""

@@ -13,12 +13,14 @@ from typing import Any, NamedTuple
 
 from protosurgeon import impostors
 from protosurgeon.errors import SurgeryError, explained
-from protosurgeon.runtime.engine import gist, quiet, tensorflow, unoptimized
+from protosurgeon.runtime.engine import aligned, gist, quiet, tensorflow, unoptimized
 from protosurgeon.runtime.schemas import DataType, GraphDef, TrackableObjectGraph
 from protosurgeon.runtime.standin import without_starting_tensorflow
 
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 SHARD = r"-\d{5}-of-\d{5}"
+
+_HUGE_BYTES = 2**27
 
 
 class Entry(NamedTuple):
@@ -162,9 +164,13 @@ def _write_shard(tf: Any, prefix: str, shard: Sequence[Piece]) -> None:
         for index, piece in enumerate(shard):
             slots.node.add(name=f"{index}", op="Placeholder").attr["dtype"].type = DataType.ValueType(piece.dtype)
         tensors = tf.import_graph_def(slots, return_elements=[f"{node.name}:0" for node in slots.node])
-        feeds = {tensor: piece.value for tensor, piece in zip(tensors, shard, strict=True)}
+        feeds = {tensor: _feedable(piece.value) for tensor, piece in zip(tensors, shard, strict=True)}
         keys, specs = [piece.key for piece in shard], [piece.slice_spec for piece in shard]
         session.run(tf.io_ops.save_v2(prefix, keys, specs, list(feeds)), feeds)
+
+
+def _feedable(array: Any) -> Any:
+    return aligned(array) if array.nbytes > _HUGE_BYTES and array.dtype != object else array
 
 
 def _session(tf: Any) -> Any:

@@ -16,6 +16,8 @@ from typing import Any
 from protosurgeon.errors import RunError
 from protosurgeon.runtime.standin import without_starting_tensorflow
 
+_ALIGNMENT = 64
+
 
 @contextmanager
 def quiet() -> Iterator[None]:
@@ -69,6 +71,17 @@ def unoptimized(tf: Any, **settings: Any) -> Any:
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     config.graph_options.optimizer_options.opt_level = config.graph_options.optimizer_options.L0
     return config
+
+
+def aligned(array: Any) -> Any:
+    """A copy at an address that TensorFlow takes as it is. Its own copy would crash where memory runs out."""
+    import numpy as np
+
+    memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 def gist(error: Exception) -> str:

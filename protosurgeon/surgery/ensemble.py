@@ -120,7 +120,8 @@ def _columns(members: Sequence[Model], role: str, is_ordered: bool) -> dict[str,
         if not by_name and (len(own) != len(keys) or not (is_ordered or len(keys) == 1)):
             raise SurgeryError(
                 f"The {role} do not fit each other: '{members[0].path}' has {listing(keys)}, and "
-                f"'{member.path}' has {listing(own)}. Name common ones with --{role}."
+                f"'{member.path}' has {listing(own)}. Name common ones with --{role}, or "
+                "rename them: `transform` has rename_node."
             )
         for key, own_key in zip(keys, keys if by_name else own, strict=True):
             columns[key].append(member.graph.tensor(own[own_key]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from protosurgeon.errors import SurgeryError, listing
@@ -11,15 +11,12 @@ from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.shapes import ShapeLike
 from protosurgeon.passes import inputs as feeding
+from protosurgeon.passes.inline import inline_calls
 from protosurgeon.passes.prune import drop_unused_functions, prune_body
 
 
 def declare(model: Model, inputs: Iterable[str] = (), outputs: Iterable[str] = (), cut: bool = True) -> None:
     """Settles the model's inputs and outputs, cuts it at the inputs, and notes what was guessed."""
-    if model.checkpoint and not len(model.graph):
-        raise SurgeryError(
-            f"The checkpoint '{model.path}' has no graph beside it. Give the graph, and this with --checkpoint."
-        )
     inputs = [name for typed in inputs for name in _ports_of_pipeline(model, typed) or [typed]]
     named_inputs, named_outputs = model.resolve(inputs, model.inputs), model.resolve(outputs, model.outputs)
     if not named_outputs and not model.outputs:
@@ -47,6 +44,11 @@ def declare(model: Model, inputs: Iterable[str] = (), outputs: Iterable[str] = (
     if unnamed:
         model.notes.append(f"Took {listing(unnamed)} as {'further' if model.inputs else 'the'} inputs.")
     model.inputs |= {keys.get(name, name): name for name in unnamed}
+
+
+def bring_out_of_functions(model: Model, typed: Sequence[str]) -> None:
+    if any(map(model.is_inside_a_function, typed)):
+        inline_calls(model.graph, keep={node.name for node in model.graph})
 
 
 def _ports_of_pipeline(model: Model, name: str) -> list[str]:

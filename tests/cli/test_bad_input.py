@@ -6,10 +6,12 @@ import shutil
 import signal
 import subprocess
 import sys
+import zipfile
+from pathlib import Path
 
 import hostile_graphs
 import pytest
-from support import TESTDATA, cli, ops_of
+from support import TESTDATA, build, cli, ops_of, placeholder, tf
 
 import protosurgeon as ps
 from protosurgeon.passes import unroll
@@ -162,6 +164,7 @@ DAMAGE = {
     "cut short or corrupt": lambda files: files["data"].write_bytes(files["data"].read_bytes()[::-1]),
 }
 READING_VALUES = [
+    ps.check,
     ps.freeze,
     ps.optimize,
     lambda model: ps.merge([model, GOOD], output=model.with_name("out.pb")),
@@ -184,6 +187,8 @@ def test_a_checkpoint_of_another_model_is_no_difference_but_a_refusal(tmp_path):
     ps.unfreeze(GOOD, output=tmp_path / "other")
     with pytest.raises(ps.SurgeryError, match="Is that the checkpoint of this graph"):
         ps.verify(*[TESTDATA / "run1"] * 2, checkpoint=[None, tmp_path / "other"])
+    with pytest.raises(ps.SurgeryError, match="Is that the checkpoint of this graph"):
+        ps.check(TESTDATA / "run1", checkpoint=tmp_path / "other")
 
 
 @pytest.mark.parametrize(
@@ -194,3 +199,106 @@ def test_odd_paths(name, cause, tmp_path):
     done = cli("merge", name, GOOD, cwd=tmp_path)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert cause in done.stderr
+
+
+@pytest.mark.parametrize("command", [name for name in COMMANDS if name != "inspect"])
+def test_a_checkpoint_without_its_graph_is_not_taken_for_an_empty_model(command, tmp_path):
+    shutil.copytree(TESTDATA / "run1", tmp_path / "run", ignore=shutil.ignore_patterns("*.meta"))
+    before = files_in(tmp_path)
+    done = cli(command, "run", *COMMANDS[command], cwd=tmp_path)
+    assert (done.returncode, files_in(tmp_path)) == (2, before)
+    assert "has no graph" in done.stderr
+
+
+def test_a_checkpoint_without_its_graph_is_not_saved_over_itself(tmp_path):
+    shutil.copytree(TESTDATA / "run1", tmp_path / "run", ignore=shutil.ignore_patterns("*.meta"))
+    with pytest.raises(ps.SurgeryError, match="has no graph"):
+        ps.save(ps.load(tmp_path / "run"), tmp_path / "run", format="checkpoint", force=True)
+
+
+def test_no_file_of_an_input_is_replaced_unasked(tmp_path):
+    run = shutil.copytree(TESTDATA / "run1", tmp_path / "run")
+    picture = shutil.copy(GOOD, tmp_path / "model.dot")
+    with pytest.raises(ps.SurgeryError, match="is an input"):
+        ps.freeze(run, output=run / "model.index", format="pb")
+    with pytest.raises(ps.SurgeryError, match="is the model itself"):
+        ps.draw(picture, output=picture)
+
+
+def test_a_default_name_is_not_written_through_a_link(tmp_path):
+    (tmp_path / "optimized.pb").symlink_to("elsewhere.pb")
+    assert "exists already" in cli("optimize", GOOD, cwd=tmp_path).stderr
+    assert not files_in(tmp_path)
+
+
+def test_linked_weights_are_read_only_on_request_or_in_a_cache(tmp_path):
+    for file in (TESTDATA / "run1").iterdir():
+        (tmp_path / file.name).symlink_to(file)
+    assert ps.check(tmp_path) == []
+    (tmp_path / "model.meta").unlink()
+    shutil.copy(TESTDATA / "run1/model.meta", tmp_path)
+    with pytest.raises(ps.SurgeryError, match="leads out of the model's folder"):
+        ps.freeze(tmp_path)
+    assert not ps.diff(ps.freeze(tmp_path, checkpoint=tmp_path / "model"), ps.freeze(TESTDATA / "run1"))
+
+
+def test_side_files_neither_leak_nor_replace_those_of_the_user(tmp_path):
+    run = shutil.copytree(TESTDATA / "run2", tmp_path / "run")
+    (tmp_path / "out").mkdir()
+    for folder in (tmp_path, tmp_path / "out"):
+        (folder / "flags.json").write_text(folder.name)
+    (run / "flags.json").symlink_to(tmp_path / "flags.json")
+    before = files_in(tmp_path)
+    for copy, cause in (("flags.json", "link that leads out"), ("../flags.json", "belongs to no model")):
+        with pytest.raises(ps.SurgeryError, match=cause):
+            ps.ensemble([run, run], outputs="logits", copy=copy, output=tmp_path / "out", force=True)
+    assert files_in(tmp_path) == before
+
+
+def test_a_checkpoint_is_not_hidden_behind_a_saved_model(tmp_path):
+    ps.convert(TESTDATA / "run1", output=tmp_path, format="saved-model")
+    with pytest.raises(ps.SurgeryError, match="would hide a checkpoint"):
+        ps.convert(TESTDATA / "run2", output=tmp_path, format="checkpoint", force=True)
+
+
+def test_a_report_that_cannot_be_printed_is_not_taken_for_a_difference():
+    with Path("/dev/full").open("w") as full:
+        command = [sys.executable, "-m", "protosurgeon.cli", "diff", GOOD, GOOD]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+
+
+@pytest.mark.parametrize("command", [["verify", "big.pb"], ["unfreeze", "--only", "big"]])
+def test_running_out_of_memory_is_a_refusal(command, tmp_path):
+    graph_def = build(lambda: tf.add(placeholder(shape=[1]), tf.constant(2.0, shape=[2], name="big")))
+    graph_def.node[1].attr["value"].tensor.tensor_shape.dim[0].size = 400_000_000
+    (tmp_path / "big.pb").write_bytes(graph_def.SerializeToString())
+    done = capped(resource.RLIMIT_DATA, 3 * 2**30, command[0], "big.pb", *command[1:], cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "not enough memory" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: placeholder(shape=(None, 2**31, 3)),
+        lambda: placeholder(shape=[1]) * tf.fill([10**6, 10**6], 2.0),
+        lambda: placeholder(shape=[1]) * tf.broadcast_to([2.0], [10**6, 10**6]),
+    ],
+)
+def test_a_converter_is_not_handed_a_terabyte_to_fill(make):
+    with pytest.raises(ps.SurgeryError, match="GiB, and the limit is 2"):
+        ps.export(build(lambda: tf.abs(make(), name="y")), target="litert", verify=False)
+
+
+def test_an_archive_with_a_corrupt_directory(tmp_path):
+    with zipfile.ZipFile(tmp_path / "m.keras", "w") as archive:
+        archive.writestr("config.json", "{}")
+        archive.filelist[0].extract_version = 200
+    with pytest.raises(ps.SurgeryError, match="corrupt"):
+        ps.inspect(tmp_path / "m.keras")
+
+
+def test_an_object_that_is_no_model():
+    with pytest.raises(ps.SurgeryError, match="not a Module"):
+        ps.freeze(tf.Module())

@@ -30,3 +30,9 @@ def test_weights_shrink_and_each_channel_keeps_its_precision(how, share, error, 
 
 def test_what_half_floats_cannot_hold_stays():
     assert ps.optimize(dense(gain=1e5), quantize="float16", verify=True).costs == {"y": 0}
+
+
+def test_it_says_so_where_nothing_is_large_enough():
+    small = build(lambda: placeholder() @ normal(3, 3))
+    assert any("Quantized nothing" in note for note in ps.optimize(small, quantize="int8").notes)
+    assert not any("Quantized nothing" in note for note in ps.optimize(dense(), quantize="int8").notes)

@@ -109,3 +109,14 @@ def test_a_rate_that_serves_another_end_stays_an_input():
 
     result = ps.optimize(build(make), outputs="y", inference=True, verify=True)
     assert_close(run(result, "y", {"x": normal(2, 3), "progress": 0.5}), normal(2, 3) * 1.5)
+
+
+@pytest.mark.parametrize("has_default", [True, False])
+def test_a_flag_that_an_ensemble_lists_in_its_signature_is_pinned(has_default, tmp_path):
+    def make():
+        flag = tf.placeholder_with_default(True, (), "training") if has_default else placeholder("training", (), "bool")
+        x = placeholder()
+        tf.identity(tf.cond(flag, lambda: x * 3, lambda: x * 2), name="y")
+
+    assert "training" in ps.ensemble([build(make)] * 2, output=tmp_path, format="saved-model").inputs
+    assert_close(run(ps.export(tmp_path, target="tf1.15"), "y", {"x": X}), X * 2)

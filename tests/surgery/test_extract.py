@@ -1,6 +1,19 @@
 import numpy as np
 import pytest
-from support import TESTDATA, assert_close, build, checkpoint, normal, ops_of, placeholder, run, tf, variable
+from support import (
+    TESTDATA,
+    assert_close,
+    build,
+    checkpoint,
+    function,
+    normal,
+    ops_of,
+    placeholder,
+    run,
+    tf,
+    tf2,
+    variable,
+)
 
 import protosurgeon as ps
 
@@ -54,3 +67,30 @@ def test_variables_stay_variables(tmp_path):
         ps.extract(saved, outputs="mul", output=tmp_path / "part.pb")
     ps.extract(saved, outputs="mul", output=tmp_path / "part", format="checkpoint", verify=True)
     assert tf.train.list_variables(str(tmp_path / "part")) == [("a", [])]
+
+
+@pytest.fixture
+def two_signatures(tmp_path):
+    module = tf2.Module()
+    module.w = tf2.Variable(normal(3, 3))
+    layer = function(lambda x: tf.tanh(tf.matmul(x, module.w, name="dense/product"), name="dense/tanh"))
+    serve = function(lambda x: {"y": layer(x)}).get_concrete_function(tf.TensorSpec([None, 3], name="x"))
+    tf2.saved_model.save(module, str(tmp_path), {"first": serve, "serving_default": serve})
+    return tmp_path
+
+
+def test_a_cut_inside_a_function(two_signatures):
+    head = ps.freeze(two_signatures, outputs="dense/product", verify=True)
+    tail = ps.export(two_signatures, inputs="dense/product", target="tf1.15")
+    assert_close(run(head, "dense/product", {"x": X}), X @ normal(3, 3))
+    assert_close(run(tail, "y", {"dense/product": X}), np.tanh(X))
+    assert "dense/tanh = Tanh" in str(ps.inspect(two_signatures, nodes="dense/*"))
+    with pytest.raises(ps.SurgeryError, match="lies inside a function"):
+        ps.verify(two_signatures, head, outputs="dense/product")
+
+
+@pytest.mark.parametrize("signature", ["first", "serving_default"])
+def test_the_chosen_signature_gets_the_short_names(signature, two_signatures):
+    model = ps.inline(two_signatures, signature=signature)
+    model.graph["dense/tanh"].op = "Neg"
+    assert_close(run(ps.freeze(model), "y", {"x": X}), -X @ normal(3, 3))

@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from protosurgeon.analysis.verify.startup import Startup
 from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import attrs, bounds, constants, hazards, names, shapes, walks
@@ -21,13 +19,13 @@ from protosurgeon.graph.ops import is_random
 from protosurgeon.graph.shapes import ShapeLike
 from protosurgeon.passes.inputs import cut, set_shape
 from protosurgeon.passes.prune import clear_devices, drop_unused_functions, prune
+from protosurgeon.runtime.engine import aligned
 from protosurgeon.runtime.schemas import NodeDef
 from protosurgeon.runtime.session import Run, session
 
 _SEEDS = ("seed", "seed2")
 _LARGE_BYTES = 2**18
 _FED = ("float16", "float32", "float64", "int8", "uint8")
-_ALIGNMENT = 64
 
 
 class Subject:
@@ -102,7 +100,7 @@ class Subject:
     def _weights(self) -> dict[Node, Array]:
         """The large constants. TensorFlow would copy each six times on its way in, but reads a feed where it lies."""
         large = (node for node in self.graph.find(op="Const") if constants.measure(node.proto)[1] > _LARGE_BYTES)
-        return {node: _aligned(node.value) for node in large if not node.proto.input and node.attrs["dtype"] in _FED}
+        return {node: aligned(node.value) for node in large if not node.proto.input and node.attrs["dtype"] in _FED}
 
     def _as_loaded(self, node: Node) -> Node:
         if node not in self._weights:
@@ -125,12 +123,3 @@ class Subject:
 def _caches_in_memory(node: Node) -> bool:
     filename = constants.value_of(node.inputs[1]) if node.op.startswith("CacheDataset") else None
     return filename is not None and filename.tolist() == b""
-
-
-def _aligned(array: Array) -> Array:
-    """A copy at an address that TensorFlow takes without a copy of its own."""
-    memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
-    copy: Array = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy

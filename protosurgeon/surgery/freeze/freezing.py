@@ -155,7 +155,7 @@ def _find_values(model: Model, declared: Mapping[Node, values.Declaration], movi
         model.notes.append(f"Took the moving averages of {count(len(shadows), 'variable')}.")
     elif shadows:
         model.notes.append(
-            f"The checkpoint has moving averages of {listing(shadows, 3)}. --moving-averages takes them."
+            f"The checkpoint has moving averages of {listing(shadows, 3)}. `freeze --moving-averages` takes them."
         )
     found: dict[Node, Value] = {node: values.fitting(declared[node], model.values.get(node.name)) for node in declared}
     size = sum(map(values.byte_size, found.values()))
@@ -163,7 +163,7 @@ def _find_values(model: Model, declared: Mapping[Node, values.Declaration], movi
         largest = max(found, key=lambda node: values.byte_size(found[node]))
         raise SurgeryError(
             f"The weights take {size / 2**30:.2f} GiB, and a protobuf holds 2. Freeze less with --outputs, leave "
-            f"the largest as variables (--keep '{largest.name}'), or write a SavedModel with convert."
+            f"the largest as variables (freeze --keep '{largest.name}'), or write a SavedModel with convert."
         )
     return found
 

@@ -20,14 +20,14 @@ def require_constant(model: Model, variable: Node, value: Tensor) -> None:
     if variable in above or Places()[value].gates:
         raise SurgeryError(
             f"Loading sets variable '{variable.name}' in a branch, from its own value or after another write, and a "
-            "frozen graph has no such step. Leave it unfrozen with --keep."
+            "frozen graph has no such step. Leave it with `freeze --keep`."
         )
     for node in above:
         is_stored = node.op in kinds.VARIABLES or node.op in _READS or node.name in model.assets
         if not is_stored and (node.op in kinds.PLACEHOLDERS or not effects.is_pure(node.proto)):
             raise SurgeryError(
                 f"Variable '{variable.name}' starts from '{node.name}' ({node.op}), which is no constant, "
-                "and its checkpoint does not decide it. Name it in --inputs, or leave it unfrozen with --keep."
+                "and its checkpoint does not decide it. Name it in --inputs, or leave it with `freeze --keep`."
             )
 
 

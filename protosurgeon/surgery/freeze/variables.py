@@ -207,7 +207,7 @@ def _rewrite(use: Use, dtype: DType) -> None:
         case _:
             raise SurgeryError(
                 f"Node '{node.name}' ({node.op}) needs a real variable. "
-                "Cut it off with --inputs or --outputs, or leave its variable unfrozen with --keep."
+                "Cut it off with --inputs or --outputs, or leave its variable with `freeze --keep`."
             )
 
 
@@ -256,7 +256,7 @@ def _carriers(
                 raise SurgeryError(
                     f"Variable '{node.name}' is written by {listing(variable.writes, 2)} and read by "
                     f"'{unclear[0].node.name}', and what that read sees cannot be computed without a variable. "
-                    "Pin the training flag with --set, or leave the variable unfrozen with --keep."
+                    "Pin the training flag with --set, or leave the variable with `freeze --keep`."
                 )
             if node in read and node not in known:
                 carriers[node] = variable
@@ -267,12 +267,13 @@ def _next_value(variable: _Variable, carriers: Sequence[_Variable], expose_state
     if not expose_state:
         raise SurgeryError(
             f"The model carries state from call to call in {listing(carrier.node for carrier in carriers)}, which "
-            "freezing would lose. Make it an input and an output with --expose-state, or leave it with --keep."
+            "freezing would lose. Make it an input and an output with `freeze --expose-state`, or leave it "
+            "with `freeze --keep`."
         )
     if variable.final is None:
         raise SurgeryError(
             f"The state in '{variable.node.name}' cannot be exposed: {listing(variable.writes, 2)} writes it in a "
-            "branch, in a loop, or other than by assigning, adding or subtracting. Leave it with --keep."
+            "branch, in a loop, or other than by assigning, adding or subtracting. Leave it with `freeze --keep`."
         )
     return variable.final
 
