@@ -11,7 +11,7 @@ from protosurgeon.api.options import Checking, Loading, Names, Verifying, name_l
 from protosurgeon.errors import NotFoundError, SurgeryError
 from protosurgeon.formats.files import as_path
 from protosurgeon.formats.loading import PathLike, Source
-from protosurgeon.graph import kinds, values, walks
+from protosurgeon.graph import values, walks
 from protosurgeon.graph.check import Fault, find_faults
 from protosurgeon.graph.model import Model, graphs_of
 from protosurgeon.graph.node import Node
@@ -59,11 +59,16 @@ def check(
 
 
 def _require_values(model: Model) -> None:
-    """Reads what the outputs need from the checkpoint, since only that shows damage."""
-    outputs = model.likely_outputs().values() if model.values else ()
-    for node in walks.upstream(map(model.graph.__getitem__, outputs)):
-        if node.name in model.values and node.op in kinds.VARIABLES:
-            values.fitting(values.Declaration.of(node), model.values[node.name]).read()
+    """Reads what the outputs need, since only that shows damage. A saver may leave variables out on purpose."""
+    if not model.values:
+        return
+    has_some = any(value.found() for value in model.values.values())
+    needed = walks.upstream(map(model.graph.__getitem__, model.likely_outputs().values()))
+    for node in model.variables:
+        value = model.values.get(node.name)
+        is_left_out = has_some and isinstance(value, values.Stored) and value.is_guess and not value.found()
+        if value and node in needed and not is_left_out:
+            values.fitting(values.Declaration.of(node), value).read()
 
 
 def verify(

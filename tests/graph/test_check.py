@@ -1,5 +1,5 @@
 import pytest
-from support import TESTDATA, build, function, imported, is_runnable_graph, parse, placeholder, shared, tf
+from support import TESTDATA, build, function, imported, is_runnable_graph, parse, placeholder, shared, tf, variable
 
 import protosurgeon as ps
 
@@ -67,6 +67,18 @@ def test_a_call_that_does_not_fit_its_function():
     model = calling()
     model.graph["PartitionedCall"].attrs["Tout"] = ["int32"]
     assert [fault.kind for fault in ps.check(model)] == ["dtype mismatch"]
+
+
+def test_a_saver_may_leave_a_variable_out(tmp_path):
+    def save():
+        saved = variable("saved", 1.0)
+        tf.add(saved, variable("left_out", 2.0), name="y")
+        with tf.Session() as session:
+            session.run(saved.initializer)
+            tf.train.Saver([saved]).save(session, str(tmp_path / "model"))
+
+    build(save)
+    assert ps.check(tmp_path) == []
 
 
 @shared("corpus", is_runnable_graph)
