@@ -154,3 +154,18 @@ def test_typed_text(parser):
     rng = random.Random(parser)
     texts = ["".join(rng.choices(pieces, k=rng.randint(0, 6))) for _ in range(ROUNDS * 4)]
     assert not all([survives(parse, text) for text in texts])  # noqa: C419 (every text must be tried)
+
+
+@pytest.mark.parametrize(("verb", "kind"), [("verify", "true"), ("export", "while_cond")])
+def test_a_function_that_lost_its_result(verb, kind, samples):
+    graph_def = tf.GraphDef.FromString(samples[2].SerializeToString())
+    next(one for one in graph_def.library.function if kind in one.signature.name).signature.ClearField("output_arg")
+    with pytest.raises(ps.SurgeryError, match="does not fit the arguments and results"):
+        VERBS[verb](graph_def)
+
+
+def test_a_next_iteration_outside_a_loop(samples):
+    model = ps.load(samples[2])
+    model.graph["while/Identity_3"].op = "NextIteration"
+    with pytest.raises(ps.SurgeryError, match="lies in no loop"):
+        ps.export(model, target="litert", verify=False)

@@ -37,6 +37,8 @@ class Job:
         self.input_shape = assignments(options.get("input_shape"), "--input-shape", "x=1,224,224,3")
         self.values = assignments(options.get("set"), "--set", "is_training=false")
         self.named_inputs: list[str] = []
+        self.declared_inputs: list[str] = []
+        """Those of the source's signature."""
         self.former_names: dict[str, str] = {}
         """For each input or output that was renamed on purpose, its name in the source."""
         self.preparations: list[Callable[[Model], object]] = []
@@ -83,10 +85,11 @@ class Job:
     def open(self, inputs: Names, outputs: Names, cut: bool = True) -> Model:
         """The one source, with its inputs and outputs settled as the user asked."""
         (model,) = self.load()
-        self.named_inputs = name_list(inputs)
+        self.named_inputs, self.declared_inputs = name_list(inputs), list(model.inputs)
         outputs = name_list(outputs)
-        self.preparations.append(partial(bring_out_of_functions, typed=[*self.named_inputs, *outputs]))
-        self.preparations[-1](model)
+        bring_out = partial(bring_out_of_functions, typed=[*self.named_inputs, *outputs])
+        bring_out(model)
+        self.preparations.append(bring_out)
         if self.infers_shapes:
             annotate_for_cuts(
                 model.graph, map(model.graph.tensor, model.resolve(self.named_inputs, model.inputs).values())

@@ -66,7 +66,8 @@ def simplified(job: Job, inputs: Names, outputs: Names, inference: bool) -> tupl
     ledger = Ledger(result.graph, prune_graph)
     publish(result)
     if inference:
-        _pin(job, result, training.training_inputs(result.graph))
+        declared = {names.node_of(result.inputs[key]) for key in job.declared_inputs if key in result.inputs}
+        _pin(job, result, training.training_inputs(result.graph, declared))
     if result.is_trained and (job.destination is None or job.destination.format in BARE_FORMATS):
         job.freeze(result)
         result.read_values()

@@ -86,19 +86,7 @@ def _open(path: Path, how: How) -> Model:
     elif isinstance(message, MetaGraphDef) and not prefix and not how.checkpoint:
         prefix = checkpoint.later_step_of(file) or checkpoint.without_index(file)
     model.file = file
-    if prefix and not how.checkpoint:
-        _require_at_home(prefix, file)
     return _completed(model, how, prefix, file.parent)
-
-
-def _require_at_home(prefix: Path, graph_file: Path) -> None:
-    """A graph may not bring links to the user's other weights. In a download cache, the graph is such a link too."""
-    home = graph_file.parent.resolve()
-    for path in Checkpoint(prefix).files if graph_file.resolve().is_relative_to(home) else ():
-        if not path.resolve().is_relative_to(home):
-            raise SurgeryError(
-                f"'{path}' leads out of the model's folder by a link. To allow that, add --checkpoint '{prefix}'."
-            )
 
 
 def _file_at(path: Path) -> Path:
@@ -134,13 +122,19 @@ def _completed(model: Model, how: How, prefix: Path | None = None, folder: Path 
     """With its variables bound to their checkpoint, and its assets found."""
     prefix = _named_checkpoint(how.checkpoint) if how.checkpoint else prefix
     if prefix:
-        restores.bind(model, Checkpoint(prefix))
+        restores.bind(model, Checkpoint(prefix, None if how.checkpoint else _home(model.file)))
         model.format = model.format if model.format == "saved-model" else "checkpoint"
     assets = as_path(how.assets) if how.assets else None
     if assets and not assets.is_dir():
         raise SurgeryError(f"--assets names '{how.assets}', which is not a folder.")
     metagraph.find_assets(model, folder, assets)
     return model
+
+
+def _home(graph_file: Path | None) -> Path | None:
+    """The folder that links to weights may not leave. None in a download cache, where the graph is such a link too."""
+    home = graph_file.parent.resolve() if graph_file else None
+    return home if graph_file and home and graph_file.resolve().is_relative_to(home) else None
 
 
 def _named_checkpoint(named: PathLike) -> Path:

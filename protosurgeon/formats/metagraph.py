@@ -10,6 +10,7 @@ from protosurgeon.errors import NotFoundError, SurgeryError
 from protosurgeon.graph import kinds, names, records, walks
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.model import Asset, Model
+from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.ops import Op
 from protosurgeon.graph.records import Records
 from protosurgeon.runtime.schemas import MetaGraphDef
@@ -63,7 +64,7 @@ def find_assets(model: Model, home: Path | None, named: Path | None) -> None:
     stored |= {node: asset.name for node, asset in model.assets.items()}
     for reader in model.graph.find(op=kinds.TEXT_FILE_INITIALIZERS | {"ReadFile"}):
         with suppress(SurgeryError):  # a broken graph must still open
-            for node in (walks.origin(tensor).node for tensor in reader.inputs[-1:]):
+            for node in (source for tensor in reader.inputs[-1:] for source in _sources_of_path(tensor)):
                 if node.op == "Const" and node.output.dtype == "string" and node.value.size == 1:
                     stored.setdefault(node.name, node.value.item().decode(errors="surrogateescape"))
     for name, file in stored.items():
@@ -72,6 +73,15 @@ def find_assets(model: Model, home: Path | None, named: Path | None) -> None:
     # From here on the model keeps these, and writes them anew.
     model.records.proto.ClearField("asset_file_def")
     model.records.set_names(records.ASSETS, [])
+
+
+def _sources_of_path(tensor: Tensor) -> list[Node]:
+    """TensorFlow 2 passes it through a variable."""
+    node = walks.origin(tensor).node
+    if node.op != "ReadVariableOp":
+        return [node]
+    writes = (reader for reader in walks.origin(node.inputs[0]).consumers if reader.op == "AssignVariableOp")
+    return [walks.origin(write.inputs[-1]).node for write in writes]
 
 
 def _locate(stored: str, home: Path | None, named: Path | None) -> Path | None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from protosurgeon.errors import SurgeryError, listing
-from protosurgeon.graph import calls, constants, walks
+from protosurgeon.graph import calls, constants, kinds, walks
+from protosurgeon.graph.check import call_faults
 from protosurgeon.graph.function import Function
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.model import graphs_of
@@ -55,7 +56,12 @@ def require_importable(graph: Graph) -> None:
                 f"The loop at '{node.name}' has parallel_iterations={parallel.i}. "
                 f"Set that to between 1 and {MAX_PARALLEL_ITERATIONS:,}."
             )
+        if node.op in kinds.NEXT_ITERATIONS and not node.graph.frames.of(node):
+            raise SurgeryError(f"Node '{node.name}' ({node.op}) lies in no loop. Make it an Identity.")
         facts = node.facts
+        for fault in call_faults(node) if facts and facts.function_attrs else ():
+            if fault.kind == "dtype mismatch":
+                raise SurgeryError(f"The model is broken, and `check` lists what to mend. {fault}")
         if (
             facts
             and facts.list_lengths

@@ -62,7 +62,7 @@ def _faults(graph: Graph, in_function: bool) -> Iterator[Fault]:
             facts_of[op] = graph.library.facts(op)
         facts = facts_of[op]
         if facts is None or facts.function_attrs:
-            yield from _call_faults(node)
+            yield from call_faults(node)
         ports = facts.ports(proto) if facts else None
         for required in facts.required if facts else ():
             if required not in attr:
@@ -123,7 +123,7 @@ def _input_faults(node: Node, ports_of: dict[str, Ports | None]) -> Iterator[Fau
             yield _fault("dtype mismatch", node, message)
 
 
-def _call_faults(node: Node) -> Iterator[Fault]:
+def call_faults(node: Node) -> Iterator[Fault]:
     library = node.graph.library
     called = [value.func.name for value in node.proto.attr.values() if value.HasField("func")]
     called += [function.name for value in node.proto.attr.values() for function in value.list.func]
@@ -141,7 +141,7 @@ def _call_faults(node: Node) -> Iterator[Fault]:
             signature = library[name].facts.proto
             takes, gives = (tuple(arg.type for arg in args) for args in (signature.input_arg, signature.output_arg))
             is_condition = node.op in kinds.WHILES and name == node.attrs["cond"]
-            if takes != passed or not (is_condition or gives == ports.outputs):
+            if takes != passed or not (len(gives) == 1 if is_condition else gives == ports.outputs):
                 yield _fault("dtype mismatch", node, f"does not fit the arguments and results of function '{name}'.")
 
 

@@ -80,10 +80,10 @@ class Shapes:
 
     def sizes_in(self, vector: Tensor) -> Sizes:
         """The values of a vector of sizes, of which some may be known only at run time. Else ValueError."""
-        node = walks.origin(vector).node
+        node = _computer_of(vector)
         sizes: list[int | None] = []
         for part in node.inputs[:-1] if node.op == "ConcatV2" else [vector]:
-            source = walks.origin(part).node
+            source = _computer_of(part)
             if source.op == "Pack":
                 sizes += (_integers(item)[0] if constants.known(item) else None for item in source.inputs)
             elif source.op in SLICINGS and (sliced := self.part_of_shape(source)) is not None:
@@ -97,7 +97,7 @@ class Shapes:
         import numpy as np
 
         whole, *others = slicing.inputs
-        shape = self[whole.node.inputs[0]] if whole.node.op == "Shape" else None
+        shape = self[whole.node.inputs[0]] if whole.node.op == "Shape" and not _is_fed(whole.node) else None
         bounds: list[Any] = [] if shape is None else list(map(constants.value_of, others))
         if shape is None or any(bound is None for bound in bounds):
             return None
@@ -108,6 +108,18 @@ class Shapes:
             ]
         except (ValueError, IndexError, TypeError):
             return None
+
+
+def _is_fed(node: Node) -> bool:
+    return node.graph.owner is not None and node.graph.owner.is_fed(node.name)
+
+
+def _computer_of(tensor: Tensor) -> Node:
+    """ValueError where the value is fed instead."""
+    node = walks.origin(tensor, stop=_is_fed).node
+    if _is_fed(node):
+        raise ValueError(tensor)
+    return node
 
 
 def _integers(tensor: Tensor) -> list[int]:

@@ -130,7 +130,7 @@ class Model:
         declared = ChainMap(keys or {}, self.outputs, self.inputs)
         resolved = {name: declared.get(name) or declared.get(name.removesuffix(":0")) or name for name in typed}
         for name in map(names.node_of, resolved.values()):
-            if self.is_inside_a_function(name):
+            if name not in self.graph and name in self.inner_names():
                 raise SurgeryError(
                     f"'{name}' lies inside a function. `freeze` inlines calls, though no loop or branch."
                 )
@@ -139,13 +139,9 @@ class Model:
                 raise NotFoundError("node", name, known, f"'{self.path}'" if self.path else "")
         return resolved
 
-    def is_inside_a_function(self, typed: str) -> bool:
-        """Whether it names no node of the graph, but one of a body, perhaps under the scope of its call."""
-        name = names.node_of(typed)
-        if name in self.graph or name in self.inputs or name in self.outputs:
-            return False
-        bodies = (function.view() for function in self.graph.library.values() if not function.is_template)
-        return any(f"/{name}".endswith(f"/{node.name}") for body in bodies for node in body.operations())
+    def inner_names(self) -> set[str]:
+        """Those of the nodes in its functions."""
+        return {proto.name for function in self.graph.library.values() for proto in function.node_protos()}
 
     def tensors_of(self, name: str) -> tuple[Tensor, ...]:
         """The tensor of a name with a port, or all those of a node."""

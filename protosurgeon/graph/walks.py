@@ -82,10 +82,12 @@ def ordered(starts: Iterable[Item], needs: Callable[[Item], Iterable[Item]]) -> 
     return list(done)
 
 
-def origin(tensor: Tensor) -> Tensor:
+def origin(tensor: Tensor, stop: Callable[[Node], bool] | None = None) -> Tensor:
     """The tensor whose value this one passes on unchanged, through identities and into branches and loops."""
     seen = set()
     while tensor.node.op in _PASSING and tensor not in seen and _has_data_input(tensor.node):
+        if stop and stop(tensor.node):
+            break
         seen.add(tensor)
         tensor = tensor.node.input(tensor.port if tensor.node.op == "IdentityN" else 0)
     return tensor

@@ -26,7 +26,7 @@ def inline_calls(graph: Graph, keep: Collection[str] = ()) -> int:
         return 0
     inlined, effects = 0, Effects(graph.library)
     if graph.owner and graph.owner.outputs:  # signatures may share a function, and the first copy gets the short names
-        chosen = walks.upstream(map(graph.__getitem__, graph.owner.outputs.values()))
+        chosen = walks.upstream(filter(None, map(graph.get, graph.owner.outputs.keys_by_node)))
         inlined += _inline_all(graph, [node for node in graph if node in chosen], effects, keep)
     pending, seen = [graph], set()
     for current in pending:

@@ -34,7 +34,7 @@ PASSES = [
     Pass("pass_constants_down", branches.pass_constants_down, branches.BRANCHING | kinds.WHILES),
     Pass("fold_shapes", fold.fold_shapes, fold.SHAPE_OPS),
     Pass("fold_values", fold.fold_constants, fold.FOLDABLE),
-    Pass("fold_reshape_targets", fold.fold_reshape_targets, ["Pack"]),
+    Pass("fold_reshape_targets", fold.fold_reshape_targets, ["Pack", "ConcatV2"]),
     Pass("remove_no_ops", algebra.remove_no_ops, algebra.TRIVIAL_OPS),
     Pass("join_axis_changes", algebra.join_axis_changes, algebra.AXIS_CHANGES),
     of_rules("join_rearrangements", algebra.join_reshapes, algebra.join_transposes, algebra.cancel_negations),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ _FLAG_NAME = re.compile(
     r"(?i:((?<![a-z])(is)?|(?-i:(?=Train)))(?<!not)(?<!not_)(?<!no_)train(?!ed)|learning_phase|(^|[/_])phase$)"
 ).search
 """`is_training`, `isTrain` and `phase_train`, but not `constrain`, `use_trained` or `not_training`."""
+_PLAIN_FLAG_NAME = re.compile(r"(^|/)(is_?|phase_)?train(ing)?$|learning_phase$", re.IGNORECASE).search
 _KEEP_NAME = re.compile(r"keep_?prob", re.IGNORECASE).search
 _UNIFORM = ("RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2")
 _TRIAL_VALUE = 0.25
@@ -94,16 +95,23 @@ def remove_dropout(graph: Graph, protected: Collection[str] = ()) -> dict[str, f
     return settings
 
 
-def training_inputs(graph: Graph) -> dict[str, Any]:
-    """The placeholders that switch training on or off, with their value at inference."""
+def training_inputs(graph: Graph, declared: Collection[str] = ()) -> dict[str, Any]:
+    """The placeholders that switch training on or off, with their value at inference.
+
+    What a signature declares is most likely a feature, such as `travels_by_train`, so its name must leave no doubt.
+    """
     scalars = graph.find(op=kinds.PLACEHOLDERS, where=lambda node: not node.output.shape)
-    return {node.name: value for node in scalars if (value := value_at_inference(node.output)) is not None}
+    found = {
+        node.name: value_at_inference(node.output, _PLAIN_FLAG_NAME if node.name in declared else _FLAG_NAME)
+        for node in scalars
+    }
+    return {name: value for name, value in found.items() if value is not None}
 
 
-def value_at_inference(scalar: Tensor) -> Any:
+def value_at_inference(scalar: Tensor, is_flag_name: Callable[[str], object] = _FLAG_NAME) -> Any:
     """Told from its name, or from what it controls. None where it has nothing to do with training."""
     name, dtype = scalar.node.name, scalar.dtype
-    if dtype == "bool" and _FLAG_NAME(name):
+    if dtype == "bool" and is_flag_name(name):
         return False
     if dtype == "bool":
         if_false, if_true = (_training_behind(scalar, value) for value in (0, 1))

@@ -31,8 +31,9 @@ class Entry(NamedTuple):
 class Checkpoint:
     """The files that share a prefix. Nothing is opened before it is needed."""
 
-    def __init__(self, prefix: Path) -> None:
-        self.prefix = prefix.absolute()
+    def __init__(self, prefix: Path, home: Path | None = None) -> None:
+        """`home` is a folder that none of the files may lead out of."""
+        self.prefix, self._home = prefix.absolute(), home
         self._last_read: tuple[str, Any] = ("", None)
         self._orphans: dict[str, list[str]] = {}
 
@@ -97,6 +98,11 @@ class Checkpoint:
     @cached_property
     def _reader(self) -> Any:
         for path in self.files:
+            if self._home and not path.resolve().is_relative_to(self._home):
+                raise SurgeryError(
+                    f"'{path}' leads out of the model's folder by a link. "
+                    f"To allow that, add --checkpoint '{self.prefix}'."
+                )
             if shard := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})", path.name):
                 names = (f"{shard[1]}-{index:05}-of-{shard[2]}" for index in range(int(shard[2])))
                 if missing := next((name for name in names if not path.with_name(name).exists()), None):

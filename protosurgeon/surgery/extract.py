@@ -11,6 +11,7 @@ from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.shapes import ShapeLike
 from protosurgeon.passes import inputs as feeding
+from protosurgeon.passes.control import drop_needless_controls
 from protosurgeon.passes.inline import inline_calls
 from protosurgeon.passes.prune import drop_unused_functions, prune_body
 
@@ -47,8 +48,21 @@ def declare(model: Model, inputs: Iterable[str] = (), outputs: Iterable[str] = (
 
 
 def bring_out_of_functions(model: Model, typed: Sequence[str]) -> None:
-    if any(map(model.is_inside_a_function, typed)):
-        inline_calls(model.graph, keep={node.name for node in model.graph})
+    """Inlines calls where a name may lie inside one, perhaps under the scope of its call."""
+    graph = model.graph
+    unknown = {names.node_of(name) for name in typed} - {*model.inputs, *model.outputs}
+    unknown = {name for name in unknown if name not in graph}
+    if not (unknown and any(f"/{name}".endswith(f"/{inner}") for inner in model.inner_names() for name in unknown)):
+        return
+    inline_calls(graph, keep={node.name for node in graph})
+    drop_needless_controls(graph)
+    drop_unused_functions(graph)
+    needed = walks.upstream(map(graph.__getitem__, model.likely_outputs().values()))
+    for name in sorted(unknown):
+        if others := [node for node in graph.find(f"*/{name}") if node in needed]:
+            model.notes.append(
+                f"'{name}' belongs to the first call of its function. Later calls have {listing(others)}."
+            )
 
 
 def _ports_of_pipeline(model: Model, name: str) -> list[str]:

@@ -42,21 +42,26 @@ def unfreeze(model: Model, only: Sequence[str], keep: Sequence[str]) -> None:
 
 
 def _settle_custom_gradients(model: Model) -> None:
-    """Their code stayed in the process that made the graph. That of swish only saves memory, so it can go."""
-    lost = []
-    for node in model.graph.find(op="IdentityN"):
-        if node.attrs.get("_gradient_op_type", "").startswith("CustomGradient"):
-            product = walks.origin(node.inputs[0]).node
-            if (
-                product.op == "Mul"
-                and node.inputs[1:2] == product.inputs[:1]
-                and product.inputs[1].node.op == "Sigmoid"
-            ):
-                node.attrs.discard("_gradient_op_type")
-            else:
-                lost.append(node)
-    if lost:
+    """Their code stayed in the process that made the graph. That of tf.nn.swish only saves memory, so it can go."""
+    custom = model.graph.find(
+        op="IdentityN", where=lambda node: node.attrs.get("_gradient_op_type", "").startswith("CustomGradient")
+    )
+    if swishes := dict.fromkeys(filter(_is_swish, custom)):
+        for node in swishes:
+            node.attrs.discard("_gradient_op_type")
+        model.notes.append(f"Replaced the custom gradient of {listing(swishes, 3)} by the plain one of swish.")
+    if lost := [node for node in custom if node not in swishes]:
         model.notes.append(f"Training cannot pass {listing(lost, 3)}: a graph does not hold a custom gradient's code.")
+
+
+def _is_swish(marker: Node) -> bool:
+    """The marker passes on the result, x and, in later releases, beta."""
+    result, *arguments = marker.inputs
+    product = walks.origin(result).node
+    if product.op != "Mul" or product.inputs[0] not in arguments or product.inputs[1].node.op != "Sigmoid":
+        return False
+    (scaled,) = product.inputs[1].node.inputs
+    return arguments == [scaled] or (scaled.node.op == "Mul" and set(scaled.node.inputs) == set(arguments))
 
 
 def _is_weight(constant: Node) -> bool:

@@ -125,7 +125,8 @@ def advice(model: Model, obstacles: Iterable[Obstacle]) -> str:
         return "The variables have no values to freeze. Name their checkpoint with --checkpoint."
     if any(node.op in kinds.WHILES or node.op.startswith(("LoopCond", "TensorList")) for node in blocked):
         return (
-            "A loop is unrolled once --input-shape or --set fixes its length. If data decides that, use --target onnx."
+            "A loop is unrolled once --input-shape or --set fixes its length. If data decides that, only --target onnx "
+            "may take it."
         )
     if any(node.op in kinds.MERGES | kinds.IFS for node in blocked) and (flags := training_inputs(graph)):
         return (

@@ -304,3 +304,14 @@ def test_many_small_variables_are_spread_over_shards(tmp_path, monkeypatch):
     assert len(list(tmp_path.glob("out/*.data-*"))) == 3
     feeds = {"image": normal(2, 8, 8, 3)}
     assert_close(*plain_tensorflow.run(tmp_path / "out", ["logits"], feeds), run(TESTDATA / "a.pb", "logits", feeds))
+
+
+def test_the_vocabulary_of_tensorflow_2_follows_a_moved_checkpoint(tmp_path):
+    (tmp_path / "words.txt").write_text("cat\ndog\n")
+    words = tf2.lookup.TextFileInitializer(str(tmp_path / "words.txt"), "string", -2, "int64", -1)
+    table, scores = tf2.lookup.StaticHashTable(words, 0), tf2.Variable([10.0, 20.0])
+    serve = lambda x: {"y": tf.gather(scores, table.lookup(x))}
+    saved_module(tmp_path / "source", serve, tf.TensorSpec([None], "string", "x"), table=table, scores=scores)
+    ps.convert(tmp_path / "source", output=tmp_path / "out", format="checkpoint")
+    moved = (tmp_path / "out").rename(tmp_path / "moved")
+    assert_close(run(ps.freeze(moved, verify=True), "y", {"x": ["dog", "cat"]}), [20, 10])

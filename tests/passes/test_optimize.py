@@ -225,3 +225,13 @@ def test_the_shape_arithmetic_of_a_dense_layer_goes_where_one_size_is_open(shape
     assert ("Shape" not in ops_of(result)) == is_folded
     for x in (normal(2, 5, 3), normal(0, 5, 3)):
         assert_close(run(result, "y", {"x": x}), x @ normal(3, 4))
+
+
+@pytest.mark.parametrize("fed", ["sizes", "passed_on"])
+def test_a_fed_reshape_target_is_not_taken_for_what_it_computes(fed):
+    def make():
+        sizes = tf.identity(tf.identity(tf.concat([[2], [6]], 0, name="sizes"), name="passed_on"))
+        tf.identity(tf.raw_ops.Shape(input=tf.reshape(placeholder(shape=[12]), sizes))[1], name="y")
+
+    result = ps.transform(build(make), "fold_constants", inputs=["x", fed], outputs="y")
+    assert run(result, "y", {"x": normal(12), fed: [3, 4]}) == 4

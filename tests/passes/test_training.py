@@ -1,5 +1,5 @@
 import pytest
-from support import assert_close, build, normal, ops_of, placeholder, run, tf, tf2
+from support import assert_close, build, normal, ops_of, placeholder, run, saved_module, tf, tf2
 
 import protosurgeon as ps
 
@@ -120,3 +120,12 @@ def test_a_flag_that_an_ensemble_lists_in_its_signature_is_pinned(has_default, t
 
     assert "training" in ps.ensemble([build(make)] * 2, output=tmp_path, format="saved-model").inputs
     assert_close(run(ps.export(tmp_path, target="tf1.15"), "y", {"x": X}), X * 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "is_pinned"), [("training", True), ("travels_by_train", False), ("train_mask", False)]
+)
+def test_a_feature_in_a_signature_is_no_training_flag(name, is_pinned, tmp_path):
+    specs = tf.TensorSpec([None, 3], name="x"), tf.TensorSpec([], "bool", name=name)
+    saved_module(tmp_path, lambda x, flag: x + tf.cast(flag, "float32"), *specs)
+    assert (name not in ps.optimize(tmp_path, inference=True, verify=True).inputs) == is_pinned

@@ -87,6 +87,9 @@ def test_a_cut_inside_a_function(two_signatures):
     assert "dense/tanh = Tanh" in str(ps.inspect(two_signatures, nodes="dense/*"))
     with pytest.raises(ps.SurgeryError, match="lies inside a function"):
         ps.verify(two_signatures, head, outputs="dense/product")
+    with pytest.raises(ps.SurgeryError, match="There is no node 'densee/Identity'"):
+        ps.freeze(two_signatures, outputs="densee/Identity")
+    assert list(tail.inputs) == ["dense/product"]
 
 
 @pytest.mark.parametrize("signature", ["first", "serving_default"])

@@ -61,7 +61,8 @@ def test_swish_trains_and_another_custom_gradient_is_named(tmp_path):
         return ps.unfreeze(source, output=tmp_path / "out", force=True)
 
     assert "cannot pass" in unfrozen(tf.custom_gradient(lambda x: (tf.sign(x), tf.identity))).notes[-1]
-    assert len(unfrozen(tf.nn.swish).notes) == 1
+    assert "cannot pass" in unfrozen(tf.custom_gradient(lambda x: (x * tf.sigmoid(-x), tf.identity))).notes[-1]
+    assert "plain one of swish" in unfrozen(tf.nn.swish).notes[-1]
     with plain_tensorflow.opened(tmp_path / "out") as (session, _):
         (gradient,) = tf.gradients(session.graph.get_tensor_by_name("y:0"), tf.trainable_variables())
         actual = session.run(gradient, {"x:0": normal(2, 3)})
