@@ -24,7 +24,9 @@ _FLAG_NAME = re.compile(
     r"(?i:((?<![a-z])(is)?|(?-i:(?=Train)))(?<!not)(?<!not_)(?<!no_)train(?!ed)|learning_phase|(^|[/_])phase$)"
 ).search
 """`is_training`, `isTrain` and `phase_train`, but not `constrain`, `use_trained` or `not_training`."""
-_PLAIN_FLAG_NAME = re.compile(r"(^|/)(is_?|phase_)?train(ing)?$|learning_phase$", re.IGNORECASE).search
+_PLAIN_FLAG_NAME = re.compile(
+    r"(^|/)(is_?|phase_)?train(ing)?(_?(phase|mode|flag))?$|learning_phase$", re.IGNORECASE
+).search
 _KEEP_NAME = re.compile(r"keep_?prob", re.IGNORECASE).search
 _UNIFORM = ("RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2")
 _TRIAL_VALUE = 0.25

@@ -123,7 +123,8 @@ def test_a_flag_that_an_ensemble_lists_in_its_signature_is_pinned(has_default, t
 
 
 @pytest.mark.parametrize(
-    ("name", "is_pinned"), [("training", True), ("travels_by_train", False), ("train_mask", False)]
+    ("name", "is_pinned"),
+    [("training", True), ("train_phase", True), ("travels_by_train", False), ("train_mask", False)],
 )
 def test_a_feature_in_a_signature_is_no_training_flag(name, is_pinned, tmp_path):
     specs = tf.TensorSpec([None, 3], name="x"), tf.TensorSpec([], "bool", name=name)
