@@ -88,12 +88,15 @@ def compare(a: Model, b: Model) -> Diff:
 
 
 def _graph_changes(a: Graph, b: Graph) -> Iterator[Change]:
-    pairs = pair_nodes(a, b)
-    new_names = {old.name: new.name for old, new in pairs.items() if old.proto.name != new.proto.name}
-    originals = {new: old for old, new in pairs.items()}
-    yield from (Change("removed", node.name, node.op) for node in a if node not in pairs)
-    for node in b:
-        if (original := originals.get(node)) is None:
+    new_names: dict[str, str] = {}
+    originals: Iterable[Node | None] = a  # two trainings of one model line up, and need no tables
+    if len(a) != len(b) or any(old.proto.name != new.proto.name for old, new in zip(a, b, strict=True)):
+        pairs = pair_nodes(a, b)
+        new_names = {old.name: new.name for old, new in pairs.items() if old.proto.name != new.proto.name}
+        originals = map({new: old for old, new in pairs.items()}.get, b)
+        yield from (Change("removed", node.name, node.op) for node in a if node not in pairs)
+    for original, node in zip(originals, b, strict=True):
+        if original is None:
             yield Change("added", node.name, node.op)
         elif original.proto != node.proto:
             yield from _node_changes(original, node, new_names)
