@@ -13,7 +13,7 @@ from protosurgeon.formats import loading
 from protosurgeon.formats.loading import How, Source
 from protosurgeon.formats.saving import BARE_FORMATS, FOLDER_FORMATS, Destination
 from protosurgeon.graph import calls, names
-from protosurgeon.graph.check import find_faults
+from protosurgeon.graph.check import find_faults, refusal
 from protosurgeon.graph.model import Model
 from protosurgeon.passes.annotate import annotate_for_cuts
 from protosurgeon.surgery.extract import adjust_inputs, bring_out_of_functions, declare
@@ -58,7 +58,7 @@ class Job:
         is_stumble = isinstance(error, LookupError | ValueError | TypeError | AttributeError | ArithmeticError)
         if is_stumble and not isinstance(error, SurgeryError):
             for fault in (fault for model in self.view() for fault in find_faults(model.graph, every_attr=True)):
-                raise SurgeryError(f"The model is broken, and `check` lists what to mend. {fault}") from error
+                raise refusal(fault) from error
 
     def load(self) -> list[Model]:
         """Models that are the job's to edit."""

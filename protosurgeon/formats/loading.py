@@ -133,8 +133,10 @@ def _completed(model: Model, how: How, prefix: Path | None = None, folder: Path 
 
 def _home(graph_file: Path | None) -> Path | None:
     """The folder that links to weights may not leave. None in a download cache, where the graph is such a link too."""
-    home = graph_file.parent.resolve() if graph_file else None
-    return home if graph_file and home and graph_file.resolve().is_relative_to(home) else None
+    if graph_file is None:
+        return None
+    home = graph_file.parent.resolve()
+    return home if graph_file.resolve().is_relative_to(home) else None
 
 
 def _named_checkpoint(named: PathLike) -> Path:

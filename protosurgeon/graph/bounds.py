@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from protosurgeon.errors import SurgeryError, listing
 from protosurgeon.graph import calls, constants, kinds, walks
-from protosurgeon.graph.check import call_faults
+from protosurgeon.graph.check import call_faults, refusal
 from protosurgeon.graph.function import Function
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.model import graphs_of
@@ -61,7 +61,7 @@ def require_importable(graph: Graph) -> None:
         facts = node.facts
         for fault in call_faults(node) if facts and facts.function_attrs else ():
             if fault.kind == "dtype mismatch":
-                raise SurgeryError(f"The model is broken, and `check` lists what to mend. {fault}")
+                raise refusal(fault)
         if (
             facts
             and facts.list_lengths

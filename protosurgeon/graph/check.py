@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from protosurgeon.errors import count, listing
+from protosurgeon.errors import SurgeryError, count, listing
 from protosurgeon.graph import attrs, constants, kinds, names, walks
 from protosurgeon.graph.dtypes import REF, DType
 from protosurgeon.graph.graph import Graph
@@ -39,6 +39,10 @@ def find_faults(graph: Graph, every_attr: bool = False) -> list[Fault]:
         if not function.is_template:
             faults += [replace(fault, function=function.name) for fault in found(function.view())]
     return faults
+
+
+def refusal(fault: Fault) -> SurgeryError:
+    return SurgeryError(f"The model is broken, and `check` lists what to mend. {fault}")
 
 
 def _fault(kind: str, node: Node, message: str) -> Fault:

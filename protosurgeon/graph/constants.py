@@ -50,9 +50,9 @@ def known(tensor: Tensor) -> Known | None:
     chain: dict[Tensor, None] = {}
     while tensor not in chain:
         chain[tensor], node = None, tensor.node
-        op, owner = node.proto.op, node.graph.owner
+        op = node.proto.op
         is_passing = op in kinds.IDENTITIES or op == "Switch" or (op == "Enter" and node.attrs["is_constant"])
-        if not (is_passing or op == "Const") or (owner and owner.is_fed(node.name)):
+        if not (is_passing or op == "Const") or node.graph.is_fed(node):
             return None
         if op == "Const":
             return Known(tuple(chain))

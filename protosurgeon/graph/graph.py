@@ -119,6 +119,10 @@ class Graph:
         """Whether any node reads or waits for it, in constant time."""
         return any(self.index.mentions.get(node.name, {}).values())
 
+    def is_fed(self, node: Node) -> bool:
+        """Whether its model gives the node another value than the one it computes."""
+        return self.owner is not None and self.owner.is_fed(node.name)
+
     def exposes(self, node: Node) -> bool:
         """Whether the model declares it as an input, an output or an initialiser."""
         return self.owner is not None and self.owner.exposes(node.name)

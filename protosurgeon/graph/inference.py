@@ -97,7 +97,9 @@ class Shapes:
         import numpy as np
 
         whole, *others = slicing.inputs
-        shape = self[whole.node.inputs[0]] if whole.node.op == "Shape" and not _is_fed(whole.node) else None
+        shape = (
+            self[whole.node.inputs[0]] if whole.node.op == "Shape" and not slicing.graph.is_fed(whole.node) else None
+        )
         bounds: list[Any] = [] if shape is None else list(map(constants.value_of, others))
         if shape is None or any(bound is None for bound in bounds):
             return None
@@ -110,14 +112,10 @@ class Shapes:
             return None
 
 
-def _is_fed(node: Node) -> bool:
-    return node.graph.owner is not None and node.graph.owner.is_fed(node.name)
-
-
 def _computer_of(tensor: Tensor) -> Node:
     """ValueError where the value is fed instead."""
-    node = walks.origin(tensor, stop=_is_fed).node
-    if _is_fed(node):
+    node = walks.origin(tensor, stop=tensor.node.graph.is_fed).node
+    if node.graph.is_fed(node):
         raise ValueError(tensor)
     return node
 

@@ -79,5 +79,5 @@ def _can_merge(node: Node, effects: Effects, reads_refs: bool) -> bool:
         return False
     if reads_refs and any(tensor.dtype and tensor.dtype.is_ref for tensor in node.inputs):
         return False
-    is_fed = node.graph.owner is not None and node.graph.owner.is_fed(node.name)
+    is_fed = node.graph.is_fed(node)
     return effects.is_pure(node.proto) and not is_fed and not any(tensor.dtype == "variant" for tensor in node.outputs)

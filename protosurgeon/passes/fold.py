@@ -94,7 +94,7 @@ def _freed(node: Node, sources: Sequence[Known]) -> int:
 
 def _replace(node: Node, values: Sequence[Any], anchors: Callable[[], list[Node]]) -> bool:
     graph, former = node.graph, node.producers
-    if graph.owner and (graph.owner.is_fed(node.name) or (len(values) > 1 and graph.exposes(node))):
+    if graph.is_fed(node) or (graph.owner and len(values) > 1 and graph.exposes(node)):
         return False
     controls, dtypes = [*node.controls, *anchors()], [tensor.dtype for tensor in node.outputs]
     for port in range(1, len(values)):

@@ -27,10 +27,10 @@ def inline_calls(graph: Graph, keep: Collection[str] = ()) -> int:
     inlined, effects = 0, Effects(graph.library)
     if graph.owner and graph.owner.outputs:  # signatures may share a function, and the first copy gets the short names
         chosen = walks.upstream(filter(None, map(graph.get, graph.owner.outputs.keys_by_node)))
-        inlined += _inline_all(graph, [node for node in graph if node in chosen], effects, keep)
+        inlined += _inline_all([node for node in graph if node in chosen], effects, keep)
     pending, seen = [graph], set()
     for current in pending:
-        inlined += _inline_all(current, current, effects, keep if current is graph else ())
+        inlined += _inline_all(current, effects, keep if current is graph else ())
         for name in (name for node in current for name in graph.library.called_by(node.proto)):
             if name in graph.library and name not in seen and not graph.library[name].is_template:
                 seen.add(name)
@@ -40,13 +40,14 @@ def inline_calls(graph: Graph, keep: Collection[str] = ()) -> int:
 
 def inline_here(graph: Graph) -> int:
     """Replaces calls by the bodies of their functions."""
-    return _inline_all(graph, graph, Effects(graph.library), ()) if graph.library else 0
+    return _inline_all(graph, Effects(graph.library), ()) if graph.library else 0
 
 
-def _inline_all(graph: Graph, nodes: Iterable[Node], effects: Effects, keep: Collection[str]) -> int:
+def _inline_all(nodes: Iterable[Node], effects: Effects, keep: Collection[str]) -> int:
     found = list(filter(_can_inline, nodes))
     if not found:
         return 0
+    graph = found[0].graph
     bounds.call_depth(found, _can_inline)
     places = Places() if graph.frames.has_branches else None
     pending = [(call, places is not None and places[call] != OUTSIDE) for call in found]

@@ -141,7 +141,7 @@ def _objection(match: Match) -> str | None:
     """The one guard for every rule: nothing outside may depend on what the replacement takes away."""
     root, graph = match.root, match.root.graph
     for node, is_shared in match.nodes.items():
-        if graph.owner and graph.owner.is_fed(node.name):
+        if graph.is_fed(node):
             return f"'{node.name}' is an input"
         if node is root or is_shared:
             continue

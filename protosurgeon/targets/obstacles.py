@@ -40,7 +40,7 @@ def objection(node: Node, target: Target) -> str | None:
     op = node.op
     if op in kinds.VARIABLES:
         return "is a variable"
-    if op in target.avoids and not (node.graph.owner and node.graph.owner.is_fed(node.name)):
+    if op in target.avoids and not node.graph.is_fed(node):
         return "does not convert"
     if target.format == "graphdef" and op not in node.graph.library and op != "NoOp":
         theirs = target.registry.get(op) if target.registry is not None else None
