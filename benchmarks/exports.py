@@ -13,7 +13,10 @@ from run import HERE, PROTOSURGEON, WORKLOADS, measure, workload
 PEERS = {
     **dict.fromkeys(("onnx", "unity", "barracuda"), ("onnx", ".onnx")),
     "litert": ("litert", ".tflite"),
-    **dict.fromkeys(("unity-tfsharp", "tf1.4", "tf1.7", "tf1.13", "tf1.15", "android"), ("strip_defaults", ".pb")),
+    **dict.fromkeys(
+        ("unity-tfsharp", "tf1.4", "tf1.7", "tf1.13", "tf1.15", "android"),
+        ("strip_defaults", ".pb"),
+    ),
 }
 
 
@@ -63,7 +66,11 @@ def main():
         with tempfile.TemporaryDirectory(dir=WORKLOADS) as folder:
             ours, theirs = Path(folder, f"ours{suffix}"), Path(folder, f"theirs{suffix}")
             export = [PROTOSURGEON, "export", model, "--target", target, "-o", ours]
-            commands = [*export, "--no-verify"], export, [sys.executable, HERE / "peers.py", peer, theirs, model]
+            commands = (
+                [*export, "--no-verify"],
+                export,
+                [sys.executable, HERE / "peers.py", peer, theirs, model],
+            )
             times = " | ".join(f"{measure(command).seconds:.1f} s" for command in commands)
             ratio = float(measure([sys.executable, Path(__file__).resolve(), ours, theirs]).printed)
             print(f"| {target} | {times} | {ratio:.2f} |", flush=True)

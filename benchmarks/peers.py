@@ -26,11 +26,17 @@ def freeze(output, path):
 
     if Path(path, "saved_model.pb").exists():
         loaded = tf.saved_model.load_v2(path)
-        frozen = convert_variables_to_constants_v2(loaded.signatures["serving_default"]).graph.as_graph_def()
+        frozen = convert_variables_to_constants_v2(
+            loaded.signatures["serving_default"]
+        ).graph.as_graph_def()
     else:
         with tf.Graph().as_default() as graph, tf.Session() as session:
-            tf.train.import_meta_graph(f"{path}/model.meta", clear_devices=True).restore(session, f"{path}/model")
-            frozen = tf.graph_util.convert_variables_to_constants(session, graph.as_graph_def(), ["y"])
+            tf.train.import_meta_graph(f"{path}/model.meta", clear_devices=True).restore(
+                session, f"{path}/model"
+            )
+            frozen = tf.graph_util.convert_variables_to_constants(
+                session, graph.as_graph_def(), ["y"]
+            )
     Path(output).write_bytes(frozen.SerializeToString())
 
 
@@ -39,7 +45,9 @@ def ensemble(output, *inputs):
         x, terms = tf.placeholder(tf.float32, [None, 224, 224, 3], name="x"), []
         for index, path in enumerate(inputs):
             scope = f"model_{index}"
-            saver = tf.train.import_meta_graph(f"{path}/model.meta", True, scope, input_map={"x:0": x})
+            saver = tf.train.import_meta_graph(
+                f"{path}/model.meta", True, scope, input_map={"x:0": x}
+            )
             saver.restore(session, f"{path}/model")
             terms.append(graph.get_tensor_by_name(f"{scope}/y:0") / len(inputs))
         tf.add_n(terms, name="y")
@@ -58,17 +66,23 @@ def transform_graph(output, path):
 
     recipe = b"""strip_unused_nodes remove_nodes(op=Identity, op=CheckNumerics) fold_constants(ignore_errors=true)
         fold_batch_norms fold_old_batch_norms merge_duplicate_nodes"""
-    Path(output).write_bytes(TransformGraphWithStringInputs(Path(path).read_bytes(), b"x", b"y", recipe))
+    Path(output).write_bytes(
+        TransformGraphWithStringInputs(Path(path).read_bytes(), b"x", b"y", recipe)
+    )
 
 
 def onnx(output, path):
     import tf2onnx
 
-    tf2onnx.convert.from_graph_def(read(path), input_names=["x:0"], output_names=["y:0"], opset=15, output_path=output)
+    tf2onnx.convert.from_graph_def(
+        read(path), input_names=["x:0"], output_names=["y:0"], opset=15, output_path=output
+    )
 
 
 def litert(output, path):
-    Path(output).write_bytes(tf.lite.TFLiteConverter.from_frozen_graph(path, ["x"], ["y"]).convert())
+    Path(output).write_bytes(
+        tf.lite.TFLiteConverter.from_frozen_graph(path, ["x"], ["y"]).convert()
+    )
 
 
 def strip_defaults(output, path):

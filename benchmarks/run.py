@@ -44,7 +44,13 @@ BENCHMARKS = [
     Benchmark("freeze", "a ResNet-50 training checkpoint", ["resnet.ckpt"], TO_Y),
     Benchmark("freeze", "1 GB of weights", ["gigabyte.ckpt"], TO_Y),
     Benchmark("freeze", "a Keras 3 EfficientNetB0 SavedModel", ["efficientnet"]),
-    Benchmark("ensemble", "five ResNet-50 checkpoints", ["resnet.ckpt"] * 5, (("inputs", "x"), *TO_Y), "out"),
+    Benchmark(
+        "ensemble",
+        "five ResNet-50 checkpoints",
+        ["resnet.ckpt"] * 5,
+        (("inputs", "x"), *TO_Y),
+        "out",
+    ),
     Benchmark("optimize", "a small CNN", ["cnn.pb"]),
     Benchmark("optimize", "a ResNet-50", ["resnet.pb"]),
     Benchmark("optimize", "100,000 nodes", ["many_nodes.pb"]),
@@ -59,7 +65,9 @@ class Measurement(NamedTuple):
 
 def measure(command):
     start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True, cwd=WORKLOADS)
+    process = subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True, cwd=WORKLOADS
+    )
     printed = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -89,12 +97,15 @@ def row(benchmark):
     job, title, inputs, options, output = benchmark
     inputs = list(map(workload, inputs))
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in options]
-    call = TIMED_CALL.format(job=job, inputs=inputs if len(inputs) > 1 else inputs[0], options=dict(options))
+    call = TIMED_CALL.format(
+        job=job, inputs=inputs if len(inputs) > 1 else inputs[0], options=dict(options)
+    )
     ours = best(lambda out: [PROTOSURGEON, job, *inputs, *flags, "-o", out], output)
     library = float(best(lambda out: [sys.executable, "-c", call, out], output).printed)
     tools = PEERS.get(job, [job])
     peer = min(
-        best(lambda out, tool=tool: [sys.executable, HERE / "peers.py", tool, out, *inputs], output) for tool in tools
+        best(lambda out, tool=tool: [sys.executable, HERE / "peers.py", tool, out, *inputs], output)
+        for tool in tools
     )
     return (
         f"| {job} {title} | {ours.seconds:.2f} s, {ours.megabytes:,.0f} MB "

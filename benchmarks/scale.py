@@ -33,7 +33,10 @@ COMMANDS = {
     "freeze": (1, {"output": "out.pb"}),
     "unfreeze": (1, {"output": "out"}),
     "optimize": (1, {"output": "out.pb"}),
-    "transform": (1, {"output": "out.pb", "transforms": "remove_nodes(op=Identity) sort_by_execution_order"}),
+    "transform": (
+        1,
+        {"output": "out.pb", "transforms": "remove_nodes(op=Identity) sort_by_execution_order"},
+    ),
     "export": (1, {"output": "out.pb", "target": "tf1.15", "verify": False}),
     "diff": (2, {}),
     "draw": (1, {"output": "out.dot"}),
@@ -71,13 +74,21 @@ def cell(verb, graph):
     with tempfile.TemporaryDirectory(dir=WORKLOADS) as folder:
 
         def writing_to(name):
-            return {key: str(Path(folder, name, value)) if key == "output" else value for key, value in options.items()}
+            return {
+                key: str(Path(folder, name, value)) if key == "output" else value
+                for key, value in options.items()
+            }
 
-        flags = [f"--no-{key}" if value is False else f"--{key}={value}" for key, value in writing_to("a").items()]
+        flags = [
+            f"--no-{key}" if value is False else f"--{key}={value}"
+            for key, value in writing_to("a").items()
+        ]
         command = measure([PROTOSURGEON, verb, *[graph] * models, *flags])
         arguments = [[graph] * models] if verb in ("merge", "ensemble") else [graph] * models
         call = TIMED_CALL.format(verb=verb, arguments=arguments, options=writing_to("b"))
-        return Cell(command.seconds, float(measure([sys.executable, "-c", call]).printed), command.megabytes)
+        return Cell(
+            command.seconds, float(measure([sys.executable, "-c", call]).printed), command.megabytes
+        )
 
 
 def growth(cells):
@@ -100,17 +111,34 @@ def growth(cells):
 
 def help_ratio():
     bare = [sys.executable, "-c", "import typer; typer.run(lambda: None)", "--help"]
-    ours, theirs = (min(measure(command).seconds for _ in range(9)) for command in ([PROTOSURGEON, "--help"], bare))
-    return f"`--help` takes {ours:.2f} s, {ours / theirs:.1f} times as long as a bare typer program's."
+    ours, theirs = (
+        min(measure(command).seconds for _ in range(9))
+        for command in ([PROTOSURGEON, "--help"], bare)
+    )
+    return (
+        f"`--help` takes {ours:.2f} s, {ours / theirs:.1f} times as long as a bare typer program's."
+    )
 
 
 def main(arguments):
     verbs = [verb for verb in COMMANDS if verb in arguments] or list(COMMANDS)
-    print(help_ratio(), f"\n| Graph | {' | '.join(verbs)} |", "|---" * (len(verbs) + 1) + "|", sep="\n")
+    print(
+        help_ratio(),
+        f"\n| Graph | {' | '.join(verbs)} |",
+        "|---" * (len(verbs) + 1) + "|",
+        sep="\n",
+    )
     cells = {}
     for graph in [name for name in GRAPHS if name in arguments] or GRAPHS:
-        cells |= {(verb, graph): cell(verb, workload(graph)) for verb in verbs if graph not in SKIPPED.get(verb, ())}
-        print(f"| {graph} | {' | '.join(str(cells.get((verb, graph), '')) for verb in verbs)} |", flush=True)
+        cells |= {
+            (verb, graph): cell(verb, workload(graph))
+            for verb in verbs
+            if graph not in SKIPPED.get(verb, ())
+        }
+        print(
+            f"| {graph} | {' | '.join(str(cells.get((verb, graph), '')) for verb in verbs)} |",
+            flush=True,
+        )
     print("", *growth(cells), sep="\n")
 
 

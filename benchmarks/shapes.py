@@ -14,7 +14,9 @@ class Builder:
         self.graph_def.node.add(name="x", op="Placeholder", attr={"dtype": FLOAT, "shape": shape})
 
     def add(self, name, op, *inputs, **attrs):
-        return self.graph_def.node.add(name=name, op=op, input=inputs, attr={"T": FLOAT, **attrs}).name
+        return self.graph_def.node.add(
+            name=name, op=op, input=inputs, attr={"T": FLOAT, **attrs}
+        ).name
 
     def weights(self, name, value):
         tensor = tf.AttrValue(tensor=tf.make_tensor_proto(value.astype(np.float32)))
@@ -28,14 +30,23 @@ def layers(build, nodes):
     for index in range(nodes // 7):
         scope = f"block_{index // 100}/layer_{index}"
         product = build.add(
-            f"{scope}/MatMul", "MatMul", "x", build.weights(f"{scope}/kernel", random.normal(size=(4, 4)))
+            f"{scope}/MatMul",
+            "MatMul",
+            "x",
+            build.weights(f"{scope}/kernel", random.normal(size=(4, 4))),
         )
         biased = build.add(
-            f"{scope}/BiasAdd", "BiasAdd", product, build.weights(f"{scope}/bias", random.normal(size=4))
+            f"{scope}/BiasAdd",
+            "BiasAdd",
+            product,
+            build.weights(f"{scope}/bias", random.normal(size=4)),
         )
         terms.append(build.add(f"{scope}/Tanh", "Tanh", biased))
         if len(terms) == 100 or index == nodes // 7 - 1:
-            total, terms = build.add(f"{scope}/sum", "AddN", total, *terms, N=tf.AttrValue(i=len(terms) + 1)), []
+            total, terms = (
+                build.add(f"{scope}/sum", "AddN", total, *terms, N=tf.AttrValue(i=len(terms) + 1)),
+                [],
+            )
     return total
 
 
@@ -62,7 +73,9 @@ def scopes(build, nodes):
     last = "x"
     for index in range(nodes):
         last = build.add(
-            "/".join(f"s{index >> (200 - level) // 10}" for level in range(200)) + f"/n{index}", "Sin", last
+            "/".join(f"s{index >> (200 - level) // 10}" for level in range(200)) + f"/n{index}",
+            "Sin",
+            last,
         )
     return last
 
@@ -78,7 +91,10 @@ def save_functions(count, folder):
 
     module = tf.Module()
     module.gains = [tf2.Variable(1 + index / 1e6) for index in range(count)]
-    steps = [tf2.function(lambda x, gain=gain: tf.sin(x * gain), autograph=False) for gain in module.gains]
+    steps = [
+        tf2.function(lambda x, gain=gain: tf.sin(x * gain), autograph=False)
+        for gain in module.gains
+    ]
 
     @tf2.function(input_signature=[tf.TensorSpec([None, 4], name="x")], autograph=False)
     def serve(x):

@@ -15,13 +15,21 @@ def constant(name, value):
 
 
 def weights(store, name, *shape):
-    return store(name, random.standard_normal(shape, np.float32) / np.float32(np.sqrt(np.prod(shape[:-1]) or 1)))
+    return store(
+        name,
+        random.standard_normal(shape, np.float32) / np.float32(np.sqrt(np.prod(shape[:-1]) or 1)),
+    )
 
 
 def convolution(store, x, size, filters, stride=1):
     with tf.variable_scope(None, "conv"):
-        x = tf.nn.conv2d(x, weights(store, "kernel", size, size, int(x.shape[-1]), filters), stride, "SAME")
-        parameters = (store(name, random.uniform(0.5, 1, filters).astype("f")) for name in ("g", "b", "m", "v"))
+        x = tf.nn.conv2d(
+            x, weights(store, "kernel", size, size, int(x.shape[-1]), filters), stride, "SAME"
+        )
+        parameters = (
+            store(name, random.uniform(0.5, 1, filters).astype("f"))
+            for name in ("g", "b", "m", "v")
+        )
         return tf.nn.fused_batch_norm(x, *parameters, is_training=False)[0]
 
 
@@ -62,7 +70,10 @@ def many_nodes(store):
     x = tf.placeholder(tf.float32, [None, 4], name="x")
     for layer in range(100_000 // 7):
         with tf.name_scope(f"block_{layer // 100}/layer_{layer}"):
-            kernel, bias = tf.identity(weights(store, "kernel", 4, 4)), tf.identity(weights(store, "bias", 4))
+            kernel, bias = (
+                tf.identity(weights(store, "kernel", 4, 4)),
+                tf.identity(weights(store, "bias", 4)),
+            )
             x = tf.tanh(tf.nn.bias_add(x @ kernel, bias))
     return tf.identity(x, name="y")
 
@@ -91,7 +102,9 @@ def build(name, folder):
         return
     if size.isdecimal():
         graph_def = shapes.graph_def(kind, int(size))
-        (folder / name).write_bytes(str(graph_def).encode() if name.endswith("txt") else graph_def.SerializeToString())
+        (folder / name).write_bytes(
+            str(graph_def).encode() if name.endswith("txt") else graph_def.SerializeToString()
+        )
         return
     if name == "efficientnet":
         import keras

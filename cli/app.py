@@ -9,8 +9,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from protosurgeon.analysis.text import printable
 from protosurgeon.errors import SurgeryError
+from protosurgeon.support.terminal import printable
 
 from .commands import COMMANDS
 from .dropins import DROP_INS
@@ -21,7 +21,9 @@ for command in COMMANDS:
 for drop_in in DROP_INS:
     settings = {"allow_extra_args": True, "ignore_unknown_options": True}
     panel = "TensorFlow's tools, with their own flags"
-    app.command(drop_in.__name__, context_settings=settings, add_help_option=False, rich_help_panel=panel)(drop_in)
+    app.command(
+        drop_in.__name__, context_settings=settings, add_help_option=False, rich_help_panel=panel
+    )(drop_in)
 
 
 def _show_version(wanted: bool) -> None:
@@ -34,7 +36,9 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def protosurgeon(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
 ) -> None:
     """A scalpel for TensorFlow graphs."""
 
@@ -67,6 +71,8 @@ def main() -> None:
     except SurgeryError as error:
         _refuse(str(error))
     except MemoryError:
-        _refuse("There is not enough memory for this model. Cut it down with `extract`, or use a larger machine.")
+        _refuse(
+            "There is not enough memory for this model. Cut it down with `extract`, or use a larger machine."
+        )
     finally:
         gc.freeze()  # nor at exit

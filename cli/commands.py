@@ -8,8 +8,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import protosurgeon as ps
-from protosurgeon.analysis import text
-from protosurgeon.errors import count
+from protosurgeon.support import terminal
+from protosurgeon.support.wording import count
 
 from .console import free_default, make, progress, report
 from .flags import (
@@ -38,7 +38,9 @@ _FAULTS_SHOWN = 40
 @taking(LOADING)
 def inspect(
     model: Model,
-    nodes: Annotated[list[str] | None, Option(metavar="GLOB", help="List these nodes in full.")] = None,
+    nodes: Annotated[
+        list[str] | None, Option(metavar="GLOB", help="List these nodes in full.")
+    ] = None,
     json: Json = False,
     **options: Any,
 ) -> None:
@@ -66,10 +68,19 @@ def check(
     Example: protosurgeon check model.pb --target litert
     """
     with progress():
-        faults = ps.check(model, target=target, target_ops=target_ops, inputs=inputs, outputs=outputs, **options)
-    more = f" The first {_FAULTS_SHOWN} are above; --json has all." if len(faults) > _FAULTS_SHOWN else ""
-    lines = [*map(str, faults[:_FAULTS_SHOWN]), f"{count(len(faults), 'fault')}.{more}" if faults else "No faults."]
-    report({"ok": not faults, "faults": faults} if json else text.lines(lines), json)
+        faults = ps.check(
+            model, target=target, target_ops=target_ops, inputs=inputs, outputs=outputs, **options
+        )
+    more = (
+        f" The first {_FAULTS_SHOWN} are above; --json has all."
+        if len(faults) > _FAULTS_SHOWN
+        else ""
+    )
+    lines = [
+        *map(str, faults[:_FAULTS_SHOWN]),
+        f"{count(len(faults), 'fault')}.{more}" if faults else "No faults.",
+    ]
+    report({"ok": not faults, "faults": faults} if json else terminal.lines(lines), json)
     sys.exit(bool(faults))
 
 
@@ -90,14 +101,20 @@ def convert(
 @taking(REWRITING)
 def merge(
     models: Models,
-    scope: Annotated[list[str] | None, Option(metavar="NAME", help="Each model's scope, in order.")] = None,
+    scope: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Each model's scope, in order.")
+    ] = None,
     connect: Annotated[
-        list[str] | None, Option(metavar="INPUT=TENSOR", help="Feed a tensor of one model from another's.")
+        list[str] | None,
+        Option(metavar="INPUT=TENSOR", help="Feed a tensor of one model from another's."),
     ] = None,
     share: Annotated[
-        list[str] | None, Option(metavar="INPUT", help="One placeholder for all: image, or image=a/x,b/input.")
+        list[str] | None,
+        Option(metavar="INPUT", help="One placeholder for all: image, or image=a/x,b/input."),
     ] = None,
-    combine: Annotated[str | None, Option(metavar="HOW", help="Join the outputs: sum, mean, max or concat.")] = None,
+    combine: Annotated[
+        str | None, Option(metavar="HOW", help="Join the outputs: sum, mean, max or concat.")
+    ] = None,
     outputs: Outputs = None,
     json: Json = False,
     **options: Any,
@@ -106,7 +123,15 @@ def merge(
 
     Example: protosurgeon merge enc.pb dec.pb --connect dec/z=enc/logits --verify
     """
-    verb = partial(ps.merge, models, scope=scope, connect=connect, share=share, combine=combine, outputs=outputs)
+    verb = partial(
+        ps.merge,
+        models,
+        scope=scope,
+        connect=connect,
+        share=share,
+        combine=combine,
+        outputs=outputs,
+    )
     make(verb, options, json, default="merged.pb")
 
 
@@ -117,9 +142,15 @@ def freeze(
     outputs: Outputs = None,
     only: Only = None,
     keep: Keep = None,
-    moving_averages: Annotated[bool, Option("--moving-averages", help="Take the weights' EMA shadows.")] = False,
-    expose_state: Annotated[bool, Option("--expose-state", help="Make carried state an input and an output.")] = False,
-    keep_devices: Annotated[bool, Option("--keep-devices", help="Keep the nodes' devices.")] = False,
+    moving_averages: Annotated[
+        bool, Option("--moving-averages", help="Take the weights' EMA shadows.")
+    ] = False,
+    expose_state: Annotated[
+        bool, Option("--expose-state", help="Make carried state an input and an output.")
+    ] = False,
+    keep_devices: Annotated[
+        bool, Option("--keep-devices", help="Keep the nodes' devices.")
+    ] = False,
     json: Json = False,
     **options: Any,
 ) -> None:
@@ -127,13 +158,19 @@ def freeze(
 
     Example: protosurgeon freeze run7/ --outputs logits --verify
     """
-    switches = {"moving_averages": moving_averages, "expose_state": expose_state, "keep_devices": keep_devices}
+    switches = {
+        "moving_averages": moving_averages,
+        "expose_state": expose_state,
+        "keep_devices": keep_devices,
+    }
     verb = partial(ps.freeze, model, inputs=inputs, outputs=outputs, only=only, keep=keep)
     make(verb, options | switches, json, default="frozen.pb")
 
 
 @taking(REWRITING)
-def unfreeze(model: Model, only: Only = None, keep: Keep = None, json: Json = False, **options: Any) -> None:
+def unfreeze(
+    model: Model, only: Only = None, keep: Keep = None, json: Json = False, **options: Any
+) -> None:
     """Turn a frozen graph's weights back into variables. Writes the checkpoint unfrozen/ unless -o says otherwise.
 
     Example: protosurgeon unfreeze frozen.pb -o trainable
@@ -144,7 +181,9 @@ def unfreeze(model: Model, only: Only = None, keep: Keep = None, json: Json = Fa
 @taking(REWRITING)
 def ensemble(
     models: Models,
-    weights: Annotated[str | None, Option(metavar="W,W", help="Each model's weight. Equal by default.")] = None,
+    weights: Annotated[
+        str | None, Option(metavar="W,W", help="Each model's weight. Equal by default.")
+    ] = None,
     inputs: Inputs = None,
     outputs: Outputs = None,
     input_collections: Annotated[
@@ -153,7 +192,9 @@ def ensemble(
     output_collections: Annotated[
         list[str] | None, Option(metavar="KEYS", help="Collections that hold the outputs.")
     ] = None,
-    copy: Annotated[list[str] | None, Option(metavar="FILE", help="Bring a file from the last model's folder.")] = None,
+    copy: Annotated[
+        list[str] | None, Option(metavar="FILE", help="Bring a file from the last model's folder.")
+    ] = None,
     json: Json = False,
     **options: Any,
 ) -> None:
@@ -167,12 +208,19 @@ def ensemble(
 
 
 @taking(REWRITING)
-def extract(model: Model, inputs: Inputs = None, outputs: Outputs = None, json: Json = False, **options: Any) -> None:
+def extract(
+    model: Model, inputs: Inputs = None, outputs: Outputs = None, json: Json = False, **options: Any
+) -> None:
     """Keep the part between some tensors. Writes extracted.pb unless -o says otherwise.
 
     Example: protosurgeon extract model.pb --inputs conv/Relu --outputs logits
     """
-    make(partial(ps.extract, model, inputs=inputs, outputs=outputs), options, json, default="extracted.pb")
+    make(
+        partial(ps.extract, model, inputs=inputs, outputs=outputs),
+        options,
+        json,
+        default="extracted.pb",
+    )
 
 
 @taking(REWRITING)
@@ -180,9 +228,13 @@ def optimize(
     model: Model,
     inputs: Inputs = None,
     outputs: Outputs = None,
-    inference: Annotated[bool, Option("--inference", help="Turn training flags off, and remove dropout.")] = False,
+    inference: Annotated[
+        bool, Option("--inference", help="Turn training flags off, and remove dropout.")
+    ] = False,
     quantize: Quantize = None,
-    layout: Annotated[str | None, Option(metavar="nhwc", help="Make an NCHW graph run on a CPU.")] = None,
+    layout: Annotated[
+        str | None, Option(metavar="nhwc", help="Make an NCHW graph run on a CPU.")
+    ] = None,
     json: Json = False,
     **options: Any,
 ) -> None:
@@ -191,18 +243,30 @@ def optimize(
     Example: protosurgeon optimize frozen.pb --inference --verify
     """
     verb = partial(
-        ps.optimize, model, inputs=inputs, outputs=outputs, inference=inference, quantize=quantize, layout=layout
+        ps.optimize,
+        model,
+        inputs=inputs,
+        outputs=outputs,
+        inference=inference,
+        quantize=quantize,
+        layout=layout,
     )
     make(verb, options, json, default="optimized.pb")
 
 
 @taking(REWRITING)
 def transform(
-    model: Annotated[str | None, Argument(metavar="MODEL", help="The model to transform.", show_default=False)] = None,
-    transforms: Annotated[str | None, Option(metavar="RECIPE", help="Named passes, in order.")] = None,
+    model: Annotated[
+        str | None, Argument(metavar="MODEL", help="The model to transform.", show_default=False)
+    ] = None,
+    transforms: Annotated[
+        str | None, Option(metavar="RECIPE", help="Named passes, in order.")
+    ] = None,
     inputs: Inputs = None,
     outputs: Outputs = None,
-    plugin: Annotated[list[str] | None, Option(metavar="FILE.py", help="Add the rules of a Python file.")] = None,
+    plugin: Annotated[
+        list[str] | None, Option(metavar="FILE.py", help="Add the rules of a Python file.")
+    ] = None,
     listing: Annotated[bool, Option("--list", help="Describe every transform.")] = False,
     json: Json = False,
     **options: Any,
@@ -216,13 +280,17 @@ def transform(
         report(
             described
             if json
-            else text.lines(line for item in described.items() for line in (item[0], f"    {item[1]}")),
+            else terminal.lines(
+                line for item in described.items() for line in (item[0], f"    {item[1]}")
+            ),
             json,
         )
     elif model is None or transforms is None:
         raise ps.SurgeryError("Give a MODEL and --transforms, or --list to see what there is.")
     else:
-        verb = partial(ps.transform, model, transforms, inputs=inputs, outputs=outputs, plugin=plugin)
+        verb = partial(
+            ps.transform, model, transforms, inputs=inputs, outputs=outputs, plugin=plugin
+        )
         make(verb, options, json, default="transformed.pb")
 
 
@@ -245,7 +313,13 @@ def export(
     """
     from protosurgeon.api.exporting import choose
 
-    choices = {"target": target, "target_ops": target_ops, "opset": opset, "quantize": quantize, "verify": verify}
+    choices = {
+        "target": target,
+        "target_ops": target_ops,
+        "opset": opset,
+        "quantize": quantize,
+        "verify": verify,
+    }
     verb = partial(ps.export, model, inputs=inputs, outputs=outputs)
     make(verb, options | choices, json, default=f"exported{choose(target, target_ops).suffix}")
 
@@ -265,12 +339,22 @@ def diff(a: Model, b: Model, json: Json = False, **options: Any) -> None:
 @taking(LOADING)
 def draw(
     model: Model,
-    output: Annotated[str | None, Option("-o", "--output", metavar="PATH", help="A .svg, .png or .dot.")] = None,
-    depth: Annotated[int | None, Option(metavar="N", help="Collapse scopes below this depth.")] = None,
-    around: Annotated[list[str] | None, Option(metavar="NODE", help="Draw only the neighbours of a node.")] = None,
+    output: Annotated[
+        str | None, Option("-o", "--output", metavar="PATH", help="A .svg, .png or .dot.")
+    ] = None,
+    depth: Annotated[
+        int | None, Option(metavar="N", help="Collapse scopes below this depth.")
+    ] = None,
+    around: Annotated[
+        list[str] | None, Option(metavar="NODE", help="Draw only the neighbours of a node.")
+    ] = None,
     radius: Annotated[int, Option(metavar="N", help="How many steps --around goes.")] = 2,
-    against: Annotated[str | None, Option(metavar="OTHER", help="Colour what changed since this model.")] = None,
-    force: Annotated[bool, Option("--force", help="Replace a file that has the default name.")] = False,
+    against: Annotated[
+        str | None, Option(metavar="OTHER", help="Colour what changed since this model.")
+    ] = None,
+    force: Annotated[
+        bool, Option("--force", help="Replace a file that has the default name.")
+    ] = False,
     json: Json = False,
     **options: Any,
 ) -> None:
@@ -280,13 +364,31 @@ def draw(
     """
     output = output or free_default("graph.svg", force)
     with progress():
-        drawing = ps.draw(model, output=output, depth=depth, around=around, radius=radius, against=against, **options)
-    report({"output": output, "boxes": drawing.boxes} if json else text.printable(f"Wrote {output}."), json)
+        drawing = ps.draw(
+            model,
+            output=output,
+            depth=depth,
+            around=around,
+            radius=radius,
+            against=against,
+            **options,
+        )
+    report(
+        {"output": output, "boxes": drawing.boxes}
+        if json
+        else terminal.printable(f"Wrote {output}."),
+        json,
+    )
 
 
 @taking(VERIFYING)
 def verify(
-    reference: Model, result: Model, inputs: Inputs = None, outputs: Outputs = None, json: Json = False, **options: Any
+    reference: Model,
+    result: Model,
+    inputs: Inputs = None,
+    outputs: Outputs = None,
+    json: Json = False,
+    **options: Any,
 ) -> None:
     """Run two models on the same inputs. Exits 1 unless every output is proved equal.
 

@@ -12,8 +12,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from protosurgeon.analysis import text
-from protosurgeon.errors import SurgeryError, VerificationError, count
+from protosurgeon.errors import SurgeryError, VerificationError
+from protosurgeon.support import terminal
+from protosurgeon.support.wording import count
 
 if TYPE_CHECKING:
     from protosurgeon.graph.model import Model
@@ -31,8 +32,12 @@ def say(*lines: object) -> None:
     except BrokenPipeError:
         raise  # typer ends quietly on that
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would try again at exit
-        raise SurgeryError(f"The work is done, but its report cannot be printed: {error.strerror}.") from error
+        os.dup2(
+            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
+        )  # or Python would try again at exit
+        raise SurgeryError(
+            f"The work is done, but its report cannot be printed: {error.strerror}."
+        ) from error
 
 
 def _plain(value: Any) -> Any:
@@ -46,17 +51,27 @@ def _plain(value: Any) -> Any:
 
 def free_default(name: str, force: bool) -> str:
     if os.path.lexists(name) and not force:
-        raise SurgeryError(f"'{name}' exists already. Name the output with -o, or replace it with --force.")
+        raise SurgeryError(
+            f"'{name}' exists already. Name the output with -o, or replace it with --force."
+        )
     return name
 
 
-def make(verb: Callable[..., Model], options: dict[str, Any], as_json: bool, default: str | None = None) -> None:
+def make(
+    verb: Callable[..., Model], options: dict[str, Any], as_json: bool, default: str | None = None
+) -> None:
     """Runs a verb that writes a model, and reports on it."""
     if options["output"] is None:
         if default is None:
             raise SurgeryError("Say where to write the result, with -o.")
         format = options.get("format")
-        suffix = "" if format in ("checkpoint", "saved-model") else f".{format}" if format else Path(default).suffix
+        suffix = (
+            ""
+            if format in ("checkpoint", "saved-model")
+            else f".{format}"
+            if format
+            else Path(default).suffix
+        )
         options["output"] = free_default(Path(default).stem + suffix, options["force"])
     try:
         with progress():
@@ -66,7 +81,12 @@ def make(verb: Callable[..., Model], options: dict[str, Any], as_json: bool, def
         sys.exit(1)
     nodes = len(model.outline)
     if as_json:
-        facts = {"output": options["output"], "nodes": nodes, "inputs": model.inputs, "outputs": model.outputs}
+        facts = {
+            "output": options["output"],
+            "nodes": nodes,
+            "inputs": model.inputs,
+            "outputs": model.outputs,
+        }
         report(
             {
                 **facts,
@@ -78,8 +98,8 @@ def make(verb: Callable[..., Model], options: dict[str, Any], as_json: bool, def
             as_json,
         )
         return
-    written = text.printable(f"Wrote {options['output']}: {count(nodes, 'node')}.")
-    say(*map(text.printable, model.notes), *filter(None, [model.verification]), written)
+    written = terminal.printable(f"Wrote {options['output']}: {count(nodes, 'node')}.")
+    say(*map(terminal.printable, model.notes), *filter(None, [model.verification]), written)
 
 
 @contextmanager
@@ -97,7 +117,9 @@ def progress() -> Iterator[None]:
             from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
             console = Console(file=terminal)
-            bar = Progress("Working", BarColumn(), TimeElapsedColumn(), console=console, transient=True)
+            bar = Progress(
+                "Working", BarColumn(), TimeElapsedColumn(), console=console, transient=True
+            )
             stack.enter_context(bar).add_task("", total=None)
 
         timer = threading.Timer(_PATIENCE_SECONDS, show)

@@ -11,7 +11,7 @@ from typing import Any
 from typer import Context
 
 import protosurgeon as ps
-from protosurgeon.analysis.text import printable
+from protosurgeon.support.terminal import printable
 
 from .console import progress, say
 
@@ -22,10 +22,14 @@ def _parse(context: Context, **defaults: Any) -> Any:
     import argparse
 
     description, _, example = (context.command.help or "").partition("\n")
-    parser = argparse.ArgumentParser(context.command_path, description=description, epilog=example, allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        context.command_path, description=description, epilog=example, allow_abbrev=False
+    )
     for name, default in defaults.items():
         if isinstance(default, bool):
-            parser.add_argument(f"--{name}", nargs="?", const=True, default=default, type=_is_true, metavar="true")
+            parser.add_argument(
+                f"--{name}", nargs="?", const=True, default=default, type=_is_true, metavar="true"
+            )
         else:
             parser.add_argument(f"--{name}", required=default is REQUIRED, default=default)
     return parser.parse_args(context.args)
@@ -43,7 +47,9 @@ def _names(text: str) -> list[str]:
 
 def _enums(text: str) -> int | list[int]:
     if not all(part.isdecimal() for part in _names(text)):
-        raise ps.SurgeryError(f"--placeholder_type_enum takes numbers, such as 1 for float32, not '{text}'.")
+        raise ps.SurgeryError(
+            f"--placeholder_type_enum takes numbers, such as 1 for float32, not '{text}'."
+        )
     return int(text) if len(_names(text)) == 1 else list(map(int, _names(text)))
 
 
@@ -80,7 +86,11 @@ def freeze_graph(context: Context) -> None:
         saved_model_tags="serve",
         **dict.fromkeys((*texts, *lists, *ignored), ""),
     )
-    _write(lambda: tf_tools.freeze_graph(**{**vars(flags), "output_graph": ""}), flags.output_graph, binary=True)
+    _write(
+        lambda: tf_tools.freeze_graph(**{**vars(flags), "output_graph": ""}),
+        flags.output_graph,
+        binary=True,
+    )
 
 
 def optimize_for_inference(context: Context) -> None:
@@ -93,9 +103,17 @@ def optimize_for_inference(context: Context) -> None:
     required = dict.fromkeys(("input", "output", "output_names"), REQUIRED)
     optional = {"input_names": "", "placeholder_type_enum": "1", "placeholder_to_const_names": ""}
     flags = _parse(context, **required, **optional, frozen_graph=True, toco_compatible=False)
-    ends = _names(flags.input_names), _names(flags.output_names), _enums(flags.placeholder_type_enum)
+    ends = (
+        _names(flags.input_names),
+        _names(flags.output_names),
+        _enums(flags.placeholder_type_enum),
+    )
     pinned = _names(flags.placeholder_to_const_names)
-    _write(lambda: tf_tools.optimize_for_inference(flags.input, *ends, False, pinned), flags.output, flags.frozen_graph)
+    _write(
+        lambda: tf_tools.optimize_for_inference(flags.input, *ends, False, pinned),
+        flags.output,
+        flags.frozen_graph,
+    )
 
 
 def strip_unused(context: Context) -> None:
@@ -107,10 +125,23 @@ def strip_unused(context: Context) -> None:
 
     required = dict.fromkeys(("input_graph", "output_graph", "output_node_names"), REQUIRED)
     flags = _parse(
-        context, **required, input_node_names="", placeholder_type_enum="1", input_binary=False, output_binary=True
+        context,
+        **required,
+        input_node_names="",
+        placeholder_type_enum="1",
+        input_binary=False,
+        output_binary=True,
     )
-    ends = _names(flags.input_node_names), _names(flags.output_node_names), _enums(flags.placeholder_type_enum)
-    _write(lambda: tf_tools.strip_unused(flags.input_graph, *ends), flags.output_graph, flags.output_binary)
+    ends = (
+        _names(flags.input_node_names),
+        _names(flags.output_node_names),
+        _enums(flags.placeholder_type_enum),
+    )
+    _write(
+        lambda: tf_tools.strip_unused(flags.input_graph, *ends),
+        flags.output_graph,
+        flags.output_binary,
+    )
 
 
 def transform_graph(context: Context) -> None:
@@ -123,7 +154,11 @@ def transform_graph(context: Context) -> None:
     required = dict.fromkeys(("in_graph", "out_graph", "transforms"), REQUIRED)
     flags = _parse(context, **required, inputs="", outputs="", output_as_text=False)
     arguments = _names(flags.inputs), _names(flags.outputs), [flags.transforms]
-    _write(lambda: tf_tools.TransformGraph(flags.in_graph, *arguments), flags.out_graph, not flags.output_as_text)
+    _write(
+        lambda: tf_tools.TransformGraph(flags.in_graph, *arguments),
+        flags.out_graph,
+        not flags.output_as_text,
+    )
 
 
 def summarize_graph(context: Context) -> None:

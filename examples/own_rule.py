@@ -4,7 +4,9 @@ import protosurgeon as ps
 from protosurgeon import const, op
 
 
-@ps.rule(op.BiasAdd(op.MatMul("x", const("kernel"), transpose_a=False, transpose_b=False), const("bias")))
+@ps.rule(
+    op.BiasAdd(op.MatMul("x", const("kernel"), transpose_a=False, transpose_b=False), const("bias"))
+)
 def transposed_dense(x, kernel, bias):
     return op.MatMul(x, kernel.T, transpose_b=True) + bias
 

@@ -7,9 +7,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from protosurgeon.analysis.diff import Diff as Diff
-    from protosurgeon.analysis.drawing import Drawing as Drawing
-    from protosurgeon.analysis.summary import Summary as Summary
     from protosurgeon.analysis.verify.verdicts import Verification as Verification
     from protosurgeon.api.combining import ensemble as ensemble
     from protosurgeon.api.editing import clone as clone
@@ -36,11 +33,14 @@ if TYPE_CHECKING:
     from protosurgeon.errors import SurgeryError as SurgeryError
     from protosurgeon.errors import VerificationError as VerificationError
     from protosurgeon.graph.check import Fault as Fault
-    from protosurgeon.graph.dtypes import DType as DType
     from protosurgeon.graph.graph import Graph as Graph
     from protosurgeon.graph.model import Model as Model
     from protosurgeon.graph.node import Node as Node
     from protosurgeon.graph.node import Tensor as Tensor
+    from protosurgeon.ops.dtypes import DType as DType
+    from protosurgeon.reports.diff import Diff as Diff
+    from protosurgeon.reports.drawing import Drawing as Drawing
+    from protosurgeon.reports.summary import Summary as Summary
     from protosurgeon.rewrite.matching import Match as Match
     from protosurgeon.rewrite.patterns import capture as capture
     from protosurgeon.rewrite.patterns import const as const
@@ -51,9 +51,9 @@ if TYPE_CHECKING:
     from protosurgeon.rewrite.rules import rule as rule
 
 _MODULES = {
-    "analysis.diff": "Diff",
-    "analysis.drawing": "Drawing",
-    "analysis.summary": "Summary",
+    "reports.diff": "Diff",
+    "reports.drawing": "Drawing",
+    "reports.summary": "Summary",
     "analysis.verify.verdicts": "Verification",
     "api.combining": "ensemble",
     "api.editing": "clone extract",

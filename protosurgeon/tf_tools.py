@@ -13,10 +13,11 @@ from protosurgeon.api.optimizing import optimize, transform
 from protosurgeon.api.options import Rewriting, assignments, name_list
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import protos, restores
-from protosurgeon.graph import arrays, kinds, walks
-from protosurgeon.graph.dtypes import DType
+from protosurgeon.graph import arrays, walks
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.values import Held
+from protosurgeon.ops import kinds
+from protosurgeon.ops.dtypes import DType
 from protosurgeon.passes import identities, inputs
 from protosurgeon.runtime.schemas import GraphDef, MetaGraphDef, SaverDef
 from protosurgeon.runtime.session import read_variables
@@ -76,7 +77,9 @@ def freeze_graph_with_def_protos(
     tags = None if saved_model_tags is None else ",".join(saved_model_tags)
     model = load(source, checkpoint=None if input_saved_model_dir else input_checkpoint, tags=tags)
     if input_saved_model_dir and isinstance(input_graph_def, GraphDef) and model.checkpoint:
-        meta = model.records.proto  # the graph may have been edited, so the folder gives only the rest
+        meta = (
+            model.records.proto
+        )  # the graph may have been edited, so the folder gives only the rest
         meta.graph_def.CopyFrom(input_graph_def)
         stored, model = model, load(meta, checkpoint=model.checkpoint.prefix)
         model.assets = stored.assets
@@ -85,7 +88,13 @@ def freeze_graph_with_def_protos(
         restores.bind(model, model.checkpoint)
     model.initializers += model.resolve(name_list(initializer_nodes)).values()
     denied = name_list(variable_names_denylist or variable_names_blacklist)
-    _freeze(model, name_list(output_node_names), name_list(variable_names_whitelist) or None, denied, not clear_devices)
+    _freeze(
+        model,
+        name_list(output_node_names),
+        name_list(variable_names_whitelist) or None,
+        denied,
+        not clear_devices,
+    )
     if output_graph:
         save(model, output_graph, format="pb", force=True)
     return model.graph.to_graph_def()
@@ -102,7 +111,9 @@ def convert_variables_to_constants(
     model = load(input_graph_def)
     needed = walks.upstream(model.graph[name] for name in output_node_names)
     wanted = _chosen(
-        [node.name for node in needed if node.op in kinds.VARIABLES], variable_names_whitelist, variable_names_blacklist
+        [node.name for node in needed if node.op in kinds.VARIABLES],
+        variable_names_whitelist,
+        variable_names_blacklist,
     )
     for name, value in read_variables(sess, wanted).items():
         dtype = model.graph[name].attrs["dtype"].base
@@ -111,9 +122,13 @@ def convert_variables_to_constants(
     return model.graph.to_graph_def()
 
 
-def _chosen(variables: Iterable[str], allowed: Iterable[str] | None, denied: Iterable[str] | None) -> list[str]:
+def _chosen(
+    variables: Iterable[str], allowed: Iterable[str] | None, denied: Iterable[str] | None
+) -> list[str]:
     wanted, unwanted = None if allowed is None else set(allowed), set(denied or ())
-    return [name for name in variables if (wanted is None or name in wanted) and name not in unwanted]
+    return [
+        name for name in variables if (wanted is None or name in wanted) and name not in unwanted
+    ]
 
 
 def _freeze(
@@ -128,7 +143,14 @@ def _freeze(
     kept = set(variables) - set(_chosen(variables, allowed, denied))
     job = Job([model.copy()], {}, Rewriting)
     _declare(model, [], outputs)
-    freeze(model, Choices(keep=list(map(glob.escape, sorted(kept))), keep_devices=keep_devices, keep_pipelines=True))
+    freeze(
+        model,
+        Choices(
+            keep=list(map(glob.escape, sorted(kept))),
+            keep_devices=keep_devices,
+            keep_pipelines=True,
+        ),
+    )
     model.read_values()
     model.values = {}
     job.finish(model)
@@ -136,7 +158,10 @@ def _freeze(
 
 def _declare(model: Model, input_names: Iterable[str], output_names: Iterable[str]) -> None:
     model.inputs, model.outputs = {}, {}
-    model.inputs, model.outputs = model.resolve(name_list(input_names)), model.resolve(name_list(output_names))
+    model.inputs, model.outputs = (
+        model.resolve(name_list(input_names)),
+        model.resolve(name_list(output_names)),
+    )
     if not model.outputs:
         raise SurgeryError("Name at least one output node.")
 
@@ -156,22 +181,36 @@ def strip_unused(
     (model,) = job.load()
     _declare(model, input_node_names, output_node_names)
     enums = (
-        [placeholder_type_enum] * len(model.inputs) if isinstance(placeholder_type_enum, int) else placeholder_type_enum
+        [placeholder_type_enum] * len(model.inputs)
+        if isinstance(placeholder_type_enum, int)
+        else placeholder_type_enum
     )
     cuts = list(map(model.graph.tensor, model.inputs.values()))
-    dtypes = {tensor: DType.of(enum) for tensor, enum in zip(cuts, enums, strict=False) if tensor.dtype is None}
-    inputs.cut(cuts, [tensor for name in model.outputs.values() for tensor in model.tensors_of(name)], dtypes)
+    dtypes = {
+        tensor: DType.of(enum)
+        for tensor, enum in zip(cuts, enums, strict=False)
+        if tensor.dtype is None
+    }
+    inputs.cut(
+        cuts,
+        [tensor for name in model.outputs.values() for tensor in model.tensors_of(name)],
+        dtypes,
+    )
     for tensor in cuts:
         inputs.drop_default(tensor)
     trim(model)
     return job.finish(model).graph.to_graph_def()
 
 
-def remove_training_nodes(input_graph: GraphDef, protected_nodes: Sequence[str] | None = None) -> GraphDef:
+def remove_training_nodes(
+    input_graph: GraphDef, protected_nodes: Sequence[str] | None = None
+) -> GraphDef:
     """A node that nothing reads is somebody's output, and stays."""
     job, protected = Job([input_graph], {}, Rewriting), set(protected_nodes or ())
     (model,) = job.load()
-    passing = model.graph.find(op=identities.PASSING, where=lambda node: node.consumers and node.name not in protected)
+    passing = model.graph.find(
+        op=identities.PASSING, where=lambda node: node.consumers and node.name not in protected
+    )
     identities.splice_out(model.graph, passing)
     return job.finish(model).graph.to_graph_def()
 
@@ -185,22 +224,33 @@ def optimize_for_inference(
     placeholder_to_const_names: Iterable[str] | None = None,
 ) -> GraphDef:
     """It emits no fused ops, so every result is `toco_compatible`."""
-    model = load(strip_unused(input_graph_def, input_node_names, output_node_names, placeholder_type_enum))
+    model = load(
+        strip_unused(input_graph_def, input_node_names, output_node_names, placeholder_type_enum)
+    )
     flags = {
         "keras_learning_phase": "false",
         **assignments(placeholder_to_const_names, "placeholder_to_const_names", "flag=False"),
     }
-    unfed = model.graph.find(op=kinds.PLACEHOLDERS, where=lambda node: node.name not in input_node_names)
+    unfed = model.graph.find(
+        op=kinds.PLACEHOLDERS, where=lambda node: node.name not in input_node_names
+    )
     values = {
         node.name: value
         for part, value in flags.items()
         for node in unfed
         if part in node.name and node.attrs["dtype"] == "bool"
     }
-    return optimize(model, inputs=input_node_names, outputs=output_node_names, set=values).graph.to_graph_def()
+    return optimize(
+        model, inputs=input_node_names, outputs=output_node_names, set=values
+    ).graph.to_graph_def()
 
 
 def TransformGraph(
-    input_graph_def: GraphDef | str, inputs: Sequence[str], outputs: Sequence[str], transforms: Sequence[str]
+    input_graph_def: GraphDef | str,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    transforms: Sequence[str],
 ) -> GraphDef:
-    return transform(input_graph_def, transforms, inputs=inputs, outputs=outputs).graph.to_graph_def()
+    return transform(
+        input_graph_def, transforms, inputs=inputs, outputs=outputs
+    ).graph.to_graph_def()

@@ -34,7 +34,9 @@ def one_line(text):
 def table(heading, rows):
     yield f"| {' | '.join(heading)} |"
     yield "|---" * len(heading) + "|"
-    yield from ("| " + " | ".join(one_line(cell).replace("|", "\\|") for cell in row) + " |" for row in rows)
+    yield from (
+        "| " + " | ".join(one_line(cell).replace("|", "\\|") for cell in row) + " |" for row in rows
+    )
     yield ""
 
 
@@ -46,13 +48,27 @@ def flag_rows(flags):
 
 def commands():
     found = [typer.main.get_command(app).commands[command.__name__] for command in COMMANDS]
-    flags = {command: [flag for flag in command.params if flag.param_type_name == "option"] for command in found}
+    flags = {
+        command: [flag for flag in command.params if flag.param_type_name == "option"]
+        for command in found
+    }
     uses = [(flag.name, flag.help) for own in flags.values() for flag in own]
-    common = {flag.name: flag for own in flags.values() for flag in own if uses.count((flag.name, flag.help)) > 4}
+    common = {
+        flag.name: flag
+        for own in flags.values()
+        for flag in own
+        if uses.count((flag.name, flag.help)) > 4
+    }
     yield "# Commands\n\nThe drop-ins for TensorFlow's tools have [a page of their own](moving.md).\n"
     for command, own in flags.items():
-        shared = [flag for flag in own if flag.name in common and flag.help == common[flag.name].help]
-        models = [argument.metavar + "..." * (argument.nargs < 0) for argument in command.params if argument not in own]
+        shared = [
+            flag for flag in own if flag.name in common and flag.help == common[flag.name].help
+        ]
+        models = [
+            argument.metavar + "..." * (argument.nargs < 0)
+            for argument in command.params
+            if argument not in own
+        ]
         yield f"## {command.name} {' '.join(models)}\n\n{one_line(command.help.partition('Example')[0])}\n"
         if particular := [flag for flag in own if flag not in shared]:
             yield from table(["Flag", "Does"], flag_rows(particular))
@@ -63,7 +79,9 @@ def commands():
 
 def transforms():
     yield "# Transforms\n\nThe passes of [`transform`](optimizing.md#named-passes). `...` marks a list.\n"
-    yield from table(["Transform", "Does"], ((f"`{name}`", does) for name, does in ps.list_transforms().items()))
+    yield from table(
+        ["Transform", "Does"], ((f"`{name}`", does) for name, does in ps.list_transforms().items())
+    )
 
 
 def call_of(name, item, is_method=False):
@@ -72,7 +90,11 @@ def call_of(name, item, is_method=False):
     shown = []
     for parameter in list(inspect.signature(item).parameters.values())[is_method:]:
         group = re.fullmatch(r"Unpack\[(\w+)\]", str(parameter.annotation))
-        shown.append(parameter.replace(name=group[1] if group else parameter.name, annotation=parameter.empty))
+        shown.append(
+            parameter.replace(
+                name=group[1] if group else parameter.name, annotation=parameter.empty
+            )
+        )
     return f"`{name}{inspect.Signature(shown)}`"
 
 
@@ -81,18 +103,29 @@ def api():
     classes = {name: item for name, item in items.items() if inspect.isclass(item)}
     yield "# API\n\n`import protosurgeon as ps`. Each command is a function, with its flags as keywords.\n"
     yield "## Functions\n"
-    functions = ((call_of(name, item), inspect.getdoc(item)) for name, item in items.items() if name not in classes)
+    functions = (
+        (call_of(name, item), inspect.getdoc(item))
+        for name, item in items.items()
+        if name not in classes
+    )
     yield from table(["Function", "Does"], functions)
     yield "Given `output`, a function writes its result. The groups of keywords are [these flags](commands.md):\n"
-    keywords = ((name, ", ".join(f"`{key}`" for key in getattr(options, name).__annotations__)) for name in GROUPS)
+    keywords = (
+        (name, ", ".join(f"`{key}`" for key in getattr(options, name).__annotations__))
+        for name in GROUPS
+    )
     yield from table(["Group", "Keywords"], keywords)
     for name, item in classes.items():
         yield f"## {name}\n\n{one_line(inspect.getdoc(item))}\n"
-        fields = FIELDS.get(name, "").split() or [key for key in inspect.get_annotations(item) if key[0] != "_"]
+        fields = FIELDS.get(name, "").split() or [
+            key for key in inspect.get_annotations(item) if key[0] != "_"
+        ]
         if fields:
             yield f"Fields: {', '.join(f'`{field}`' for field in fields)}.\n"
         if members := [(member, getattr(item, member)) for member in MEMBERS.get(name, "").split()]:
-            yield from table(["Member", "Does"], ((call_of(key, one, True), one.__doc__) for key, one in members))
+            yield from table(
+                ["Member", "Does"], ((call_of(key, one, True), one.__doc__) for key, one in members)
+            )
     yield "## protosurgeon.tf_tools\n\n[TensorFlow's tools](moving.md), by their own signatures.\n"
     for name, item in vars(tf_tools).items():
         if inspect.isfunction(item) and item.__module__ == tf_tools.__name__ and name[0] != "_":

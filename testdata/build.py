@@ -9,7 +9,9 @@ HERE = Path(__file__).parent
 
 
 def weights(name, *shape):
-    values = np.random.default_rng(list(name.encode())).normal(0, 1 / np.sqrt(np.prod(shape[:-1]) or 4), shape)
+    values = np.random.default_rng(list(name.encode())).normal(
+        0, 1 / np.sqrt(np.prod(shape[:-1]) or 4), shape
+    )
     return tf.constant(values, tf.float32, name=name)
 
 
@@ -25,7 +27,9 @@ def classifier(filters):
         x = tf.nn.conv2d(image, weights("kernel", 3, 3, 3, filters), strides=2, padding="SAME")
         scale, offset, mean = (weights(name, filters) for name in ("gamma", "beta", "mean"))
         variance = tf.constant(np.linspace(0.5, 2, filters), tf.float32, name="variance")
-        x = tf.nn.relu6(tf.nn.fused_batch_norm(x, scale, offset, mean, variance, is_training=False)[0])
+        x = tf.nn.relu6(
+            tf.nn.fused_batch_norm(x, scale, offset, mean, variance, is_training=False)[0]
+        )
     tf.identity(dense(tf.reshape(x, [-1, 16 * filters], name="flat"), 4, "dense"), name="logits")
 
 
@@ -50,7 +54,9 @@ def trainable(seed):
     flat = tf.reshape(image, [-1, 192], name="flat")
     flat = tf.cond(is_training, lambda: tf.nn.dropout(flat, rate=1 - keep_prob), lambda: flat)
     logits = tf.nn.bias_add(flat @ kernel, bias, name="logits")
-    loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits), name="loss")
+    loss = tf.reduce_mean(
+        tf.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits), name="loss"
+    )
     tf.train.GradientDescentOptimizer(0.1).minimize(loss, name="train")
 
 

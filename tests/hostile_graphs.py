@@ -20,13 +20,18 @@ def calling(callees):
     functions = []
     for index, own in enumerate(callees):
         edges = ["a", *(f"call_{turn}:b:0" for turn in range(len(own)))]
-        nodes = [f'node_def {{ name: "call_{turn}" op: "f{f}" input: "{edges[turn]}" }}' for turn, f in enumerate(own)]
+        nodes = [
+            f'node_def {{ name: "call_{turn}" op: "f{f}" input: "{edges[turn]}" }}'
+            for turn, f in enumerate(own)
+        ]
         functions.append(f"""function {{
             signature {{ name: "f{index}" input_arg {{ name: "a" type: DT_FLOAT }}
                 output_arg {{ name: "b" type: DT_FLOAT }} }}
             {" ".join(nodes)} node_def {{ name: "sine" op: "Sin" input: "{edges[-1]}" {FLOAT} }}
             ret {{ key: "b" value: "sine:y:0" }} }}""")
-    return parse(f'{X} node {{ name: "y" op: "f0" input: "x" }} library {{ {" ".join(functions)} }}')
+    return parse(
+        f'{X} node {{ name: "y" op: "f0" input: "x" }} library {{ {" ".join(functions)} }}'
+    )
 
 
 def recursive():
@@ -57,12 +62,19 @@ def recursive_in_a_branch():
 
 
 def deep_attrs():
-    return 'node { name: "y" op: "Mine" ' + 'attr { key: "f" value { func { ' * 40 + "} } }" * 40 + "}"
+    return (
+        'node { name: "y" op: "Mine" ' + 'attr { key: "f" value { func { ' * 40 + "} } }" * 40 + "}"
+    )
 
 
 def nested_loops(turns, v1_flow):
-    repeat = lambda step, x: tf.while_loop(lambda i, _: i < turns, lambda i, h: (i + 1, step(h)), (0, x))[1]
-    return build(lambda: tf.identity(repeat(lambda h: repeat(tf.sin, h), placeholder()), name="y"), v1_flow=v1_flow)
+    repeat = lambda step, x: tf.while_loop(
+        lambda i, _: i < turns, lambda i, h: (i + 1, step(h)), (0, x)
+    )[1]
+    return build(
+        lambda: tf.identity(repeat(lambda h: repeat(tf.sin, h), placeholder()), name="y"),
+        v1_flow=v1_flow,
+    )
 
 
 def countless_inputs():

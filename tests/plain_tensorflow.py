@@ -30,7 +30,9 @@ def opened(folder):
 
 def run(folder, outputs, feeds):
     with opened(folder) as (session, tensor):
-        return session.run(list(map(tensor, outputs)), {tensor(name): value for name, value in feeds.items()})
+        return session.run(
+            list(map(tensor, outputs)), {tensor(name): value for name, value in feeds.items()}
+        )
 
 
 def main(folder, feeds, output, result):
@@ -39,7 +41,10 @@ def main(folder, feeds, output, result):
         variables = {variable.op.name: variable for variable in tf.global_variables()}
         found = {"output": session.run(tensor(output), feeds)}
         found |= {f"before/{name}": value for name, value in session.run(variables).items()}
-        session.run(tf.train.GradientDescentOptimizer(0.1).minimize(tf.reduce_sum(tf.sin(tensor(output)))), feeds)
+        session.run(
+            tf.train.GradientDescentOptimizer(0.1).minimize(tf.reduce_sum(tf.sin(tensor(output)))),
+            feeds,
+        )
         found |= {f"after/{name}": value for name, value in session.run(variables).items()}
     np.savez(result, **found)
 

@@ -24,7 +24,10 @@ def run_exported(path, target, outputs, feeds):
     if target != "litert":
         return onnxruntime.InferenceSession(path).run(outputs, feeds)
     interpreter = Interpreter(str(path))
-    slots = {slot["name"]: slot["index"] for slot in interpreter.get_input_details() + interpreter.get_output_details()}
+    slots = {
+        slot["name"]: slot["index"]
+        for slot in interpreter.get_input_details() + interpreter.get_output_details()
+    }
     for name, value in feeds.items():
         interpreter.resize_tensor_input(slots[name], value.shape)
     interpreter.allocate_tensors()
@@ -51,7 +54,13 @@ def _on_old_tensorflow(path, runtime, outputs, feeds):
         pytest.skip(f"{runtime} is not installed: scripts/install_old_runtimes")
     given, result = path.with_name("feeds.npz"), path.with_name("result.npz")
     np.savez(given, **{with_port(name): value for name, value in feeds.items()})
-    command = [OLD / runtime / "bin/python", ROOT / "tests/run_on_old_tensorflow.py", path, given, result]
+    command = [
+        OLD / runtime / "bin/python",
+        ROOT / "tests/run_on_old_tensorflow.py",
+        path,
+        given,
+        result,
+    ]
     done = subprocess.run([*command, *map(with_port, outputs)], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-1500:]
     return list(np.load(result).values())

@@ -43,7 +43,9 @@ def checkpoint(folder, make, *, prefix="model", v1_flow=True, prepare=None, **sa
     def save():
         make()
         saver = tf.train.Saver(**saver_options)
-        with tf.Session(config=tf.ConfigProto(device_count={"CPU": 2}, allow_soft_placement=True)) as session:
+        with tf.Session(
+            config=tf.ConfigProto(device_count={"CPU": 2}, allow_soft_placement=True)
+        ) as session:
             session.run(tf.global_variables_initializer())
             if prepare:
                 session.run(prepare)
@@ -81,7 +83,11 @@ def normal(*shape, seed=0):
 def graph_def_of(source):
     if isinstance(source, ps.Model):
         return source.graph.to_graph_def()
-    return tf.GraphDef.FromString(Path(source).read_bytes()) if isinstance(source, str | Path) else source
+    return (
+        tf.GraphDef.FromString(Path(source).read_bytes())
+        if isinstance(source, str | Path)
+        else source
+    )
 
 
 def config():
@@ -104,7 +110,9 @@ def run(source, outputs, feeds=None):
     """One array for one name, a list for a list."""
     with tf.Session(graph=imported(source), config=config()) as session:
         fetches = with_port(outputs) if isinstance(outputs, str) else list(map(with_port, outputs))
-        return session.run(fetches, {with_port(name): value for name, value in (feeds or {}).items()})
+        return session.run(
+            fetches, {with_port(name): value for name, value in (feeds or {}).items()}
+        )
 
 
 def seeded(source):
@@ -122,13 +130,19 @@ def assert_close(actual, expected, atol=1e-4):
     if expected.dtype.kind in "SO":
         assert actual.tolist() == expected.tolist()
     else:
-        np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol=1e-4, atol=atol)
+        np.testing.assert_allclose(
+            actual.astype(np.float64), expected.astype(np.float64), rtol=1e-4, atol=atol
+        )
 
 
 def ops_of(model):
     """The ops of a model and of its functions."""
     graph_def = graph_def_of(model)
-    return [node.op for nodes in (graph_def.node, *(f.node_def for f in graph_def.library.function)) for node in nodes]
+    return [
+        node.op
+        for nodes in (graph_def.node, *(f.node_def for f in graph_def.library.function))
+        for node in nodes
+    ]
 
 
 def cli(*arguments, cwd=None):
@@ -139,7 +153,10 @@ def cli(*arguments, cwd=None):
 def python(code, *arguments):
     """Runs code in a fresh process, and returns what it printed."""
     done = subprocess.run(
-        [sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, check=False
+        [sys.executable, "-c", code, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        check=False,
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -163,7 +180,9 @@ class Case:
         options = {"signature": self.facts.get("signature")}
         if self.facts.get("checkpoint") and self.model.suffix != ".meta":
             options["checkpoint"] = self.folder / self.facts["checkpoint"]
-        return options | ({"inputs": self.inputs, "outputs": self.outputs} if ":" in self.outputs[0] else {})
+        return options | (
+            {"inputs": self.inputs, "outputs": self.outputs} if ":" in self.outputs[0] else {}
+        )
 
     def feeds(self, prefix=""):
         arrays = np.load(self.folder / "feeds.npz") if self.inputs else {}
@@ -179,7 +198,11 @@ class Case:
 
     def assert_outputs(self, values):
         for actual, expected in zip(values, self.expected(), strict=True):
-            actual = actual[actual.dtype.names[0]] if getattr(actual, "dtype", np.dtype(int)).names else actual
+            actual = (
+                actual[actual.dtype.names[0]]
+                if getattr(actual, "dtype", np.dtype(int)).names
+                else actual
+            )
             assert_close(actual, expected, self.facts.get("atol", 1e-4))
 
     def assert_computed_by(self, result):

@@ -15,12 +15,21 @@ import protosurgeon as ps
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-NOT_RUN = ("csharp", "kotlin", "sh")  # the first two need Unity or Android, and .ci/run runs the third
+NOT_RUN = (
+    "csharp",
+    "kotlin",
+    "sh",
+)  # the first two need Unity or Android, and .ci/run runs the third
 
 
 def printed_by(command):
-    environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run(command, shell=True, env=environment, capture_output=True, text=True, check=False)
+    environment = {
+        **os.environ,
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+    }
+    done = subprocess.run(
+        command, shell=True, env=environment, capture_output=True, text=True, check=False
+    )
     return done.stdout + done.stderr
 
 
@@ -45,14 +54,18 @@ def run_block(language, code, namespace):
         assert language in NOT_RUN
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
+)
 def test_the_examples_do_what_the_page_shows(page, tmp_path, monkeypatch):
     shutil.copytree(TESTDATA, tmp_path / "testdata")
     monkeypatch.chdir(tmp_path)
     namespace = {}
     for language, code in BLOCK.findall(page.read_text()):
         if not shutil.which("dot"):
-            code = re.sub(r"(protosurgeon draw .*)\.svg\nWrote (.*)\.svg", r"\1.dot\nWrote \2.dot", code)
+            code = re.sub(
+                r"(protosurgeon draw .*)\.svg\nWrote (.*)\.svg", r"\1.dot\nWrote \2.dot", code
+            )
         run_block(language, code, namespace)
 
 
@@ -67,7 +80,10 @@ def test_links_lead_somewhere(page):
 def test_the_reference_is_what_the_code_gives(tmp_path):
     subprocess.run([sys.executable, ROOT / "scripts" / "write_reference.py", tmp_path], check=True)
     written = {page.name: page.read_text() for page in tmp_path.iterdir()}
-    assert written == {name: (ROOT / "docs" / name).read_text() for name in ("api.md", "commands.md", "transforms.md")}
+    assert written == {
+        name: (ROOT / "docs" / name).read_text()
+        for name in ("api.md", "commands.md", "transforms.md")
+    }
 
 
 def test_the_public_names():

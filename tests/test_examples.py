@@ -39,12 +39,17 @@ def test_swap_op(example):
 
 def test_add_preprocessing(example):
     pixels = np.random.default_rng(0).integers(256, size=IMAGE.shape)
-    assert_close(run(example("add_preprocessing"), "logits", {"pixels": pixels}), logits(pixels / 127.5 - 1))
+    assert_close(
+        run(example("add_preprocessing"), "logits", {"pixels": pixels}), logits(pixels / 127.5 - 1)
+    )
 
 
 def test_replace_head(example):
     z = run(A, "flat", {"image": IMAGE}).sum(1, keepdims=True) * [0.1, -0.1, 0.2, 0]
-    assert_close(run(example("replace_head"), "probs", {"image": IMAGE}), run(TESTDATA / "dec.pb", "probs", {"z": z}))
+    assert_close(
+        run(example("replace_head"), "probs", {"image": IMAGE}),
+        run(TESTDATA / "dec.pb", "probs", {"z": z}),
+    )
 
 
 def test_siamese_twin(example):

@@ -12,7 +12,22 @@ from protosurgeon.runtime import session
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "60"))
 NUMBERS = [0, 1, -1, -2, 2, 3, 7, 20, 21, 101, 2**31 - 1, -(2**31), 2**40, 2**62]
-TEXTS = ["", "^", ":", "x:", "x:-1", "x:99", "^x:0", "a/", "é", "loc:@", "loc:@x", "NCHW", "VALID", "a:b:c"]
+TEXTS = [
+    "",
+    "^",
+    ":",
+    "x:",
+    "x:-1",
+    "x:99",
+    "^x:0",
+    "a/",
+    "é",
+    "loc:@",
+    "loc:@x",
+    "NCHW",
+    "VALID",
+    "a:b:c",
+]
 OPS = "Const Identity IdentityN Switch Merge Enter Exit NextIteration While If PartitionedCall Placeholder Reshape "
 OPS += "Shape Pack Mul AddV2 Conv2D MatMul Transpose Fill VariableV2 Assign VarHandleOp ReadVariableOp NoOp Custom"
 
@@ -26,7 +41,9 @@ VERBS = {
     "freeze": ps.freeze,
     "unfreeze": ps.unfreeze,
     "optimize": lambda model: ps.optimize(model, inference=True, layout="nhwc", quantize="int8"),
-    "transform": lambda model: ps.transform(model, "remove_nodes(op=Identity) fold_constants fold_old_batch_norms"),
+    "transform": lambda model: ps.transform(
+        model, "remove_nodes(op=Identity) fold_constants fold_old_batch_norms"
+    ),
     "export": lambda model: ps.export(model, target="tf1.4", verify=False),
     "verify": lambda model: ps.verify(model, model),
     "diff": lambda model: str(ps.diff(model, TESTDATA / "a.pb")),
@@ -39,11 +56,17 @@ def samples():
     def functional():
         x = placeholder()
         doubled = function(lambda x: x * 2)(x)
-        _, looped = tf.while_loop(lambda i, _: i < 2, lambda i, h: (i + 1, tf.tanh(h)), (0, doubled))
+        _, looped = tf.while_loop(
+            lambda i, _: i < 2, lambda i, h: (i + 1, tf.tanh(h)), (0, doubled)
+        )
         chosen = tf.cond(tf.reduce_sum(x) > 0, lambda: looped, lambda: -looped)
         tf.reshape(chosen, [tf.shape(x)[0], -1], name="y")
 
-    return [graph_def_of(TESTDATA / "a.pb"), graph_def_of(TESTDATA / "dec.pb"), build(functional, v1_flow=False)]
+    return [
+        graph_def_of(TESTDATA / "a.pb"),
+        graph_def_of(TESTDATA / "dec.pb"),
+        build(functional, v1_flow=False),
+    ]
 
 
 @pytest.fixture(autouse=True)
@@ -57,7 +80,9 @@ def messages_in(message):
     for field, value in message.ListFields():
         if field.message_type:
             is_one, is_map = hasattr(value, "ListFields"), hasattr(value, "items")
-            inner = [value] if is_one else [value[key] for key in sorted(value)] if is_map else value
+            inner = (
+                [value] if is_one else [value[key] for key in sorted(value)] if is_map else value
+            )
             for item in inner:
                 yield from messages_in(item) if hasattr(item, "ListFields") else ()
 
@@ -67,7 +92,9 @@ def mutate_a_field(graph_def, rng):
     field, value = rng.choice(message.ListFields())
     names = [node.name for node in graph_def.node] or ["x"]
     text = rng.choice(OPS.split() if field.name == "op" else rng.choice([TEXTS, names]))
-    new = {field.TYPE_STRING: text, field.TYPE_BYTES: text.encode()}.get(field.type, rng.choice(NUMBERS))
+    new = {field.TYPE_STRING: text, field.TYPE_BYTES: text.encode()}.get(
+        field.type, rng.choice(NUMBERS)
+    )
     with suppress(ValueError):  # a number that the field cannot hold
         if rng.random() < 0.15:
             message.ClearField(field.name)
@@ -109,7 +136,12 @@ def test_mutated_fields(verb, samples):
         ("export", 0, "conv/Conv2D", lambda attr: attr["dilations"].list.Clear()),
         ("export", 0, "conv/Conv2D", lambda attr: attr["dilations"].list.i.__setitem__(1, 2**40)),
         ("export", 0, "conv/FusedBatchNormV3", lambda attr: attr["epsilon"].Clear()),
-        ("verify", 2, "strided_slice/stack", lambda attr: setattr(attr["value"].tensor, "dtype", 2)),
+        (
+            "verify",
+            2,
+            "strided_slice/stack",
+            lambda attr: setattr(attr["value"].tensor, "dtype", 2),
+        ),
         ("verify", 1, "while/Enter", lambda attr: setattr(attr["parallel_iterations"], "i", 0)),
         ("verify", 2, "while", lambda attr: setattr(attr["parallel_iterations"], "i", 2**62)),
         ("verify", 1, "while/Enter", lambda attr: setattr(attr["is_constant"], "b", True)),
@@ -128,9 +160,13 @@ def test_mutated_bytes(verb, samples, tmp_path):
     for seed in range(ROUNDS):
         rng = random.Random(f"{verb} {seed}")
         sample = rng.choice(samples)
-        data = bytearray(rng.choice([sample.SerializeToString(deterministic=True), str(sample).encode()]))
+        data = bytearray(
+            rng.choice([sample.SerializeToString(deterministic=True), str(sample).encode()])
+        )
         start = rng.randrange(len(data))
-        data[start : start + rng.choice([0, 1, 1, 1, 4, len(data)])] = rng.randbytes(rng.choice([0, 1, 1, 1, 4]))
+        data[start : start + rng.choice([0, 1, 1, 1, 4, len(data)])] = rng.randbytes(
+            rng.choice([0, 1, 1, 1, 4])
+        )
         file.write_bytes(data)
         answers += survives(VERBS[verb], file)
     assert 0 < answers < ROUNDS
@@ -138,13 +174,22 @@ def test_mutated_bytes(verb, samples, tmp_path):
 
 TRANSFORM_WORDS = "remove_nodes op Identity strip_unused_nodes shape type name round_weights num_steps set_device 3 -1"
 PARSERS = {
-    "names": (lambda text: ps.extract(TESTDATA / "a.pb", outputs=text), ["flat", "logits", *":^,/ 01-é٣\0"]),
+    "names": (
+        lambda text: ps.extract(TESTDATA / "a.pb", outputs=text),
+        ["flat", "logits", *":^,/ 01-é٣\0"],
+    ),
     "shapes": (
         lambda text: ps.convert(TESTDATA / "a.pb", input_shape=f"image={text}"),
         ["8,8,3", "9" * 19, *"?,[]- 1²"],
     ),
-    "values": (lambda text: ps.convert(TESTDATA / "dec.pb", set=f"z={text}"), ["1e999", "true", "nan", *'[],." 1-{']),
-    "recipes": (lambda text: ps.transform(TESTDATA / "a.pb", text), [*TRANSFORM_WORDS.split(), *'(((===)))", ']),
+    "values": (
+        lambda text: ps.convert(TESTDATA / "dec.pb", set=f"z={text}"),
+        ["1e999", "true", "nan", *'[],." 1-{'],
+    ),
+    "recipes": (
+        lambda text: ps.transform(TESTDATA / "a.pb", text),
+        [*TRANSFORM_WORDS.split(), *'(((===)))", '],
+    ),
 }
 
 
@@ -159,7 +204,9 @@ def test_typed_text(parser):
 @pytest.mark.parametrize(("verb", "kind"), [("verify", "true"), ("export", "while_cond")])
 def test_a_function_that_lost_its_result(verb, kind, samples):
     graph_def = tf.GraphDef.FromString(samples[2].SerializeToString())
-    next(one for one in graph_def.library.function if kind in one.signature.name).signature.ClearField("output_arg")
+    next(
+        one for one in graph_def.library.function if kind in one.signature.name
+    ).signature.ClearField("output_arg")
     with pytest.raises(ps.SurgeryError, match="does not fit the arguments and results"):
         VERBS[verb](graph_def)
 

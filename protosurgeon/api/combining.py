@@ -13,6 +13,7 @@ from protosurgeon.errors import SurgeryError
 from protosurgeon.formats.loading import Source
 from protosurgeon.formats.saving import FOLDER_FORMATS
 from protosurgeon.graph.model import Model
+from protosurgeon.support.paths import stays_in
 from protosurgeon.surgery import ensemble as ensembles
 from protosurgeon.surgery.ensemble import Selection
 from protosurgeon.surgery.extract import adjust_inputs
@@ -35,7 +36,9 @@ def ensemble(
     **options: Unpack[Rewriting],
 ) -> Model:
     """The models under `model_0`, `model_1`, ..., fed from common inputs, with each output summed by weight."""
-    factors = ensembles.checked_weights(_numbers(weights), 1 if isinstance(models, str) else len(models))
+    factors = ensembles.checked_weights(
+        _numbers(weights), 1 if isinstance(models, str) else len(models)
+    )
     with Job(models, options, Rewriting, default_format="checkpoint") as job:
         members = job.load()
         if copy:
@@ -61,15 +64,21 @@ def ensemble(
 def _numbers(weights: str | Sequence[float] | None) -> list[float] | None:
     try:
         return (
-            None if weights is None else list(map(float, name_list(weights) if isinstance(weights, str) else weights))
+            None
+            if weights is None
+            else list(map(float, name_list(weights) if isinstance(weights, str) else weights))
         )
     except ValueError as error:
-        raise SurgeryError(f"--weights takes numbers between commas, such as 0.7,0.3, not '{weights}'.") from error
+        raise SurgeryError(
+            f"--weights takes numbers between commas, such as 0.7,0.3, not '{weights}'."
+        ) from error
 
 
 def _bring_along(job: Job, last: Model, files: Sequence[str]) -> None:
     if job.destination is None or job.destination.format not in FOLDER_FORMATS:
-        raise SurgeryError("--copy needs a folder to copy into: write a checkpoint or a SavedModel.")
+        raise SurgeryError(
+            "--copy needs a folder to copy into: write a checkpoint or a SavedModel."
+        )
     folder = last.file.parent if last.file else Path()
     job.destination.side_files = [folder / name for name in files]
     for path in job.destination.side_files:
@@ -78,5 +87,7 @@ def _bring_along(job: Job, last: Model, files: Sequence[str]) -> None:
                 f"--copy names '{path}', which is not there. It takes files from the last model's folder."
             )
         is_typed_inside = Path(os.path.abspath(path)).is_relative_to(os.path.abspath(folder))  # noqa: PTH100
-        if is_typed_inside and not path.resolve().is_relative_to(folder.resolve()):
-            raise SurgeryError(f"'{path}' is a link that leads out of the model's folder. Give --copy its target.")
+        if is_typed_inside and not stays_in(path, folder):
+            raise SurgeryError(
+                f"'{path}' is a link that leads out of the model's folder. Give --copy its target."
+            )

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, overload
 from protosurgeon.api.job import Job
 from protosurgeon.api.options import Names, Rewriting
 from protosurgeon.formats.loading import Source
-from protosurgeon.graph import kinds
 from protosurgeon.graph.graph import Graph, TensorLike
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.ops import kinds
 from protosurgeon.surgery import clone as cloning
 from protosurgeon.surgery.extract import publish, trim
 
@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-def extract(model: Source, *, inputs: Names = None, outputs: Names = None, **options: Unpack[Rewriting]) -> Model:
+def extract(
+    model: Source, *, inputs: Names = None, outputs: Names = None, **options: Unpack[Rewriting]
+) -> Model:
     """The part between some tensors, with a typed placeholder for each cut."""
     with Job([model], options, Rewriting) as job:
         result = job.open(inputs, outputs)
@@ -49,7 +51,11 @@ def clone(
 
 
 def clone(
-    model: Model | Graph, outputs: Any, to_scope: str, from_scope: str = "", replace: Mapping[Any, Any] | None = None
+    model: Model | Graph,
+    outputs: Any,
+    to_scope: str,
+    from_scope: str = "",
+    replace: Mapping[Any, Any] | None = None,
 ) -> Any:
     """Recomputes tensors with some of their ancestors swapped, in place. An op without outputs comes back as a node."""
     graph = model.graph if isinstance(model, Model) else model
@@ -59,7 +65,9 @@ def clone(
     roots = [graph[item] for item in wanted if item not in swaps]
     copies = cloning.clone(graph, roots, to_scope, from_scope, swaps)
     results = [
-        copies[item] if isinstance(item, Node) else swaps.get(item) or Tensor(copies[item.node], item.port)
+        copies[item]
+        if isinstance(item, Node)
+        else swaps.get(item) or Tensor(copies[item.node], item.port)
         for item in wanted
     ]
     return results[0] if is_single else results
@@ -74,6 +82,10 @@ def _resolve(graph: Graph, item: TensorLike) -> Node | Tensor:
 def _swappable(graph: Graph, item: Any) -> Tensor:
     is_ours = isinstance(item, str | Node | Tensor)
     if not is_ours or graph[_resolve(graph, item)].op in kinds.VARIABLES:
-        what = f"'{item}' is a variable" if is_ours else f"A {type(item).__name__} cannot be in `replace`"
+        what = (
+            f"'{item}' is a variable"
+            if is_ours
+            else f"A {type(item).__name__} cannot be in `replace`"
+        )
         raise TypeError(f"{what}. Use tensors, such as the one that reads the variable.")
     return graph.tensor(_resolve(graph, item))

@@ -13,13 +13,15 @@ from protosurgeon.analysis.verify.verdicts import Verification
 from protosurgeon.api.job import Job
 from protosurgeon.api.optimizing import account, make_runnable, simplified
 from protosurgeon.api.options import Names, Rewriting
-from protosurgeon.errors import NotFoundError, SurgeryError, VerificationError, listing
-from protosurgeon.formats.files import as_path, replacing
-from protosurgeon.formats.loading import PathLike, Source
+from protosurgeon.errors import SurgeryError, VerificationError
+from protosurgeon.formats.loading import Source
 from protosurgeon.formats.saving import Destination
 from protosurgeon.graph.check import Fault
 from protosurgeon.graph.model import Model
 from protosurgeon.passes import training
+from protosurgeon.support.files import replacing
+from protosurgeon.support.paths import PathLike, as_path
+from protosurgeon.support.wording import listing, not_found
 from protosurgeon.surgery.extract import trim
 from protosurgeon.targets import catalog, conversion, ml_agents, obstacles
 from protosurgeon.targets.catalog import Target
@@ -29,7 +31,11 @@ from protosurgeon.targets.obstacles import ObstacleError
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_SUFFIXES = {"graphdef": (".pb", ".bytes", ".pbtxt"), "onnx": (".onnx",), "litert": (".tflite", ".lite")}
+_SUFFIXES = {
+    "graphdef": (".pb", ".bytes", ".pbtxt"),
+    "onnx": (".onnx",),
+    "litert": (".tflite", ".lite"),
+}
 _CALIBRATION_SAMPLES = 500
 
 
@@ -68,14 +74,23 @@ def export(
         converted = conversion.convert(result, chosen, fetched)
         job.prove(result)
         if result.verification:
-            result.verification = _prove_file(job, result, result.verification, chosen, converted, fetched)
+            result.verification = _prove_file(
+                job, result, result.verification, chosen, converted, fetched
+            )
         if quantize:
             converted = conversion.convert(
-                result, chosen, fetched, quantize, _samples(job, result) if quantize == "int8" else ()
+                result,
+                chosen,
+                fetched,
+                quantize,
+                _samples(job, result) if quantize == "int8" else (),
             )
             if result.verification:
                 job.report_cost(
-                    result, Verification(verify_converted(result, converted.run, fetched, _for_file(job, result)))
+                    result,
+                    Verification(
+                        verify_converted(result, converted.run, fetched, _for_file(job, result))
+                    ),
                 )
         result.exported = converted.data
         result.notes.append(_how_proved(chosen, result))
@@ -93,9 +108,11 @@ def choose(target: str | None, target_ops: PathLike | None, opset: int | None = 
 
 def _require_quantizable(target: Target, quantize: str | None, options: Mapping[str, Any]) -> None:
     if quantize and quantize not in ("float16", "int8"):
-        raise NotFoundError("way to quantize", quantize, ["float16", "int8"])
+        raise not_found("way to quantize", quantize, ["float16", "int8"])
     if quantize and target.format != "litert":
-        raise SurgeryError("Only the litert target takes --quantize. For a GraphDef, run `optimize --quantize` first.")
+        raise SurgeryError(
+            "Only the litert target takes --quantize. For a GraphDef, run `optimize --quantize` first."
+        )
     if quantize == "int8" and options.get("feeds") is None:
         raise SurgeryError("--quantize int8 is calibrated on real inputs. Give some with --feeds.")
 
@@ -104,12 +121,16 @@ def _destination(target: Target, options: Mapping[str, Any]) -> Destination | No
     if options.get("output") is None:
         return None
     suffix = Path(options["output"]).suffix.lower()
-    is_foreign = any(suffix in own for own in _SUFFIXES.values()) and suffix not in _SUFFIXES[target.format]
+    is_foreign = (
+        any(suffix in own for own in _SUFFIXES.values()) and suffix not in _SUFFIXES[target.format]
+    )
     if is_foreign or options.get("format"):
         raise SurgeryError(
             f"The target {target.name} writes {listing(_SUFFIXES[target.format], last='or')}, and no other format."
         )
-    return Destination(options["output"], "pbtxt" if suffix == ".pbtxt" else "pb", bool(options.get("force")))
+    return Destination(
+        options["output"], "pbtxt" if suffix == ".pbtxt" else "pb", bool(options.get("force"))
+    )
 
 
 def lowered(job: Job, target: Target, inputs: Names, outputs: Names) -> Model:
@@ -119,8 +140,12 @@ def lowered(job: Job, target: Target, inputs: Names, outputs: Names) -> Model:
     job.infers_shapes = True
     result, ledger = simplified(job, inputs, outputs, inference=True)
     job.preparations.append(make_runnable)
-    if target.format != "graphdef":  # such a file has tensors, and no nodes whose other ports could be fetched
-        result.outputs = {key: result.graph.tensor(name).name for key, name in result.outputs.items()}
+    if (
+        target.format != "graphdef"
+    ):  # such a file has tensors, and no nodes whose other ports could be fetched
+        result.outputs = {
+            key: result.graph.tensor(name).name for key, name in result.outputs.items()
+        }
     lower(result, target, ledger)
     result.notes += [*account(result, ledger), *training.what_remains(result.graph)]
     return result
@@ -132,7 +157,9 @@ def _for_file(job: Job, result: Model) -> Any:
     return replace(
         settings,
         feeds=feeding.read(
-            settings.feeds, {key: result.tensor(key, result.inputs) for key in result.inputs}, job.values
+            settings.feeds,
+            {key: result.tensor(key, result.inputs) for key in result.inputs},
+            job.values,
         ),
     )
 
@@ -152,10 +179,15 @@ def _prove_file(
     settings = _for_file(job, result)
     of_file = verify_converted(result, converted.run, fetched, settings)
     witnesses = {
-        name: name for verdict in of_graph.outputs for name in verdict.witnesses if name not in fetched.values()
+        name: name
+        for verdict in of_graph.outputs
+        for name in verdict.witnesses
+        if name not in fetched.values()
     }
     if witnesses:
-        of_file += verify_converted(result, conversion.convert(result, target, witnesses).run, witnesses, settings)
+        of_file += verify_converted(
+            result, conversion.convert(result, target, witnesses).run, witnesses, settings
+        )
     by_tensor = {{**fetched, **witnesses}[verdict.output]: verdict for verdict in of_file}
     verdicts = []
     for verdict, name in zip(of_graph.outputs, fetched.values(), strict=True):
@@ -164,7 +196,9 @@ def _prove_file(
         measured = parts[1:] if verdict.status == "upstream" else parts
         error = max((verdict.error or 0) + (part.error or 0) for part in measured)
         verdicts.append(
-            replace(wrong, output=verdict.output, first_divergence=None) if wrong else replace(verdict, error=error)
+            replace(wrong, output=verdict.output, first_divergence=None)
+            if wrong
+            else replace(verdict, error=error)
         )
     if not (verification := Verification(verdicts, of_graph.notes)):
         raise VerificationError(verification)
@@ -178,9 +212,15 @@ def _samples(job: Job, result: Model) -> list[list[Any]]:
     if missing := [key for key in tensors if key not in given]:
         raise SurgeryError(f"--feeds has nothing to calibrate the input {listing(missing)} with.")
     sizes = {key: tensor.shape[0] or 1 for key, tensor in tensors.items() if tensor.shape}
-    batches = min(_CALIBRATION_SAMPLES, min((len(given[key]) // size for key, size in sizes.items()), default=1))
+    batches = min(
+        _CALIBRATION_SAMPLES,
+        min((len(given[key]) // size for key, size in sizes.items()), default=1),
+    )
     return [
-        [given[key][i * sizes[key] :][: sizes[key]] if key in sizes else given[key] for key in tensors]
+        [
+            given[key][i * sizes[key] :][: sizes[key]] if key in sizes else given[key]
+            for key in tensors
+        ]
         for i in range(batches)
     ]
 
@@ -192,7 +232,11 @@ def _how_proved(target: Target, result: Model) -> str:
         "onnx": "Run in onnxruntime",
         "litert": "Run in ai-edge-litert",
     }
-    run = f"{runner[target.format]} and compared with the source." if result.verification else "Not run or compared."
+    run = (
+        f"{runner[target.format]} and compared with the source."
+        if result.verification
+        else "Not run or compared."
+    )
     return f"{run} {lists}" if target.registry_file or target.op_list_file else run
 
 
@@ -208,11 +252,17 @@ def target_faults(job: Job, target: Target, inputs: Names, outputs: Names) -> li
         result = lowered(job, target, inputs, outputs)
         if target.format != "graphdef":
             conversion.convert(
-                result, target, {key: result.graph.tensor(name).name for key, name in result.outputs.items()}
+                result,
+                target,
+                {key: result.graph.tensor(name).name for key, name in result.outputs.items()},
             )
     except ObstacleError as error:
         left, advice = obstacles.grouped(error.obstacles), error.advice
-    removed = {key: own for key, own in before.items() if key not in left and key[0] not in {op for op, _ in left}}
+    removed = {
+        key: own
+        for key, own in before.items()
+        if key not in left and key[0] not in {op for op, _ in left}
+    }
     return obstacles.as_faults(left, "obstacle", advice) + obstacles.as_faults(
         removed, "removable", "export removes this."
     )

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 
 from protosurgeon.api.job import Job, write
 from protosurgeon.api.options import Converting, Loading
-from protosurgeon.errors import count
 from protosurgeon.formats import loading
-from protosurgeon.formats.loading import How, PathLike, Source
+from protosurgeon.formats.loading import How, Source
 from protosurgeon.formats.saving import Destination
 from protosurgeon.graph.model import Model
 from protosurgeon.passes.annotate import annotate_shapes
+from protosurgeon.support.paths import PathLike
+from protosurgeon.support.wording import count
 from protosurgeon.surgery.extract import adjust_inputs
 
 if TYPE_CHECKING:
@@ -24,7 +25,12 @@ def load(source: Source, **options: Unpack[Loading]) -> Model:
 
 
 def save(
-    model: Source, output: PathLike, *, format: str | None = None, force: bool = False, name: str = "model"
+    model: Source,
+    output: PathLike,
+    *,
+    format: str | None = None,
+    force: bool = False,
+    name: str = "model",
 ) -> None:
     """Writes a model as it stands, faults and all. The suffix picks the format, unless `format` does."""
     destination, opened = Destination(output, format, force, name), loading.view(model, How())
@@ -40,7 +46,9 @@ def convert(model: Source, *, add_shapes: bool = False, **options: Unpack[Conver
     (result,) = job.load()
     adjust_inputs(result, job.input_shape, job.values)
     if add_shapes:
-        result.notes.append(f"Recorded the shapes of {count(annotate_shapes(result.graph), 'node')}.")
+        result.notes.append(
+            f"Recorded the shapes of {count(annotate_shapes(result.graph), 'node')}."
+        )
     return job.finish(result)
 
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 from protosurgeon.api.job import Job
 from protosurgeon.api.options import Names, Rewriting, name_list
-from protosurgeon.errors import count
 from protosurgeon.formats.loading import Source
 from protosurgeon.graph.model import Model
-from protosurgeon.passes.inline import inline_calls
+from protosurgeon.passes.control_flow.inline import inline_calls
 from protosurgeon.passes.prune import drop_unused_functions
+from protosurgeon.support.wording import count
 from protosurgeon.surgery import unfreeze as unfreezing
 from protosurgeon.surgery.extract import adjust_inputs, publish
 from protosurgeon.surgery.freeze import freezing
@@ -36,21 +36,28 @@ def freeze(
         job.may_drop_values = bool(only or keep)
         result = job.open(inputs, outputs)
         publish(result)
-        choices = freezing.Choices(name_list(only), name_list(keep), moving_averages, expose_state, keep_devices)
+        choices = freezing.Choices(
+            name_list(only), name_list(keep), moving_averages, expose_state, keep_devices
+        )
         freezing.freeze(result, choices)
         if moving_averages:
             job.preparations.append(freezing.take_moving_averages)
         return job.finish_rewrite(result)
 
 
-def unfreeze(model: Source, *, only: Names = None, keep: Names = None, **options: Unpack[Rewriting]) -> Model:
+def unfreeze(
+    model: Source, *, only: Names = None, keep: Names = None, **options: Unpack[Rewriting]
+) -> Model:
     """A frozen graph with its weights as trainable variables. It is written as a checkpoint by default."""
     with Job([model], options, Rewriting, default_format="checkpoint") as job:
         (result,) = job.load()
         adjust_inputs(result, job.input_shape, job.values)
         outputs = result.likely_outputs()
         unfreezing.unfreeze(result, name_list(only), name_list(keep))
-        result.inputs, result.outputs = result.inputs or result.needed_inputs(outputs.values()), outputs
+        result.inputs, result.outputs = (
+            result.inputs or result.needed_inputs(outputs.values()),
+            outputs,
+        )
         return job.finish_rewrite(result)
 
 

@@ -7,8 +7,16 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from protosurgeon.api.options import Names, Proving, Saving, assignments, name_list, pick, require_known
-from protosurgeon.errors import SurgeryError, VerificationError, count, listing
+from protosurgeon.api.options import (
+    Names,
+    Proving,
+    Saving,
+    assignments,
+    name_list,
+    pick,
+    require_known,
+)
+from protosurgeon.errors import SurgeryError, VerificationError
 from protosurgeon.formats import loading
 from protosurgeon.formats.loading import How, Source
 from protosurgeon.formats.saving import BARE_FORMATS, FOLDER_FORMATS, Destination
@@ -16,6 +24,7 @@ from protosurgeon.graph import calls, names
 from protosurgeon.graph.check import find_faults, refusal
 from protosurgeon.graph.model import Model
 from protosurgeon.passes.annotate import annotate_for_cuts
+from protosurgeon.support.wording import count, listing
 from protosurgeon.surgery.extract import adjust_inputs, bring_out_of_functions, declare
 
 if TYPE_CHECKING:
@@ -55,9 +64,15 @@ class Job:
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         """Passes trust a node to fit its op. Checking that beforehand would slow down every sound graph."""
-        is_stumble = isinstance(error, LookupError | ValueError | TypeError | AttributeError | ArithmeticError)
+        is_stumble = isinstance(
+            error, LookupError | ValueError | TypeError | AttributeError | ArithmeticError
+        )
         if is_stumble and not isinstance(error, SurgeryError):
-            for fault in (fault for model in self.view() for fault in find_faults(model.graph, every_attr=True)):
+            for fault in (
+                fault
+                for model in self.view()
+                for fault in find_faults(model.graph, every_attr=True)
+            ):
                 raise refusal(fault) from error
 
     def load(self) -> list[Model]:
@@ -92,12 +107,17 @@ class Job:
         self.preparations.append(bring_out)
         if self.infers_shapes:
             annotate_for_cuts(
-                model.graph, map(model.graph.tensor, model.resolve(self.named_inputs, model.inputs).values())
+                model.graph,
+                map(model.graph.tensor, model.resolve(self.named_inputs, model.inputs).values()),
             )
         if not outputs and not model.outputs and (outputs := self.default_outputs(model)):
-            model.notes.append(f"Took {listing(outputs, 12)} as the outputs. --outputs names others.")
+            model.notes.append(
+                f"Took {listing(outputs, 12)} as the outputs. --outputs names others."
+            )
         declare(model, self.named_inputs, outputs, cut)
-        self.named_inputs += [key for key in model.inputs if names.node_of(key) in self.named_inputs]
+        self.named_inputs += [
+            key for key in model.inputs if names.node_of(key) in self.named_inputs
+        ]
         adjust_inputs(model, self.input_shape, self.values)
         return model
 
@@ -110,7 +130,9 @@ class Job:
         """A bare GraphDef can keep trained values in no other way."""
         is_bare = self.destination is not None and self.destination.format in BARE_FORMATS
         if is_bare and result.is_trained:
-            result.notes.append("A bare GraphDef holds no variables, so the result is frozen. --format keeps them.")
+            result.notes.append(
+                "A bare GraphDef holds no variables, so the result is frozen. --format keeps them."
+            )
             self.freeze(result)
 
     def compare(self, result: Model) -> Verification:
@@ -120,14 +142,18 @@ class Job:
         for prepare in self.preparations:
             prepare(source)
         outputs = [key for key, name in result.outputs.items() if name not in result.state.values()]
-        inputs = [key for key in result.inputs if key in self.named_inputs or key in self.former_names]
+        inputs = [
+            key for key in result.inputs if key in self.named_inputs or key in self.former_names
+        ]
         paired = (
             [f"{self.former_names[key]}={key}" if key in self.former_names else key for key in keys]
             for keys in (inputs, outputs)
         )
         return self.verify(source, copy, *paired)
 
-    def verify(self, reference: Model, result: Model, inputs: list[str], outputs: list[str]) -> Verification:
+    def verify(
+        self, reference: Model, result: Model, inputs: list[str], outputs: list[str]
+    ) -> Verification:
         from protosurgeon.analysis.verify.models import Request, verify_models
 
         request = Request(inputs, outputs, self.input_shape, self.values, self.settings)
@@ -144,8 +170,12 @@ class Job:
         """The graph was proved before its weights were rounded. What that costs is measured, and is no failure."""
         if any(verdict.error is None and verdict.status == "mismatch" for verdict in cost.outputs):
             raise VerificationError(cost)
-        quantized.costs = {verdict.output: verdict.error for verdict in cost.outputs if verdict.error is not None}
-        errors = ", ".join(f"{error:.2g} in '{output}'" for output, error in quantized.costs.items())
+        quantized.costs = {
+            verdict.output: verdict.error for verdict in cost.outputs if verdict.error is not None
+        }
+        errors = ", ".join(
+            f"{error:.2g} in '{output}'" for output, error in quantized.costs.items()
+        )
         quantized.notes.append(
             f"Quantizing costs a largest error of {errors}."
             if errors
@@ -173,12 +203,16 @@ class Job:
         faults = find_faults(result.outline)
         if not faults:
             return
-        inherited = Counter((fault.kind, fault.op) for model in self.view() for fault in find_faults(model.graph))
+        inherited = Counter(
+            (fault.kind, fault.op) for model in self.view() for fault in find_faults(model.graph)
+        )
         surplus = Counter((fault.kind, fault.op) for fault in faults) - inherited
         for fault in faults:
             if (fault.kind, fault.op) in surplus:
                 raise SurgeryError(f"The result would be broken, so nothing was written. {fault}")
-        result.notes.append(f"The source has {count(len(faults), 'fault')} that the result keeps. {faults[0]}")
+        result.notes.append(
+            f"The source has {count(len(faults), 'fault')} that the result keeps. {faults[0]}"
+        )
 
 
 def _hows(models: int, options: Mapping[str, Any]) -> list[How]:
@@ -197,7 +231,11 @@ def _hows(models: int, options: Mapping[str, Any]) -> list[How]:
     allow_code = bool(options.get("allow_code"))
     return [
         How(
-            checkpoint or None, signature or None, None if tags is None else name_list(tags), assets or None, allow_code
+            checkpoint or None,
+            signature or None,
+            None if tags is None else name_list(tags),
+            assets or None,
+            allow_code,
         )
         for checkpoint, signature, tags, assets in zip(*columns, strict=True)
     ]
@@ -205,9 +243,13 @@ def _hows(models: int, options: Mapping[str, Any]) -> list[How]:
 
 def write(model: Model, destination: Destination) -> None:
     """TensorFlow cannot take gradients through the calls of an imported graph, so a trainable result has none."""
-    if destination.format in FOLDER_FORMATS and model.values and model.graph.find(where=calls.is_plain_call):
+    if (
+        destination.format in FOLDER_FORMATS
+        and model.values
+        and model.graph.find(where=calls.is_plain_call)
+    ):
         from protosurgeon.formats.saver import remove_savers
-        from protosurgeon.passes.inline import inline_calls
+        from protosurgeon.passes.control_flow.inline import inline_calls
 
         model = model.copy()
         remove_savers(model)

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from protosurgeon.api.job import Job
 from protosurgeon.api.options import Names, Rewriting, assignments, name_list
-from protosurgeon.errors import SurgeryError, listing
+from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import loading
 from protosurgeon.formats.loading import Source
-from protosurgeon.graph import boundary, kinds, names
+from protosurgeon.graph import boundary, names
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Tensor
+from protosurgeon.ops import kinds
+from protosurgeon.support.wording import listing
 from protosurgeon.surgery import wiring
 from protosurgeon.surgery.extract import adjust_inputs, declare, publish
 from protosurgeon.surgery.merge import side_by_side
@@ -41,7 +43,11 @@ def merge(
         raise SurgeryError("A merge takes two or more models.")
     with Job(sources, options, Rewriting) as job:
         named = name_list(scope) or (list(models) if isinstance(models, Mapping) else [])
-        scopes = checked_scopes(named, len(sources)) if named else default_scopes(list(map(loading.path_of, sources)))
+        scopes = (
+            checked_scopes(named, len(sources))
+            if named
+            else default_scopes(list(map(loading.path_of, sources)))
+        )
 
         def load() -> dict[str, Model]:
             parts = dict(zip(scopes, job.load(), strict=True))
@@ -61,7 +67,9 @@ def merge(
         if connections:
             wiring.connect(merged.graph, connections, keep=operands)
         merged.outputs = wanted
-        merged.inputs = {key: name for key, name in merged.inputs.items() if _is_placeholder(merged, name)}
+        merged.inputs = {
+            key: name for key, name in merged.inputs.items() if _is_placeholder(merged, name)
+        }
         merged.forget_missing()
         adjust_inputs(merged, job.input_shape, job.values)
         if combine:
@@ -77,7 +85,9 @@ def merge(
             from protosurgeon.analysis.verify.merges import COMBINERS, verify_merge
 
             sums = (
-                {f"{wiring.COMBINED}:0": (COMBINERS[combine], [tensor.name for tensor in operands])} if combine else {}
+                {f"{wiring.COMBINED}:0": (COMBINERS[combine], [tensor.name for tensor in operands])}
+                if combine
+                else {}
             )
             reshaped = [merged.tensor(name).name for name in job.input_shape]
             return verify_merge(merged.copy(), load(), wires, sums, reshaped, job.settings)
@@ -85,14 +95,18 @@ def merge(
         return job.finish(merged, verify)
 
 
-def _connections(merged: Model, scopes: Sequence[str], connect: Any, share: Any) -> dict[Tensor, Tensor]:
+def _connections(
+    merged: Model, scopes: Sequence[str], connect: Any, share: Any
+) -> dict[Tensor, Tensor]:
     """For each tensor that is fed anew, its source. Shared placeholders are added on the way."""
     pairs = [
         (merged.tensor(target, merged.inputs), merged.tensor(str(source)))
         for target, source in assignments(connect, "--connect", "dec/z=enc/logits").items()
     ]
     for name, members in _shares(share).items():
-        members = members or [f"{scope}/{name}" for scope in scopes if _has(merged, f"{scope}/{name}")]
+        members = members or [
+            f"{scope}/{name}" for scope in scopes if _has(merged, f"{scope}/{name}")
+        ]
         if len(members) < 2:
             inputs = listing(boundary.placeholders(merged.graph), most=6)
             raise SurgeryError(
@@ -101,8 +115,12 @@ def _connections(merged: Model, scopes: Sequence[str], connect: Any, share: Any)
             )
         tensors = [merged.tensor(member, merged.inputs) for member in members]
         pairs += wiring.share(merged.graph, names.node_of(name), tensors).items()
-    if twice := [target for target, times in Counter(target for target, _ in pairs).items() if times > 1]:
-        raise SurgeryError(f"{listing(twice)} would be fed twice. Name it in only one --connect or --share.")
+    if twice := [
+        target for target, times in Counter(target for target, _ in pairs).items() if times > 1
+    ]:
+        raise SurgeryError(
+            f"{listing(twice)} would be fed twice. Name it in only one --connect or --share."
+        )
     return dict(pairs)
 
 
@@ -118,20 +136,32 @@ def _shares(share: Mapping[str, Names] | Iterable[str] | None) -> dict[str, list
     if isinstance(share, Mapping):
         return {name: name_list(members) for name, members in share.items()}
     texts = [share] if isinstance(share, str) else list(share or ())
-    spelled_out = [item for text in texts for item in ([text] if "=" in text else (f"{x}=" for x in name_list(text)))]
+    spelled_out = [
+        item
+        for text in texts
+        for item in ([text] if "=" in text else (f"{x}=" for x in name_list(text)))
+    ]
     return _shares(assignments(spelled_out, "--share", "image=a/x,b/input"))
 
 
-def _likely_outputs(merged: Model, scopes: Sequence[str], consumed: Iterable[Tensor], one_each: bool) -> dict[str, str]:
+def _likely_outputs(
+    merged: Model, scopes: Sequence[str], consumed: Iterable[Tensor], one_each: bool
+) -> dict[str, str]:
     """The outputs of every part, less those that feed another part."""
     feeding = set(consumed)
     found: dict[str, str] = {}
     for scope in scopes:
-        declared = {key: name for key, name in merged.outputs.items() if name.startswith(f"{scope}/")}
-        own = declared or {node.name: node.name for node in boundary.likely_outputs(merged.graph.find(scope=scope))}
+        declared = {
+            key: name for key, name in merged.outputs.items() if name.startswith(f"{scope}/")
+        }
+        own = declared or {
+            node.name: node.name for node in boundary.likely_outputs(merged.graph.find(scope=scope))
+        }
         own = {key: name for key, name in own.items() if merged.graph.tensor(name) not in feeding}
         if one_each and len(own) > 1:
-            raise SurgeryError(f"'{scope}' has the outputs {listing(own)}. Pick the ones to combine with --outputs.")
+            raise SurgeryError(
+                f"'{scope}' has the outputs {listing(own)}. Pick the ones to combine with --outputs."
+            )
         found |= own
     merged.notes.append(f"Took {listing(found)} as the outputs. --outputs names others.")
     return found

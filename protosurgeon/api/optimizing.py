@@ -5,27 +5,28 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from protosurgeon.analysis import text
 from protosurgeon.api.job import Job
 from protosurgeon.api.options import Names, Rewriting
-from protosurgeon.errors import NotFoundError, SurgeryError, listing
-from protosurgeon.formats.loading import PathLike, Source
+from protosurgeon.errors import SurgeryError
+from protosurgeon.formats.loading import Source
 from protosurgeon.formats.saving import BARE_FORMATS
 from protosurgeon.graph import names
 from protosurgeon.graph.model import Model, graphs_of
-from protosurgeon.passes import control, layout, quantize, standard, training
-from protosurgeon.passes.inline import inline_calls
+from protosurgeon.passes import layout, quantize, standard, training
+from protosurgeon.passes.control_flow import control
+from protosurgeon.passes.control_flow.inline import inline_calls
 from protosurgeon.passes.prune import drop_unused_functions, prune_graph
 from protosurgeon.rewrite.pipeline import Ledger, Pass
+from protosurgeon.support import terminal
+from protosurgeon.support.paths import PathLike
+from protosurgeon.support.wording import listing, not_found
 from protosurgeon.surgery.extract import adjust_inputs, publish, trim
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _QUANTIZERS = {"float16": quantize.quantize_float16, "int8": quantize.quantize_int8}
-_NOTHING_QUANTIZED = (
-    f"Quantized nothing: no layer has a float32 constant of {quantize.MINIMUM_SIZE:,} or more elements."
-)
+_NOTHING_QUANTIZED = f"Quantized nothing: no layer has a float32 constant of {quantize.MINIMUM_SIZE:,} or more elements."
 CHANNELS_LAST = Pass("to_channels_last", layout.to_channels_last)
 
 
@@ -41,9 +42,9 @@ def optimize(
 ) -> Model:
     """The same function, smaller and faster. `inference`, `set` and `quantize` change it on purpose."""
     if quantize and quantize not in _QUANTIZERS:
-        raise NotFoundError("way to quantize", quantize, _QUANTIZERS)
+        raise not_found("way to quantize", quantize, _QUANTIZERS)
     if layout and layout.lower() != "nhwc":
-        raise NotFoundError("layout", layout, ["nhwc"])
+        raise not_found("layout", layout, ["nhwc"])
     with Job([model], options, Rewriting) as job:
         result, ledger = simplified(job, inputs, outputs, inference)
         if layout:
@@ -66,7 +67,9 @@ def simplified(job: Job, inputs: Names, outputs: Names, inference: bool) -> tupl
     ledger = Ledger(result.graph, prune_graph)
     publish(result)
     if inference:
-        declared = {names.node_of(result.inputs[key]) for key in job.declared_inputs if key in result.inputs}
+        declared = {
+            names.node_of(result.inputs[key]) for key in job.declared_inputs if key in result.inputs
+        }
         _pin(job, result, training.training_inputs(result.graph, declared))
     if result.is_trained and (job.destination is None or job.destination.format in BARE_FORMATS):
         job.freeze(result)
@@ -81,8 +84,18 @@ def simplified(job: Job, inputs: Names, outputs: Names, inference: bool) -> tupl
         protected = [result.inputs[key] for key in job.named_inputs if key in result.inputs]
         inline_calls(result.graph)
         if rates := training.remove_dropout(result.graph, set(map(names.node_of, protected))):
-            needed = result.needed_inputs(result.outputs.values()).values()  # a rate may serve other ends too
-            _pin(job, result, {name: value for name, value in rates.items() if name not in map(names.node_of, needed)})
+            needed = result.needed_inputs(
+                result.outputs.values()
+            ).values()  # a rate may serve other ends too
+            _pin(
+                job,
+                result,
+                {
+                    name: value
+                    for name, value in rates.items()
+                    if name not in map(names.node_of, needed)
+                },
+            )
         job.preparations.append(lambda source: _without_dropout(source, job.named_inputs))
         trim(result)
         ledger.record("inference", 1)
@@ -98,7 +111,9 @@ def _pin(job: Job, model: Model, values: dict[str, Any]) -> None:
     if values:
         adjust_inputs(model, {}, values)
         job.values |= values
-        model.notes.append(f"Set {listing(f'{name}={str(value).lower()}' for name, value in values.items())}.")
+        model.notes.append(
+            f"Set {listing(f'{name}={str(value).lower()}' for name, value in values.items())}."
+        )
 
 
 def _without_dropout(source: Model, protected: Sequence[str]) -> None:
@@ -115,12 +130,15 @@ def make_runnable(source: Model) -> None:
 
 def account(result: Model, ledger: Ledger) -> list[str]:
     result.steps = list(ledger.steps.values())
-    rows = [[step.name, f"{step.nodes:>+10,}", f"{text.byte_size(step.bytes, '+'):>10}"] for step in result.steps]
+    rows = [
+        [step.name, f"{step.nodes:>+10,}", f"{terminal.byte_size(step.bytes, '+'):>10}"]
+        for step in result.steps
+    ]
     before, after = (
-        [title, f"{size.nodes:>10,}", f"{text.byte_size(size.bytes):>10}"]
+        [title, f"{size.nodes:>10,}", f"{terminal.byte_size(size.bytes):>10}"]
         for title, size in (("before", ledger.before), ("after", ledger.size))
     )
-    return text.table([["", f"{'nodes':>10}", f"{'constants':>10}"], before, *rows, after])
+    return terminal.table([["", f"{'nodes':>10}", f"{'constants':>10}"], before, *rows, after])
 
 
 def transform(
@@ -168,4 +186,6 @@ def list_transforms(plugin: PathLike | Iterable[PathLike] | None = None) -> dict
 
 
 def _paths(plugin: PathLike | Iterable[PathLike] | None) -> list[str]:
-    return [str(path) for path in (plugin if isinstance(plugin, list | tuple) else [plugin]) if path]
+    return [
+        str(path) for path in (plugin if isinstance(plugin, list | tuple) else [plugin]) if path
+    ]

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.formats.loading import PathLike
 from protosurgeon.graph.node import Node, Tensor
-from protosurgeon.graph.shapes import ShapeLike
+from protosurgeon.ops.shapes import ShapeLike
+from protosurgeon.support.paths import PathLike
 
 Names: TypeAlias = str | Node | Tensor | Iterable[str | Node | Tensor] | None
 """One name, several between commas, or a list."""
@@ -63,7 +63,11 @@ class Rewriting(Saving, Verifying, total=False):
 
 def pick(group: type, options: Mapping[str, Any]) -> dict[str, Any]:
     """The options of one group that were given."""
-    return {key: value for key, value in options.items() if key in group.__annotations__ and value is not None}
+    return {
+        key: value
+        for key, value in options.items()
+        if key in group.__annotations__ and value is not None
+    }
 
 
 def require_known(group: type, options: Mapping[str, Any]) -> None:
@@ -76,7 +80,9 @@ def name_list(names: Names) -> list[str]:
     return [name for item in items for part in str(item).split(",") if (name := part.strip())]
 
 
-def assignments(given: Mapping[Any, Any] | Iterable[str] | None, flag: str, example: str) -> dict[str, Any]:
+def assignments(
+    given: Mapping[Any, Any] | Iterable[str] | None, flag: str, example: str
+) -> dict[str, Any]:
     """From a mapping, or from texts of the form `name=value`."""
     if isinstance(given, Mapping):
         return {str(name): value for name, value in given.items()}

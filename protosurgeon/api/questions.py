@@ -4,23 +4,24 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from protosurgeon.analysis.diff import Diff, compare
-from protosurgeon.analysis.summary import Summary, summarize
 from protosurgeon.api.job import Job
 from protosurgeon.api.options import Checking, Loading, Names, Verifying, name_list
-from protosurgeon.errors import NotFoundError, SurgeryError
-from protosurgeon.formats.files import as_path
-from protosurgeon.formats.loading import PathLike, Source
+from protosurgeon.errors import SurgeryError
+from protosurgeon.formats.loading import Source
 from protosurgeon.graph import values, walks
 from protosurgeon.graph.check import Fault, find_faults
 from protosurgeon.graph.model import Model, graphs_of
 from protosurgeon.graph.node import Node
+from protosurgeon.reports.diff import Diff, compare
+from protosurgeon.reports.summary import Summary, summarize
+from protosurgeon.support.paths import PathLike, as_path
+from protosurgeon.support.wording import not_found
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from protosurgeon.analysis.drawing import Drawing
     from protosurgeon.analysis.verify.verdicts import Verification
+    from protosurgeon.reports.drawing import Drawing
 
 
 def inspect(model: Source, *, nodes: Names = None, **options: Unpack[Loading]) -> Summary:
@@ -29,9 +30,11 @@ def inspect(model: Source, *, nodes: Names = None, **options: Unpack[Loading]) -
     selected: dict[Node, None] = {}
     for glob in name_list(nodes):
         pattern = glob.removesuffix(":0")
-        found = opened.graph.find(pattern) or [node for graph in graphs_of(opened) for node in graph.find(pattern)]
+        found = opened.graph.find(pattern) or [
+            node for graph in graphs_of(opened) for node in graph.find(pattern)
+        ]
         if not found:
-            raise NotFoundError("node like", glob, (node.name for node in opened.graph))
+            raise not_found("node like", glob, (node.name for node in opened.graph))
         selected |= dict.fromkeys(found)
     return summarize(opened, list(selected) or None)
 
@@ -66,13 +69,20 @@ def _require_values(model: Model) -> None:
     needed = walks.upstream(map(model.graph.__getitem__, model.likely_outputs().values()))
     for node in model.variables:
         value = model.values.get(node.name)
-        is_left_out = has_some and isinstance(value, values.Stored) and value.is_guess and not value.found()
+        is_left_out = (
+            has_some and isinstance(value, values.Stored) and value.is_guess and not value.found()
+        )
         if value and node in needed and not is_left_out:
             values.fitting(values.Declaration.of(node), value).read()
 
 
 def verify(
-    reference: Source, result: Source, *, inputs: Names = None, outputs: Names = None, **options: Unpack[Verifying]
+    reference: Source,
+    result: Source,
+    *,
+    inputs: Names = None,
+    outputs: Names = None,
+    **options: Unpack[Verifying],
 ) -> Verification:
     """Runs two models on the same inputs. What it returns is true where every output was proved equal."""
     with Job([reference, result], options, Verifying) as job:
@@ -96,7 +106,7 @@ def draw(
     **options: Unpack[Loading],
 ) -> Drawing:
     """A picture, with scopes collapsed to `depth`. `against` is an earlier model, whose differences get colours."""
-    from protosurgeon.analysis import drawing
+    from protosurgeon.reports import drawing
 
     if (depth is not None and depth < 1) or radius < 0:
         raise SurgeryError("--depth must be at least 1, and --radius at least 0.")
@@ -105,6 +115,8 @@ def draw(
     picture = drawing.draw(opened, depth, centres, radius, other[0] if other else None)
     if output is not None:
         if opened.file and as_path(output).resolve() == opened.file.resolve():
-            raise SurgeryError(f"'{output}' is the model itself. Write the picture to another path.")
+            raise SurgeryError(
+                f"'{output}' is the model itself. Write the picture to another path."
+            )
         picture.save(as_path(output))
     return picture

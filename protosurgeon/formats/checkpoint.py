@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from pathlib import Path, PureWindowsPath
 
-from protosurgeon.errors import SurgeryError, listing
+from protosurgeon.errors import SurgeryError
 from protosurgeon.runtime.checkpoints import SHARD
+from protosurgeon.support.wording import listing
 
 STATE_FILE = "checkpoint"
 
@@ -20,7 +21,9 @@ def prefix_of(path: Path) -> Path | None:
         return _current(path) or (path if _exists(path) else None)
     if path.name == STATE_FILE and path.is_file() and not _exists(path):
         return _current(path.parent)
-    stem = path.with_name(re.sub(rf"(\.index|\.meta|(\.data)?{SHARD}|-\?{{5}}-of-\d{{5}})$", "", path.name) or "_")
+    stem = path.with_name(
+        re.sub(rf"(\.index|\.meta|(\.data)?{SHARD}|-\?{{5}}-of-\d{{5}})$", "", path.name) or "_"
+    )
     return next(filter(_exists, (stem, path)), None)
 
 
@@ -39,8 +42,15 @@ def without_index(meta: Path) -> Path | None:
 def graph_of(prefix: Path) -> Path | None:
     """The prefix's own .meta, else that of another step, else the graph that a trainer leaves in the folder."""
     folder, family = prefix.parent, re.sub(r"-\d+", "", prefix.name)
-    steps = [path for path in sorted(folder.iterdir()) if re.sub(r"-\d+", "", path.name) == f"{family}.meta"]
-    return next(filter(Path.is_file, [Path(f"{prefix}.meta"), *steps, *(folder / n for n in _GRAPH_NAMES)]), None)
+    steps = [
+        path
+        for path in sorted(folder.iterdir())
+        if re.sub(r"-\d+", "", path.name) == f"{family}.meta"
+    ]
+    return next(
+        filter(Path.is_file, [Path(f"{prefix}.meta"), *steps, *(folder / n for n in _GRAPH_NAMES)]),
+        None,
+    )
 
 
 def _exists(prefix: Path) -> bool:
@@ -71,12 +81,18 @@ def _current(folder: Path, candidates: list[str] | None = None) -> Path | None:
     if named in candidates or len(candidates) == 1:
         return folder / (named if named in candidates else candidates[0])
     if candidates:
-        raise SurgeryError(f"'{folder}' holds the checkpoints {listing(candidates, 8)}. Name the one you mean.")
+        raise SurgeryError(
+            f"'{folder}' holds the checkpoints {listing(candidates, 8)}. Name the one you mean."
+        )
     return None
 
 
 def _named_in_state(state: Path) -> str:
-    text = state.read_text("utf-8-sig", errors="replace") if state.is_file() and not _is_table(state) else ""
+    text = (
+        state.read_text("utf-8-sig", errors="replace")
+        if state.is_file() and not _is_table(state)
+        else ""
+    )
     found = re.search(r"""^\s*model_checkpoint_path\s*:\s*["'](.*)["']""", text, re.MULTILINE)
     if not found:
         return ""

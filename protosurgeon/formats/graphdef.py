@@ -9,10 +9,10 @@ from typing import BinaryIO
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import text
 from protosurgeon.formats.protos import MAX_BYTES
-from protosurgeon.graph import shapes
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.values import Value
+from protosurgeon.ops import shapes
 from protosurgeon.runtime.schemas import NodeDef, TensorProto
 
 TOO_LARGE = "The graph is larger than the 2 GiB that a protobuf can be."
@@ -23,7 +23,9 @@ def write_binary(model: Model, file: BinaryIO) -> None:
     for piece in pieces(model):
         size += len(piece)
         if size > MAX_BYTES:
-            raise SurgeryError(f"{TOO_LARGE} Keep the models apart, or cut them down with --outputs.")
+            raise SurgeryError(
+                f"{TOO_LARGE} Keep the models apart, or cut them down with --outputs."
+            )
         file.write(piece)
 
 
@@ -46,8 +48,12 @@ def _constant(node: Node, value: Value) -> Iterator[bytes | memoryview]:
     tensor = TensorProto(dtype=value.dtype.enum, tensor_shape=shapes.to_proto(value.shape))
     head = tensor.SerializeToString() + field_header(4, len(content))
     head = field_header(8, len(head) + len(content)) + head  # AttrValue.tensor
-    head = field_header(1, 5) + b"value" + field_header(2, len(head) + len(content)) + head  # an entry of NodeDef.attr
-    rest = NodeDef(name=node.name, op=node.op, device=node.device, attr={"dtype": node.proto.attr["dtype"]})
+    head = (
+        field_header(1, 5) + b"value" + field_header(2, len(head) + len(content)) + head
+    )  # an entry of NodeDef.attr
+    rest = NodeDef(
+        name=node.name, op=node.op, device=node.device, attr={"dtype": node.proto.attr["dtype"]}
+    )
     head = rest.SerializeToString() + field_header(5, len(head) + len(content)) + head
     yield field_header(1, len(head) + len(content)) + head
     yield content

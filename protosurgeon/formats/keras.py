@@ -37,16 +37,32 @@ class Export:
         self._folder = tempfile.TemporaryDirectory(prefix="protosurgeon-")
         self.path = Path(self._folder.name, "saved_model")
         # It runs in the empty folder, so that no module beside the model gets imported.
-        command = [sys.executable, "-m", "protosurgeon.runtime.keras_export", str(path), self._folder.name]
+        command = [
+            sys.executable,
+            "-m",
+            "protosurgeon.runtime.keras_export",
+            str(path),
+            self._folder.name,
+        ]
         environment = {**os.environ, "KERAS_BACKEND": "tensorflow", "TF_USE_LEGACY_KERAS": "0"}
         subprocess.run(
-            [*command, *["--allow-code"] * allow_code], env=environment, cwd=self._folder.name, capture_output=True
+            [*command, *["--allow-code"] * allow_code],
+            env=environment,
+            cwd=self._folder.name,
+            capture_output=True,
         )
         report = Path(self._folder.name, "outcome.json")
-        outcome: Any = json.loads(report.read_text()) if report.exists() else {"refusal": "Keras crashed on it"}
+        outcome: Any = (
+            json.loads(report.read_text())
+            if report.exists()
+            else {"refusal": "Keras crashed on it"}
+        )
         if "refusal" in outcome:
             raise SurgeryError(f"Cannot load '{path}': {outcome['refusal']}.")
-        self.inputs, self.outputs = _by_layer(outcome["inputs"], "in"), _by_layer(outcome["outputs"], "out")
+        self.inputs, self.outputs = (
+            _by_layer(outcome["inputs"], "in"),
+            _by_layer(outcome["outputs"], "out"),
+        )
 
 
 def export(path: Path, allow_code: bool) -> Export:

@@ -9,15 +9,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
-from protosurgeon.errors import NotFoundError, SurgeryError, explained, listing
+from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import checkpoint, metagraph, protos, restores, saved_model
-from protosurgeon.formats.files import as_path
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.model import Model
 from protosurgeon.runtime.checkpoints import Checkpoint
 from protosurgeon.runtime.schemas import GraphDef, MetaGraphDef, SavedModel
+from protosurgeon.support.files import explained
+from protosurgeon.support.paths import PathLike, as_path, stays_in
+from protosurgeon.support.wording import listing, not_found
 
-PathLike: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = PathLike | Model | GraphDef | MetaGraphDef
 
 _MODEL_SUFFIXES = (".pb", ".bytes", ".pbtxt", ".meta", ".keras", ".h5", ".hdf5")
@@ -80,7 +81,9 @@ def _open(path: Path, how: How) -> Model:
     model = _model_of(message, path, is_text, how)
     if isinstance(message, SavedModel):
         variables = file.parent / "variables" / "variables"
-        is_whole = path.is_dir() or variables.parent.exists()  # saved_model.pb alone is a structure, as a .meta is
+        is_whole = (
+            path.is_dir() or variables.parent.exists()
+        )  # saved_model.pb alone is a structure, as a .meta is
         is_expected = is_whole and model.records.proto.HasField("saver_def") and model.variables
         prefix = checkpoint.prefix_of(variables) or (variables if is_expected else None)
     elif isinstance(message, MetaGraphDef) and not prefix and not how.checkpoint:
@@ -91,18 +94,24 @@ def _open(path: Path, how: How) -> Model:
 
 def _file_at(path: Path) -> Path:
     if path.is_dir():
-        files = sorted(file for file in path.iterdir() if file.suffix in _MODEL_SUFFIXES and file.is_file())
+        files = sorted(
+            file for file in path.iterdir() if file.suffix in _MODEL_SUFFIXES and file.is_file()
+        )
         if len(files) == 1:
             return files[0]
-        found = f"{listing(file.name for file in files)}. Name the one you mean" if files else _NO_MODEL
+        found = (
+            f"{listing(file.name for file in files)}. Name the one you mean" if files else _NO_MODEL
+        )
         raise SurgeryError(f"The folder '{path}' holds {found}.")
     if Path(f"{path}.meta").is_file() and not path.exists():
         return Path(f"{path}.meta")
     if path.is_symlink() and not path.exists():
-        raise SurgeryError(f"'{path}' is a link to '{path.readlink()}', which is not there. Fetch or restore that.")
+        raise SurgeryError(
+            f"'{path}' is a link to '{path.readlink()}', which is not there. Fetch or restore that."
+        )
     if not path.exists():
         beside = [str(file) for file in path.parent.iterdir()] if path.parent.is_dir() else []
-        raise NotFoundError("model", str(path), beside)
+        raise not_found("model", str(path), beside)
     if not path.is_file():
         raise SurgeryError(f"'{path}' is not an ordinary file. Save the model to one.")
     return path
@@ -118,7 +127,9 @@ def _model_of(message: protos.Message, path: Path | None, is_text: bool, how: Ho
     return model
 
 
-def _completed(model: Model, how: How, prefix: Path | None = None, folder: Path | None = None) -> Model:
+def _completed(
+    model: Model, how: How, prefix: Path | None = None, folder: Path | None = None
+) -> Model:
     """With its variables bound to their checkpoint, and its assets found."""
     prefix = _named_checkpoint(how.checkpoint) if how.checkpoint else prefix
     if prefix:
@@ -136,7 +147,7 @@ def _home(graph_file: Path | None) -> Path | None:
     if graph_file is None:
         return None
     home = graph_file.parent.resolve()
-    return home if graph_file.resolve().is_relative_to(home) else None
+    return home if stays_in(graph_file, home) else None
 
 
 def _named_checkpoint(named: PathLike) -> Path:
@@ -144,7 +155,9 @@ def _named_checkpoint(named: PathLike) -> Path:
     with explained("read", path):
         prefix = checkpoint.prefix_of(path) or checkpoint.prefix_of(path / "variables")
     if prefix is None:
-        raise SurgeryError(f"There is no checkpoint at '{path}'. Give its prefix, one of its files, or its folder.")
+        raise SurgeryError(
+            f"There is no checkpoint at '{path}'. Give its prefix, one of its files, or its folder."
+        )
     return prefix
 
 

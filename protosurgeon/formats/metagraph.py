@@ -6,14 +6,17 @@ import os
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
-from protosurgeon.errors import NotFoundError, SurgeryError
-from protosurgeon.graph import kinds, names, records, walks
+from protosurgeon.errors import SurgeryError
+from protosurgeon.graph import names, records, walks
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.model import Asset, Model
 from protosurgeon.graph.node import Node, Tensor
-from protosurgeon.graph.ops import Op
 from protosurgeon.graph.records import Records
+from protosurgeon.ops import kinds
+from protosurgeon.ops.registry import Op
 from protosurgeon.runtime.schemas import MetaGraphDef
+from protosurgeon.support.paths import stays_in
+from protosurgeon.support.wording import not_found
 
 DEFAULT_SIGNATURE = "serving_default"
 INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
@@ -25,11 +28,17 @@ def model_of(meta: MetaGraphDef, format: str, path: Path | None) -> Model:
     meta.ClearField("graph_def")
     model = Model(Graph(graph_def), format, path)
     library = model.graph.library
-    library.declared = {op.name: Op(op) for op in meta.meta_info_def.stripped_op_list.op if library.is_custom(op.name)}
+    library.declared = {
+        op.name: Op(op)
+        for op in meta.meta_info_def.stripped_op_list.op
+        if library.is_custom(op.name)
+    }
     model.records = Records(meta)
     if meta.HasField("object_graph_def"):
         _name_tables(model.graph)
-    model.initializers = [name for name in map(names.node_of, _init_ops(model.records)) if name in model.graph]
+    model.initializers = [
+        name for name in map(names.node_of, _init_ops(model.records)) if name in model.graph
+    ]
     return model
 
 
@@ -51,7 +60,7 @@ def choose_signature(model: Model, key: str | None) -> None:
     """Declares the inputs and outputs of a signature: by default the only one, or that for serving."""
     signatures = model.records.signatures
     if key is not None and key not in signatures:
-        raise NotFoundError("signature", key, signatures, f"'{model.path}'" if model.path else "")
+        raise not_found("signature", key, signatures, f"'{model.path}'" if model.path else "")
     key = key or (next(iter(signatures)) if len(signatures) == 1 else DEFAULT_SIGNATURE)
     if key in signatures:
         model.inputs = records.tensors_of(signatures[key].inputs)
@@ -60,15 +69,22 @@ def choose_signature(model: Model, key: str | None) -> None:
 
 def find_assets(model: Model, home: Path | None, named: Path | None) -> None:
     """Finds the declared assets, and the files of vocabularies, in the named folder or the model's own."""
-    stored = {names.node_of(asset.tensor_info.name): asset.filename for asset in model.records.asset_files()}
+    stored = {
+        names.node_of(asset.tensor_info.name): asset.filename
+        for asset in model.records.asset_files()
+    }
     stored |= {node: asset.name for node, asset in model.assets.items()}
     for reader in model.graph.find(op=kinds.TEXT_FILE_INITIALIZERS | {"ReadFile"}):
         with suppress(SurgeryError):  # a broken graph must still open
-            for node in (source for tensor in reader.inputs[-1:] for source in _sources_of_path(tensor)):
+            for node in (
+                source for tensor in reader.inputs[-1:] for source in _sources_of_path(tensor)
+            ):
                 if node.op == "Const" and node.output.dtype == "string" and node.value.size == 1:
                     stored.setdefault(node.name, node.value.item().decode(errors="surrogateescape"))
     for name, file in stored.items():
-        if name in model.graph and ((path := _locate(file, home, named)) or name not in model.assets):
+        if name in model.graph and (
+            (path := _locate(file, home, named)) or name not in model.assets
+        ):
             model.assets[name] = Asset(file, path)
     # From here on the model keeps these, and writes them anew.
     model.records.proto.ClearField("asset_file_def")
@@ -80,17 +96,25 @@ def _sources_of_path(tensor: Tensor) -> list[Node]:
     node = walks.origin(tensor).node
     if node.op != "ReadVariableOp":
         return [node]
-    writes = (reader for reader in walks.origin(node.inputs[0]).consumers if reader.op == "AssignVariableOp")
+    writes = (
+        reader
+        for reader in walks.origin(node.inputs[0]).consumers
+        if reader.op == "AssignVariableOp"
+    )
     return [walks.origin(write.inputs[-1]).node for write in writes]
 
 
 def _locate(stored: str, home: Path | None, named: Path | None) -> Path | None:
     """By the longest end of the stored path that leads to a file. Only in the named folder may a link lead out."""
-    parts = [part for part in PureWindowsPath(stored).parts if part != ".." and not PureWindowsPath(part).anchor]
+    parts = [
+        part
+        for part in PureWindowsPath(stored).parts
+        if part != ".." and not PureWindowsPath(part).anchor
+    ]
     for folder in filter(None, (named, home and home / "assets", home)):
         for path in (folder.joinpath(*parts[start:]) for start in range(len(parts))):
             # Unlike Path.is_file, this takes a name that is too long for one that is absent.
             is_file = os.path.isfile(path)  # noqa: PTH113
-            if is_file and (folder is named or (home and path.resolve().is_relative_to(home.resolve()))):
+            if is_file and (folder is named or (home and stays_in(path, home))):
                 return path.absolute()
     return None

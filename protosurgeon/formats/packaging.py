@@ -14,9 +14,10 @@ from protosurgeon.formats import graphdef, metagraph, saver
 from protosurgeon.formats.checkpoint import STATE_FILE
 from protosurgeon.formats.protos import MAX_BYTES
 from protosurgeon.formats.saver import Saved
-from protosurgeon.graph import constants, kinds, names, records, shapes, startup, values
+from protosurgeon.graph import constants, names, records, startup, values
 from protosurgeon.graph.inference import Shapes
 from protosurgeon.graph.model import Model
+from protosurgeon.ops import kinds, shapes
 from protosurgeon.runtime import checkpoints
 from protosurgeon.runtime.schemas import AssetFileDef, SavedModel, SignatureDef, TensorInfo
 
@@ -85,7 +86,9 @@ def _own_copy(model: Model) -> Model:
     meta.signature_def.pop(records.INIT_SIGNATURE, None)
     for key in metagraph.INIT_COLLECTIONS:
         model.records.set_names(key, [])
-    meta.ClearField("object_graph_def")  # Python objects, described by names that an edit may have changed
+    meta.ClearField(
+        "object_graph_def"
+    )  # Python objects, described by names that an edit may have changed
     return model
 
 
@@ -95,11 +98,19 @@ def _prepared(model: Model) -> tuple[Model, list[Saved]]:
     saved = saver.with_values(model, saver.tensors_to_save(model, keep_keys=False))
     with_value = {item.owner.name for item in saved}
     for key in ("variables", "trainable_variables"):
-        model.records.set_entries(key, [e for name, e in model.records.variables(key).items() if name in with_value])
+        model.records.set_entries(
+            key, [e for name, e in model.records.variables(key).items() if name in with_value]
+        )
     known = model.records.variables("variables")
-    unrecorded = [item for item in saved if item.owner.op in kinds.VARIABLES and item.owner.name not in known]
+    unrecorded = [
+        item for item in saved if item.owner.op in kinds.VARIABLES and item.owner.name not in known
+    ]
     saver.record_variables(
-        model, {item.owner: item.dtype.is_float and item.owner.name not in model.untrainable for item in unrecorded}
+        model,
+        {
+            item.owner: item.dtype.is_float and item.owner.name not in model.untrainable
+            for item in unrecorded
+        },
     )
     if saved:
         saver.add_saver(model, saved)
@@ -126,18 +137,24 @@ def _sign(model: Model, always: bool) -> None:
 
     def describe(tensors: dict[str, str]) -> dict[str, TensorInfo]:
         found = {
-            key.removesuffix(":0"): model.graph.tensor(name) for key, name in tensors.items() if model.tensors_of(name)
+            key.removesuffix(":0"): model.graph.tensor(name)
+            for key, name in tensors.items()
+            if model.tensors_of(name)
         }
         return {
             key: TensorInfo(
-                name=t.name, dtype=t.dtype.base.enum if t.dtype else None, tensor_shape=shapes.to_proto(known[t])
+                name=t.name,
+                dtype=t.dtype.base.enum if t.dtype else None,
+                tensor_shape=shapes.to_proto(known[t]),
             )
             for key, t in found.items()
         }
 
     outputs = model.likely_outputs()
     inputs = model.inputs or model.needed_inputs(outputs.values())
-    new = SignatureDef(inputs=describe(inputs), outputs=describe(outputs), method_name="tensorflow/serving/predict")
+    new = SignatureDef(
+        inputs=describe(inputs), outputs=describe(outputs), method_name="tensorflow/serving/predict"
+    )
     if not any(_tensors(old) == _tensors(new) for old in stored.values()):
         for key, info in new.inputs.items():
             node = model.graph[info.name]
@@ -155,14 +172,23 @@ def _write_proto(model: Model, file: BinaryIO, wrapped: bool) -> None:
     meta = model.records.proto
     declared = meta.meta_info_def.stripped_op_list.op
     listed = {op.name for op in declared}
-    declared.extend(op.proto for name, op in model.graph.library.declared.items() if name not in listed)
+    declared.extend(
+        op.proto for name, op in model.graph.library.declared.items() if name not in listed
+    )
     graph = list(graphdef.pieces(model))
-    pieces = [meta.SerializeToString(deterministic=True), graphdef.field_header(2, sum(map(len, graph))), *graph]
+    pieces = [
+        meta.SerializeToString(deterministic=True),
+        graphdef.field_header(2, sum(map(len, graph))),
+        *graph,
+    ]
     size = sum(map(len, pieces))
     if size > MAX_BYTES:
         raise SurgeryError(f"{graphdef.TOO_LARGE} Turn its constants into variables with unfreeze.")
     if wrapped:
-        file.write(SavedModel(saved_model_schema_version=1).SerializeToString() + graphdef.field_header(2, size))
+        file.write(
+            SavedModel(saved_model_schema_version=1).SerializeToString()
+            + graphdef.field_header(2, size)
+        )
     file.writelines(pieces)
 
 

@@ -12,10 +12,11 @@ from typing import NamedTuple, TypeAlias, TypeVar, cast
 from google.protobuf import text_format, unknown_fields
 from google.protobuf.message import DecodeError
 
-from protosurgeon import impostors
-from protosurgeon.errors import SurgeryError, explained
+from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import text
 from protosurgeon.runtime.schemas import GraphDef, MetaGraphDef, OpList, SavedModel, SaverDef
+from protosurgeon.support import file_kinds
+from protosurgeon.support.files import explained
 
 Message: TypeAlias = GraphDef | MetaGraphDef | SavedModel
 Known = TypeVar("Known", OpList, SaverDef)
@@ -53,7 +54,9 @@ def _content_of(path: Path, kind: str) -> Iterator[tuple[memoryview, bool]]:
     with explained("read", path), path.open("rb") as file:
         size = path.stat().st_size
         if size > MAX_BYTES:
-            raise SurgeryError(f"'{path}' is larger than the 2 GiB that a protobuf can be, so it is no graph.")
+            raise SurgeryError(
+                f"'{path}' is larger than the 2 GiB that a protobuf can be, so it is no graph."
+            )
         # Mapping spares a copy, which takes as long as parsing does.
         data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b"")
     # A binary node always holds a control character: the tag of its op is 0x12.
@@ -81,18 +84,30 @@ def _parse_binary(data: memoryview) -> Message:
 def _parse_text(data: memoryview) -> Message:
     content = str(data, "utf-8-sig")
     first_field = re.search(r"^[ \t]*(\w+)", content, re.MULTILINE)
-    schemas = [schema for schema in _SCHEMAS if first_field and first_field[1] in schema.DESCRIPTOR.fields_by_name]
-    message = text_format.Parse(content, schemas[0]()) if schemas and GraphDef not in schemas else text.parse(content)
+    schemas = [
+        schema
+        for schema in _SCHEMAS
+        if first_field and first_field[1] in schema.DESCRIPTOR.fields_by_name
+    ]
+    message = (
+        text_format.Parse(content, schemas[0]())
+        if schemas and GraphDef not in schemas
+        else text.parse(content)
+    )
     if not message.ListFields():
         raise text_format.ParseError("it holds no nodes")
     try:
-        return type(message).FromString(message.SerializeToString())  # only the binary parser limits the depth
+        return type(message).FromString(
+            message.SerializeToString()
+        )  # only the binary parser limits the depth
     except DecodeError as error:
         raise RecursionError from error
 
 
 def _is_too_deep(error: Exception) -> bool:
-    return isinstance(error, RecursionError) or (isinstance(error, DecodeError) and "MaxDepth" in str(error))
+    return isinstance(error, RecursionError) or (
+        isinstance(error, DecodeError) and "MaxDepth" in str(error)
+    )
 
 
 def _makes_sense(message: Message) -> bool:
@@ -102,11 +117,15 @@ def _makes_sense(message: Message) -> bool:
         return _makes_sense(message.graph_def)
     if message.node:
         return any(node.op and node.name.isprintable() and node.name for node in message.node)
-    return bool(message.ListFields()) and not message.library.function and not unknown_fields.UnknownFieldSet(message)
+    return (
+        bool(message.ListFields())
+        and not message.library.function
+        and not unknown_fields.UnknownFieldSet(message)
+    )
 
 
 def _diagnosis(data: memoryview, error: Exception, kind: str) -> str:
-    if impostor := impostors.identify(data[:_HEAD]):
+    if impostor := file_kinds.identify(data[:_HEAD]):
         return impostor
     if isinstance(error, text_format.ParseError):
         where = f"line {error.GetLine()}: " if error.GetLine() else ""

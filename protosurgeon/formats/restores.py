@@ -7,11 +7,12 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import calls, kinds, names, walks
+from protosurgeon.graph import calls, names, walks
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.startup import resource_of
 from protosurgeon.graph.values import Stored
+from protosurgeon.ops import kinds
 from protosurgeon.runtime.checkpoints import Checkpoint
 from protosurgeon.runtime.schemas import VariableDef
 
@@ -29,8 +30,12 @@ def bind(model: Model, checkpoint: Checkpoint) -> None:
     with suppress(SurgeryError):  # a broken graph must still open
         for target, sources in restored_by(restore_ops(model)):
             if sources:
-                by_resource.setdefault(resource_of(target), [Stored(checkpoint, *source) for source in sources])
-            elif target.graph is model.graph and "Iterator" not in target.op:  # a pipeline may begin anew
+                by_resource.setdefault(
+                    resource_of(target), [Stored(checkpoint, *source) for source in sources]
+                )
+            elif (
+                target.graph is model.graph and "Iterator" not in target.op
+            ):  # a pipeline may begin anew
                 model.opaque[target.name] = target.op
     records = model.records.variables("variables")
     local = model.records.variables("local_variables")
@@ -44,9 +49,13 @@ def bind(model: Model, checkpoint: Checkpoint) -> None:
                 model.rows[node.name] = (stored[0], stored[1])
         elif stored or not (node.name in local or knows_all):
             key, spec = key_of(node.name, records.get(node.name))
-            model.values[node.name] = stored[0] if stored else Stored(checkpoint, key, spec, is_guess=True)
+            model.values[node.name] = (
+                stored[0] if stored else Stored(checkpoint, key, spec, is_guess=True)
+            )
     fixed = _untrainable_keys(model.records.proto.object_graph_def.nodes)
-    model.untrainable = {name: None for name, value in model.values.items() if getattr(value, "key", None) in fixed}
+    model.untrainable = {
+        name: None for name, value in model.values.items() if getattr(value, "key", None) in fixed
+    }
 
 
 def _untrainable_keys(objects: Sequence[Any]) -> set[str]:
@@ -56,12 +65,20 @@ def _untrainable_keys(objects: Sequence[Any]) -> set[str]:
     for index in queue:
         for child in objects[index].children:
             if child.node_id not in paths and 0 <= child.node_id < len(objects):
-                paths[child.node_id] = f"{paths[index]}{child.local_name.replace('.', '..').replace('/', '.S')}/"
+                paths[child.node_id] = (
+                    f"{paths[index]}{child.local_name.replace('.', '..').replace('/', '.S')}/"
+                )
                 queue.append(child.node_id)
     variables = (
-        (objects[index].variable, path) for index, path in paths.items() if objects[index].HasField("variable")
+        (objects[index].variable, path)
+        for index, path in paths.items()
+        if objects[index].HasField("variable")
     )
-    return {f"{path}.ATTRIBUTES/VARIABLE_VALUE" for variable, path in variables if not variable.trainable}
+    return {
+        f"{path}.ATTRIBUTES/VARIABLE_VALUE"
+        for variable, path in variables
+        if not variable.trainable
+    }
 
 
 def key_of(name: str, record: VariableDef | None) -> tuple[str, str]:
@@ -69,14 +86,18 @@ def key_of(name: str, record: VariableDef | None) -> tuple[str, str]:
     if record is None or not record.HasField("save_slice_info_def"):
         return name, ""
     part = record.save_slice_info_def
-    extents = ":".join(f"{start},{length}" for start, length in zip(part.var_offset, part.var_shape, strict=False))
+    extents = ":".join(
+        f"{start},{length}" for start, length in zip(part.var_offset, part.var_shape, strict=False)
+    )
     return part.full_name, " ".join([*map(str, part.full_shape), extents])
 
 
 def restore_ops(model: Model) -> list[Node]:
     """The saver's, else those that look like a saver's. Others warm-start from another checkpoint."""
     name = names.node_of(model.records.proto.saver_def.restore_op_name)
-    return [model.graph[name]] if name in model.graph else model.graph.find("*restore_all", op="NoOp")
+    return (
+        [model.graph[name]] if name in model.graph else model.graph.find("*restore_all", op="NoOp")
+    )
 
 
 def restored_by(roots: Iterable[Node]) -> Iterator[Restored]:
@@ -97,14 +118,22 @@ def restored_by(roots: Iterable[Node]) -> Iterator[Restored]:
                 target, *values = map(source, node.inputs)
                 if assigns and all(value.node.op in kinds.RESTORES for value in values):
                     yield Restored(target.node, list(map(_key_and_slice, values)))
-                elif any(above.op in kinds.RESTORES for above in walks.upstream(value.node for value in values)):
+                elif any(
+                    above.op in kinds.RESTORES
+                    for above in walks.upstream(value.node for value in values)
+                ):
                     yield Restored(target.node, [])
             elif calls.is_plain_call(node):
                 function = calls.callees(node)[0].function
                 if function not in opened:
                     opened.add(function)
                     body = function.view()
-                    pending.append((list(body), dict(zip(body.arguments, map(source, node.inputs), strict=False))))
+                    pending.append(
+                        (
+                            list(body),
+                            dict(zip(body.arguments, map(source, node.inputs), strict=False)),
+                        )
+                    )
 
 
 def _sets_state(node: Node) -> bool:
@@ -112,11 +141,15 @@ def _sets_state(node: Node) -> bool:
     if calls.is_plain_call(node):
         return False
     ports = node.ports
-    return len(node.inputs) > 1 and (ports is None or (not ports.outputs and node.inputs[0].dtype == "resource"))
+    return len(node.inputs) > 1 and (
+        ports is None or (not ports.outputs and node.inputs[0].dtype == "resource")
+    )
 
 
 def _key_and_slice(restored: Tensor) -> tuple[str, str]:
-    key, *spec = (_string_at(walks.origin(tensor).node, restored.port) for tensor in restored.node.inputs[1:3])
+    key, *spec = (
+        _string_at(walks.origin(tensor).node, restored.port) for tensor in restored.node.inputs[1:3]
+    )
     return key, "".join(spec)
 
 
@@ -124,4 +157,6 @@ def _string_at(constant: Node, index: int) -> str:
     """One string of thousands, without decoding them all."""
     value = constant.attrs.raw("value")
     listed = value.tensor.string_val if value else ()
-    return bytes(listed[index] if index < len(listed) else constant.value.flat[index]).decode(errors="replace")
+    return bytes(listed[index] if index < len(listed) else constant.value.flat[index]).decode(
+        errors="replace"
+    )

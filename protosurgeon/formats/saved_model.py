@@ -5,16 +5,25 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from protosurgeon.errors import SurgeryError, listing
+from protosurgeon.errors import SurgeryError
 from protosurgeon.runtime.schemas import MetaGraphDef, SavedModel
+from protosurgeon.support.wording import listing
 
 FILE_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 
 
 def file_in(folder: Path) -> Path | None:
     """The folder's own, else that of its newest numbered version."""
-    versions = sorted((path for path in folder.iterdir() if path.name.isdecimal()), key=lambda path: -int(path.name))
-    return next(filter(Path.is_file, (parent / name for parent in (folder, *versions) for name in FILE_NAMES)), None)
+    versions = sorted(
+        (path for path in folder.iterdir() if path.name.isdecimal()),
+        key=lambda path: -int(path.name),
+    )
+    return next(
+        filter(
+            Path.is_file, (parent / name for parent in (folder, *versions) for name in FILE_NAMES)
+        ),
+        None,
+    )
 
 
 def pick(saved: SavedModel, tags: Sequence[str] | None, path: Path | None) -> MetaGraphDef:
@@ -26,4 +35,6 @@ def pick(saved: SavedModel, tags: Sequence[str] | None, path: Path | None) -> Me
         if set(meta.meta_info_def.tags) == wanted:
             return meta
     offered = listing(",".join(meta.meta_info_def.tags) for meta in saved.meta_graphs)
-    raise SurgeryError(f"'{path}' has no graph tagged '{','.join(sorted(wanted))}'. Give --tags one of: {offered}.")
+    raise SurgeryError(
+        f"'{path}' has no graph tagged '{','.join(sorted(wanted))}'. Give --tags one of: {offered}."
+    )

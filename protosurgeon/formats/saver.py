@@ -8,13 +8,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from protosurgeon.formats.restores import key_of
-from protosurgeon.graph import boundary, kinds, names, shapes, startup, values, walks
-from protosurgeon.graph.dtypes import DType
+from protosurgeon.graph import boundary, names, startup, values, walks
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.records import tensors_of
 from protosurgeon.graph.values import Stored, Value
 from protosurgeon.graph.versions import declared_shape
+from protosurgeon.ops import kinds, shapes
+from protosurgeon.ops.dtypes import DType
 from protosurgeon.runtime.schemas import NodeDef, SaverDef, VariableDef
 
 _TENSORS_A_RESTORE = 64
@@ -35,13 +36,23 @@ def remove_savers(model: Model) -> None:
     """A saver knows the keys of one checkpoint, which are wrong in any other."""
     graph = model.graph
     filename = names.node_of(model.records.proto.saver_def.filename_tensor_name)
-    sources = [node for name, node in graph.index.named.items() if name == filename or boundary.is_saver_input(name)]
-    gone = walks.reach(sources, lambda node: (reader for reader in node.consumers if not graph.exposes(reader)))
+    sources = [
+        node
+        for name, node in graph.index.named.items()
+        if name == filename or boundary.is_saver_input(name)
+    ]
+    gone = walks.reach(
+        sources, lambda node: (reader for reader in node.consumers if not graph.exposes(reader))
+    )
     for name in model.initializers:
         graph[name].controls = [control for control in graph[name].controls if control not in gone]
     scopes = tuple(f"{source.name.rpartition('/')[0]}/" for source in sources)
     for node in reversed(walks.topological(gone)):
-        is_part = node.name.startswith(scopes) or node.op == "Const" or node.op.startswith("LookupTableExport")
+        is_part = (
+            node.name.startswith(scopes)
+            or node.op == "Const"
+            or node.op.startswith("LookupTableExport")
+        )
         if is_part and all(reader in gone for reader in node.consumers) and not graph.exposes(node):
             gone[node] = None
     graph.keep(node for node in graph if node not in gone)
@@ -52,7 +63,10 @@ def remove_savers(model: Model) -> None:
 
 def tensors_to_save(model: Model, keep_keys: bool) -> list[Saved]:
     """Keys are the nodes' names, or with `keep_keys` those of the checkpoint that the model came with."""
-    records, local = model.records.variables("variables"), model.records.variables("local_variables")
+    records, local = (
+        model.records.variables("variables"),
+        model.records.variables("local_variables"),
+    )
     saved, seen = [], set()
     for node in model.variables:
         value = model.values.get(node.name)
@@ -66,7 +80,13 @@ def tensors_to_save(model: Model, keep_keys: bool) -> list[Saved]:
         table = model.graph[name]
         for role, stored in zip(("key", "value"), rows, strict=True):
             saved.append(
-                Saved(table, stored.key if keep_keys else f"{name}-{role}s", "", table.attrs[f"{role}_dtype"], stored)
+                Saved(
+                    table,
+                    stored.key if keep_keys else f"{name}-{role}s",
+                    "",
+                    table.attrs[f"{role}_dtype"],
+                    stored,
+                )
             )
     return saved
 
@@ -75,13 +95,19 @@ def with_values(model: Model, saved: Sequence[Saved]) -> list[Saved]:
     """Leaves out the variables that have no value, unless an output needs them."""
     graph = model.graph
     needed = walks.upstream(graph[name] for name in model.likely_outputs().values())
-    served = (name for one in model.records.signatures.values() for name in tensors_of(one.outputs).values())
+    served = (
+        name
+        for one in model.records.signatures.values()
+        for name in tensors_of(one.outputs).values()
+    )
     model.require_readable([*needed, *walks.upstream(map(graph.__getitem__, served))])
     assigned = startup.initial_values(model, startup.all_steps(model))
     kept = []
     for item in saved:
         found = item.value and item.value.found()
-        if item.owner.op in kinds.VARIABLES and (found or (item.owner in needed and item.owner not in assigned)):
+        if item.owner.op in kinds.VARIABLES and (
+            found or (item.owner in needed and item.owner not in assigned)
+        ):
             found = values.fitting(values.Declaration.of(item.owner), item.value)
         if found:
             kept.append(item._replace(value=found))
@@ -94,29 +120,49 @@ def add_saver(model: Model, saved: Sequence[Saved]) -> None:
     add = partial(graph.add_under, scope)
 
     def keys_and_slices(items: Sequence[Saved]) -> list[Node]:
-        columns = {"tensor_names": [i.key for i in items], "shape_and_slices": [i.slice_spec for i in items]}
-        return [graph.constant(texts, name=graph.unique_name(f"{scope}/{name}")) for name, texts in columns.items()]
+        columns = {
+            "tensor_names": [i.key for i in items],
+            "shape_and_slices": [i.slice_spec for i in items],
+        }
+        return [
+            graph.constant(texts, name=graph.unique_name(f"{scope}/{name}"))
+            for name, texts in columns.items()
+        ]
 
     default = graph.constant(b"model", name=f"{scope}/filename")
     filename = add("PlaceholderWithDefault", default, name="Const", shape=())
     restored: list[Tensor] = []
     for start in range(0, len(saved), _TENSORS_A_RESTORE):
         some = saved[start : start + _TENSORS_A_RESTORE]
-        restored += add("RestoreV2", filename, *keys_and_slices(some), dtypes=[item.dtype for item in some]).outputs
+        restored += add(
+            "RestoreV2", filename, *keys_and_slices(some), dtypes=[item.dtype for item in some]
+        ).outputs
     current: list[Tensor] = []
     assignments = []
     for port, (node, _, _, dtype, _) in enumerate(saved):
         is_resource = node.output.dtype == "resource"
         if node.op in kinds.VARIABLES:
-            current.append((add("ReadVariableOp", node, dtype=dtype) if is_resource else node).output)
-            options: dict[str, Any] = (
-                {} if is_resource else {"validate_shape": shapes.size(declared_shape(node)) is not None}
+            current.append(
+                (add("ReadVariableOp", node, dtype=dtype) if is_resource else node).output
             )
-            assignments.append(add("AssignVariableOp" if is_resource else "Assign", node, restored[port], **options))
+            options: dict[str, Any] = (
+                {}
+                if is_resource
+                else {"validate_shape": shapes.size(declared_shape(node)) is not None}
+            )
+            assignments.append(
+                add(
+                    "AssignVariableOp" if is_resource else "Assign", node, restored[port], **options
+                )
+            )
         elif port and saved[port - 1].owner is node:
             version = "V2" if is_resource else ""
-            current += add(f"LookupTableExport{version}", node, Tkeys=saved[port - 1].dtype, Tvalues=dtype).outputs
-            assignments.append(add(f"LookupTableImport{version}", node, restored[port - 1], restored[port]))
+            current += add(
+                f"LookupTableExport{version}", node, Tkeys=saved[port - 1].dtype, Tvalues=dtype
+            ).outputs
+            assignments.append(
+                add(f"LookupTableImport{version}", node, restored[port - 1], restored[port])
+            )
     done = add("Identity", filename, name="control_dependency")
     done.controls = [add("SaveV2", filename, *keys_and_slices(saved), *current)]
     restore_all = add("NoOp", name="restore_all")
@@ -171,5 +217,8 @@ def _zeros(variable: Node, dtype: DType) -> Node:
 def record_variables(model: Model, trainable: dict[Node, bool]) -> None:
     """Puts variables into the collections from which TensorFlow makes tf.Variable objects."""
     added = [record_variable(model, node, flag) for node, flag in trainable.items()]
-    for key, entries in (("variables", added), ("trainable_variables", [entry for entry in added if entry.trainable])):
+    for key, entries in (
+        ("variables", added),
+        ("trainable_variables", [entry for entry in added if entry.trainable]),
+    ):
         model.records.set_entries(key, [*model.records.entries(key), *entries])

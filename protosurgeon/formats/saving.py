@@ -7,12 +7,13 @@ import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from protosurgeon.errors import NotFoundError, SurgeryError, explained, listing
+from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import graphdef
-from protosurgeon.formats.files import as_path, replacing
-from protosurgeon.formats.loading import PathLike
 from protosurgeon.graph.model import Model
 from protosurgeon.runtime.checkpoints import SHARD
+from protosurgeon.support.files import explained, replacing
+from protosurgeon.support.paths import PathLike, as_path
+from protosurgeon.support.wording import listing, not_found
 
 BARE_FORMATS = ("pb", "pbtxt")
 FOLDER_FORMATS = ("checkpoint", "saved-model")
@@ -36,7 +37,7 @@ class Destination:
         self.path, self._force, self._name = as_path(output), force, name
         self.side_files: Sequence[Path] = ()
         if format and format not in _FORMATS:
-            raise NotFoundError("format", format, _FORMATS)
+            raise not_found("format", format, _FORMATS)
         self.format = format or _SUFFIXES.get(self.path.suffix.lower(), default_format)
         if not self.format:
             raise SurgeryError(
@@ -44,24 +45,43 @@ class Destination:
                 f"{listing(_SUFFIXES, last='or')}, or give --format checkpoint or --format saved-model."
             )
         if Path(name).name != name or name in ("", ".", "..", "checkpoint"):
-            raise SurgeryError(f"--name '{name}' cannot be the prefix of a checkpoint's files. Give a plain name.")
+            raise SurgeryError(
+                f"--name '{name}' cannot be the prefix of a checkpoint's files. Give a plain name."
+            )
         with explained("write", self.path):
-            if self.format in FOLDER_FORMATS and self.path.exists() and any(self.path.iterdir()) and not force:
-                raise SurgeryError(f"The folder '{self.path}' is in use. Name another, or write into it with --force.")
+            if (
+                self.format in FOLDER_FORMATS
+                and self.path.exists()
+                and any(self.path.iterdir())
+                and not force
+            ):
+                raise SurgeryError(
+                    f"The folder '{self.path}' is in use. Name another, or write into it with --force."
+                )
             if self.format == "checkpoint" and any(self.path.glob("saved_model.pb*")):
-                raise SurgeryError(f"The SavedModel in '{self.path}' would hide a checkpoint. Name another folder.")
+                raise SurgeryError(
+                    f"The SavedModel in '{self.path}' would hide a checkpoint. Name another folder."
+                )
 
     def protect(self, inputs: Iterable[Path | None]) -> None:
         with explained("write", self.path):
             exists = self.path.exists()
-            is_input = exists and any(path and path.exists() and path.samefile(self.path) for path in inputs)
+            is_input = exists and any(
+                path and path.exists() and path.samefile(self.path) for path in inputs
+            )
         if is_input and not self._force:
-            raise SurgeryError(f"'{self.path}' is an input. Write to another path, or replace it with --force.")
+            raise SurgeryError(
+                f"'{self.path}' is an input. Write to another path, or replace it with --force."
+            )
 
     def require_room_for(self, model: Model) -> None:
         """Trained values are never dropped unasked."""
         if self.format in BARE_FORMATS and (
-            held := [name for name in (*model.values, *model.rows, *model.opaque) if name in model.outline]
+            held := [
+                name
+                for name in (*model.values, *model.rows, *model.opaque)
+                if name in model.outline
+            ]
         ):
             raise SurgeryError(
                 f"A bare GraphDef cannot hold the values of {listing(held, 2)}. Use `freeze` to put them into the "
@@ -73,14 +93,19 @@ class Destination:
             with replacing(self.path) as file:
                 (graphdef.write_binary if self.format == "pb" else graphdef.write_text)(model, file)
             return
-        from protosurgeon.formats import folders, packaging
+        from protosurgeon.formats import packaging
+        from protosurgeon.support import folders
 
         if self.format == "meta":
             with replacing(self.path) as file:
                 packaging.write_meta(model, file)
             return
         is_checkpoint = self.format == "checkpoint"
-        own = rf"checkpoint|{re.escape(self._name)}\.(meta|index|data{SHARD})" if is_checkpoint else _SAVED_MODEL_FILES
+        own = (
+            rf"checkpoint|{re.escape(self._name)}\.(meta|index|data{SHARD})"
+            if is_checkpoint
+            else _SAVED_MODEL_FILES
+        )
         with folders.replacing_in_folder(self.path, re.compile(own)) as draft:
             if is_checkpoint:
                 packaging.write_checkpoint(model, draft, self.path, self._name)
@@ -88,5 +113,7 @@ class Destination:
                 packaging.write_saved_model(model, draft)
             for side_file in self.side_files:
                 if (draft / side_file.name).exists():
-                    raise SurgeryError(f"--copy '{side_file.name}' would replace a file of the model itself.")
+                    raise SurgeryError(
+                        f"--copy '{side_file.name}' would replace a file of the model itself."
+                    )
                 shutil.copyfile(side_file, draft / side_file.name)

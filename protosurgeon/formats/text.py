@@ -20,7 +20,9 @@ from protosurgeon.graph.graph import Graph
 from protosurgeon.runtime.schemas import GraphDef, NodeDef
 
 _END = "\n}\n"
-_HEAD = re.compile(r'\s*node \{\n  name: "([^"\\\n]*)"\n  op: "(\w*)"((?:\n  input: "[^"\\\n]*")*)(?=\n|\Z)')
+_HEAD = re.compile(
+    r'\s*node \{\n  name: "([^"\\\n]*)"\n  op: "(\w*)"((?:\n  input: "[^"\\\n]*")*)(?=\n|\Z)'
+)
 _CONTENT = '\n        tensor_content: "'
 _LIFTED = "(lifted)"
 
@@ -47,7 +49,11 @@ def _parse_rest(text: str, node: NodeDef) -> None:
     if has_content:
         tensor, escapes = node.attr["value"].tensor, content.replace("\\\\", "")
         is_one_string = escapes.count('"') == escapes.count('\\"') and "\n" not in content
-        if tensor.tensor_content != _LIFTED.encode() or not is_one_string or re.search(r"\\[uUN]", escapes):
+        if (
+            tensor.tensor_content != _LIFTED.encode()
+            or not is_one_string
+            or re.search(r"\\[uUN]", escapes)
+        ):
             raise ValueError(node.name)
         tensor.tensor_content = content.encode().decode("unicode_escape").encode("latin-1")
 
@@ -65,7 +71,9 @@ def pieces(graph: Graph) -> Iterator[str]:
     for node in graph:
         form = NodeDef()
         form.CopyFrom(node.proto)
-        head: list[tuple[str, Any]] = [("name", form.name)] * bool(form.name) + [("op", form.op)] * bool(form.op)
+        head: list[tuple[str, Any]] = [("name", form.name)] * bool(form.name) + [
+            ("op", form.op)
+        ] * bool(form.op)
         head += [("input", edge) for edge in form.input[:]]
         for field in ("name", "op", "input"):
             form.ClearField(field)
@@ -74,7 +82,11 @@ def pieces(graph: Graph) -> Iterator[str]:
         rest = _printed(form.SerializeToString(deterministic=True))
         if content:
             before, key, after = rest.partition('\n    key: "value"\n')
-            rest = before + key + after.replace(_CONTENT + _LIFTED, _CONTENT + CEscape(content, as_utf8=False), 1)
+            rest = (
+                before
+                + key
+                + after.replace(_CONTENT + _LIFTED, _CONTENT + CEscape(content, as_utf8=False), 1)
+            )
         lines = [f'  {field}: "{CEscape(value, as_utf8=True)}"\n' for field, value in head]
         yield f"node {{\n{''.join(lines)}{rest}}}\n"
     yield _whole(graph.to_graph_def(nodes=[]), indent=0)

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import shapes
 from protosurgeon.graph.constants import MAX_CONSTANT_BYTES
-from protosurgeon.graph.dtypes import DType
+from protosurgeon.ops import shapes
+from protosurgeon.ops.dtypes import DType
 from protosurgeon.runtime.schemas import TensorProto
 
 Array: TypeAlias = NDArray[Any]
@@ -92,14 +92,20 @@ def as_array(value: Any, dtype: Any = None) -> Array:
         return _as_bytes(np.asarray(value, object))  # numpy's own strings drop trailing NULs
     with np.errstate(all="ignore"):
         converted = array.astype(wanted.numpy, copy=False)
-    if converted is not array and converted.dtype.kind in "biu" and not np.array_equal(converted, array):
+    if (
+        converted is not array
+        and converted.dtype.kind in "biu"
+        and not np.array_equal(converted, array)
+    ):
         raise SurgeryError(f"The value does not fit {wanted}.")
     return converted
 
 
 def _as_bytes(strings: Array) -> Array:
     if not all(isinstance(item, str | bytes) for item in strings.flat):
-        raise SurgeryError("The value is not a tensor: it holds objects that are neither numbers nor strings.")
+        raise SurgeryError(
+            "The value is not a tensor: it holds objects that are neither numbers nor strings."
+        )
     items = [item.encode() if isinstance(item, str) else bytes(item) for item in strings.flat]
     return np.array(items, object).reshape(strings.shape)
 
@@ -125,7 +131,9 @@ def _listed_values(proto: TensorProto, dtype: DType) -> Array:
         return _unpack(wire[len(wire) - len(listed) * _FLOAT_FIELDS[dtype][1] :], dtype)
     if dtype.is_float:
         return np.array(listed[:], np.int64).astype(np.uint16).view(dtype.numpy)
-    return np.array(listed[:], dtype.numpy if dtype in _OWN_FIELDS else np.int32).astype(dtype.numpy)
+    return np.array(listed[:], dtype.numpy if dtype in _OWN_FIELDS else np.int32).astype(
+        dtype.numpy
+    )
 
 
 def _padded(values: Array, size: int) -> Array:
@@ -156,4 +164,6 @@ def _unpack_strings(content: bytes, size: int) -> Array:
             length = shift = 0
     if position + sum(lengths) != len(content):
         raise SurgeryError("The lengths in a string constant do not add up to its content.")
-    return np.array([content[position : (position := position + length)] for length in lengths], object)
+    return np.array(
+        [content[position : (position := position + length)] for length in lengths], object
+    )

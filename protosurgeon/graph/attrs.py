@@ -6,10 +6,11 @@ from collections.abc import Iterator, MutableMapping
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
-from protosurgeon.errors import NotFoundError, SurgeryError
-from protosurgeon.graph import shapes
-from protosurgeon.graph.dtypes import DType
+from protosurgeon.errors import SurgeryError
+from protosurgeon.ops import shapes
+from protosurgeon.ops.dtypes import DType
 from protosurgeon.runtime.schemas import AttrValue, NameAttrList
+from protosurgeon.support.wording import not_found
 
 if TYPE_CHECKING:
     from protosurgeon.graph.node import Node
@@ -38,7 +39,7 @@ class Attrs(MutableMapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         value = self.raw(name)
         if value is None:
-            raise NotFoundError("attr", name, self, f"node '{self._node.name}'")
+            raise not_found("attr", name, self, f"node '{self._node.name}'")
         return decode(value)
 
     def get(self, name: str, default: Any = None) -> Any:
@@ -50,23 +51,29 @@ class Attrs(MutableMapping[str, Any]):
 
     def __setitem__(self, name: str, value: Any) -> None:
         facts = self._node.facts
-        declared = facts.attrs[name].type if facts and name in facts.attrs else _WELL_KNOWN.get(name)
+        declared = (
+            facts.attrs[name].type if facts and name in facts.attrs else _WELL_KNOWN.get(name)
+        )
         try:
             encoded = encode(value, declared)
         except (TypeError, ValueError) as error:
             takes = f"takes {declared}, not" if declared else "cannot hold"
-            raise SurgeryError(f"Attr '{name}' of node '{self._node.name}' {takes} {value!r}.") from error
+            raise SurgeryError(
+                f"Attr '{name}' of node '{self._node.name}' {takes} {value!r}."
+            ) from error
         with self._node.editing() as proto:
             proto.attr[name].CopyFrom(encoded)
 
     def __delitem__(self, name: str) -> None:
         if name not in self:
-            raise NotFoundError("attr", name, self, f"node '{self._node.name}'")
+            raise not_found("attr", name, self, f"node '{self._node.name}'")
         self.discard(name)
 
     def of_op(self, **changes: Any) -> dict[str, Any]:
         """The attrs as protobufs, less annotations such as `_class`, to hand to a new node."""
-        return {name: value for name, value in self._node.proto.attr.items() if name[:1] != "_"} | changes
+        return {
+            name: value for name, value in self._node.proto.attr.items() if name[:1] != "_"
+        } | changes
 
     def discard(self, *names: str) -> None:
         """Deletes those of the attrs that are written out."""
@@ -88,8 +95,12 @@ class Attrs(MutableMapping[str, Any]):
 def decode(value: AttrValue) -> Any:
     field = value.WhichOneof("value")
     if field == "list":
-        return [_decode(kind.name, item) for kind, items in value.list.ListFields() for item in items]
-    return _decode(field, getattr(value, field)) if field else []  # early graphs leave an empty list unset
+        return [
+            _decode(kind.name, item) for kind, items in value.list.ListFields() for item in items
+        ]
+    return (
+        _decode(field, getattr(value, field)) if field else []
+    )  # early graphs leave an empty list unset
 
 
 def is_of_kind(value: AttrValue, kind: str) -> bool:
@@ -137,10 +148,23 @@ def encode(value: Any, kind: str | None = None) -> AttrValue:
 
 
 def _kind_of(value: Any) -> str:
-    if isinstance(value, DType | type) or hasattr(value, "as_datatype_enum") or hasattr(value, "isbuiltin"):
+    if (
+        isinstance(value, DType | type)
+        or hasattr(value, "as_datatype_enum")
+        or hasattr(value, "isbuiltin")
+    ):
         return "type"
-    plain = {FunctionName: "func", str: "string", bytes: "string", bool: "bool", Integral: "int", Real: "float"}
-    return next((kind for python_type, kind in plain.items() if isinstance(value, python_type)), "tensor")
+    plain = {
+        FunctionName: "func",
+        str: "string",
+        bytes: "string",
+        bool: "bool",
+        Integral: "int",
+        Real: "float",
+    }
+    return next(
+        (kind for python_type, kind in plain.items() if isinstance(value, python_type)), "tensor"
+    )
 
 
 def _encode(kind: str, item: Any) -> Any:
@@ -164,7 +188,9 @@ def show(value: AttrValue) -> str:
     """A short form for people. Tensors are described, not decoded."""
     field = value.WhichOneof("value")
     if field == "list":
-        items = [_show(kind.name, item) for kind, items in value.list.ListFields() for item in items]
+        items = [
+            _show(kind.name, item) for kind, items in value.list.ListFields() for item in items
+        ]
         return f"[{', '.join(items[:8])}{', ...' if len(items) > 8 else ''}]"
     return _show(field, getattr(value, field)) if field else "[]"
 

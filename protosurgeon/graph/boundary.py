@@ -5,13 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable, Sequence
 
-from protosurgeon.graph import kinds, walks
+from protosurgeon.graph import walks
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.ops import kinds
 
-_TRAINING_SCOPE = re.compile(r"(^|/)(gradients|gradient_tape|report_uninitialized_[a-z]+)(_\d+)?/").search
+_TRAINING_SCOPE = re.compile(
+    r"(^|/)(gradients|gradient_tape|report_uninitialized_[a-z]+)(_\d+)?/"
+).search
 is_saver_input = re.compile(r"(^|/)(saver_filename|save(_\d+)?/(Const|filename))$").search
-_TELLING_NAME = re.compile(r"out|pred|prob|logit|softmax|score|action|class|box|embed|^y$", re.IGNORECASE).search
+_TELLING_NAME = re.compile(
+    r"out|pred|prob|logit|softmax|score|action|class|box|embed|^y$", re.IGNORECASE
+).search
 _METRIC_NAME = re.compile(r"loss|accuracy|cost|entropy|metric|regulariz", re.IGNORECASE).search
 
 _STORAGE = kinds.SAVES | kinds.RESTORES
@@ -27,7 +32,11 @@ _BOOKKEEPING = re.compile(
 
 def placeholders(graph: Iterable[Node]) -> list[Node]:
     """What can be fed, less the file name that a saver takes."""
-    return [node for node in graph if node.proto.op in kinds.PLACEHOLDERS and not is_saver_input(node.name)]
+    return [
+        node
+        for node in graph
+        if node.proto.op in kinds.PLACEHOLDERS and not is_saver_input(node.name)
+    ]
 
 
 def likely_outputs(graph: Graph | Sequence[Node]) -> list[Node]:
@@ -37,18 +46,32 @@ def likely_outputs(graph: Graph | Sequence[Node]) -> list[Node]:
     candidates = list(graph) if chores or _has_waiting(graph) else _unread(graph)
     if len(candidates) == 1 and candidates[0].ports and candidates[0].outputs:
         return candidates
-    sources = placeholders(graph) + [node for node in graph if node.op.startswith(kinds.PIPELINE_ENDS)]
-    ends = _predictions(graph, sources, chores) if any(_TRAINING_SCOPE(node.name) for node in chores) else []
+    sources = placeholders(graph) + [
+        node for node in graph if node.op.startswith(kinds.PIPELINE_ENDS)
+    ]
+    ends = (
+        _predictions(graph, sources, chores)
+        if any(_TRAINING_SCOPE(node.name) for node in chores)
+        else []
+    )
     ends = ends or [node for node in candidates if _is_end(node, chores)]
     if len(ends) > 1:
         distance = {node: rank for rank, node in enumerate(walks.downstream(sources))}
-        ends = [node for node in ends if node in distance] or [node for node in ends if not node.consumers] or ends
+        ends = (
+            [node for node in ends if node in distance]
+            or [node for node in ends if not node.consumers]
+            or ends
+        )
         ends.sort(key=lambda node: (-_appeal(node), -distance.get(node, 0)))
-    return ends or [node for node in graph if not node.consumers and node.outputs and not _is_chore(node)]
+    return ends or [
+        node for node in graph if not node.consumers and node.outputs and not _is_chore(node)
+    ]
 
 
 def _has_waiting(nodes: Iterable[Node]) -> bool:
-    return any(op == "NoOp" or kinds.writes_variable(op) for op in {node.proto.op for node in nodes})
+    return any(
+        op == "NoOp" or kinds.writes_variable(op) for op in {node.proto.op for node in nodes}
+    )
 
 
 def _unread(nodes: Iterable[Node]) -> list[Node]:
@@ -57,7 +80,9 @@ def _unread(nodes: Iterable[Node]) -> list[Node]:
     return [node for node in nodes if node.proto.name not in read]
 
 
-def _predictions(graph: Iterable[Node], sources: Sequence[Node], chores: Collection[Node]) -> list[Node]:
+def _predictions(
+    graph: Iterable[Node], sources: Sequence[Node], chores: Collection[Node]
+) -> list[Node]:
     """In a training graph: the last nodes that come from the layers and owe nothing to the labels."""
 
     def forward(node: Node) -> list[Node]:
@@ -68,26 +93,56 @@ def _predictions(graph: Iterable[Node], sources: Sequence[Node], chores: Collect
         (node for node in graph if node.op in kinds.VARIABLES),
         lambda node: [reader for reader in forward(node) if reader not in fed],
     )
-    layers = [node for node in fed if _LAYERS(node.op) and any(source in weights for source in node.producers)]
+    layers = [
+        node
+        for node in fed
+        if _LAYERS(node.op) and any(source in weights for source in node.producers)
+    ]
     features = walks.upstream(layers)
-    labelled = (reader for node in sources for tensor in node.outputs for reader in _label_readers(tensor, features))
+    labelled = (
+        reader
+        for node in sources
+        for tensor in node.outputs
+        for reader in _label_readers(tensor, features)
+    )
     metrics = (node for node in fed if _METRIC_NAME(node.name) or _UPDATE_NAME(node.name))
-    training = {*chores, *walks.reach([*labelled, *(node for node in metrics if node not in features)], forward)}
+    training = {
+        *chores,
+        *walks.reach([*labelled, *(node for node in metrics if node not in features)], forward),
+    }
 
     def values_onward(node: Node) -> list[Node]:
-        return [reader for reader in forward(node) if reader.op not in kinds.SHAPE_READERS and reader not in training]
+        return [
+            reader
+            for reader in forward(node)
+            if reader.op not in kinds.SHAPE_READERS and reader not in training
+        ]
 
     computed = walks.reach(layers, values_onward)
-    ends = [node for node in computed if _could_be_output(node) and not values_onward(node) and node not in features]
+    ends = [
+        node
+        for node in computed
+        if _could_be_output(node) and not values_onward(node) and node not in features
+    ]
     ends = ends or [node for node in layers if not values_onward(node)]
-    named = [node for node in computed if node.op == "Identity" and "/" not in node.name and _TELLING_NAME(node.name)]
+    named = [
+        node
+        for node in computed
+        if node.op == "Identity" and "/" not in node.name and _TELLING_NAME(node.name)
+    ]
     scores = [node.inputs[0].node for node in ends if node.op == "ArgMax"]
 
     def before_the_loss(end: Node) -> Node:
-        tail = walks.reach([end], lambda node: [p for p in node.producers if p in computed and p not in features])
+        tail = walks.reach(
+            [end], lambda node: [p for p in node.producers if p in computed and p not in features]
+        )
         return next((node for node in tail if _appeal(node) > 1), end) if end.consumers else end
 
-    ends = [end for end in ends if _appeal(end) > 0 or not all(_UPDATE_NAME(reader.name) for reader in end.consumers)]
+    ends = [
+        end
+        for end in ends
+        if _appeal(end) > 0 or not all(_UPDATE_NAME(reader.name) for reader in end.consumers)
+    ]
     return list(dict.fromkeys([*map(before_the_loss, ends), *scores, *named]))
 
 
@@ -100,7 +155,11 @@ def _is_end(node: Node, chores: Collection[Node]) -> bool:
     if node in chores:
         return False
     readers = [reader for reader in node.consumers if reader not in chores and reader.op != "NoOp"]
-    is_only_stored = all(kinds.writes_variable(reader.op) for reader in readers) and bool(readers) and _appeal(node) > 1
+    is_only_stored = (
+        all(kinds.writes_variable(reader.op) for reader in readers)
+        and bool(readers)
+        and _appeal(node) > 1
+    )
     return (not readers or is_only_stored) and _could_be_output(node)
 
 
@@ -130,7 +189,12 @@ def _data_readers(node: Node) -> list[Node]:
 
 def _could_be_output(node: Node) -> bool:
     op = node.op
-    if op in kinds.PLACEHOLDERS or op in kinds.VARIABLES or kinds.writes_variable(op) or _BOOKKEEPING(op):
+    if (
+        op in kinds.PLACEHOLDERS
+        or op in kinds.VARIABLES
+        or kinds.writes_variable(op)
+        or _BOOKKEEPING(op)
+    ):
         return False
     if (
         not node.outputs

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from protosurgeon.graph import kinds, walks
+from protosurgeon.graph import walks
 from protosurgeon.graph.function import Function
 from protosurgeon.graph.node import Node
+from protosurgeon.ops import kinds
 from protosurgeon.runtime.schemas import NameAttrList
 
 
@@ -42,7 +43,10 @@ def callees(node: Node) -> list[Callee]:
     functions = [library[mention.name] for mention in mentions(node)]
     if op in kinds.IFS or op in kinds.CASES:
         return [Callee(function, 1, True, branch) for branch, function in enumerate(functions)]
-    return [Callee(function, 0, index == len(functions) - 1, None) for index, function in enumerate(functions)]
+    return [
+        Callee(function, 0, index == len(functions) - 1, None)
+        for index, function in enumerate(functions)
+    ]
 
 
 def is_invariant(loop: Node, index: int) -> bool:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from protosurgeon.errors import SurgeryError, count, listing
-from protosurgeon.graph import attrs, constants, kinds, names, walks
-from protosurgeon.graph.dtypes import REF, DType
+from protosurgeon.errors import SurgeryError
+from protosurgeon.graph import attrs, constants, names, walks
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
-from protosurgeon.graph.ops import Op, Ports
+from protosurgeon.ops import kinds
+from protosurgeon.ops.dtypes import REF, DType
+from protosurgeon.ops.registry import Op, Ports
+from protosurgeon.support.wording import count, listing
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,10 @@ def find_faults(graph: Graph, every_attr: bool = False) -> list[Fault]:
     """The faults of a graph and of its functions. Looking at every attr takes as long again."""
 
     def found(one: Graph) -> list[Fault]:
-        return [*_faults(one, in_function=one is not graph), *(_attr_faults(one) if every_attr else ())]
+        return [
+            *_faults(one, in_function=one is not graph),
+            *(_attr_faults(one) if every_attr else ()),
+        ]
 
     faults = found(graph)
     for function in graph.library.values():
@@ -61,7 +66,11 @@ def _faults(graph: Graph, in_function: bool) -> Iterator[Fault]:
         if name in ports_of:
             yield _fault("duplicate name", node, "has the name of an earlier node.")
         if not names.is_legal(name) and not (in_function and names.is_legal(f"x{name}")):
-            yield _fault("illegal name", node, f"is not a name that TensorFlow takes. '{names.legalize(name)}' is.")
+            yield _fault(
+                "illegal name",
+                node,
+                f"is not a name that TensorFlow takes. '{names.legalize(name)}' is.",
+            )
         if op not in facts_of:
             facts_of[op] = graph.library.facts(op)
         facts = facts_of[op]
@@ -71,17 +80,33 @@ def _faults(graph: Graph, in_function: bool) -> Iterator[Fault]:
         for required in facts.required if facts else ():
             if required not in attr:
                 yield _fault("missing attr", node, f"lacks attr '{required}'.")
-        if facts and facts.refused_from is not None and graph.versions.producer >= facts.refused_from:
-            yield _fault("retired op", node, f"is refused in graphs of producer {facts.refused_from} and later.")
+        if (
+            facts
+            and facts.refused_from is not None
+            and graph.versions.producer >= facts.refused_from
+        ):
+            yield _fault(
+                "retired op",
+                node,
+                f"is refused in graphs of producer {facts.refused_from} and later.",
+            )
         if op == "Const" and constants.is_mistyped(proto):
             yield _fault("dtype mismatch", node, "holds a value of another dtype than it declares.")
         for refused in ports.refused if ports else ():
-            yield _fault("unsupported dtype", node, f"has {refused}={node.attrs[refused]}, which {op} does not take.")
+            yield _fault(
+                "unsupported dtype",
+                node,
+                f"has {refused}={node.attrs[refused]}, which {op} does not take.",
+            )
         if ports is None or tuple(map(first_output.get, proto.input[:])) != ports.inputs:
             needs_a_closer_look.append(node)
         if not in_function and "_class" in attr:  # in a body, colocation may name a node outside
             for missing in [other for other in names.colocated_with(proto) if other not in graph]:
-                yield _fault("dangling colocation", node, f"is colocated with '{missing}', which does not exist.")
+                yield _fault(
+                    "dangling colocation",
+                    node,
+                    f"is colocated with '{missing}', which does not exist.",
+                )
         ports_of[name] = ports
         if ports and ports.outputs:
             first_output[name] = ports.outputs[0]
@@ -95,8 +120,16 @@ def _attr_faults(graph: Graph) -> Iterator[Fault]:
     for node in graph:
         facts, attr = node.facts, node.proto.attr
         for name in attr if facts else ():
-            if facts and name in facts.attrs and not attrs.is_of_kind(attr[name], kind := facts.attrs[name].type):
-                yield _fault("malformed attr", node, f"has {name}={attrs.show(attr[name])}, which is no {kind}.")
+            if (
+                facts
+                and name in facts.attrs
+                and not attrs.is_of_kind(attr[name], kind := facts.attrs[name].type)
+            ):
+                yield _fault(
+                    "malformed attr",
+                    node,
+                    f"has {name}={attrs.show(attr[name])}, which is no {kind}.",
+                )
 
 
 def _input_faults(node: Node, ports_of: dict[str, Ports | None]) -> Iterator[Fault]:
@@ -108,10 +141,18 @@ def _input_faults(node: Node, ports_of: dict[str, Ports | None]) -> Iterator[Fau
         yield _fault("dangling input", node, f"reads '{name}', which does not exist.")
     ports = node.ports
     if ports and len(data) != len(ports.inputs):
-        yield _fault("input count", node, f"takes {count(len(ports.inputs), 'input')} but has {len(data)}.")
+        yield _fault(
+            "input count", node, f"takes {count(len(ports.inputs), 'input')} but has {len(data)}."
+        )
         ports = None
-    elif ports is None and (facts := node.facts) and all(name in node.proto.attr for name in facts.required):
-        yield _fault("input count", node, "has an attr that gives an impossible number of inputs or outputs.")
+    elif (
+        ports is None
+        and (facts := node.facts)
+        and all(name in node.proto.attr for name in facts.required)
+    ):
+        yield _fault(
+            "input count", node, "has an attr that gives an impossible number of inputs or outputs."
+        )
     for index, (name, port) in enumerate(data):
         source = ports_of.get(name)
         if source is None:
@@ -119,7 +160,10 @@ def _input_faults(node: Node, ports_of: dict[str, Ports | None]) -> Iterator[Fau
         if port >= len(source.outputs):
             has = count(len(source.outputs), "output")
             yield _fault("dangling port", node, f"reads '{name}:{port}', but '{name}' has {has}.")
-        elif ports and ports.inputs[index] not in (source.outputs[port], source.outputs[port] - REF):
+        elif ports and ports.inputs[index] not in (
+            source.outputs[port],
+            source.outputs[port] - REF,
+        ):
             wanted, actual = DType.of(ports.inputs[index]), DType.of(source.outputs[port])
             message = f"takes {wanted} as input {index}, but '{name}:{port}' is {actual}."
             if (wanted.is_ref or wanted == "resource") and not actual.is_ref:
@@ -132,7 +176,9 @@ def call_faults(node: Node) -> Iterator[Fault]:
     called = [value.func.name for value in node.proto.attr.values() if value.HasField("func")]
     called += [function.name for value in node.proto.attr.values() for function in value.list.func]
     if missing := sorted({name for name in called if name and library.facts(name) is None}):
-        yield _fault("missing function", node, f"calls {listing(missing)}, which the library lacks.")
+        yield _fault(
+            "missing function", node, f"calls {listing(missing)}, which the library lacks."
+        )
         return
     if node.facts is None and node.op.startswith("__inference_"):
         yield _fault("missing function", node, f"calls '{node.op}', which the library lacks.")
@@ -143,10 +189,17 @@ def call_faults(node: Node) -> Iterator[Fault]:
     for name in sorted(called):
         if name in library and not library[name].is_template:
             signature = library[name].facts.proto
-            takes, gives = (tuple(arg.type for arg in args) for args in (signature.input_arg, signature.output_arg))
+            takes, gives = (
+                tuple(arg.type for arg in args)
+                for args in (signature.input_arg, signature.output_arg)
+            )
             is_condition = node.op in kinds.WHILES and name == node.attrs["cond"]
             if takes != passed or not (len(gives) == 1 if is_condition else gives == ports.outputs):
-                yield _fault("dtype mismatch", node, f"does not fit the arguments and results of function '{name}'.")
+                yield _fault(
+                    "dtype mismatch",
+                    node,
+                    f"does not fit the arguments and results of function '{name}'.",
+                )
 
 
 def _cycle_faults(graph: Graph, suspects: list[Node]) -> Iterator[Fault]:
@@ -162,4 +215,8 @@ def _cycle_faults(graph: Graph, suspects: list[Node]) -> Iterator[Fault]:
     try:
         walks.topological(early)
     except walks.CycleError as error:
-        yield _fault("cycle", error.cycle[0], f"is on a cycle that is not a while loop: {listing(error.cycle)}.")
+        yield _fault(
+            "cycle",
+            error.cycle[0],
+            f"is on a cycle that is not a while loop: {listing(error.cycle)}.",
+        )

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from protosurgeon.graph import kinds
-from protosurgeon.graph.dtypes import DType
 from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.ops import kinds
+from protosurgeon.ops.dtypes import DType
 from protosurgeon.runtime.schemas import NodeDef
 
 if TYPE_CHECKING:
@@ -51,7 +51,11 @@ def known(tensor: Tensor) -> Known | None:
     while tensor not in chain:
         chain[tensor], node = None, tensor.node
         op = node.proto.op
-        is_passing = op in kinds.IDENTITIES or op == "Switch" or (op == "Enter" and node.attrs["is_constant"])
+        is_passing = (
+            op in kinds.IDENTITIES
+            or op == "Switch"
+            or (op == "Enter" and node.attrs["is_constant"])
+        )
         if not (is_passing or op == "Const") or node.graph.is_fed(node):
             return None
         if op == "Const":
@@ -70,7 +74,11 @@ def pivot(tensor: Tensor) -> Node:
     node = tensor.node
     if node.op not in kinds.SWITCHES:
         return node
-    plain = (reader for reader in tensor.consumers if reader.op == "Identity" and len(reader.proto.input) == 1)
+    plain = (
+        reader
+        for reader in tensor.consumers
+        if reader.op == "Identity" and len(reader.proto.input) == 1
+    )
     return next(plain, None) or node.graph.add_under(node, "Identity", tensor, name="pivot")
 
 

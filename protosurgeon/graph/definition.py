@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from protosurgeon.errors import SurgeryError, count, listing
-from protosurgeon.graph import kinds
+from protosurgeon.errors import SurgeryError
 from protosurgeon.graph.attrs import decode
-from protosurgeon.graph.dtypes import DType
 from protosurgeon.graph.node import Node, Tensor
-from protosurgeon.graph.ops import Op
+from protosurgeon.ops import kinds
+from protosurgeon.ops.dtypes import DType
+from protosurgeon.ops.registry import Op
 from protosurgeon.runtime.schemas import AttrValue, NodeDef, OpDef
+from protosurgeon.support.wording import count, listing
 
 if TYPE_CHECKING:
     from protosurgeon.graph.graph import Operand
@@ -24,15 +25,25 @@ def redefine(node: Node, op: str, inputs: Iterable[Operand], attrs: Mapping[str,
     draft.attrs.discard("_output_shapes")
     define(draft, op, inputs, attrs, node)
     if not draft.proto.input and node.proto.input and graph.frames.of(node):
-        draft.proto.input.append(f"^{node.producers[0].name}")  # with no input, it would leave its loop
+        draft.proto.input.append(
+            f"^{node.producers[0].name}"
+        )  # with no input, it would leave its loop
     with node.editing() as proto:
         proto.CopyFrom(draft.proto)
 
 
-def define(draft: Node, op: str, inputs: Iterable[Operand], attrs: Mapping[str, Any], old: Node | None = None) -> None:
+def define(
+    draft: Node,
+    op: str,
+    inputs: Iterable[Operand],
+    attrs: Mapping[str, Any],
+    old: Node | None = None,
+) -> None:
     """Sets the op, inputs and attrs of a node that is not in its graph yet. Control inputs stay."""
     graph, proto = draft.graph, draft.proto
-    operands = [graph.tensor(item) if isinstance(item, str | Node | Tensor) else item for item in inputs]
+    operands = [
+        graph.tensor(item) if isinstance(item, str | Node | Tensor) else item for item in inputs
+    ]
     proto.ClearField("experimental_type")
     recipe = _recipe(draft, op, operands, attrs)
     if recipe in graph.recipes:
@@ -58,14 +69,25 @@ def define(draft: Node, op: str, inputs: Iterable[Operand], attrs: Mapping[str, 
     except SurgeryError:
         graph.remove(*list(graph)[size:])
         raise
-    proto.input[:] = [tensor.reference for tensor in tensors] + [edge for edge in proto.input if edge[:1] == "^"]
+    proto.input[:] = [tensor.reference for tensor in tensors] + [
+        edge for edge in proto.input if edge[:1] == "^"
+    ]
 
 
-def _recipe(draft: Node, op: str, operands: Sequence[Operand], attrs: Mapping[str, Any]) -> Hashable:
+def _recipe(
+    draft: Node, op: str, operands: Sequence[Operand], attrs: Mapping[str, Any]
+) -> Hashable:
     """All that decides the attrs of a plain node, so that they are worked out once for thousands of its like."""
     facts = draft.graph.library.facts(op)
-    is_plain = all(name[:1] != "_" and isinstance(value, str | bool) for name, value in attrs.items())
-    if facts and is_plain and not draft.proto.attr and all(isinstance(operand, Tensor) for operand in operands):
+    is_plain = all(
+        name[:1] != "_" and isinstance(value, str | bool) for name, value in attrs.items()
+    )
+    if (
+        facts
+        and is_plain
+        and not draft.proto.attr
+        and all(isinstance(operand, Tensor) for operand in operands)
+    ):
         return facts, *[operand.dtype for operand in operands], *attrs.items()
     return None
 
@@ -75,10 +97,14 @@ def _set_op(draft: Node, op: str, operands: Sequence[Operand], attrs: Mapping[st
     proto.op = op
     if facts := draft.facts:
         if unknown := [name for name in attrs if name not in facts.attrs and name[:1] != "_"]:
-            raise SurgeryError(f"{op} has no attr {listing(unknown)}. Its attrs are {listing(facts.attrs, most=20)}.")
+            raise SurgeryError(
+                f"{op} has no attr {listing(unknown)}. Its attrs are {listing(facts.attrs, most=20)}."
+            )
         for name in [name for name in proto.attr if name[:1] != "_"]:
             declared = facts.attrs.get(name)
-            if declared is None or (old_facts and old_facts.attrs.get(name, declared).type != declared.type):
+            if declared is None or (
+                old_facts and old_facts.attrs.get(name, declared).type != declared.type
+            ):
                 del proto.attr[name]
         attrs = {**_inferred(facts, operands, attrs), **attrs}
     draft.attrs.update(attrs)
@@ -110,13 +136,20 @@ def _by_argument(
     """Lists of a length that is not given share the operands that the other arguments leave."""
     arguments = facts.proto.input_arg
     lists = [argument.number_attr or argument.type_list_attr for argument in arguments]
-    stated = {name: decode(n) if isinstance(n := given[name], AttrValue) else n for name in lists if name in given}
+    stated = {
+        name: decode(n) if isinstance(n := given[name], AttrValue) else n
+        for name in lists
+        if name in given
+    }
     lengths = {name: n if isinstance(n, int) else len(n) for name, n in stated.items()}
     spare = len(operands) - sum(lengths.get(name, 0) if name else 1 for name in lists)
     share = max(spare, 0) // max(sum(bool(name) and name not in lengths for name in lists), 1)
     position = 0
     for argument, name in zip(arguments, lists, strict=True):
-        yield argument, operands[position : (position := position + (lengths.get(name, share) if name else 1))]
+        yield (
+            argument,
+            operands[position : (position := position + (lengths.get(name, share) if name else 1))],
+        )
 
 
 def _dtype_of(operand: Operand) -> DType | None:
@@ -143,12 +176,18 @@ def _input_dtypes(draft: Node, operands: Sequence[Operand]) -> Sequence[DType | 
 
 def require_dtype(reader: Node, wanted: DType, tensor: Tensor) -> None:
     if (actual := tensor.dtype) and wanted not in (actual, actual.base):
-        raise SurgeryError(f"Node '{reader.name}' ({reader.op}) takes {wanted}, but '{tensor}' is {actual}.")
+        raise SurgeryError(
+            f"Node '{reader.name}' ({reader.op}) takes {wanted}, but '{tensor}' is {actual}."
+        )
 
 
 def _require_outputs(draft: Node, old: Node) -> None:
     """No reader may be left with a port that is gone."""
     before, after = old.ports, draft.ports
-    for tensor in old.outputs[len(after.outputs) :] if after and (not before or before.outputs) else ():
+    for tensor in (
+        old.outputs[len(after.outputs) :] if after and (not before or before.outputs) else ()
+    ):
         if readers := tensor.consumers:
-            raise SurgeryError(f"As a {draft.op}, '{old.name}' would lack '{tensor}', which {listing(readers)} reads.")
+            raise SurgeryError(
+                f"As a {draft.op}, '{old.name}' would lack '{tensor}', which {listing(readers)} reads."
+            )

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from protosurgeon.graph import hazards, kinds, ops, walks
+from protosurgeon.graph import walks
 from protosurgeon.graph.library import Library
 from protosurgeon.graph.node import Node
+from protosurgeon.ops import hazards, kinds, registry
 from protosurgeon.runtime.schemas import NodeDef
 
 _CALLERS = kinds.CALLS | kinds.IFS | kinds.CASES | kinds.WHILES
@@ -25,13 +26,17 @@ class Effects:
 
     def matters(self, proto: NodeDef) -> bool:
         """Whether it can matter that, or when, the node runs. Drawing random numbers does not."""
-        return not all(map(ops.is_random, self._state(proto)))
+        return not all(map(registry.is_random, self._state(proto)))
 
     def lie_above(self, node: Node) -> bool:
         """Whether the node, or one that it needs, matters."""
 
         def unjudged(node: Node) -> list[Node]:
-            return [producer for producer in walks.forward_producers(node) if producer not in self._above]
+            return [
+                producer
+                for producer in walks.forward_producers(node)
+                if producer not in self._above
+            ]
 
         for one in walks.ordered([node], unjudged):
             producers = walks.forward_producers(one)
@@ -45,9 +50,14 @@ class Effects:
 
     def _of_op(self, op: str) -> frozenset[str]:
         if op not in self._stateful_ops:
-            facts = ops.registered(op)
+            facts = registry.registered(op)
             takes_refs = facts and any(argument.is_ref for argument in facts.proto.input_arg)
-            has_state = facts is None or facts.is_stateful or takes_refs or hazards.side_effect(NodeDef(op=op))
+            has_state = (
+                facts is None
+                or facts.is_stateful
+                or takes_refs
+                or hazards.side_effect(NodeDef(op=op))
+            )
             is_exempt = op in _ONLY_MARKED_STATEFUL or op in _CALLERS or op in self._library
             self._stateful_ops[op] = frozenset([op] if has_state and not is_exempt else [])
         return self._stateful_ops[op]
@@ -56,6 +66,8 @@ class Effects:
         key = f"{name}()"
         if key not in self._stateful_ops:
             functions = self._library.reachable_from([NodeDef(op=name)])
-            used = {proto.op for function in functions for proto in function.node_protos()} or {name}
+            used = {proto.op for function in functions for proto in function.node_protos()} or {
+                name
+            }
             self._stateful_ops[key] = frozenset().union(*map(self._of_op, used))
         return self._stateful_ops[key]

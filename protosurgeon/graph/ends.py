@@ -19,7 +19,9 @@ def _forgetting(method: Any) -> Any:
 class Ends(dict[str, str]):
     """From the name that users know each by, to its tensor's name. Passes ask about every node, so it has an index."""
 
-    __setitem__, __delitem__, __ior__ = map(_forgetting, (dict.__setitem__, dict.__delitem__, dict.__ior__))
+    __setitem__, __delitem__, __ior__ = map(
+        _forgetting, (dict.__setitem__, dict.__delitem__, dict.__ior__)
+    )
     clear, pop, popitem = map(_forgetting, (dict.clear, dict.pop, dict.popitem))
     setdefault, update = map(_forgetting, (dict.setdefault, dict.update))
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from protosurgeon.graph import kinds, walks
+from protosurgeon.graph import walks
 from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.ops import kinds
 
 
 class Gate(NamedTuple):
@@ -18,7 +19,11 @@ class Gate(NamedTuple):
     @classmethod
     def of(cls, switched: Tensor) -> Gate:
         """The one that an output of a Switch lies behind."""
-        return cls(walks.origin(switched.node.inputs[1]), switched.port, switched.node.attrs.get("num_outs", 2))
+        return cls(
+            walks.origin(switched.node.inputs[1]),
+            switched.port,
+            switched.node.attrs.get("num_outs", 2),
+        )
 
 
 class Place(NamedTuple):
@@ -56,11 +61,17 @@ class Places:
         self._places.pop(node, None)
 
     def _unplaced_producers(self, node: Node) -> list[Node]:
-        return [producer for producer in walks.forward_producers(node) if producer not in self._places]
+        return [
+            producer for producer in walks.forward_producers(node) if producer not in self._places
+        ]
 
     def _place(self, node: Node) -> Place:
         merging = node.op in kinds.MERGES
-        data = [self[tensor] for tensor in node.inputs if not (merging and tensor.node.op in kinds.NEXT_ITERATIONS)]
+        data = [
+            self[tensor]
+            for tensor in node.inputs
+            if not (merging and tensor.node.op in kinds.NEXT_ITERATIONS)
+        ]
         places = data + [self[control] for control in node.controls]
         frames = max((place.frames for place in places), key=len, default=())
         gates = tuple(dict.fromkeys(gate for place in places for gate in place.gates))

@@ -7,8 +7,9 @@ from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import kinds, names
+from protosurgeon.graph import names
 from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.ops import kinds
 
 if TYPE_CHECKING:
     from protosurgeon.graph.graph import Graph
@@ -57,12 +58,19 @@ class Frames:
         above: Node | None = node if self._has(kinds.ENTERS) else None
         while above and above not in self._known and above not in path:
             path[above] = None
-            sources = filter(None, (self._graph.get(names.node_of(edge)) for edge in above.proto.input))
-            above = next((source for source in sources if source.op not in kinds.NEXT_ITERATIONS), None)
+            sources = filter(
+                None, (self._graph.get(names.node_of(edge)) for edge in above.proto.input)
+            )
+            above = next(
+                (source for source in sources if source.op not in kinds.NEXT_ITERATIONS), None
+            )
         frame = self._known.get(above, ()) if above else ()
         for step in reversed(path):
             if step.op in kinds.ENTERS:
-                frame = (*frame, Loop(step.attrs.get("frame_name"), step.attrs["parallel_iterations"]))
+                frame = (
+                    *frame,
+                    Loop(step.attrs.get("frame_name"), step.attrs["parallel_iterations"]),
+                )
             elif step.op in kinds.EXITS:
                 frame = frame[:-1]
             self._known[step] = frame
@@ -82,7 +90,9 @@ class Frames:
             and len(members) > len(tensors)
             and len(self.of(members[-1])) < len(self.of(anchor))
         ):
-            raise SurgeryError(f"'{anchor.name}' lies inside a while loop, where '{reader.name}' cannot read it.")
+            raise SurgeryError(
+                f"'{anchor.name}' lies inside a while loop, where '{reader.name}' cannot read it."
+            )
         return [self.bring(tensor, anchor) for tensor in tensors]
 
     def bring(self, tensor: Tensor, anchor: Node) -> Tensor:
@@ -92,10 +102,17 @@ class Frames:
             raise SurgeryError(
                 f"'{tensor}' lies inside the while loop '{own[-1].frame_name}', and '{anchor}' does not."
             )
-        if len(own) < len(wanted) and node.op == "Const" and not node.proto.input and not self._graph.is_read(node):
+        if (
+            len(own) < len(wanted)
+            and node.op == "Const"
+            and not node.proto.input
+            and not self._graph.is_read(node)
+        ):
             node.controls = [anchor]
             return tensor
         for loop in wanted[len(own) :]:
             name = self._graph.unique_name(f"{node.name}/Enter")
-            tensor = self._graph.add("Enter", tensor, name=name, is_constant=True, **asdict(loop)).output
+            tensor = self._graph.add(
+                "Enter", tensor, name=name, is_constant=True, **asdict(loop)
+            ).output
         return tensor

@@ -10,13 +10,14 @@ from __future__ import annotations
 from collections.abc import Iterable, MutableMapping, Sequence
 from functools import cached_property
 
-from protosurgeon.errors import SurgeryError, count
+from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import names
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.library import Library
 from protosurgeon.graph.node import Node
-from protosurgeon.graph.ops import Op
+from protosurgeon.ops.registry import Op
 from protosurgeon.runtime.schemas import AttrValue, FunctionDef, GraphDef, NodeDef, OpDef
+from protosurgeon.support.wording import count
 
 
 class Function:
@@ -59,7 +60,11 @@ class Function:
 
     def node_protos(self) -> Iterable[NodeDef]:
         """The NodeDefs of the body, whose ops, devices and attrs may be changed in place."""
-        return self._proto.node_def if self._body is None else [node.proto for node in self._body.operations()]
+        return (
+            self._proto.node_def
+            if self._body is None
+            else [node.proto for node in self._body.operations()]
+        )
 
     @property
     def proto(self) -> FunctionDef:
@@ -83,35 +88,47 @@ class Body(Graph):
         self._unknown_ports: dict[Node, list[str]] = {}
         operations = list(self)
 
-        self.arguments = [self._declare("_Arg", declared.name, declared) for declared in self._stored.input_arg]
+        self.arguments = [
+            self._declare("_Arg", declared.name, declared) for declared in self._stored.input_arg
+        ]
         for index, argument in enumerate(self.arguments):
             argument.attrs["index"] = index
             if index in proto.arg_attr:
                 argument.proto.attr.MergeFrom(proto.arg_attr[index].attr)
         aliases = proto.resource_arg_unique_id
-        self._aliases = {node: aliases[index] for index, node in enumerate(self.arguments) if index in aliases}
+        self._aliases = {
+            node: aliases[index] for index, node in enumerate(self.arguments) if index in aliases
+        }
 
         for node in operations:
             with node.editing() as operation:
-                operation.input[:] = [flat for edge in operation.input[:] for flat in self._flatten(edge)]
+                operation.input[:] = [
+                    flat for edge in operation.input[:] for flat in self._flatten(edge)
+                ]
 
         self.results = []
         for index, declared in enumerate(self._stored.output_arg):
             result = self._declare("_Retval", self.unique_name(f"{declared.name}_RetVal"), declared)
             with result.editing() as reader:
                 reader.attr["index"].i = index
-                reader.input[:] = self._flatten(proto.ret[declared.name]) if declared.name in proto.ret else []
+                reader.input[:] = (
+                    self._flatten(proto.ret[declared.name]) if declared.name in proto.ret else []
+                )
             self.results.append(result)
 
         self._effect_keys = {
-            proto.control_ret[key]: key for key in self._stored.control_output if key in proto.control_ret
+            proto.control_ret[key]: key
+            for key in self._stored.control_output
+            if key in proto.control_ret
         }
         waits = [f"^{name}" for name in self._effect_keys]
         self.effects = self.adopt(NodeDef(name=self.unique_name("effects"), op="NoOp", input=waits))
 
     def operations(self) -> list[Node]:
         """The nodes that are not arguments, results or `effects`."""
-        return [node for node in self if node not in self._declarations and node is not self.effects]
+        return [
+            node for node in self if node not in self._declarations and node is not self.effects
+        ]
 
     def signature(self) -> OpDef:
         signature = OpDef()

@@ -6,17 +6,18 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, S
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from protosurgeon.errors import NotFoundError, SurgeryError, count, listing
+from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import edits, joining, names, queries, ranks
 from protosurgeon.graph.definition import define
-from protosurgeon.graph.dtypes import DType
 from protosurgeon.graph.flow import Places
 from protosurgeon.graph.frames import Frames
 from protosurgeon.graph.index import Index
 from protosurgeon.graph.library import Library
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.renaming import Renaming
+from protosurgeon.ops.dtypes import DType
 from protosurgeon.runtime.schemas import GraphDef, NodeDef, VersionDef
+from protosurgeon.support.wording import count, listing, not_found
 
 if TYPE_CHECKING:
     from protosurgeon.graph.inference import Shapes
@@ -92,7 +93,7 @@ class Graph:
         if isinstance(item, str):
             node = self.get(item) or self.get(names.node_of(item.strip()))
             if node is None:
-                raise NotFoundError("node", names.node_of(item.strip()), self.index.named)
+                raise not_found("node", names.node_of(item.strip()), self.index.named)
             return node
         node = item.node if isinstance(item, Tensor) else item
         if not isinstance(node, Node):
@@ -104,11 +105,19 @@ class Graph:
     def tensor(self, item: TensorLike) -> Tensor:
         """The tensor of a name. A node stands for its first output."""
         node = self[item]
-        port = item.port if isinstance(item, Tensor) else names.split(item.strip())[1] if isinstance(item, str) else 0
+        port = (
+            item.port
+            if isinstance(item, Tensor)
+            else names.split(item.strip())[1]
+            if isinstance(item, str)
+            else 0
+        )
         ports = node.ports
         if port < 0 or (ports and port >= len(ports.outputs)):
             has = f" has {count(len(ports.outputs), 'output')}" if ports else " is a custom op"
-            raise SurgeryError(f"There is no tensor '{names.join(node.name, port)}': the {node.op}{has}.")
+            raise SurgeryError(
+                f"There is no tensor '{names.join(node.name, port)}': the {node.op}{has}."
+            )
         return Tensor(node, port)
 
     def readers(self, name: str) -> list[Node]:
@@ -182,11 +191,16 @@ class Graph:
 
     def add(self, op: str, /, *inputs: Operand, name: str | None = None, **attrs: Any) -> Node:
         """A new node. `T`, `N` and the like are inferred, and inputs from outside a while loop are brought in."""
-        draft = Node(self, NodeDef(name=self.free_name(name) if name else self.unique_name(names.legalize(op))))
+        draft = Node(
+            self,
+            NodeDef(name=self.free_name(name) if name else self.unique_name(names.legalize(op))),
+        )
         define(draft, op, inputs, attrs)
         return self.adopt(draft.proto)
 
-    def add_under(self, scope: object, op: str, /, *inputs: Operand, name: str | None = None, **attrs: Any) -> Node:
+    def add_under(
+        self, scope: object, op: str, /, *inputs: Operand, name: str | None = None, **attrs: Any
+    ) -> Node:
         """A new node under a scope or another node's name, called after its op, and numbered where need be."""
         return self.add(op, *inputs, name=self.unique_name(f"{scope}/{name or op}"), **attrs)
 
@@ -194,8 +208,12 @@ class Graph:
         """A new Const. Python numbers become float32 or int32, unless `dtype` says otherwise."""
         from protosurgeon.graph import arrays
 
-        proto = NodeDef(name=self.free_name(name) if name else self.unique_name("Const"), op="Const")
-        proto.attr["dtype"].type = arrays.encode(value, dtype, into=proto.attr["value"].tensor).dtype
+        proto = NodeDef(
+            name=self.free_name(name) if name else self.unique_name("Const"), op="Const"
+        )
+        proto.attr["dtype"].type = arrays.encode(
+            value, dtype, into=proto.attr["value"].tensor
+        ).dtype
         return self.adopt(proto)
 
     def adopt(self, proto: NodeDef) -> Node:
@@ -216,22 +234,30 @@ class Graph:
         """Makes the readers of each tensor read another, unchecked. Port -1 stands for control edges."""
         references = {(old.node.name, old.port): new.reference for old, new in moves.items()}
         readers = {
-            reader: None for name in dict.fromkeys(name for name, _ in references) for reader in self.readers(name)
+            reader: None
+            for name in dict.fromkeys(name for name, _ in references)
+            for reader in self.readers(name)
         }
         for node in spare:
             readers.pop(node, None)
         for reader in readers:
             with self.editing(reader) as proto:
-                proto.input[:] = names.data_first([references.get(names.split(edge), edge) for edge in proto.input[:]])
+                proto.input[:] = names.data_first(
+                    [references.get(names.split(edge), edge) for edge in proto.input[:]]
+                )
 
     def remove(self, *items: NodeLike) -> None:
         """Removes nodes, and colocation with them. Refused while other nodes read them."""
         nodes = dict.fromkeys(self[item] for item in items)
         for node in nodes:
             if readers := [reader for reader in node.consumers if reader not in nodes]:
-                raise SurgeryError(f"Node '{node.name}' is still read by {listing(readers)}. Rewire or remove those.")
+                raise SurgeryError(
+                    f"Node '{node.name}' is still read by {listing(readers)}. Rewire or remove those."
+                )
             if self.exposes(node):
-                raise SurgeryError(f"Node '{node.name}' is still in the model's inputs, outputs or initializers.")
+                raise SurgeryError(
+                    f"Node '{node.name}' is still in the model's inputs, outputs or initializers."
+                )
         self.discard(nodes)
 
     def discard(self, nodes: Collection[Node]) -> None:
@@ -240,9 +266,13 @@ class Graph:
             self.index.leave(node)
             del self.index.order[node]
         gone = dict.fromkeys(node.name for node in nodes)
-        for follower in {follower: None for name in gone for follower in self.index.mentions.get(name, ())}:
+        for follower in {
+            follower: None for name in gone for follower in self.index.mentions.get(name, ())
+        }:
             with self.editing(follower) as proto:
-                names.colocate(proto, [name for name in names.colocated_with(proto) if name not in gone])
+                names.colocate(
+                    proto, [name for name in names.colocated_with(proto) if name not in gone]
+                )
 
     def keep(self, nodes: Iterable[Node]) -> None:
         """Removes all other nodes, unchecked."""
@@ -256,7 +286,9 @@ class Graph:
                 del self.index.order[node]
         gone_names = {node.name for node in gone}
         for node in self if gone else ():
-            if "_class" in node.proto.attr and gone_names.intersection(colocated := names.colocated_with(node.proto)):
+            if "_class" in node.proto.attr and gone_names.intersection(
+                colocated := names.colocated_with(node.proto)
+            ):
                 with self.editing(node) as proto:
                     names.colocate(proto, [name for name in colocated if name not in gone_names])
 
@@ -297,7 +329,9 @@ class Graph:
     def free_name(self, name: str) -> str:
         """The name itself, or a refusal where it is taken or illegal."""
         if not names.is_legal(name):
-            raise SurgeryError(f"'{name}' is not a legal node name. '{names.legalize(name)}' would be.")
+            raise SurgeryError(
+                f"'{name}' is not a legal node name. '{names.legalize(name)}' would be."
+            )
         if name in self.index.named:
             raise SurgeryError(f"The name '{name}' is taken. '{names.unique(name, self)}' is free.")
         return name

@@ -6,18 +6,23 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import kinds, ranks, walks
+from protosurgeon.graph import ranks, walks
 from protosurgeon.graph.constants import pivot
 from protosurgeon.graph.flow import Gate
 from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.ops import kinds
 
 
 def require_no_cycle(reader: Node, sources: Iterable[object]) -> None:
     graph, known = reader.graph, set(reader.producers)
     for source in (graph[item] for item in sources if isinstance(item, str | Node | Tensor)):
         is_new = source not in known and source.op not in kinds.NEXT_ITERATIONS
-        if is_new and (source is reader or (graph.is_read(reader) and reader in ranks.between(reader, source))):
-            raise SurgeryError(f"'{source}' needs '{reader}', so making '{reader}' need it would close a cycle.")
+        if is_new and (
+            source is reader or (graph.is_read(reader) and reader in ranks.between(reader, source))
+        ):
+            raise SurgeryError(
+                f"'{source}' needs '{reader}', so making '{reader}' need it would close a cycle."
+            )
 
 
 @contextmanager

@@ -92,7 +92,9 @@ def _add_mentions(node: Node, mentions: dict[str, dict[Node, bool]]) -> None:
     for name in names.colocated_with(proto) if "_class" in proto.attr else ():
         mentions.setdefault(name, {})[node] = False
     for edge in proto.input[:]:
-        mentions.setdefault(names.node_of(edge) if ":" in edge or "^" in edge else edge, {})[node] = True
+        mentions.setdefault(names.node_of(edge) if ":" in edge or "^" in edge else edge, {})[
+            node
+        ] = True
 
 
 def _add_uses(node: Node, uses: dict[tuple[str, int], dict[Node, list[int]]]) -> None:

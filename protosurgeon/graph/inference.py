@@ -11,12 +11,13 @@ from itertools import zip_longest
 from typing import Any, TypeAlias
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import constants, kinds, names, shapes, walks
+from protosurgeon.graph import constants, names, walks
 from protosurgeon.graph.attrs import Attrs
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.recorded import recorded
-from protosurgeon.graph.shapes import Shape
 from protosurgeon.graph.versions import declared_shape
+from protosurgeon.ops import kinds, shapes
+from protosurgeon.ops.shapes import Shape
 
 Sizes: TypeAlias = tuple[int | None, ...]
 Rule: TypeAlias = Callable[..., Shape]
@@ -26,7 +27,9 @@ SLICINGS = ("StridedSlice", "Gather", "GatherV2")
 
 _ALIKE_OUTPUTS = kinds.SWITCHES | {"Split", "Unpack", "TopKV2"}
 _INPUT_OF_SIZES = {"Reshape": 1, "QuantizedReshape": 1, "Tile": 1, "BroadcastTo": 1}
-_INPUT_OF_SIZES |= dict.fromkeys(("Fill", "RandomStandardNormal", "RandomUniform", "Conv2DBackpropInput"), 0)
+_INPUT_OF_SIZES |= dict.fromkeys(
+    ("Fill", "RandomStandardNormal", "RandomUniform", "Conv2DBackpropInput"), 0
+)
 """For this input, the rule gets the sizes that it holds, and not its shape."""
 _RULES: dict[str, Rule] = {}
 
@@ -62,7 +65,9 @@ class Shapes:
     def _pending(self, node: Node) -> list[Node]:
         rule, named = _RULES.get(node.op), node.graph.index.named
         edges = node.proto.input[: 1 if rule is _like_first else None] if rule else ()
-        sources = (named.get(edge) or named.get(names.node_of(edge)) for edge in edges if edge[:1] != "^")
+        sources = (
+            named.get(edge) or named.get(names.node_of(edge)) for edge in edges if edge[:1] != "^"
+        )
         return [source for source in sources if source and source not in self._first_outputs]
 
     def _infer(self, node: Node) -> Shape:
@@ -70,13 +75,19 @@ class Shapes:
         if rule is None:
             return annotated
         try:
-            given = list(map(self.__getitem__, [node.input(0)] if rule is _like_first else node.inputs))
+            given = list(
+                map(self.__getitem__, [node.input(0)] if rule is _like_first else node.inputs)
+            )
             if (index := _INPUT_OF_SIZES.get(node.op)) is not None:
                 given[index] = self.sizes_in(node.inputs[index])
             inferred = rule(node, *given)
         except (SurgeryError, TypeError, ValueError, IndexError, ZeroDivisionError):
             return annotated  # a rule met an unknown rank or a malformed node
-        return shapes.narrowest(inferred, annotated) if shapes.compatible(inferred, annotated) else inferred
+        return (
+            shapes.narrowest(inferred, annotated)
+            if shapes.compatible(inferred, annotated)
+            else inferred
+        )
 
     def sizes_in(self, vector: Tensor) -> Sizes:
         """The values of a vector of sizes, of which some may be known only at run time. Else ValueError."""
@@ -85,7 +96,9 @@ class Shapes:
         for part in node.inputs[:-1] if node.op == "ConcatV2" else [vector]:
             source = _computer_of(part)
             if source.op == "Pack":
-                sizes += (_integers(item)[0] if constants.known(item) else None for item in source.inputs)
+                sizes += (
+                    _integers(item)[0] if constants.known(item) else None for item in source.inputs
+                )
             elif source.op in SLICINGS and (sliced := self.part_of_shape(source)) is not None:
                 sizes += (int(size) if size >= 0 else None for size in sliced.flat)
             else:
@@ -98,7 +111,9 @@ class Shapes:
 
         whole, *others = slicing.inputs
         shape = (
-            self[whole.node.inputs[0]] if whole.node.op == "Shape" and not slicing.graph.is_fed(whole.node) else None
+            self[whole.node.inputs[0]]
+            if whole.node.op == "Shape" and not slicing.graph.is_fed(whole.node)
+            else None
         )
         bounds: list[Any] = [] if shape is None else list(map(constants.value_of, others))
         if shape is None or any(bound is None for bound in bounds):
@@ -106,7 +121,9 @@ class Shapes:
         sizes = np.array([-1 if size is None else size for size in shape])
         try:
             return sizes[
-                strided_index(slicing.attrs, *map(list, bounds)) if slicing.op == "StridedSlice" else bounds[0]
+                strided_index(slicing.attrs, *map(list, bounds))
+                if slicing.op == "StridedSlice"
+                else bounds[0]
             ]
         except (ValueError, IndexError, TypeError):
             return None
@@ -128,12 +145,16 @@ def _integers(tensor: Tensor) -> list[int]:
     return [int(item) for item in source.value.flat]
 
 
-def strided_index(attrs: Attrs, begin: Sequence[Any], end: Sequence[Any], strides: Sequence[Any]) -> tuple[Any, ...]:
+def strided_index(
+    attrs: Attrs, begin: Sequence[Any], end: Sequence[Any], strides: Sequence[Any]
+) -> tuple[Any, ...]:
     """What a StridedSlice puts between the brackets."""
     index: list[Any] = []
     for axis, (start, stop, step) in enumerate(zip(begin, end, strides, strict=True)):
         masks = ("ellipsis", "new_axis", "shrink_axis", "begin", "end")
-        ellipsis, new, shrink, no_start, no_stop = (attrs[f"{mask}_mask"] >> axis & 1 for mask in masks)
+        ellipsis, new, shrink, no_start, no_stop = (
+            attrs[f"{mask}_mask"] >> axis & 1 for mask in masks
+        )
         if shrink and step <= 0:
             raise ValueError(step)
         part = slice(None if no_start else start, None if no_stop else stop, step)
@@ -152,7 +173,11 @@ def _rule(*ops: str) -> Callable[[Rule], Rule]:
 @_rule(*kinds.PLACEHOLDERS, *kinds.REF_VARIABLES)
 def _declared(node: Node, *_: Shape) -> Shape:
     writes = node.consumers if node.op in kinds.REF_VARIABLES else ()
-    return declared_shape(node) if all(write.attrs.get("validate_shape", True) for write in writes) else None
+    return (
+        declared_shape(node)
+        if all(write.attrs.get("validate_shape", True) for write in writes)
+        else None
+    )
 
 
 @_rule("Const")
@@ -227,7 +252,9 @@ def _windowed(node: Node, image: Shape, window: Sizes, channels: int | None) -> 
         if size is None or extent is None or padding == "EXPLICIT":
             sizes[axis] = None
             continue
-        lost = (extent - 1) * node.attrs.get("dilations", [1] * 4)[axis] if padding == "VALID" else 0
+        lost = (
+            (extent - 1) * node.attrs.get("dilations", [1] * 4)[axis] if padding == "VALID" else 0
+        )
         sizes[axis] = max(0, math.ceil((size - lost) / node.attrs["strides"][axis]))
     return tuple(sizes)
 
@@ -235,7 +262,10 @@ def _windowed(node: Node, image: Shape, window: Sizes, channels: int | None) -> 
 @_rule("Reshape QuantizedReshape")
 def _reshape(node: Node, tensor: Shape, sizes: Sizes, *_: Shape) -> Shape:
     total, rest = shapes.size(tensor), shapes.size(tuple(size for size in sizes if size != -1))
-    return tuple(size if size != -1 else None if total is None or rest is None else total // rest for size in sizes)
+    return tuple(
+        size if size != -1 else None if total is None or rest is None else total // rest
+        for size in sizes
+    )
 
 
 @_rule("Fill RandomStandardNormal RandomUniform")
@@ -266,14 +296,17 @@ def _pack(node: Node, first: Sizes, *others: Shape) -> Shape:
 
 @_rule("Unpack")
 def _unpack(node: Node, tensor: Sizes) -> Shape:
-    return tuple(size for axis, size in enumerate(tensor) if axis != node.attrs["axis"] % len(tensor))
+    return tuple(
+        size for axis, size in enumerate(tensor) if axis != node.attrs["axis"] % len(tensor)
+    )
 
 
 @_rule("Split")
 def _split(node: Node, _: Shape, tensor: Sizes) -> Shape:
     along = _integers(node.inputs[0])[0] % len(tensor)
     return tuple(
-        size // node.attrs["num_split"] if size and axis == along else size for axis, size in enumerate(tensor)
+        size // node.attrs["num_split"] if size and axis == along else size
+        for axis, size in enumerate(tensor)
     )
 
 
@@ -295,7 +328,11 @@ def _one_hot(node: Node, ids: Sizes, *_: Shape) -> Shape:
 
 @_rule("ResizeBicubic ResizeBilinear ResizeNearestNeighbor")
 def _resize(node: Node, image: Sizes, _: Shape) -> Shape:
-    return (image[0], *(_integers(node.inputs[1]) if constants.known(node.inputs[1]) else (None, None)), image[3])
+    return (
+        image[0],
+        *(_integers(node.inputs[1]) if constants.known(node.inputs[1]) else (None, None)),
+        image[3],
+    )
 
 
 @_rule("Conv2DBackpropInput")
@@ -305,7 +342,11 @@ def _transposed_convolution(node: Node, sizes: Sizes, *_: Shape) -> Shape:
 
 @_rule("BatchMatMul BatchMatMulV2 BatchMatMulV3")
 def _batch_matmul(node: Node, a: Sizes, b: Sizes) -> Shape:
-    return (*(_broadcast(node, a[:-2], b[:-2]) or ()), a[node.attrs["adj_x"] - 2], b[-1 - node.attrs["adj_y"]])
+    return (
+        *(_broadcast(node, a[:-2], b[:-2]) or ()),
+        a[node.attrs["adj_x"] - 2],
+        b[-1 - node.attrs["adj_y"]],
+    )
 
 
 @_rule("SelectV2")
@@ -343,7 +384,9 @@ def _concat(node: Node, *inputs: Sizes) -> Shape:
 def _reduce(node: Node, tensor: Sizes, _: Shape) -> Shape:
     axes = {axis % len(tensor) for axis in _integers(node.inputs[1])}
     keep = node.attrs.get("keep_dims", False)
-    return tuple(1 if axis in axes else size for axis, size in enumerate(tensor) if keep or axis not in axes)
+    return tuple(
+        1 if axis in axes else size for axis, size in enumerate(tensor) if keep or axis not in axes
+    )
 
 
 @_rule("Transpose")
@@ -356,7 +399,9 @@ def _squeeze(node: Node, tensor: Sizes) -> Shape:
     axes = {axis % len(tensor) for axis in node.attrs["squeeze_dims"]}
     if not axes and None in tensor:
         return None
-    return tuple(size for axis, size in enumerate(tensor) if (axis not in axes if axes else size != 1))
+    return tuple(
+        size for axis, size in enumerate(tensor) if (axis not in axes if axes else size != 1)
+    )
 
 
 @_rule("ExpandDims")
@@ -368,7 +413,10 @@ def _expand(node: Node, tensor: Sizes, _: Shape) -> Shape:
 @_rule("MirrorPad Pad PadV2")
 def _pad(node: Node, tensor: Sizes, *_: Shape) -> Shape:
     margins = _integers(node.inputs[1])
-    return tuple(None if size is None else size + sum(margins[2 * i : 2 * i + 2]) for i, size in enumerate(tensor))
+    return tuple(
+        None if size is None else size + sum(margins[2 * i : 2 * i + 2])
+        for i, size in enumerate(tensor)
+    )
 
 
 @_rule("Gather GatherV2")

@@ -7,11 +7,12 @@ from copy import deepcopy
 from typing import TYPE_CHECKING, cast
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import kinds, names, recorded, shapes, versions, walks
+from protosurgeon.graph import names, recorded, versions, walks
 from protosurgeon.graph.node import Node, Tensor
-from protosurgeon.graph.ops import is_random
 from protosurgeon.graph.renaming import Renaming, Scoping
-from protosurgeon.graph.shapes import Shape
+from protosurgeon.ops import kinds, shapes
+from protosurgeon.ops.registry import is_random
+from protosurgeon.ops.shapes import Shape
 from protosurgeon.runtime.schemas import GraphDef
 
 if TYPE_CHECKING:
@@ -21,7 +22,10 @@ if TYPE_CHECKING:
 
 
 def splice(
-    graph: Graph, other: Graph | Model | GraphDef, scope: str, inputs: Mapping[str, TensorLike] | None = None
+    graph: Graph,
+    other: Graph | Model | GraphDef,
+    scope: str,
+    inputs: Mapping[str, TensorLike] | None = None,
 ) -> dict[str, Node]:
     """Copies another graph in under a scope, with its placeholders fed from `inputs`.
 
@@ -38,9 +42,13 @@ def splice(
     }
     for placeholder, tensor in fed.items():
         if placeholder.node.op not in kinds.PLACEHOLDERS:
-            raise SurgeryError(f"'{placeholder}' is not a placeholder. Make it one with ps.extract.")
+            raise SurgeryError(
+                f"'{placeholder}' is not a placeholder. Make it one with ps.extract."
+            )
         if graph.frames.of(tensor.node):
-            raise SurgeryError(f"'{tensor}' lies inside a while loop, where a whole graph cannot be spliced in.")
+            raise SurgeryError(
+                f"'{tensor}' lies inside a while loop, where a whole graph cannot be spliced in."
+            )
         require_fit(placeholder, tensor, placeholder.shape, tensor.shape, "connect")
     if graph.find(scope=graph.free_name(f"{scope}/_")[:-2]):
         raise SurgeryError(f"The scope '{scope}' is in use. Pick another.")
@@ -57,7 +65,9 @@ def splice(
 
 def require_fit(a: Tensor, b: Tensor, a_shape: Shape, b_shape: Shape, verb: str) -> None:
     if a.dtype and b.dtype and a.dtype.base != b.dtype.base:
-        raise SurgeryError(f"Cannot {verb} '{a}' ({a.dtype}) and '{b}' ({b.dtype}): their dtypes differ.")
+        raise SurgeryError(
+            f"Cannot {verb} '{a}' ({a.dtype}) and '{b}' ({b.dtype}): their dtypes differ."
+        )
     if not shapes.compatible(a_shape, b_shape):
         first, second = shapes.show(a_shape), shapes.show(b_shape)
         raise SurgeryError(f"Cannot {verb} '{a}' {first} and '{b}' {second}: their shapes differ.")
@@ -92,7 +102,9 @@ def _clashing_functions(ours: Library, theirs: Library) -> list[str]:
         for callee in callees:
             callers.setdefault(callee, []).append(name)
         same = ours[name].proto == theirs[name].proto and callees == ours.callees(ours[name])
-        draws = any(is_random(node.op) for node in theirs[name].node_protos())  # callers could share a generator
+        draws = any(
+            is_random(node.op) for node in theirs[name].node_protos()
+        )  # callers could share a generator
         if not same or draws or any(callee not in namesakes for callee in callees):
             different.append(name)
     return list(walks.reach(different, lambda name: callers.get(name, ())))

@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from protosurgeon.errors import NotFoundError
-from protosurgeon.graph import names, ops
-from protosurgeon.graph.ops import Op
+from protosurgeon.graph import names
 from protosurgeon.graph.renaming import Renaming, functions_named_by
+from protosurgeon.ops import registry
+from protosurgeon.ops.registry import Op
 from protosurgeon.runtime.schemas import FunctionDef, FunctionDefLibrary, GraphDef, NodeDef
+from protosurgeon.support.wording import not_found
 
 if TYPE_CHECKING:
     from protosurgeon.graph.function import Body, Function
@@ -32,13 +33,15 @@ class Library(Mapping[str, "Function"]):
         """Gradients and unknown fields."""
         graph_def.ClearField("library")
         namesakes = [proto for proto in self.rest.function[:] if self.add(proto).proto is not proto]
-        shadowed = [proto for proto in namesakes if proto != self[proto.signature.name].proto]  # a twin would go stale
+        shadowed = [
+            proto for proto in namesakes if proto != self[proto.signature.name].proto
+        ]  # a twin would go stale
         self.rest.ClearField("function")
         self.rest.function.extend(shadowed)
 
     def __getitem__(self, name: str) -> Function:
         if name not in self._functions:
-            raise NotFoundError("function", name, self._functions)
+            raise not_found("function", name, self._functions)
         return self._functions[name]
 
     def __contains__(self, name: object) -> bool:
@@ -52,21 +55,23 @@ class Library(Mapping[str, "Function"]):
 
     def facts(self, op: str) -> Op | None:
         function = self._functions.get(op)
-        return function.facts if function else ops.registered(op) or self.declared.get(op)
+        return function.facts if function else registry.registered(op) or self.declared.get(op)
 
     def is_custom(self, op: str) -> bool:
         """Whether an op is neither TensorFlow's own nor a function."""
-        return op not in self._functions and ops.registered(op) is None
+        return op not in self._functions and registry.registered(op) is None
 
     def add(self, proto: FunctionDef) -> Function:
         """Adds a function, without a copy, unless there is one of its name."""
-        from protosurgeon.graph.function import Function  # whose body is a Graph, which has a Library
+        from protosurgeon.graph.function import (
+            Function,  # whose body is a Graph, which has a Library
+        )
 
         return self._functions.setdefault(proto.signature.name, Function(proto, self))
 
     def called_by(self, node: NodeDef) -> list[str]:
         """The functions that a node names, as its op or in its attrs, whether or not they exist."""
-        facts = ops.registered(node.op)
+        facts = registry.registered(node.op)
         if facts and not facts.function_attrs:
             return []
         return [node.op] * (node.op in self._functions) + functions_named_by(node.attr)
@@ -74,7 +79,11 @@ class Library(Mapping[str, "Function"]):
     def callees(self, function: Function) -> list[str]:
         """The functions that one cannot do without: those it calls, and its gradient."""
         called = [name for node in function.node_protos() for name in self.called_by(node)]
-        gradients = [entry.gradient_func for entry in self.rest.gradient if entry.function_name == function.name]
+        gradients = [
+            entry.gradient_func
+            for entry in self.rest.gradient
+            if entry.function_name == function.name
+        ]
         return called + functions_named_by(function.attr) + gradients
 
     def reachable_from(self, nodes: Iterable[NodeDef]) -> list[Function]:
@@ -94,7 +103,9 @@ class Library(Mapping[str, "Function"]):
     def call_counts(self) -> Counter[str]:
         """How often each function is named, by the main graph and all that it calls."""
         protos = [node.proto for node in self.main]
-        protos += [proto for function in self.reachable_from(protos) for proto in function.node_protos()]
+        protos += [
+            proto for function in self.reachable_from(protos) for proto in function.node_protos()
+        ]
         return Counter(name for proto in protos for name in self.called_by(proto))
 
     def bodies(self, nodes: Iterable[Node]) -> list[Body]:
@@ -112,9 +123,13 @@ class Library(Mapping[str, "Function"]):
     def keep(self, functions: Iterable[Function]) -> None:
         """Removes all other functions."""
         kept = {function.name for function in functions}
-        self._functions = {name: function for name, function in self._functions.items() if name in kept}
+        self._functions = {
+            name: function for name, function in self._functions.items() if name in kept
+        }
         gradients = [entry for entry in self.rest.gradient if entry.function_name in kept]
-        registered = [entry for entry in self.rest.registered_gradients if entry.gradient_func in kept]
+        registered = [
+            entry for entry in self.rest.registered_gradients if entry.gradient_func in kept
+        ]
         for field in ("function", "gradient", "registered_gradients"):
             self.rest.ClearField(field)
         self.rest.gradient.extend(gradients)
@@ -135,7 +150,9 @@ class Library(Mapping[str, "Function"]):
     def absorb(self, other: Library) -> None:
         """Takes the functions of another library. The caller has renamed those that differ from ours."""
         gradients = [entry for entry in other.rest.gradient if entry.function_name not in self]
-        registered = [entry for entry in other.rest.registered_gradients if entry.gradient_func not in self]
+        registered = [
+            entry for entry in other.rest.registered_gradients if entry.gradient_func not in self
+        ]
         self.rest.gradient.extend(gradients)
         self.rest.registered_gradients.extend(registered)
         self.declared |= other.declared
@@ -145,5 +162,7 @@ class Library(Mapping[str, "Function"]):
     def write(self, graph_def: GraphDef) -> None:
         if self._functions or self._was_present:
             graph_def.library.SetInParent()
-            graph_def.library.function.extend(function.proto for function in self._functions.values())
+            graph_def.library.function.extend(
+                function.proto for function in self._functions.values()
+            )
             graph_def.library.MergeFrom(self.rest)

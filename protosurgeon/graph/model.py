@@ -8,13 +8,15 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from protosurgeon.errors import NotFoundError, SurgeryError, count
-from protosurgeon.graph import boundary, kinds, names, walks
+from protosurgeon.errors import SurgeryError
+from protosurgeon.graph import boundary, names, walks
 from protosurgeon.graph.ends import Ends
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.records import Records
 from protosurgeon.graph.renaming import Renaming
+from protosurgeon.ops import kinds
+from protosurgeon.support.wording import count, not_found
 
 if TYPE_CHECKING:
     from protosurgeon.analysis.verify.verdicts import Verification
@@ -118,7 +120,11 @@ class Model:
         copy = Model(self.graph.copy(), self.format, self.path)
         for field in ("inputs", "outputs", "records", "initializers", "state", *_BY_NODE):
             setattr(copy, field, getattr(self, field).copy())
-        copy.checkpoint, copy.file, copy.temporary_files = self.checkpoint, self.file, self.temporary_files
+        copy.checkpoint, copy.file, copy.temporary_files = (
+            self.checkpoint,
+            self.file,
+            self.temporary_files,
+        )
         return copy
 
     def tensor(self, name: str, keys: dict[str, str] | None = None) -> Tensor:
@@ -128,7 +134,10 @@ class Model:
     def resolve(self, typed: Iterable[str], keys: dict[str, str] | None = None) -> dict[str, str]:
         """From each name as a user typed it to its name in the graph. `keys` are tried first."""
         declared = ChainMap(keys or {}, self.outputs, self.inputs)
-        resolved = {name: declared.get(name) or declared.get(name.removesuffix(":0")) or name for name in typed}
+        resolved = {
+            name: declared.get(name) or declared.get(name.removesuffix(":0")) or name
+            for name in typed
+        }
         for name in map(names.node_of, resolved.values()):
             if name not in self.graph and name in self.inner_names():
                 raise SurgeryError(
@@ -136,12 +145,16 @@ class Model:
                 )
             if name not in self.graph:
                 known = dict.fromkeys([*declared, *(node.name for node in self.graph)])
-                raise NotFoundError("node", name, known, f"'{self.path}'" if self.path else "")
+                raise not_found("node", name, known, f"'{self.path}'" if self.path else "")
         return resolved
 
     def inner_names(self) -> set[str]:
         """Those of the nodes in its functions."""
-        return {proto.name for function in self.graph.library.values() for proto in function.node_protos()}
+        return {
+            proto.name
+            for function in self.graph.library.values()
+            for proto in function.node_protos()
+        }
 
     def tensors_of(self, name: str) -> tuple[Tensor, ...]:
         """The tensor of a name with a port, or all those of a node."""
@@ -149,7 +162,9 @@ class Model:
 
     def likely_inputs(self) -> dict[str, str]:
         """The declared inputs, else the placeholders."""
-        found = (node.name for node in boundary.placeholders(self.graph) if node.name not in self.assets)
+        found = (
+            node.name for node in boundary.placeholders(self.graph) if node.name not in self.assets
+        )
         return dict(self.inputs) or _by_own_name(found)
 
     @property
@@ -158,7 +173,9 @@ class Model:
 
     def likely_outputs(self) -> dict[str, str]:
         """The declared outputs, else the ends of the computation."""
-        return dict(self.outputs) or _by_own_name(node.name for node in boundary.likely_outputs(self.graph))
+        return dict(self.outputs) or _by_own_name(
+            node.name for node in boundary.likely_outputs(self.graph)
+        )
 
     @property
     def is_trained(self) -> bool:
@@ -190,8 +207,16 @@ class Model:
 
     def variable_records(self) -> list[Node]:
         """The nodes that TensorFlow needs to make a tf.Variable of each variable."""
-        records = self.records.variables("variables") | self.records.variables("local_variables") if self.values else {}
-        named = (name for record in records.values() for name in (record.initializer_name, record.snapshot_name))
+        records = (
+            self.records.variables("variables") | self.records.variables("local_variables")
+            if self.values
+            else {}
+        )
+        named = (
+            name
+            for record in records.values()
+            for name in (record.initializer_name, record.snapshot_name)
+        )
         return list(filter(None, (self.graph.get(names.node_of(name)) for name in named)))
 
     def exposes(self, node_name: str) -> bool:
@@ -204,7 +229,9 @@ class Model:
 
     def needed_inputs(self, outputs: Iterable[str]) -> dict[str, str]:
         needed = walks.upstream(map(self.graph.__getitem__, outputs))
-        return {key: name for key, name in self.likely_inputs().items() if self.graph[name] in needed}
+        return {
+            key: name for key, name in self.likely_inputs().items() if self.graph[name] in needed
+        }
 
     def follow_output(self, old: Tensor, new: Tensor) -> None:
         """An output that was one tensor is now another."""
@@ -229,11 +256,17 @@ class Model:
 
         def still(held: dict[str, Any], ops: frozenset[str] | None = None) -> dict[str, Any]:
             return {
-                name: item for name, item in held.items() if (node := graph.get(name)) and node.op in (ops or [node.op])
+                name: item
+                for name, item in held.items()
+                if (node := graph.get(name)) and node.op in (ops or [node.op])
             }
 
         self.values, self.assets = still(self.values, kinds.VARIABLES), still(self.assets)
-        self.opaque = {name: op for name, op in self.opaque.items() if getattr(graph.get(name), "op", None) == op}
+        self.opaque = {
+            name: op
+            for name, op in self.opaque.items()
+            if getattr(graph.get(name), "op", None) == op
+        }
         self.rows = still(self.rows, kinds.TABLES - kinds.IMMUTABLE_TABLES)
         self.initializers = [name for name in self.initializers if name in graph]
         self.inputs, self.outputs = (
@@ -245,14 +278,21 @@ class Model:
     def _repr_svg_(self) -> str | None:
         """A picture, for notebooks. They fall back on the text where Graphviz is missing."""
         try:
-            return str(import_module("protosurgeon").draw(self).svg)  # by name: drawing is a higher layer
+            return str(
+                import_module("protosurgeon").draw(self).svg
+            )  # by name: drawing is a higher layer
         except SurgeryError:
             return None
 
     def follow(self, renaming: Renaming) -> None:
-        self._inputs, self._outputs = _renamed(self._inputs, renaming), _renamed(self._outputs, renaming)
+        self._inputs, self._outputs = (
+            _renamed(self._inputs, renaming),
+            _renamed(self._outputs, renaming),
+        )
         self.initializers = list(map(renaming.node, self.initializers))
-        self.state = {renaming.node(fed): renaming.node(fetched) for fed, fetched in self.state.items()}
+        self.state = {
+            renaming.node(fed): renaming.node(fetched) for fed, fetched in self.state.items()
+        }
         for field in _BY_NODE:
             _rekey(getattr(self, field), renaming)
         self.records.follow(renaming)

@@ -58,7 +58,11 @@ def colocated_with(proto: NodeDef) -> list[str]:
     if "_class" not in proto.attr:
         return []
     entries = proto.attr["_class"].list.s
-    return [entry[len(COLOCATION) :].decode(errors="replace") for entry in entries if entry.startswith(COLOCATION)]
+    return [
+        entry[len(COLOCATION) :].decode(errors="replace")
+        for entry in entries
+        if entry.startswith(COLOCATION)
+    ]
 
 
 def colocate(proto: NodeDef, names: list[str]) -> None:
@@ -72,4 +76,6 @@ def colocate(proto: NodeDef, names: list[str]) -> None:
 
 def data_first(edges: list[str]) -> list[str]:
     """The order that TensorFlow demands, with each control input once."""
-    return [edge for edge in edges if edge[:1] != "^"] + list(dict.fromkeys(edge for edge in edges if edge[:1] == "^"))
+    return [edge for edge in edges if edge[:1] != "^"] + list(
+        dict.fromkeys(edge for edge in edges if edge[:1] == "^")
+    )

@@ -6,13 +6,15 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from protosurgeon.errors import SurgeryError, count
-from protosurgeon.graph import kinds, names, recorded
+from protosurgeon.errors import SurgeryError
+from protosurgeon.graph import names, recorded
 from protosurgeon.graph.attrs import Attrs
-from protosurgeon.graph.dtypes import DType
-from protosurgeon.graph.ops import Op, Ports
-from protosurgeon.graph.shapes import Shape
+from protosurgeon.ops import kinds
+from protosurgeon.ops.dtypes import DType
+from protosurgeon.ops.registry import Op, Ports
+from protosurgeon.ops.shapes import Shape
 from protosurgeon.runtime.schemas import AttrValue, NodeDef
+from protosurgeon.support.wording import count
 
 if TYPE_CHECKING:
     from protosurgeon.graph.arrays import Array
@@ -92,7 +94,11 @@ class Node:
     def input(self, index: int) -> Tensor:
         """`inputs[index]`, without a look at thousands of others."""
         name, port = names.split(self.proto.input[index])
-        return self.inputs[index] if port == names.CONTROL or index < 0 else Tensor(self._source(name), port)
+        return (
+            self.inputs[index]
+            if port == names.CONTROL or index < 0
+            else Tensor(self._source(name), port)
+        )
 
     def set_input(self, index: int, tensor: TensorLike) -> None:
         """Changes one input, even while others dangle."""
@@ -101,7 +107,9 @@ class Node:
 
         positions = [position for position, edge in enumerate(self.proto.input) if edge[:1] != "^"]
         if not -len(positions) <= index < len(positions):
-            raise SurgeryError(f"Node '{self.name}' has {count(len(positions), 'input')}, so no input {index}.")
+            raise SurgeryError(
+                f"Node '{self.name}' has {count(len(positions), 'input')}, so no input {index}."
+            )
         tensor = self.graph.tensor(tensor)
         if (ports := self.ports) and len(ports.inputs) == len(positions):
             require_dtype(self, DType.of(ports.inputs[index]), tensor)
@@ -220,7 +228,9 @@ class Node:
     def _source(self, name: str) -> Node:
         node = self.graph.get(name)
         if node is None:
-            raise SurgeryError(f"Node '{self.name}' reads '{name}', which does not exist. Mend it with set_input.")
+            raise SurgeryError(
+                f"Node '{self.name}' reads '{name}', which does not exist. Mend it with set_input."
+            )
         return node
 
     def __str__(self) -> str:

@@ -31,7 +31,9 @@ def find(
         prefix = scope.rstrip("/") + "/"
         nodes = (node for node in nodes if node.proto.name.startswith(prefix))
     if name is not None:
-        matches = re.compile(fnmatch.translate(name)).match if isinstance(name, str) else name.search
+        matches = (
+            re.compile(fnmatch.translate(name)).match if isinstance(name, str) else name.search
+        )
         nodes = (node for node in nodes if matches(node.proto.name))
     return list(nodes if where is None else filter(where, list(nodes)))
 
@@ -46,10 +48,14 @@ def downstream(graph: Graph, *items: NodeLike) -> list[Node]:
     return list(walks.downstream(map(graph.__getitem__, items)))
 
 
-def between(graph: Graph, starts: NodeLike | Iterable[NodeLike], ends: NodeLike | Iterable[NodeLike]) -> list[Node]:
+def between(
+    graph: Graph, starts: NodeLike | Iterable[NodeLike], ends: NodeLike | Iterable[NodeLike]
+) -> list[Node]:
     """The nodes on a path from a start to an end, with both, in the order of execution."""
     below = set(downstream(graph, *_several(starts)))
-    return [node for node in walks.topological(map(graph.__getitem__, _several(ends))) if node in below]
+    return [
+        node for node in walks.topological(map(graph.__getitem__, _several(ends))) if node in below
+    ]
 
 
 def topological(graph: Graph) -> list[Node]:

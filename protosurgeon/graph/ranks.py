@@ -16,7 +16,11 @@ def between(start: Node, end: Node) -> dict[Node, None]:
     ranks = _ranks(start.graph.index)
 
     def above(node: Node) -> list[Node]:
-        return [] if node is start else [p for p in walks.forward_producers(node) if ranks[p] >= ranks[start]]
+        return (
+            []
+            if node is start
+            else [p for p in walks.forward_producers(node) if ranks[p] >= ranks[start]]
+        )
 
     return walks.reach([end], above)
 
@@ -34,7 +38,10 @@ def notice(changed: Node, ranks: dict[Node, int]) -> None:
     """A node may share the rank of its inputs, so an inserted one seldom moves any other."""
     pending = [changed]
     for node in pending:
-        rank = max((ranks[producer] for producer in walks.forward_producers(node) if producer in ranks), default=0)
+        rank = max(
+            (ranks[producer] for producer in walks.forward_producers(node) if producer in ranks),
+            default=0,
+        )
         if rank > ranks.get(node, -1):
             ranks[node] = rank
             pending += node.consumers

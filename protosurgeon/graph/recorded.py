@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from protosurgeon.graph import kinds, shapes
-from protosurgeon.graph.shapes import Shape
+from protosurgeon.ops import kinds, shapes
+from protosurgeon.ops.shapes import Shape
 
 if TYPE_CHECKING:
     from protosurgeon.graph.node import Node, Tensor

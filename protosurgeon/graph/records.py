@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from google.protobuf.message import DecodeError, Message
 
-from protosurgeon.graph import kinds, names
+from protosurgeon.graph import names
 from protosurgeon.graph.renaming import Renaming
+from protosurgeon.ops import kinds
 from protosurgeon.runtime.schemas import (
     AssetFileDef,
     CondContextDef,
@@ -60,7 +61,9 @@ class Records:
 
     def follow(self, renaming: Renaming) -> None:
         if renaming.nodes:
-            self._first_names |= {new: self._first_names.pop(old, old) for old, new in renaming.nodes.items()}
+            self._first_names |= {
+                new: self._first_names.pop(old, old) for old, new in renaming.nodes.items()
+            }
         elif self.proto.ListFields():
             self._apply(renaming)
 
@@ -92,11 +95,24 @@ class Records:
     def for_gradients(self, graph: Graph, kept: Collection[Node]) -> list[Node]:
         """The pivots and exits, often unread, without which TensorFlow cannot differentiate a kept loop or cond."""
         found: list[Node | None] = []
-        for context in (inner for key in CONTEXTS for outer in self.entries(key) for inner in with_nested(outer)):
+        for context in (
+            inner for key in CONTEXTS for outer in self.entries(key) for inner in with_nested(outer)
+        ):
             if graph.get(names.node_of(getattr(context, "pred_name", context.pivot_name))) in kept:
-                found.append(graph.get(names.node_of(getattr(context, "pivot_for_body_name", context.pivot_name))))
-                exits = (graph.get(names.node_of(name)) for name in getattr(context, "loop_exit_names", ()))
-                found += [node for node in exits if node and all(source in kept for source in node.producers)]
+                found.append(
+                    graph.get(
+                        names.node_of(getattr(context, "pivot_for_body_name", context.pivot_name))
+                    )
+                )
+                exits = (
+                    graph.get(names.node_of(name))
+                    for name in getattr(context, "loop_exit_names", ())
+                )
+                found += [
+                    node
+                    for node in exits
+                    if node and all(source in kept for source in node.producers)
+                ]
         return list(filter(None, found))
 
     def claim_new_nodes(self, graph: Graph) -> None:
@@ -108,12 +124,18 @@ class Records:
             for outer in own
             for inner in with_nested(outer)
             for name in inner.values_def.values
-            if name not in inner.values_def.external_values and (node := graph.get(names.node_of(name)))
+            if name not in inner.values_def.external_values
+            and (node := graph.get(names.node_of(name)))
         }
         claimed = [node for node in homes if node.op not in kinds.EXITS]
         for node in claimed:
-            inside = [reader for reader in node.consumers if reader.op not in kinds.MERGES | kinds.ENTERS]
-            for new in [*inside, *(source for source in node.producers if source.op in kinds.ENTERS)]:
+            inside = [
+                reader for reader in node.consumers if reader.op not in kinds.MERGES | kinds.ENTERS
+            ]
+            for new in [
+                *inside,
+                *(source for source in node.producers if source.op in kinds.ENTERS),
+            ]:
                 if new not in homes and graph.frames.of(new) == graph.frames.of(node):
                     homes[new] = homes[node]
                     homes[new].values.extend(tensor.name for tensor in new.outputs)
@@ -124,7 +146,9 @@ class Records:
     def asset_files(self) -> list[AssetFileDef]:
         collections = self.proto.collection_def
         packed = collections[ASSETS].any_list.value if ASSETS in collections else ()
-        return list(self.proto.asset_file_def) or [AssetFileDef.FromString(entry.value) for entry in packed]
+        return list(self.proto.asset_file_def) or [
+            AssetFileDef.FromString(entry.value) for entry in packed
+        ]
 
     def forget_missing(self, graph: Graph) -> None:
         """Drops all that names a node which is gone, since TensorFlow would refuse it."""
@@ -136,7 +160,8 @@ class Records:
         def is_whole(entry: Any) -> bool:
             is_frozen = (
                 isinstance(entry, VariableDef)
-                and getattr(graph.get(names.node_of(entry.variable_name)), "op", "") not in kinds.VARIABLES
+                and getattr(graph.get(names.node_of(entry.variable_name)), "op", "")
+                not in kinds.VARIABLES
             )
             return not is_frozen and trim_record(entry, present)
 
@@ -146,7 +171,10 @@ class Records:
             elif entries := self.entries(key):
                 self.set_entries(key, list(filter(is_whole, entries)))
         for key, signature in list(proto.signature_def.items()):
-            tensors = (*tensors_of(signature.inputs).values(), *tensors_of(signature.outputs).values())
+            tensors = (
+                *tensors_of(signature.inputs).values(),
+                *tensors_of(signature.outputs).values(),
+            )
             if not all(map(present, tensors)):
                 del proto.signature_def[key]
         if not trim_record(proto.saver_def, present):
@@ -159,7 +187,9 @@ class Records:
         for key, collection in sorted(other.proto.collection_def.items()):
             ours = self.proto.collection_def
             is_single = key in ("global_step", "savers") and key in ours
-            if not is_single and (key not in ours or ours[key].WhichOneof("kind") == collection.WhichOneof("kind")):
+            if not is_single and (
+                key not in ours or ours[key].WhichOneof("kind") == collection.WhichOneof("kind")
+            ):
                 ours[key].MergeFrom(collection)
         for key, signature in other.signatures.items():
             self.proto.signature_def[f"{scope}/{key}"].CopyFrom(signature)
@@ -177,7 +207,9 @@ class Records:
         proto = self._proto
         for key, collection in list(proto.collection_def.items()):
             if collection.HasField("node_list"):
-                collection.node_list.value[:] = map(renaming.reference, collection.node_list.value[:])
+                collection.node_list.value[:] = map(
+                    renaming.reference, collection.node_list.value[:]
+                )
             elif entries := _entries(proto, key):
                 _set_entries(proto, key, [rename_record(entry, renaming) for entry in entries])
         for signature in proto.signature_def.values():
@@ -212,25 +244,37 @@ def _entries(proto: MetaGraphDef, key: str) -> list[Any]:
     if key not in proto.collection_def:
         return []
     try:
-        entries = list(map(_SCHEMAS.get(key, VariableDef).FromString, proto.collection_def[key].bytes_list.value))
+        entries = list(
+            map(
+                _SCHEMAS.get(key, VariableDef).FromString,
+                proto.collection_def[key].bytes_list.value,
+            )
+        )
     except DecodeError:
         return []
     # Any collection may hold variables, and any other may hold plain bytes.
-    is_plain = key not in _SCHEMAS and not all(getattr(entry, "variable_name", "").endswith(":0") for entry in entries)
+    is_plain = key not in _SCHEMAS and not all(
+        getattr(entry, "variable_name", "").endswith(":0") for entry in entries
+    )
     return [] if is_plain else entries
 
 
 def _set_entries(proto: MetaGraphDef, key: str, entries: list[Any]) -> None:
     proto.collection_def.pop(key, None)
     if entries:
-        proto.collection_def[key].bytes_list.value.extend(e.SerializeToString(deterministic=True) for e in entries)
+        proto.collection_def[key].bytes_list.value.extend(
+            e.SerializeToString(deterministic=True) for e in entries
+        )
 
 
 def rename_record(record: Any, renaming: Renaming) -> Any:
     """Every string in these messages is a name, at any depth."""
     for field, value in record.ListFields():
         if field.name == "external_values":
-            renamed = {renaming.reference(outer): renaming.reference(inner) for outer, inner in value.items()}
+            renamed = {
+                renaming.reference(outer): renaming.reference(inner)
+                for outer, inner in value.items()
+            }
             value.clear()
             value.update(renamed)
         elif field.name == "context_name":
@@ -253,13 +297,19 @@ def trim_record(record: Any, present: Callable[[str], bool]) -> bool:
         record.ClearField("initial_value_name")
     if isinstance(record, CondContextDef | WhileContextDef):
         values = record.values_def
-        unused = {outer for outer, inner in values.external_values.items() if not (present(outer) and present(inner))}
+        unused = {
+            outer
+            for outer, inner in values.external_values.items()
+            if not (present(outer) and present(inner))
+        }
         # TensorFlow takes a value that is not listed as external for one of the context's own.
         values.values[:] = [name for name in values.values if present(name) and name not in unused]
         for outer in unused:
             del values.external_values[outer]
         nested = [
-            c for c in record.nested_contexts if trim_record(getattr(c, c.WhichOneof("ctxt") or "cond_ctxt"), present)
+            c
+            for c in record.nested_contexts
+            if trim_record(getattr(c, c.WhichOneof("ctxt") or "cond_ctxt"), present)
         ]
         record.ClearField("nested_contexts")
         record.nested_contexts.extend(nested)

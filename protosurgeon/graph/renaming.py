@@ -5,13 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 
-from protosurgeon.graph import kinds, names, ops
+from protosurgeon.graph import names
+from protosurgeon.ops import kinds, registry
 from protosurgeon.runtime.schemas import AttrValue, FunctionDef, NameAttrList, NodeDef
 
-_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # the shared_name that tells TensorFlow not to share
+_ANONYMOUS = (
+    "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # the shared_name that tells TensorFlow not to share
+)
 _CITED_BY_NODE_NAME = {"TemporaryVariable", "AddSparseToTensorsMap", "AddManySparseToTensorsMap"}
 """The ops that destroy or take from what these make spell out the node's name."""
-_NAMED_AFTER_NODE = kinds.REF_VARIABLES | _CITED_BY_NODE_NAME | {"Batch", "BatchFunction", "Unbatch", "UnbatchGrad"}
+_NAMED_AFTER_NODE = (
+    kinds.REF_VARIABLES | _CITED_BY_NODE_NAME | {"Batch", "BatchFunction", "Unbatch", "UnbatchGrad"}
+)
 _FUNCTIONS_AS_STRINGS = ("forward_function_name", "backward_function_name")
 _TPU_CLUSTER = "_tpu_replicate"
 _CLUSTER_ATTRS = (kinds.XLA_CLUSTER, _TPU_CLUSTER, "_pivot_for_cluster", "_tpu_compilation_status")
@@ -58,7 +63,12 @@ class Renaming:
             inputs[:] = map(self.reference, inputs[:])
         if "_class" in (attr := proto.attr):
             names.colocate(proto, [self.node(name) for name in names.colocated_with(proto)])
-        if self.functions or _names_something_global(op) or kinds.XLA_CLUSTER in attr or _TPU_CLUSTER in attr:
+        if (
+            self.functions
+            or _names_something_global(op)
+            or kinds.XLA_CLUSTER in attr
+            or _TPU_CLUSTER in attr
+        ):
             self._apply_to_attrs(proto)
 
     def apply_to_function(self, proto: FunctionDef) -> None:
@@ -74,8 +84,14 @@ class Renaming:
         attr = proto.attr
         for key in (*_resource_attrs(proto.op), *_CLUSTER_ATTRS):
             _rename_string(attr, key, self.resource)
-        if proto.op == "VarHandleOp" and not _string(attr, "shared_name") and (name := self.resource("")):
-            attr["shared_name"].s = name.encode()  # for this op alone, the empty name is one like any other
+        if (
+            proto.op == "VarHandleOp"
+            and not _string(attr, "shared_name")
+            and (name := self.resource(""))
+        ):
+            attr[
+                "shared_name"
+            ].s = name.encode()  # for this op alone, the empty name is one like any other
         if proto.op in kinds.ENTERS:
             _rename_string(attr, "frame_name", self.frame)
         self._apply_to_twin_attrs(attr)
@@ -107,7 +123,9 @@ class Scoping(Renaming):
         return name if name == _ANONYMOUS else self._prefix + name
 
     def reference(self, reference: str) -> str:
-        return f"^{self._prefix}{reference[1:]}" if reference[:1] == "^" else self._prefix + reference
+        return (
+            f"^{self._prefix}{reference[1:]}" if reference[:1] == "^" else self._prefix + reference
+        )
 
 
 def function_attrs(values: Iterable[AttrValue]) -> Iterator[NameAttrList]:
@@ -120,7 +138,9 @@ def function_attrs(values: Iterable[AttrValue]) -> Iterator[NameAttrList]:
 
 def functions_named_by(attr: Mapping[str, AttrValue]) -> list[str]:
     as_strings = [_string(attr, key) for key in _FUNCTIONS_AS_STRINGS if key in attr]
-    return [function.name for function in function_attrs(attr[key] for key in sorted(attr))] + as_strings
+    return [
+        function.name for function in function_attrs(attr[key] for key in sorted(attr))
+    ] + as_strings
 
 
 def _rename_string(attr: Mapping[str, AttrValue], key: str, rename: Callable[[str], str]) -> None:
@@ -136,7 +156,9 @@ def _is_shared_by_node_name(node: NodeDef) -> bool:
     attr = node.attr
     if _string(attr, "shared_name") or _string(attr, "var_name"):
         return False
-    return node.op in _NAMED_AFTER_NODE or ("use_node_name_sharing" in attr and attr["use_node_name_sharing"].b)
+    return node.op in _NAMED_AFTER_NODE or (
+        "use_node_name_sharing" in attr and attr["use_node_name_sharing"].b
+    )
 
 
 def _share_as(node: NodeDef, name: str) -> None:
@@ -145,13 +167,22 @@ def _share_as(node: NodeDef, name: str) -> None:
 
 @cache
 def _resource_attrs(op: str) -> tuple[str, ...]:
-    facts = ops.registered(op)
+    facts = registry.registered(op)
     if facts is None:
         return ("shared_name",)
-    keys = ("shared_name", "var_name", "tensor_name") if "send_device" in facts.attrs else ("shared_name", "var_name")
+    keys = (
+        ("shared_name", "var_name", "tensor_name")
+        if "send_device" in facts.attrs
+        else ("shared_name", "var_name")
+    )
     return tuple(key for key in keys if key in facts.attrs)
 
 
 @cache
 def _names_something_global(op: str) -> bool:
-    return op in kinds.ENTERS or op in kinds.CALLS or op in _BESIDE_A_CLUSTER or bool(_resource_attrs(op))
+    return (
+        op in kinds.ENTERS
+        or op in kinds.CALLS
+        or op in _BESIDE_A_CLUSTER
+        or bool(_resource_attrs(op))
+    )

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from protosurgeon.graph import boundary, kinds, names, walks
+from protosurgeon.graph import boundary, names, walks
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.ops import kinds
 
 
 def all_steps(model: Model) -> list[Node]:
@@ -17,7 +18,11 @@ def all_steps(model: Model) -> list[Node]:
 def steps_for(model: Model, needed: Collection[Node]) -> list[Node]:
     """The steps that touch what some nodes need. A group is taken apart, since it may hold others."""
     members = walks.reach(all_steps(model), lambda node: node.controls if node.op == "NoOp" else ())
-    touched = {node: resources(walks.upstream([node])) for node in members if node.op != "NoOp" and node not in needed}
+    touched = {
+        node: resources(walks.upstream([node]))
+        for node in members
+        if node.op != "NoOp" and node not in needed
+    }
     wanted = resources(needed) if touched else set()
     wanted = wanted.union(*(own for own in touched.values() if own & wanted))
     return [node for node, own in touched.items() if own & wanted]
@@ -26,7 +31,11 @@ def steps_for(model: Model, needed: Collection[Node]) -> list[Node]:
 def local_initializers(model: Model) -> list[Node]:
     """What gives their first value to the local variables that no checkpoint holds."""
     local = model.records.variables("local_variables")
-    found = (model.graph.get(names.node_of(local[name].initializer_name)) for name in local if name not in model.values)
+    found = (
+        model.graph.get(names.node_of(local[name].initializer_name))
+        for name in local
+        if name not in model.values
+    )
     return [node for node in found if node]
 
 
@@ -36,7 +45,11 @@ def initial_values(model: Model, steps: Iterable[Node]) -> dict[Node, Tensor]:
     for node in (node for node in walks.topological(steps) if node.op in kinds.ASSIGNMENTS):
         variable, value = walks.origin(node.inputs[0]).node, node.inputs[1]
         values[variable] = value
-    return {variable: value for variable, value in values.items() if not _is_own_restore(model, walks.origin(value))}
+    return {
+        variable: value
+        for variable, value in values.items()
+        if not _is_own_restore(model, walks.origin(value))
+    }
 
 
 def _is_own_restore(model: Model, value: Tensor) -> bool:
@@ -62,11 +75,15 @@ def fillers(model: Model) -> list[Node]:
 
 def resource_of(node: Node) -> tuple[str, ...]:
     """What two nodes have in common where they stand for one variable or table. Each kind has its own names."""
-    kind = "table" if node.op in kinds.TABLES else "ref" if node.op in kinds.REF_VARIABLES else node.op
+    kind = (
+        "table" if node.op in kinds.TABLES else "ref" if node.op in kinds.REF_VARIABLES else node.op
+    )
     return kind, node.attrs.get("container", ""), node.attrs.get("shared_name") or node.name
 
 
 def resources(nodes: Collection[Node]) -> set[tuple[str, ...]]:
     """The variables, tables and the like that some nodes make, themselves or in functions."""
-    inner = [inner for node in nodes for body in node.graph.library.bodies([node]) for inner in body]
+    inner = [
+        inner for node in nodes for body in node.graph.library.bodies([node]) for inner in body
+    ]
     return {resource_of(node) for node in (*nodes, *inner) if "shared_name" in node.attrs}

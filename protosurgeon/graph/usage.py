@@ -4,11 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from protosurgeon.graph import calls, constants, kinds, walks
+from protosurgeon.graph import calls, constants, walks
 from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.ops import kinds
 
-SAME_SHAPE = kinds.IDENTITIES | kinds.SWITCHES | kinds.ENTERS | {"Cast", "Add", "AddV2", "Sub", "Mul", "RealDiv"}
-SAME_CHANNELS = SAME_SHAPE | {"BiasAdd", "FusedBatchNorm", "FusedBatchNormV3", "MirrorPad", "Pad", "ResizeBilinear"}
+SAME_SHAPE = (
+    kinds.IDENTITIES
+    | kinds.SWITCHES
+    | kinds.ENTERS
+    | {"Cast", "Add", "AddV2", "Sub", "Mul", "RealDiv"}
+)
+SAME_CHANNELS = SAME_SHAPE | {
+    "BiasAdd",
+    "FusedBatchNorm",
+    "FusedBatchNormV3",
+    "MirrorPad",
+    "Pad",
+    "ResizeBilinear",
+}
 SAME_VALUES = SAME_SHAPE | {
     "Reshape",
     "ExpandDims",
@@ -42,7 +55,11 @@ def table_sizes(ids: Tensor) -> list[int]:
     for reader, index in uses(ids, SAME_VALUES):
         if index == 1 and reader.op in ("Gather", "GatherV2", "ResourceGather"):
             table = walks.origin(reader.inputs[0])
-            shape = table.node.attrs.get("shape") if table.node.op == "VarHandleOp" else reader.inputs[0].shape
+            shape = (
+                table.node.attrs.get("shape")
+                if table.node.op == "VarHandleOp"
+                else reader.inputs[0].shape
+            )
             axis = _scalar(reader.inputs[2]) if reader.op == "GatherV2" else 0
             if shape and axis is not None and -len(shape) <= axis < len(shape):
                 sizes.append(shape[axis])

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import shapes
-from protosurgeon.graph.dtypes import DType
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.versions import declared_shape
+from protosurgeon.ops import shapes
+from protosurgeon.ops.dtypes import DType
 
 if TYPE_CHECKING:
     from protosurgeon.graph.arrays import Array
@@ -53,16 +53,22 @@ class Stored:
         whole = self.checkpoint.entries[self.key].shape
         if not self.slice_spec or self.slice_spec.split()[:-1] != list(map(str, whole)):
             return whole
-        return tuple(len(range(size)[part]) for size, part in zip(whole, self._slices(), strict=True))
+        return tuple(
+            len(range(size)[part]) for size, part in zip(whole, self._slices(), strict=True)
+        )
 
     def _slices(self) -> tuple[slice, ...]:
         extents = [extent.split(",") for extent in self.slice_spec.split()[-1].split(":")]
-        return tuple(slice(None) if len(e) < 2 else slice(int(e[0]), int(e[0]) + int(e[1])) for e in extents)
+        return tuple(
+            slice(None) if len(e) < 2 else slice(int(e[0]), int(e[0]) + int(e[1])) for e in extents
+        )
 
     def read(self) -> Array:
         from protosurgeon.graph import arrays
 
-        whole = arrays.as_array(self.checkpoint.read(self.key, remember=bool(self.slice_spec)), self.dtype)
+        whole = arrays.as_array(
+            self.checkpoint.read(self.key, remember=bool(self.slice_spec)), self.dtype
+        )
         return whole[self._slices()] if self.slice_spec else whole
 
 
@@ -101,9 +107,13 @@ def fitting(variable: Declaration, value: Value | None) -> Value:
     """The value, once it is sure to exist and to have the variable's dtype and shape."""
     name, dtype, shape = variable
     if value is None:
-        raise SurgeryError(f"Variable '{name}' has no value. Name its checkpoint with --checkpoint.")
+        raise SurgeryError(
+            f"Variable '{name}' has no value. Name its checkpoint with --checkpoint."
+        )
     found = value.found()
-    source = f"the checkpoint '{value.checkpoint.prefix}'" if isinstance(value, Stored) else "its value"
+    source = (
+        f"the checkpoint '{value.checkpoint.prefix}'" if isinstance(value, Stored) else "its value"
+    )
     advice = "Is that the checkpoint of this graph? --checkpoint names another."
     if found is None:
         key = f" (key '{value.key}')" if isinstance(value, Stored) and value.key != name else ""

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from protosurgeon.graph import ops
 from protosurgeon.graph.node import Node
-from protosurgeon.graph.shapes import Shape
+from protosurgeon.ops import registry
+from protosurgeon.ops.shapes import Shape
 from protosurgeon.runtime.schemas import VersionDef
 
 if TYPE_CHECKING:
@@ -25,7 +25,9 @@ _REDUCTIONS = frozenset({"All", "Any", "Max", "Mean", "Min", "Prod", "Sum"})
 def declared_shape(node: Node) -> Shape:
     """The `shape` attr of a placeholder or variable, as TensorFlow understands it."""
     shape: Shape = node.attrs.get("shape")
-    is_legacy = node.op == "Variable" or (node.op == "Placeholder" and _is_legacy(node.graph.versions.producer))
+    is_legacy = node.op == "Variable" or (
+        node.op == "Placeholder" and _is_legacy(node.graph.versions.producer)
+    )
     return None if shape == () and is_legacy else shape
 
 
@@ -47,7 +49,9 @@ def reconcile(graphs: Sequence[Graph]) -> VersionDef:
     return VersionDef(
         producer=producer,
         min_consumer=max(graph.versions.min_consumer for graph in graphs),
-        bad_consumers=sorted({consumer for graph in graphs for consumer in graph.versions.bad_consumers}),
+        bad_consumers=sorted(
+            {consumer for graph in graphs for consumer in graph.versions.bad_consumers}
+        ),
     )
 
 
@@ -64,8 +68,10 @@ def _is_legacy(producer: int) -> bool:
 def _refused_from(graph: Graph) -> Iterator[int]:
     """The later producers from which TensorFlow would refuse something in the graph."""
     producer = graph.versions.producer
-    used = {node.op for node in graph} | {node.op for f in graph.library.values() for node in f.node_protos()}
-    for facts in filter(None, map(ops.registered, used)):
+    used = {node.op for node in graph} | {
+        node.op for f in graph.library.values() for node in f.node_protos()
+    }
+    for facts in filter(None, map(registry.registered, used)):
         if facts.refused_from is not None and facts.refused_from > producer:
             yield facts.refused_from
     if producer < FLAT_REDUCTION_AXES and used & _REDUCTIONS:
@@ -78,7 +84,11 @@ def _refused_from(graph: Graph) -> Iterator[int]:
 
 def _move(graph: Graph, producer: int) -> None:
     crosses = _is_legacy(graph.versions.producer) != _is_legacy(producer)
-    ambiguous = [node for node in graph if node.op == "Placeholder" and node.attrs["shape"] == ()] if crosses else []
+    ambiguous = (
+        [node for node in graph if node.op == "Placeholder" and node.attrs["shape"] == ()]
+        if crosses
+        else []
+    )
     meanings = [node.output.shape for node in ambiguous]
     graph.versions.producer = producer
     for placeholder, shape in zip(ambiguous, meanings, strict=True):

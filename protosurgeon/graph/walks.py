@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from protosurgeon.errors import SurgeryError, listing
-from protosurgeon.graph import kinds, names
+from protosurgeon.errors import SurgeryError
+from protosurgeon.graph import names
 from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.ops import kinds
+from protosurgeon.support.wording import listing
 
 Item = TypeVar("Item", bound=Hashable)
 

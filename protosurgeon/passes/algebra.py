@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from protosurgeon.graph import constants, kinds, shapes, walks
+from protosurgeon.graph import constants, walks
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.inference import Shapes
 from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.ops import kinds, shapes
 from protosurgeon.rewrite.patterns import const, op
 from protosurgeon.rewrite.rules import rule, sweep
 
@@ -21,7 +22,8 @@ def _neutral(element: int, *positions: int) -> Callable[[Node, Shapes], int | No
             source = constants.known(operand := node.input(position))
             is_neutral = source is not None and source.is_filled_with(element)
             if is_neutral and (
-                node.op == "BiasAdd" or _stretches_nothing(known[operand], known[node.input(1 - position)])
+                node.op == "BiasAdd"
+                or _stretches_nothing(known[operand], known[node.input(1 - position)])
             ):
                 return 1 - position
         return None
@@ -33,17 +35,26 @@ def _stretches_nothing(constant: shapes.Shape, other: shapes.Shape) -> bool:
     if not constant:
         return True
     fits = other is not None and len(constant) <= len(other)
-    return fits and all(size in (1, theirs) for size, theirs in zip(constant[::-1], (other or ())[::-1], strict=False))
+    return fits and all(
+        size in (1, theirs)
+        for size, theirs in zip(constant[::-1], (other or ())[::-1], strict=False)
+    )
 
 
 def _second_input(test: Callable[[Any], object]) -> Callable[[Node, Shapes], int | None]:
-    return lambda node, _: 0 if (value := constants.value_of(node.inputs[1])) is not None and test(value) else None
+    return lambda node, _: (
+        0 if (value := constants.value_of(node.inputs[1])) is not None and test(value) else None
+    )
 
 
 def _same_shape(node: Node, known: Shapes) -> int | None:
     """One unknown size in the same place must be the same size, since the count of elements is."""
     before, after = known[node.inputs[0]], known[node.output]
-    return 0 if before is not None and before == after and before.count(None) <= 1 and 0 not in before else None
+    return (
+        0
+        if before is not None and before == after and before.count(None) <= 1 and 0 not in before
+        else None
+    )
 
 
 _UNCHANGED_INPUT: dict[str, Callable[[Node, Shapes], int | None]] = {
@@ -70,13 +81,20 @@ TRIVIAL_OPS = frozenset(_UNCHANGED_INPUT)
 
 def remove_no_ops(graph: Graph) -> int:
     """Turns x+0, x*1, and reshapes, casts and transposes to what is there already into an Identity."""
-    known, has_refs, removed = Shapes(trust_recorded=False), bool(graph.find(op=kinds.REF_VARIABLES)), 0
+    known, has_refs, removed = (
+        Shapes(trust_recorded=False),
+        bool(graph.find(op=kinds.REF_VARIABLES)),
+        0,
+    )
     for node in graph.find(op=TRIVIAL_OPS):
         if node in graph and (kept := _UNCHANGED_INPUT[node.op](node, known)) is not None:
             former, inputs = node.producers, node.inputs
             if has_refs and walks.is_alias(inputs[kept]):
                 continue
-            node.controls = [*node.controls, *(a for t in inputs if t != inputs[kept] for a in _anchors(t))]
+            node.controls = [
+                *node.controls,
+                *(a for t in inputs if t != inputs[kept] for a in _anchors(t)),
+            ]
             node.redefine("Identity", [inputs[kept]])
             sweep(former)
             removed += 1
@@ -91,7 +109,9 @@ def _anchors(tensor: Tensor) -> list[Node]:
 @rule(op.Reshape(op("Reshape", "Squeeze", "ExpandDims")("x", ...), "shape"))
 def join_reshapes(x: Tensor, shape: Tensor) -> Any:
     """Only the last of several reshapes counts."""
-    sizes = [constants.value_of(size) for size in shape.node.inputs] if shape.node.op == "Pack" else []
+    sizes = (
+        [constants.value_of(size) for size in shape.node.inputs] if shape.node.op == "Pack" else []
+    )
     if any(size is None for size in sizes) and any(size == -1 for size in sizes):
         return None  # beside a size of zero, what -1 stands for depends on the shape before
     return op.Reshape(x, shape)
@@ -102,11 +122,20 @@ def join_axis_changes(graph: Graph) -> int:
     known, joined = Shapes(trust_recorded=False), 0
     for node in graph.find(op=AXIS_CHANGES):
         inner, shape = node.inputs[0].node, known[node.output]
-        is_series = inner.op in (*AXIS_CHANGES, "Reshape") and len(inner.consumers) == 1 and not graph.exposes(inner)
+        is_series = (
+            inner.op in (*AXIS_CHANGES, "Reshape")
+            and len(inner.consumers) == 1
+            and not graph.exposes(inner)
+        )
         if is_series and shape is not None and shape.count(None) <= 1 and 0 not in shape:
             former = node.producers
-            node.controls = [*node.controls, *(anchor for tensor in node.inputs[1:] for anchor in _anchors(tensor))]
-            node.redefine("Reshape", [node.inputs[0], np.array([size or -1 for size in shape], np.int32)])
+            node.controls = [
+                *node.controls,
+                *(anchor for tensor in node.inputs[1:] for anchor in _anchors(tensor)),
+            ]
+            node.redefine(
+                "Reshape", [node.inputs[0], np.array([size or -1 for size in shape], np.int32)]
+            )
             sweep(former)
             joined += 1
     return joined
@@ -116,7 +145,11 @@ def join_axis_changes(graph: Graph) -> int:
 def join_transposes(x: Tensor, first: Any, second: Any) -> Any:
     """Two transposes are one, or none."""
     order = first[second] % first.size
-    return x if np.array_equal(order, np.arange(order.size)) and not walks.is_alias(x) else op.Transpose(x, order)
+    return (
+        x
+        if np.array_equal(order, np.arange(order.size)) and not walks.is_alias(x)
+        else op.Transpose(x, order)
+    )
 
 
 @rule(op.Neg(op.Neg("x", shared=True)) | op.LogicalNot(op.LogicalNot("x", shared=True)))

@@ -9,7 +9,7 @@ from protosurgeon.errors import RunError, SurgeryError
 from protosurgeon.graph import bounds, recorded, walks
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node, Tensor
-from protosurgeon.passes.control import drop_dangling_colocation
+from protosurgeon.passes.control_flow.control import drop_dangling_colocation
 from protosurgeon.passes.inputs import cut, is_input
 from protosurgeon.passes.prune import drop_unused_functions
 from protosurgeon.runtime.inference import output_shapes
@@ -37,11 +37,20 @@ def _drop_custom_ops(graph: Graph) -> None:
     library = graph.library
 
     def needs_custom_op(node: Node) -> bool:
-        inner = (proto for function in library.reachable_from([node.proto]) for proto in function.node_protos())
+        inner = (
+            proto
+            for function in library.reachable_from([node.proto])
+            for proto in function.node_protos()
+        )
         return any(library.is_custom(proto.op) for proto in (node.proto, *inner))
 
     custom = graph.find(where=needs_custom_op)
-    typed = [tensor for node in custom for tensor in node.outputs if tensor.dtype and not graph.frames.of(node)]
+    typed = [
+        tensor
+        for node in custom
+        for tensor in node.outputs
+        if tensor.dtype and not graph.frames.of(node)
+    ]
     cut(typed, [node.outputs[0] for node in graph if node.outputs and node not in custom])
     lost = walks.downstream(graph.find(where=needs_custom_op))
     graph.keep(node for node in graph if node not in lost)
@@ -51,6 +60,8 @@ def _drop_custom_ops(graph: Graph) -> None:
 
 def annotate_for_cuts(graph: Graph, cuts: Iterable[Tensor]) -> None:
     """Asks TensorFlow where we cannot tell the shape of a tensor that is to become an input."""
-    if any(not is_input(tensor.node) and None in (tensor.shape or (None, None))[1:] for tensor in cuts):
+    if any(
+        not is_input(tensor.node) and None in (tensor.shape or (None, None))[1:] for tensor in cuts
+    ):
         with suppress(SurgeryError):
             annotate_shapes(graph)

@@ -25,7 +25,9 @@ _IS_FLOAT: dict[str, Any] = {"T": lambda dtype: dtype in ("float32", "float64")}
 
 def _layer(weights: str, name: str) -> Any:
     forward = op("Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul")
-    transposed = op.Conv2DBackpropInput(f"{name}_sizes", const(weights), f"{name}_input", name=name, **_IS_FLOAT)
+    transposed = op.Conv2DBackpropInput(
+        f"{name}_sizes", const(weights), f"{name}_input", name=name, **_IS_FLOAT
+    )
     return forward(f"{name}_input", const(weights), name=name, **_IS_FLOAT) | transposed
 
 
@@ -35,7 +37,9 @@ def _spares_channels(spread: Node) -> bool:
 
 
 _UNDILATED = optional(
-    op.BatchToSpaceND(_layer("weights", "layer"), "block", "crops", name="spread", where=_spares_channels)
+    op.BatchToSpaceND(
+        _layer("weights", "layer"), "block", "crops", name="spread", where=_spares_channels
+    )
 )
 _BIASED = _ADD(_UNDILATED, const("bias"), name="adder")
 _AFFINE = _BIASED | _UNDILATED
@@ -75,7 +79,9 @@ class _Layer(NamedTuple):
         if "data_format" in user.attrs or user.op == "BatchNormWithGlobalNormalization":
             first = str(user.attrs.get("data_format", "")).startswith("NC") and self.rank > 2
             return (
-                value.astype(np.float64) if first == self.channels_first and value.shape == (self.channels,) else None
+                value.astype(np.float64)
+                if first == self.channels_first and value.shape == (self.channels,)
+                else None
             )
         axis = 1 if self.channels_first else self.rank - 1
         wanted = [self.channels if index == axis else 1 for index in range(self.rank)]
@@ -85,23 +91,38 @@ class _Layer(NamedTuple):
             return None
 
     def bias(self, value: Array | None, adder: Node | None) -> Array | None:
-        return np.zeros(self.channels) if value is None or adder is None else self.per_channel(value, adder)
+        return (
+            np.zeros(self.channels)
+            if value is None or adder is None
+            else self.per_channel(value, adder)
+        )
 
     def scaled(self, scale: Array) -> Call | None:
         dtype, kernel = self.weights.dtype, constants.known(self.node.inputs[1])
-        sharers = max(len(self.node.graph.index.mentions[t.node.name]) for t in kernel.chain) if kernel else 1
+        sharers = (
+            max(len(self.node.graph.index.mentions[t.node.name]) for t in kernel.chain)
+            if kernel
+            else 1
+        )
         if (sharers - 1) * self.weights.nbytes > _MAX_COPIED_BYTES:
             return None
         with np.errstate(all="ignore"):
             weights = self.weights * scale.astype(dtype).reshape(self._channel_shape)
         if not np.isfinite(weights).all():
             return None
-        operands = [weights if index == 1 else tensor for index, tensor in enumerate(self.node.inputs)]
+        operands = [
+            weights if index == 1 else tensor for index, tensor in enumerate(self.node.inputs)
+        ]
         return op(self.node.op)(*operands, **self.node.attrs.of_op())
 
 
 def _fold(
-    layer: _Layer, spread: Node | None, bias: Array | None, adder: Node | None, scale: Array | None, shift: Array | None
+    layer: _Layer,
+    spread: Node | None,
+    bias: Array | None,
+    adder: Node | None,
+    scale: Array | None,
+    shift: Array | None,
 ) -> Any:
     """The layer, with its output times `scale` plus `shift`."""
     before = layer.bias(bias, adder)
@@ -115,11 +136,15 @@ def _fold(
     if not offset.any():
         return result
     return op.BiasAdd(
-        result, offset.astype(layer.weights.dtype), data_format="NCHW" if layer.channels_first else "NHWC"
+        result,
+        offset.astype(layer.weights.dtype),
+        data_format="NCHW" if layer.channels_first else "NHWC",
     )
 
 
-def _scale_and_shift(norm: Node, gamma: Array, beta: Array, mean: Array, variance: Array) -> tuple[Array, Array]:
+def _scale_and_shift(
+    norm: Node, gamma: Array, beta: Array, mean: Array, variance: Array
+) -> tuple[Array, Array]:
     epsilon = norm.attrs.get("epsilon", norm.attrs.get("variance_epsilon"))
     with np.errstate(all="ignore"):
         scale = (gamma if norm.attrs.get("scale_after_normalization", True) else 1) / np.sqrt(
@@ -141,11 +166,20 @@ def fold_batch_norm(
 ) -> Any:  # fmt: skip
     """A batch norm in inference mode, which is the sole reader of a convolution or MatMul."""
     found = _Layer(layer, weights)
-    scale, shift = (found.per_channel(value, root) for value in _scale_and_shift(root, gamma, beta, mean, variance))
+    scale, shift = (
+        found.per_channel(value, root)
+        for value in _scale_and_shift(root, gamma, beta, mean, variance)
+    )
     return _fold(found, spread, bias, adder, scale, shift)
 
 
-@rule(_norm_of(op.ConcatV2(_layer("first_weights", "first"), _layer("second_weights", "second"), const("axis"))))
+@rule(
+    _norm_of(
+        op.ConcatV2(
+            _layer("first_weights", "first"), _layer("second_weights", "second"), const("axis")
+        )
+    )
+)
 def fold_batch_norm_of_concat(
     root: Node, first: Node, first_weights: Array, second: Node, second_weights: Array, axis: Array,
     gamma: Array, beta: Array, mean: Array, variance: Array,
@@ -154,14 +188,27 @@ def fold_batch_norm_of_concat(
     layers = _Layer(first, first_weights), _Layer(second, second_weights)
     scale, shift = _scale_and_shift(root, gamma, beta, mean, variance)
     is_last = root.attrs.get("data_format", "NHWC") == "NHWC" and axis in (3, -1)
-    if not is_last or any(layer.channels_first or layer.rank != 4 for layer in layers) or not np.isfinite(shift).all():
+    if (
+        not is_last
+        or any(layer.channels_first or layer.rank != 4 for layer in layers)
+        or not np.isfinite(shift).all()
+    ):
         return None
-    parts = [layer.scaled(part) for layer, part in zip(layers, np.split(scale, [layers[0].channels]), strict=True)]
-    return op.BiasAdd(op.ConcatV2(*parts, 3), shift.astype(first_weights.dtype)) if all(parts) else None
+    parts = [
+        layer.scaled(part)
+        for layer, part in zip(layers, np.split(scale, [layers[0].channels]), strict=True)
+    ]
+    return (
+        op.BiasAdd(op.ConcatV2(*parts, 3), shift.astype(first_weights.dtype))
+        if all(parts)
+        else None
+    )
 
 
 @rule(op("Mul", "RealDiv")(_AFFINE, const("factor")))
-def fold_scale(root: Node, layer: Node, weights: Array, spread: Node, bias: Array, adder: Node, factor: Array) -> Any:
+def fold_scale(
+    root: Node, layer: Node, weights: Array, spread: Node, bias: Array, adder: Node, factor: Array
+) -> Any:
     """A constant factor for each channel, as a spelled-out batch norm has one."""
     found = _Layer(layer, weights)
     scale = found.per_channel(factor, root)
@@ -171,7 +218,9 @@ def fold_scale(root: Node, layer: Node, weights: Array, spread: Node, bias: Arra
 
 
 @rule(op.BiasAdd(_BIASED, const("term")) | op("Add", "AddV2", "Sub")(_AFFINE, const("term")))
-def fold_shift(root: Node, layer: Node, weights: Array, spread: Node, bias: Array, adder: Node, term: Array) -> Any:
+def fold_shift(
+    root: Node, layer: Node, weights: Array, spread: Node, bias: Array, adder: Node, term: Array
+) -> Any:
     """A constant for each channel that is added to a layer, or to its bias."""
     found = _Layer(layer, weights)
     before, shift = found.bias(bias, adder), found.per_channel(term, root)
@@ -179,13 +228,17 @@ def fold_shift(root: Node, layer: Node, weights: Array, spread: Node, bias: Arra
         return None
     total: Any = (before - shift if root.op == "Sub" else before + shift).astype(weights.dtype)
     if np.array_equal(total, term):
-        total = next(tensor for tensor in root.inputs if constants.known(tensor))  # the same weights keep their name
+        total = next(
+            tensor for tensor in root.inputs if constants.known(tensor)
+        )  # the same weights keep their name
     layout = "NCHW" if found.channels_first else "NHWC"
     return op.BiasAdd((spread or layer).output, total, data_format=layout)
 
 
 @rule(op("Mul", "RealDiv")(op.Sub(_UNDILATED, const("mean")), const("factor")))
-def fold_standardization(root: Node, layer: Node, weights: Array, spread: Node, mean: Array, factor: Array) -> Any:
+def fold_standardization(
+    root: Node, layer: Node, weights: Array, spread: Node, mean: Array, factor: Array
+) -> Any:
     """A mean that is taken off a layer before it is scaled."""
     found = _Layer(layer, weights)
     scale, centre = found.per_channel(factor, root), found.per_channel(mean, root)
@@ -198,7 +251,10 @@ def fold_standardization(root: Node, layer: Node, weights: Array, spread: Node, 
 
 def use_moving_statistics(graph: Graph) -> int:
     """Switches each batch norm that carries moving statistics from training to inference. This changes results."""
-    norms = graph.find(op=FUSED_NORMS, where=lambda node: node.attrs["is_training"] and node.inputs[3].shape != (0,))
+    norms = graph.find(
+        op=FUSED_NORMS,
+        where=lambda node: node.attrs["is_training"] and node.inputs[3].shape != (0,),
+    )
     for norm in norms:
         norm.attrs["is_training"] = False
     return len(norms)

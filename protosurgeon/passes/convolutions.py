@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import constants, shapes
+from protosurgeon.graph import constants
 from protosurgeon.graph.arrays import Array
 from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.ops import shapes
 from protosurgeon.rewrite.patterns import capture, const, op
 from protosurgeon.rewrite.rules import rule
 
@@ -21,7 +22,9 @@ _ONE_IMAGE = capture("x", lambda x: (x.shape or (None,))[0] == 1)
 """The fused kernels give later images of a batch rows of the first."""
 
 _CACHE_BYTES = 2**23
-_RESIZE = op.ResizeBilinear(_ONE_IMAGE, "size", half_pixel_centers=False, T="float32", name="resize")
+_RESIZE = op.ResizeBilinear(
+    _ONE_IMAGE, "size", half_pixel_centers=False, T="float32", name="resize"
+)
 
 
 def _convolution(source: Any) -> Any:
@@ -32,10 +35,17 @@ def _convolution(source: Any) -> Any:
 def _suits_fused_kernels(node: Node) -> bool:
     """They shift the image at long strides, take no groups, and keep the rows under a window in a small cache."""
     image, kernel = (tensor.shape for tensor in node.inputs)
-    if not image or not kernel or not (rows := shapes.size((kernel[0], *image[2:]))) or not kernel[1]:
+    if (
+        not image
+        or not kernel
+        or not (rows := shapes.size((kernel[0], *image[2:])))
+        or not kernel[1]
+    ):
         return False
     longest = {"VALID": 3, "SAME": min(kernel[0] or 0, kernel[1]) + 1}.get(node.attrs["padding"], 0)
-    fits_cache = 2 * rows * node.attrs["T"].itemsize <= _CACHE_BYTES  # twice, for the margins of SAME
+    fits_cache = (
+        2 * rows * node.attrs["T"].itemsize <= _CACHE_BYTES
+    )  # twice, for the margins of SAME
     return max(node.attrs["strides"]) <= longest and image[3] == kernel[2] and fits_cache
 
 
@@ -71,7 +81,11 @@ def fuse_resize_pad_and_conv(
     root: Node, x: Tensor, size: Tensor, margins: Tensor, kernel: Tensor, resize: Node, pad: Node
 ) -> Any:
     """ResizeBilinear, MirrorPad and Conv2D become FusedResizeAndPadConv2D."""
-    attrs = {"mode": pad.attrs["mode"], "resize_align_corners": resize.attrs["align_corners"], **_window(root)}
+    attrs = {
+        "mode": pad.attrs["mode"],
+        "resize_align_corners": resize.attrs["align_corners"],
+        **_window(root),
+    }
     return op.FusedResizeAndPadConv2D(x, size, margins, kernel, **attrs)
 
 
@@ -89,7 +103,9 @@ def fuse_resize_pad_and_conv(
         "crops",
     )
 )
-def flatten_atrous_conv(x: Any, rates: Array, margins: Tensor, kernel: Array, convolution: Node, crops: Tensor) -> Any:
+def flatten_atrous_conv(
+    x: Any, rates: Array, margins: Tensor, kernel: Array, convolution: Node, crops: Tensor
+) -> Any:
     """SpaceToBatchND, a convolution and BatchToSpaceND become one convolution with zeros between its taps."""
     if rates.shape != (2,):
         return None
@@ -110,9 +126,13 @@ def flatten_atrous_conv(x: Any, rates: Array, margins: Tensor, kernel: Array, co
 
 def dilated(kernel: Array, rates: Any) -> Array:
     """A kernel with zeros between its taps."""
-    window = [(size - 1) * int(rate) + 1 for size, rate in zip(kernel.shape[:2], rates, strict=True)]
+    window = [
+        (size - 1) * int(rate) + 1 for size, rate in zip(kernel.shape[:2], rates, strict=True)
+    ]
     if min(rates) < 1 or math.prod(window) * kernel[:1, :1].nbytes > constants.MAX_CONSTANT_BYTES:
-        raise SurgeryError(f"A kernel cannot be dilated by {list(map(int, rates))}. Mend the convolution's rates.")
+        raise SurgeryError(
+            f"A kernel cannot be dilated by {list(map(int, rates))}. Mend the convolution's rates."
+        )
     spread = np.zeros((*window, *kernel.shape[2:]), kernel.dtype)
     spread[:: rates[0], :: rates[1]] = kernel
     return spread

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
 
-from protosurgeon.graph import kinds, names
+from protosurgeon.graph import names
 from protosurgeon.graph.effects import Effects
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.ops import kinds
 
 _HAVE_IDENTITY = kinds.PLACEHOLDERS | kinds.MERGES | kinds.EXITS | kinds.NEXT_ITERATIONS
 _HAVE_IDENTITY |= {"LoopCond", "NoOp", "ControlTrigger", "_Arg", "_Retval"}
@@ -18,14 +19,27 @@ _ANNOTATIONS = {"_output_shapes", "_class"}
 def merge_duplicates(graph: Graph) -> int:
     """Merges nodes of the same op, attrs and inputs. Stateful nodes are never merged."""
     groups, order = _groups(graph, graph), graph.index.order
-    if any(order[reader] < order[node] for group in groups for node in group for reader in node.consumers):
-        groups = _groups(graph, graph.topological())  # those readers were judged before their inputs
+    if any(
+        order[reader] < order[node]
+        for group in groups
+        for node in group
+        for reader in node.consumers
+    ):
+        groups = _groups(
+            graph, graph.topological()
+        )  # those readers were judged before their inputs
     twins: dict[Node, Node] = {}
     for group in groups:
         kept = next(filter(graph.exposes, group), group[0])
         twins |= {node: kept for node in group if node is not kept and not graph.exposes(node)}
     ports = {node: [names.CONTROL, *range(len(node.outputs))] for node in twins}
-    graph.redirect({Tensor(node, port): Tensor(twin, port) for node, twin in twins.items() for port in ports[node]})
+    graph.redirect(
+        {
+            Tensor(node, port): Tensor(twin, port)
+            for node, twin in twins.items()
+            for port in ports[node]
+        }
+    )
     graph.discard(twins)
     return len(twins)
 
@@ -55,7 +69,9 @@ def _outline(node: Node, first_of: Mapping[str, str]) -> Hashable:
     proto = node.proto
     edges = [edge.removesuffix(":0") for edge in proto.input[:]]
     if first_of:
-        edges = [names.join(first_of.get(name, name), port) for name, port in map(names.split, edges)]
+        edges = [
+            names.join(first_of.get(name, name), port) for name, port in map(names.split, edges)
+        ]
     if proto.op == "Const" and "value" in proto.attr:
         value = proto.attr["value"].tensor.tensor_content or proto.attr["value"].SerializeToString()
         return value[:_SAMPLE], value[-_SAMPLE:], *edges
@@ -80,4 +96,8 @@ def _can_merge(node: Node, effects: Effects, reads_refs: bool) -> bool:
     if reads_refs and any(tensor.dtype and tensor.dtype.is_ref for tensor in node.inputs):
         return False
     is_fed = node.graph.is_fed(node)
-    return effects.is_pure(node.proto) and not is_fed and not any(tensor.dtype == "variant" for tensor in node.outputs)
+    return (
+        effects.is_pure(node.proto)
+        and not is_fed
+        and not any(tensor.dtype == "variant" for tensor in node.outputs)
+    )

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import constants, kinds, shapes, walks
+from protosurgeon.graph import constants, walks
+from protosurgeon.graph.analyses.evaluation import KERNELS, compute
 from protosurgeon.graph.constants import Known
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.inference import SLICINGS, Shapes
 from protosurgeon.graph.node import Node, Tensor
-from protosurgeon.passes.kernels import KERNELS, compute
+from protosurgeon.ops import kinds, shapes
 from protosurgeon.rewrite.rules import sweep
 
 FOLDABLE = frozenset(KERNELS) - {"Identity"}
@@ -29,13 +30,22 @@ _STEPS |= {"Equal", "NotEqual", "Greater", "GreaterEqual", "Less", "LessEqual"}
 _NEAR = 64
 
 
-def fold_constants(graph: Graph, max_bytes: int | None = None, skip: Callable[[Node], bool] | None = None) -> int:
+def fold_constants(
+    graph: Graph, max_bytes: int | None = None, skip: Callable[[Node], bool] | None = None
+) -> int:
     """Replaces nodes whose inputs are all constant. A result may be small, or no larger than what it frees."""
     pending, folded = graph.find(op=FOLDABLE), 0
-    spared = {source for node in pending if node.proto.op in _STEPS for source in _inexact_sources(node)}
+    spared = {
+        source for node in pending if node.proto.op in _STEPS for source in _inexact_sources(node)
+    }
     spared |= {walks.origin(node.inputs[0]).node for node in graph.find(op=kinds.IN_PLACE)}
     for node in pending:
-        if node.proto.op not in FOLDABLE or node not in graph or node in spared or (skip and skip(node)):
+        if (
+            node.proto.op not in FOLDABLE
+            or node not in graph
+            or node in spared
+            or (skip and skip(node))
+        ):
             continue
         sources = []
         for tensor in node.inputs:
@@ -83,12 +93,17 @@ def _compute(node: Node, sources: Sequence[Known]) -> list[Any] | None:
 
 def _size(values: Sequence[Any]) -> int:
     return sum(
-        sum(map(len, value.flat)) if value.dtype == object and value.size < 10**6 else value.nbytes for value in values
+        sum(map(len, value.flat)) if value.dtype == object and value.size < 10**6 else value.nbytes
+        for value in values
     )
 
 
 def _freed(node: Node, sources: Sequence[Known]) -> int:
-    own = {source.constant for source in sources if all(len(t.node.consumers) == 1 for t in source.chain)}
+    own = {
+        source.constant
+        for source in sources
+        if all(len(t.node.consumers) == 1 for t in source.chain)
+    }
     return sum(constant.proto.attr["value"].ByteSize() for constant in own)
 
 
@@ -98,7 +113,9 @@ def _replace(node: Node, values: Sequence[Any], anchors: Callable[[], list[Node]
         return False
     controls, dtypes = [*node.controls, *anchors()], [tensor.dtype for tensor in node.outputs]
     for port in range(1, len(values)):
-        constant = graph.constant(values[port], dtypes[port], graph.unique_name(f"{node.name}/{port}"))
+        constant = graph.constant(
+            values[port], dtypes[port], graph.unique_name(f"{node.name}/{port}")
+        )
         constant.controls = controls
         graph.redirect({Tensor(node, port): constant.output})
     node.controls = controls
@@ -107,11 +124,17 @@ def _replace(node: Node, values: Sequence[Any], anchors: Callable[[], list[Node]
     return True
 
 
-def fold_shapes(graph: Graph, skip: Callable[[Node], bool] | None = None, trust_recorded: bool = False) -> int:
+def fold_shapes(
+    graph: Graph, skip: Callable[[Node], bool] | None = None, trust_recorded: bool = False
+) -> int:
     """Replaces questions about shapes, and slices of their answers, where the answer is known."""
     known, folded = Shapes(trust_recorded), 0
     for node in graph.find(op=(*SHAPE_OPS, *SLICINGS)):
-        if node in graph and not (skip and skip(node)) and (values := _answer(node, known)) is not None:
+        if (
+            node in graph
+            and not (skip and skip(node))
+            and (values := _answer(node, known)) is not None
+        ):
             folded += _replace(node, values, partial(_pivots, node))
     return folded
 
@@ -127,9 +150,13 @@ def _answer(node: Node, known: Shapes) -> list[Any] | None:
     if None in sizes or dtype is None or max(size or 0 for size in sizes) >= 2**31:
         return None
     if node.op in ("ZerosLike", "OnesLike"):
-        is_small = (dtype.is_float or dtype.is_integer) and (sizes[0] or 0) * dtype.itemsize <= SMALL_BYTES
+        is_small = (dtype.is_float or dtype.is_integer) and (
+            sizes[0] or 0
+        ) * dtype.itemsize <= SMALL_BYTES
         return (
-            [np.full([size or 0 for size in found[0] or ()], node.op == "OnesLike", dtype.numpy)] if is_small else None
+            [np.full([size or 0 for size in found[0] or ()], node.op == "OnesLike", dtype.numpy)]
+            if is_small
+            else None
         )
     return [sizes[0]] if node.op == "Size" else [np.array(shape, dtype.numpy) for shape in found]
 
@@ -139,10 +166,14 @@ def fold_reshape_targets(graph: Graph) -> int:
     known, folded = Shapes(trust_recorded=False), 0
     for node in graph.find(op="Reshape"):
         x, target = node.inputs
-        if target.node.op in ("Pack", "ConcatV2") and (sizes := _with_one_unknown(target, x, known)):
+        if target.node.op in ("Pack", "ConcatV2") and (
+            sizes := _with_one_unknown(target, x, known)
+        ):
             former = node.producers
             node.controls = [*node.controls, constants.pivot(target)]
-            node.redefine("Reshape", [x, np.array(sizes, target.dtype.numpy if target.dtype else None)])
+            node.redefine(
+                "Reshape", [x, np.array(sizes, target.dtype.numpy if target.dtype else None)]
+            )
             sweep(former)
             folded += 1
     return folded
@@ -155,8 +186,13 @@ def _with_one_unknown(target: Tensor, x: Tensor, known: Shapes) -> list[int] | N
         return None
     if sizes.count(None) != 1 or 0 in sizes:
         return None
-    if -1 in sizes:  # then the unknown size must be the tensor's own batch, and the rest of its shape known
-        rest, others = shapes.size((known[x] or (None, None))[1:]), math.prod(abs(size) for size in sizes if size)
+    if (
+        -1 in sizes
+    ):  # then the unknown size must be the tensor's own batch, and the rest of its shape known
+        rest, others = (
+            shapes.size((known[x] or (None, None))[1:]),
+            math.prod(abs(size) for size in sizes if size),
+        )
         if target.node.op != "Pack" or not _is_batch_of(target.node.inputs[sizes.index(None)], x):
             return None
         if not rest or rest % others:
@@ -167,7 +203,11 @@ def _with_one_unknown(target: Tensor, x: Tensor, known: Shapes) -> list[int] | N
 
 def _is_batch_of(size: Tensor, x: Tensor) -> bool:
     node = size.node
-    if node.op != "StridedSlice" or node.inputs[0].node.op != "Shape" or node.inputs[0].node.inputs[0] != x:
+    if (
+        node.op != "StridedSlice"
+        or node.inputs[0].node.op != "Shape"
+        or node.inputs[0].node.inputs[0] != x
+    ):
         return False
     begin = constants.value_of(node.inputs[1])
     return begin is not None and begin.tolist() == [0] and node.attrs["shrink_axis_mask"] == 1

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from protosurgeon.graph import kinds, names, walks
+from protosurgeon.graph import names, walks
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.ops import kinds
 
 PASSING = (kinds.IDENTITIES - {"RefIdentity"}) | {"CheckNumerics", "CheckNumericsV2", "IdentityN"}
 
@@ -20,14 +21,24 @@ def remove_identities(graph: Graph) -> int:
 
 def _take_over_outputs(graph: Graph) -> int:
     """An Identity that only gives an output its name hands that name to the node before it."""
-    outputs = dict.fromkeys(map(graph.__getitem__, graph.owner.outputs.values() if graph.owner else ()))
+    outputs = dict.fromkeys(
+        map(graph.__getitem__, graph.owner.outputs.values() if graph.owner else ())
+    )
     taken = 0
     for node in [node for node in outputs if node.op == "Identity" and len(node.proto.input) == 1]:
         source, name = node.inputs[0].node, node.name
-        is_plain = len(source.outputs) == 1 and source.output.dtype == node.output.dtype and source.facts
-        has_own_name = graph.exposes(source) or source.op in kinds.PLACEHOLDERS or "shared_name" in source.attrs
+        is_plain = (
+            len(source.outputs) == 1 and source.output.dtype == node.output.dtype and source.facts
+        )
+        has_own_name = (
+            graph.exposes(source)
+            or source.op in kinds.PLACEHOLDERS
+            or "shared_name" in source.attrs
+        )
         if is_plain and not has_own_name and graph.owner and not graph.owner.is_fed(name):
-            graph.redirect({Tensor(node, port): Tensor(source, port) for port in (0, names.CONTROL)})
+            graph.redirect(
+                {Tensor(node, port): Tensor(source, port) for port in (0, names.CONTROL)}
+            )
             graph.discard([node])
             source.name = name
             taken += 1
@@ -62,7 +73,9 @@ def _splice_all(graph: Graph, plain: Collection[str]) -> int:
     """Most have one input and nothing else, and go in one sweep over the graph's edges."""
     if not plain:
         return 0
-    sources = {name: own[0] for name in plain if len(own := graph[name].proto.input) == 1}  # some got to wait since
+    sources = {
+        name: own[0] for name in plain if len(own := graph[name].proto.input) == 1
+    }  # some got to wait since
     for name in walks.ordered(
         sources, lambda name: [above] if (above := names.node_of(sources[name])) in sources else []
     ):
@@ -85,12 +98,17 @@ def _can_go(node: Node) -> bool:
     if is_awaited and any(source.op in kinds.SWITCHES for source, _ in inputs):
         return False
     passed = len(inputs) if node.op == "IdentityN" else 1
-    if any(tensor.consumers for tensor in node.outputs[passed:]) or inputs[0].dtype != node.output.dtype:
+    if (
+        any(tensor.consumers for tensor in node.outputs[passed:])
+        or inputs[0].dtype != node.output.dtype
+    ):
         return False
     if len(inputs) > 1 and node.graph.frames.has_branches:
         return False  # any one of them may be what keeps it in its branch
     controls = node.controls
-    return not controls or (len(controls) * len(readers) <= 16 and not any(r.op in _CANNOT_WAIT for r in readers))
+    return not controls or (
+        len(controls) * len(readers) <= 16 and not any(r.op in _CANNOT_WAIT for r in readers)
+    )
 
 
 def _splice_one(node: Node) -> None:
@@ -98,6 +116,10 @@ def _splice_one(node: Node) -> None:
     passed = inputs if node.op == "IdentityN" else inputs[:1]
     for reader in node.consumers:
         waits = [source for source, _ in passed] if f"^{node.name}" in reader.proto.input else []
-        reader.controls = [*(control for control in reader.controls if control is not node), *waits, *controls]
+        reader.controls = [
+            *(control for control in reader.controls if control is not node),
+            *waits,
+            *controls,
+        ]
     graph.redirect({Tensor(node, port): source for port, source in enumerate(passed)})
     graph.remove(node)

@@ -6,30 +6,41 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import kinds, names, recorded, shapes, walks
-from protosurgeon.graph.dtypes import DType
+from protosurgeon.graph import names, recorded, walks
 from protosurgeon.graph.flow import Place, Places
 from protosurgeon.graph.inference import Shapes
 from protosurgeon.graph.node import Node, Tensor
-from protosurgeon.graph.shapes import Shape
 from protosurgeon.graph.versions import declare_shape, declared_shape
+from protosurgeon.ops import kinds, shapes
+from protosurgeon.ops.dtypes import DType
+from protosurgeon.ops.shapes import Shape
 
 
-def cut(tensors: Iterable[Tensor], outputs: Collection[Tensor], dtypes: Mapping[Tensor, DType] | None = None) -> None:
+def cut(
+    tensors: Iterable[Tensor],
+    outputs: Collection[Tensor],
+    dtypes: Mapping[Tensor, DType] | None = None,
+) -> None:
     """Makes each tensor an input under its own name. What computed it stays until the graph is pruned."""
     tensors = [tensor for tensor in dict.fromkeys(tensors) if not is_input(tensor.node)]
     if not tensors:
         return
-    needed = walks.upstream((tensor.node for tensor in outputs if tensor not in tensors), stop=tensors)
+    needed = walks.upstream(
+        (tensor.node for tensor in outputs if tensor not in tensors), stop=tensors
+    )
     known, places = Shapes(), Places()
     by_node: dict[Node, dict[int, tuple[DType, Shape]]] = {}
     branches = {}
     for tensor in tensors:
         by_node.setdefault(tensor.node, {})[tensor.port] = (
-            (dtypes[tensor], known[tensor]) if dtypes and tensor in dtypes else _as_input(tensor, known)
+            (dtypes[tensor], known[tensor])
+            if dtypes and tensor in dtypes
+            else _as_input(tensor, known)
         )
         place = outside_loops(tensor, places)
-        if place.gates and any(node.op in kinds.MERGES and node in needed for node in walks.downstream([tensor.node])):
+        if place.gates and any(
+            node.op in kinds.MERGES and node in needed for node in walks.downstream([tensor.node])
+        ):
             branches[tensor] = place
     for tensor, place in branches.items():
         readers = tensor.consumers
@@ -57,7 +68,11 @@ def is_input(node: Node) -> bool:
 def feedable_dtype(tensor: Tensor) -> DType:
     dtype = tensor.dtype
     if dtype is None:
-        cause = "its attrs are broken, as `check` shows" if tensor.node.facts else f"{tensor.node.op} is a custom op"
+        cause = (
+            "its attrs are broken, as `check` shows"
+            if tensor.node.facts
+            else f"{tensor.node.op} is a custom op"
+        )
         raise SurgeryError(f"The dtype of '{tensor}' is unknown, since {cause}. Cut elsewhere.")
     return dtype.base
 
@@ -76,8 +91,12 @@ def behind(tensor: Tensor, place: Place) -> Tensor:
     """The tensor, alive only where the branches of a place are taken. A Merge further on relies on that."""
     graph, name = tensor.node.graph, f"{tensor.node.name}/gate"
     for predicate, port, ports in place.gates:
-        op, attrs = ("_SwitchN", {"num_outs": ports}) if predicate.dtype == "int32" else ("Switch", {})
-        tensor = Tensor(graph.add(op, tensor, predicate, name=graph.unique_name(name), **attrs), port)
+        op, attrs = (
+            ("_SwitchN", {"num_outs": ports}) if predicate.dtype == "int32" else ("Switch", {})
+        )
+        tensor = Tensor(
+            graph.add(op, tensor, predicate, name=graph.unique_name(name), **attrs), port
+        )
     return tensor
 
 
@@ -91,11 +110,16 @@ def _cut_ports(node: Node, ports: dict[int, tuple[DType, Shape]], is_needed: boo
     if list(ports) == [0]:
         _become_placeholder(node, *ports[0])
         for read in [
-            reader for reader in node.consumers if reader.op == "ReadVariableOp" and ports[0][0] != "resource"
+            reader
+            for reader in node.consumers
+            if reader.op == "ReadVariableOp" and ports[0][0] != "resource"
         ]:
             read.redefine("Identity")
         return
-    feeds = {port: graph.add("NoOp", name=graph.unique_name(f"{name}/input_{port}")) for port in sorted(ports)}
+    feeds = {
+        port: graph.add("NoOp", name=graph.unique_name(f"{name}/input_{port}"))
+        for port in sorted(ports)
+    }
     for port, feed in feeds.items():
         _become_placeholder(feed, *ports[port])
     # Waiting for the IdentityN would make it run, and so demand placeholders that were fed past.
@@ -139,7 +163,9 @@ def set_shape(tensor: Tensor, shape: Shape) -> None:
     placeholder = placeholder_behind(tensor)
     if not shapes.implies(shape, placeholder.output.shape):
         recorded.forget(walks.downstream([placeholder]))
-    if placeholder.op == "PlaceholderWithDefault" and not shapes.compatible(placeholder.inputs[0].shape, shape):
+    if placeholder.op == "PlaceholderWithDefault" and not shapes.compatible(
+        placeholder.inputs[0].shape, shape
+    ):
         _become_placeholder(placeholder, feedable_dtype(tensor), shape)
     declare_shape(placeholder, shape)
 
@@ -147,7 +173,9 @@ def set_shape(tensor: Tensor, shape: Shape) -> None:
 def placeholder_behind(tensor: Tensor) -> Node:
     node = tensor.node.inputs[tensor.port].node if tensor.node.op == "IdentityN" else tensor.node
     if node.op not in kinds.PLACEHOLDERS:
-        raise SurgeryError(f"'{tensor}' ({tensor.node.op}) is not an input. Name it in --inputs to make it one.")
+        raise SurgeryError(
+            f"'{tensor}' ({tensor.node.op}) is not an input. Name it in --inputs to make it one."
+        )
     return node
 
 
@@ -167,7 +195,9 @@ def value_for(tensor: Tensor, value: Any) -> Any:
         is_literal = isinstance(value, str) and dtype != "string"
         array = arrays.as_array(json.loads(value.lower()) if is_literal else value, dtype)
     except (ValueError, SurgeryError) as error:
-        raise SurgeryError(f"'{tensor}' is {dtype}, and cannot be set to {str(value)[:40]}.") from error
+        raise SurgeryError(
+            f"'{tensor}' is {dtype}, and cannot be set to {str(value)[:40]}."
+        ) from error
     if not shapes.compatible(array.shape, tensor.shape):
         given, wanted = shapes.show(array.shape), shapes.show(tensor.shape)
         raise SurgeryError(f"'{tensor}' has shape {wanted}, but its value has shape {given}.")

@@ -15,13 +15,36 @@ from protosurgeon.rewrite.patterns import const, op
 from protosurgeon.rewrite.rules import rule
 
 _IMAGE_INPUT = {
-    **dict.fromkeys(("AvgPool", "AvgPool3D", "MaxPool", "MaxPool3D", "MaxPoolV2", "DepthToSpace", "SpaceToDepth"), 0),
+    **dict.fromkeys(
+        (
+            "AvgPool",
+            "AvgPool3D",
+            "MaxPool",
+            "MaxPool3D",
+            "MaxPoolV2",
+            "DepthToSpace",
+            "SpaceToDepth",
+        ),
+        0,
+    ),
     **dict.fromkeys(("Conv2D", "Conv3D", "DepthwiseConv2dNative", "BiasAdd"), 0),
     **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), 0),
     **dict.fromkeys(("Conv2DBackpropInput", "Conv3DBackpropInputV2"), 2),
 }
 _SIZE_INPUTS = {"Conv2DBackpropInput": (0,), "Conv3DBackpropInputV2": (0,), "MaxPoolV2": (1, 2)}
-_UNARY = ("Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Sigmoid", "Tanh", "Softplus", "Neg", "Square", "Abs")
+_UNARY = (
+    "Relu",
+    "Relu6",
+    "LeakyRelu",
+    "Elu",
+    "Selu",
+    "Sigmoid",
+    "Tanh",
+    "Softplus",
+    "Neg",
+    "Square",
+    "Abs",
+)
 _BINARY = ("Add", "AddV2", "Sub", "Mul", "RealDiv", "Maximum", "Minimum")
 
 
@@ -33,7 +56,11 @@ def to_channels_last(graph: Graph) -> int:
     """Rewrites NCHW ops as NHWC. Inputs and outputs keep their layout."""
     nodes = graph.find(op=_IMAGE_INPUT, where=is_channels_first)
     for node in nodes:
-        (_spell_out_bias if node.op == "BiasAdd" and len(node.inputs[0].shape or ()) != 4 else _convert)(node)
+        (
+            _spell_out_bias
+            if node.op == "BiasAdd" and len(node.inputs[0].shape or ()) != 4
+            else _convert
+        )(node)
     return len(nodes)
 
 
@@ -90,10 +117,14 @@ def sink_through_binary(root: Node, x: Tensor, order: Any, moved: Node, other: T
         return own is not None and np.array_equal(own, wanted)
 
     opposite = (
-        reader.output for reader in other.consumers if transposes(reader, _inverse(order)) and not reader.controls
+        reader.output
+        for reader in other.consumers
+        if transposes(reader, _inverse(order)) and not reader.controls
     )
     y = other.node.inputs[0] if transposes(other.node, order) else next(opposite, None)
-    return y and op.Transpose(op(root.op)(*((x, y) if root.inputs[0].node is moved else (y, x))), order)
+    return y and op.Transpose(
+        op(root.op)(*((x, y) if root.inputs[0].node is moved else (y, x))), order
+    )
 
 
 @rule(op(*_BINARY)(op.Transpose("x", const("order"), name="moved"), const("value")))
@@ -106,4 +137,6 @@ def sink_through_constant(root: Node, x: Tensor, order: Any, moved: Node, value:
         if value.ndim
         else value
     )
-    return op.Transpose(op(root.op)(*((x, value) if root.inputs[0].node is moved else (value, x))), order)
+    return op.Transpose(
+        op(root.op)(*((x, value) if root.inputs[0].node is moved else (value, x))), order
+    )

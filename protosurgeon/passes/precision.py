@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from protosurgeon.errors import listing
-from protosurgeon.graph import kinds
 from protosurgeon.graph.arrays import Array
-from protosurgeon.graph.dtypes import DType
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.ops import kinds
+from protosurgeon.ops.dtypes import DType
+from protosurgeon.support.wording import listing
 
 _DOUBLE, _SINGLE = DType("float64"), DType("float32")
 
@@ -30,11 +30,18 @@ def narrow_doubles(graph: Graph) -> int:
         return 0
     if not graph.find(where=computes_in_doubles):
         return 0
-    outputs = [tensor for tensor in map(graph.tensor, graph.owner.outputs.values()) if tensor.dtype == _DOUBLE]
+    outputs = [
+        tensor
+        for tensor in map(graph.tensor, graph.owner.outputs.values())
+        if tensor.dtype == _DOUBLE
+    ]
     fed = graph.find(op=kinds.PLACEHOLDERS, where=lambda node: node.attrs["dtype"] == _DOUBLE)
     if any(len(tensor.node.outputs) > 1 or tensor.node in fed for tensor in outputs):
         return 0
-    if graph.find(op="Const", where=lambda node: node.attrs["dtype"] == _DOUBLE and _is_out_of_range(node.value)):
+    if graph.find(
+        op="Const",
+        where=lambda node: node.attrs["dtype"] == _DOUBLE and _is_out_of_range(node.value),
+    ):
         return 0
     changed = 0
     for node in graph.find(where=lambda node: node not in fed):
@@ -44,9 +51,13 @@ def narrow_doubles(graph: Graph) -> int:
             if value.type == _DOUBLE.enum:
                 value.type, changed = _SINGLE.enum, changed + 1
             elif _DOUBLE.enum in value.list.type:
-                value.list.type[:] = [_SINGLE.enum if enum == _DOUBLE.enum else enum for enum in value.list.type]
+                value.list.type[:] = [
+                    _SINGLE.enum if enum == _DOUBLE.enum else enum for enum in value.list.type
+                ]
     if fed:
-        graph.owner.notes.append(f"{listing(fed)} will be cut to float32's 7 digits. Verify with real --feeds.")
+        graph.owner.notes.append(
+            f"{listing(fed)} will be cut to float32's 7 digits. Verify with real --feeds."
+        )
     for node in fed:
         if node.op == "PlaceholderWithDefault":
             node.redefine(node.op, [graph.add_under(node, "Cast", node.inputs[0], DstT=_DOUBLE)])

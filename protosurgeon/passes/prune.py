@@ -31,7 +31,9 @@ def prune_graph(graph: Graph) -> int:
         return prune_body(graph)
     if graph.owner is None or not graph.owner.outputs:
         return 0
-    return prune(graph, [*map(graph.__getitem__, graph.owner.exposed()), *graph.owner.variable_records()])
+    return prune(
+        graph, [*map(graph.__getitem__, graph.owner.exposed()), *graph.owner.variable_records()]
+    )
 
 
 def drop_unused_functions(graph: Graph) -> int:

@@ -7,15 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from protosurgeon.graph import constants, kinds
+from protosurgeon.graph import constants
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.usage import uses
+from protosurgeon.ops import kinds
 from protosurgeon.passes.batch_norm import channel_axes
 
 MINIMUM_SIZE = 1024
 
-_LAYERS = ("Conv", "DepthwiseConv", "MatMul", "BatchMatMul", "Einsum", "Gather", "BlockLSTM", "LSTMBlockCell")
+_LAYERS = (
+    "Conv",
+    "DepthwiseConv",
+    "MatMul",
+    "BatchMatMul",
+    "Einsum",
+    "Gather",
+    "BlockLSTM",
+    "LSTMBlockCell",
+)
 
 
 def _float_constants(graph: Graph, minimum_size: int) -> Iterator[Node]:
@@ -28,7 +38,10 @@ def _float_constants(graph: Graph, minimum_size: int) -> Iterator[Node]:
 def _weights(graph: Graph) -> Iterator[tuple[Node, Node]]:
     """Each large constant that a layer uses, with the layer. Anchors, masks and the like keep their bits."""
     for node in _float_constants(graph, MINIMUM_SIZE):
-        readers = (reader for reader, _ in uses(node.output, kinds.IDENTITIES | kinds.ENTERS | kinds.SWITCHES))
+        readers = (
+            reader
+            for reader, _ in uses(node.output, kinds.IDENTITIES | kinds.ENTERS | kinds.SWITCHES)
+        )
         if layer := next((reader for reader in readers if reader.op.startswith(_LAYERS)), None):
             yield node, layer
 
@@ -41,9 +54,13 @@ def _beside(node: Node, suffix: str, value: Any, dtype: str | None = None) -> No
 
 def quantize_float16(graph: Graph) -> int:
     """Stores the weights of layers as half floats, behind a Cast."""
-    fitting = [node for node, _ in _weights(graph) if np.abs(node.value).max() <= np.finfo(np.float16).max]
+    fitting = [
+        node for node, _ in _weights(graph) if np.abs(node.value).max() <= np.finfo(np.float16).max
+    ]
     for node in fitting:
-        node.redefine("Cast", [_beside(node, "/float16", node.value.astype(np.float16))], DstT="float32")
+        node.redefine(
+            "Cast", [_beside(node, "/float16", node.value.astype(np.float16))], DstT="float32"
+        )
     return len(fitting)
 
 
@@ -54,7 +71,9 @@ def quantize_int8(graph: Graph) -> int:
         value = node.value
         channels = (0,) if layer.op.startswith("Gather") else channel_axes(layer, value.ndim)
         others = tuple(axis for axis in range(value.ndim) if axis not in channels) or None
-        scale = np.maximum(np.abs(value).max(others, keepdims=True) / 127, np.finfo(np.float32).tiny)
+        scale = np.maximum(
+            np.abs(value).max(others, keepdims=True) / 127, np.finfo(np.float32).tiny
+        )
         stored = _beside(node, "/int8", np.rint(value / scale).astype(np.int8))
         widened = graph.add_under(node, "Cast", stored, DstT="float32")
         node.redefine("Mul", [widened, _beside(node, "/scale", scale)])

@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from protosurgeon.errors import listing
-from protosurgeon.graph import calls, kinds, walks
+from protosurgeon.graph import calls, walks
+from protosurgeon.graph.analyses.evaluation import KERNELS, evaluate
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.model import graphs_of
 from protosurgeon.graph.node import Node, Tensor
-from protosurgeon.graph.ops import is_random
 from protosurgeon.graph.usage import uses
+from protosurgeon.ops import kinds
+from protosurgeon.ops.registry import is_random
 from protosurgeon.passes.batch_norm import FUSED_NORMS
-from protosurgeon.passes.kernels import KERNELS, evaluate
 from protosurgeon.rewrite.patterns import capture, op, optional
 from protosurgeon.rewrite.rules import Rule
+from protosurgeon.support.wording import listing
 
 _FLAG_NAME = re.compile(
     r"(?i:((?<![a-z])(is)?|(?-i:(?=Train)))(?<!not)(?<!not_)(?<!no_)train(?!ed)|learning_phase|(^|[/_])phase$)"
@@ -35,10 +36,17 @@ _TRIAL_VALUE = 0.25
 def _is_noise(tensor: Tensor) -> bool:
     """Uniform between 0 and 1, however many steps scale it to that range."""
     steps = walks.reach(
-        [tensor.node], lambda node: [t.node for t in node.inputs if node.op in ("Add", "AddV2", "Mul", "Identity")]
+        [tensor.node],
+        lambda node: [
+            t.node for t in node.inputs if node.op in ("Add", "AddV2", "Mul", "Identity")
+        ],
     )
-    source = next((node for node in steps if node.op in _UNIFORM), None) if len(steps) < 10 else None
-    return source is not None and all(evaluate(tensor, {source: np.array(end, np.float32)}) == end for end in (0, 1))
+    source = (
+        next((node for node in steps if node.op in _UNIFORM), None) if len(steps) < 10 else None
+    )
+    return source is not None and all(
+        evaluate(tensor, {source: np.array(end, np.float32)}) == end for end in (0, 1)
+    )
 
 
 def _any(*ops: str) -> Any:
@@ -68,15 +76,24 @@ def remove_dropout(graph: Graph, protected: Collection[str] = ()) -> dict[str, f
     settings = {}
 
     def dropout(
-        x: Tensor, keep: Tensor | None, rate: Tensor | None, divisor: Tensor | None, factor: Tensor | None
+        x: Tensor,
+        keep: Tensor | None,
+        rate: Tensor | None,
+        divisor: Tensor | None,
+        factor: Tensor | None,
     ) -> Any:
         threshold, scale = keep or rate, divisor or factor
         if threshold is None or scale is None:
             return None
         arithmetic = walks.reach(
-            [threshold], lambda t: walks.origin(t).node.inputs if walks.origin(t).node.op in KERNELS else ()
+            [threshold],
+            lambda t: walks.origin(t).node.inputs if walks.origin(t).node.op in KERNELS else (),
         )
-        fed = [node for node in (walks.origin(tensor).node for tensor in arithmetic) if node.op in kinds.PLACEHOLDERS]
+        fed = [
+            node
+            for node in (walks.origin(tensor).node for tensor in arithmetic)
+            if node.op in kinds.PLACEHOLDERS
+        ]
         if any(node.name in protected for node in fed):
             return None
 
@@ -104,7 +121,9 @@ def training_inputs(graph: Graph, declared: Collection[str] = ()) -> dict[str, A
     """
     scalars = graph.find(op=kinds.PLACEHOLDERS, where=lambda node: not node.output.shape)
     found = {
-        node.name: value_at_inference(node.output, _PLAIN_FLAG_NAME if node.name in declared else _FLAG_NAME)
+        node.name: value_at_inference(
+            node.output, _PLAIN_FLAG_NAME if node.name in declared else _FLAG_NAME
+        )
         for node in scalars
     }
     return {name: value for name, value in found.items() if value is not None}
@@ -129,11 +148,15 @@ def _training_behind(flag: Tensor, value: int) -> set[str]:
     for reader, index in uses(flag, kinds.IDENTITIES | kinds.ENTERS | {"Squeeze"}):
         if reader.op in kinds.SWITCHES and index == 1:
             first = Tensor(reader, value).consumers
-            branch += walks.reach(first, lambda node: () if node.op in kinds.MERGES else node.consumers)
+            branch += walks.reach(
+                first, lambda node: () if node.op in kinds.MERGES else node.consumers
+            )
         elif reader.op in kinds.IFS and index == 0:
             branch += calls.callees(reader)[value].function.body
     found = {"statistics" for node in branch if _has_batch_statistics(node)}
-    return found | {"dropout" for node in branch if is_random(node.op) and "dropout" in node.name.lower()}
+    return found | {
+        "dropout" for node in branch if is_random(node.op) and "dropout" in node.name.lower()
+    }
 
 
 def _has_batch_statistics(node: Node) -> bool:
@@ -143,8 +166,12 @@ def _has_batch_statistics(node: Node) -> bool:
 def what_remains(graph: Graph) -> Iterator[str]:
     """Notes on the training behaviour that is still in a graph."""
     graphs = graphs_of(graph)
-    norms = [node for one in graphs for node in one.find(op=FUSED_NORMS, where=_has_batch_statistics)]
-    random_ops = set(filter(is_random, {node.proto.op for one in graphs for node in one.index.order}))
+    norms = [
+        node for one in graphs for node in one.find(op=FUSED_NORMS, where=_has_batch_statistics)
+    ]
+    random_ops = set(
+        filter(is_random, {node.proto.op for one in graphs for node in one.index.order})
+    )
     if norms:
         yield f"{listing(norms, 3)} normalise{'s' * (len(norms) == 1)} by the statistics of the batch, as in training."
     if drawing := [node for one in graphs for node in one.find(op=random_ops)]:

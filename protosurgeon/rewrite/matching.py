@@ -7,16 +7,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from protosurgeon.errors import count, listing
 from protosurgeon.graph import constants
 from protosurgeon.graph.constants import Known
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.rewrite.patterns import Call, Capture, Constant, Either
+from protosurgeon.support.wording import count, listing
 
 if TYPE_CHECKING:
     from protosurgeon.graph.arrays import Array
 
-_COMMUTATIVE = frozenset({"Add", "AddV2", "Maximum", "Minimum"})  # besides those that the registry marks
+_COMMUTATIVE = frozenset(
+    {"Add", "AddV2", "Maximum", "Minimum"}
+)  # besides those that the registry marks
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,9 @@ class Matcher:
             for option in pattern.options:
                 yield from self._match(option, tensor, match)
         elif isinstance(pattern, str | Capture):
-            name, where = (pattern, None) if isinstance(pattern, str) else (pattern.name, pattern.where)
+            name, where = (
+                (pattern, None) if isinstance(pattern, str) else (pattern.name, pattern.where)
+            )
             if where and not where(tensor):
                 self.fail(match, f"'{tensor}' does not meet the condition on '{name}'")
             else:
@@ -101,7 +105,10 @@ class Matcher:
             else:
                 self.fail(match, f"the value of '{tensor}' does not meet the condition")
         elif (
-            value.dtype != object and value.size and value.shape in ((), _shape_of(pattern)) and _equal(value, pattern)
+            value.dtype != object
+            and value.size
+            and value.shape in ((), _shape_of(pattern))
+            and _equal(value, pattern)
         ):
             yield match
         else:
@@ -118,8 +125,12 @@ class Matcher:
         if tensor.port != call.port:
             self.fail(match, f"'{tensor}' is not output {call.port}")
         elif len(inputs) < len(operands) or (len(inputs) > len(operands) and not is_open):
-            self.fail(match, f"'{node.name}' has {count(len(inputs), 'input')}, not {len(operands)}")
-        elif key := next((key for key, wanted in call.attrs.items() if not _attr_fits(node, key, wanted)), None):
+            self.fail(
+                match, f"'{node.name}' has {count(len(inputs), 'input')}, not {len(operands)}"
+            )
+        elif key := next(
+            (key for key, wanted in call.attrs.items() if not _attr_fits(node, key, wanted)), None
+        ):
             self.fail(match, f"attr {key} of '{node.name}' is {node.attrs.get(key)!r}")
         elif call.where and not call.where(node):
             self.fail(match, f"'{node.name}' does not meet the condition")
@@ -129,7 +140,9 @@ class Matcher:
                 for order in orders:
                     yield from self._match_all(operands, order, bound)
 
-    def _match_all(self, patterns: Sequence[Any], tensors: Sequence[Tensor], match: Match) -> Iterator[Match]:
+    def _match_all(
+        self, patterns: Sequence[Any], tensors: Sequence[Tensor], match: Match
+    ) -> Iterator[Match]:
         if not patterns:
             yield match
             return
@@ -158,7 +171,9 @@ def other_outputs_in_use(root: Node) -> str | None:
     for tensor in root.outputs[1:]:
         if readers := tensor.consumers:
             return f"its output '{tensor}' is read by {listing(readers)}"
-        if graph.owner and {root.name, tensor.name} & set(graph.owner.outputs.tensors_at(root.name)):
+        if graph.owner and {root.name, tensor.name} & set(
+            graph.owner.outputs.tensors_at(root.name)
+        ):
             return f"its output '{tensor}' is an output of the model"
     return None
 
@@ -174,7 +189,11 @@ def _attr_fits(node: Node, key: str, wanted: Any) -> bool:
     value = node.attrs[key]
     if callable(wanted):
         return bool(wanted(value))
-    return math.isclose(value, wanted, rel_tol=1e-6) if isinstance(value, float) else bool(value == wanted)
+    return (
+        math.isclose(value, wanted, rel_tol=1e-6)
+        if isinstance(value, float)
+        else bool(value == wanted)
+    )
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -193,4 +212,9 @@ def _equal(value: Array, literal: Any) -> bool:
     """At the constant's own precision, so that 0.1 matches its nearest float32."""
     import numpy as np
 
-    return bool((value == (np.asarray(literal).astype(value.dtype) if value.dtype.kind == "f" else literal)).all())
+    return bool(
+        (
+            value
+            == (np.asarray(literal).astype(value.dtype) if value.dtype.kind == "f" else literal)
+        ).all()
+    )

@@ -136,6 +136,12 @@ def optional(call: Call) -> Either:
 def parts(pattern: Any) -> Iterable[Any]:
     """A pattern and all that it is made of."""
     yield pattern
-    inner = pattern.operands if isinstance(pattern, Call) else pattern.options if isinstance(pattern, Either) else ()
+    inner = (
+        pattern.operands
+        if isinstance(pattern, Call)
+        else pattern.options
+        if isinstance(pattern, Either)
+        else ()
+    )
     for operand in inner:
         yield from parts(operand)

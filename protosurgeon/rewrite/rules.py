@@ -7,14 +7,15 @@ from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from typing import Any
 
-from protosurgeon.errors import SurgeryError, listing
-from protosurgeon.graph import kinds
+from protosurgeon.errors import SurgeryError
 from protosurgeon.graph.constants import pivot
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.model import Model, graphs_of
 from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.ops import kinds
 from protosurgeon.rewrite.matching import Match, Matcher, could_match, other_outputs_in_use
 from protosurgeon.rewrite.patterns import Call, Capture, Constant, Either, Pattern, parts
+from protosurgeon.support.wording import listing
 
 
 def root_ops(pattern: Any) -> set[str]:
@@ -41,11 +42,18 @@ class Rule:
         self.name, self.__doc__ = replacement.__name__, replacement.__doc__
         self.ops = root_ops(pattern)
         self._parameters = list(inspect.signature(replacement).parameters)
-        captures = {part if isinstance(part, str) else getattr(part, "name", None) for part in parts(pattern)}
+        captures = {
+            part if isinstance(part, str) else getattr(part, "name", None)
+            for part in parts(pattern)
+        }
         if not self.ops:
             raise SurgeryError(f"The pattern of rule '{self.name}' must end in an op.")
-        if unknown := [name for name in self._parameters if name not in captures and name != "root"]:
-            raise SurgeryError(f"Rule '{self.name}' takes {listing(unknown)}, which its pattern does not capture.")
+        if unknown := [
+            name for name in self._parameters if name not in captures and name != "root"
+        ]:
+            raise SurgeryError(
+                f"Rule '{self.name}' takes {listing(unknown)}, which its pattern does not capture."
+            )
 
     def apply(self, target: Model | Graph) -> int:
         """Rewrites every match once, in place and in function bodies too. Returns how many there were."""
@@ -73,9 +81,14 @@ class Rule:
 
     def _candidates(self, root: Node, matcher: Matcher) -> Iterator[tuple[Match, Any]]:
         for found in matcher.matches(self.pattern, root):
-            captures = {key: _Captured(*item) if type(item) is Tensor else item for key, item in found.captures.items()}
+            captures = {
+                key: _Captured(*item) if type(item) is Tensor else item
+                for key, item in found.captures.items()
+            }
             available = {"root": root, **captures}
-            expression = self.replacement(**{name: available.get(name) for name in self._parameters})
+            expression = self.replacement(
+                **{name: available.get(name) for name in self._parameters}
+            )
             if expression is None:
                 matcher.fail(found, "the pattern fits, but the replacement declined", bonus=2000)
             elif type(expression) is not tuple and (objection := other_outputs_in_use(root)):
@@ -102,7 +115,9 @@ def _substitute(found: Match, expression: Any) -> None:
     former = [source for node in found.nodes for source in node.producers]
     controls = [control for node in found.nodes for control in node.controls]
     controls += [anchor for source in found.constants for anchor in source.anchors()]
-    outer = [tensor for node in found.nodes for tensor in node.inputs if tensor.node not in found.nodes]
+    outer = [
+        tensor for node in found.nodes for tensor in node.inputs if tensor.node not in found.nodes
+    ]
     size, dtype = len(graph), root.outputs[0].dtype if root.outputs else None
     builder, original = _Builder(found), deepcopy(root.proto)
     try:
@@ -118,7 +133,9 @@ def _substitute(found: Match, expression: Any) -> None:
         else:
             root.redefine_constant(last, dtype)
         if dtype and root.outputs and (given := root.output.dtype) and given.base != dtype.base:
-            raise SurgeryError(f"A rule would turn '{root.name}' from {dtype} into {given}. End it with a Cast.")
+            raise SurgeryError(
+                f"A rule would turn '{root.name}' from {dtype} into {given}. End it with a Cast."
+            )
     except SurgeryError:
         with root.editing() as proto:
             proto.CopyFrom(original)
@@ -131,7 +148,9 @@ def _substitute(found: Match, expression: Any) -> None:
     dropped = [tensor for tensor in outer if tensor not in read]
     if dropped and graph.frames.has_branches:
         controls += map(pivot, dropped)  # one of them may be all that keeps the match in its branch
-    controls = [control for control in controls if control not in found.nodes or found.nodes[control]]
+    controls = [
+        control for control in controls if control not in found.nodes or found.nodes[control]
+    ]
     for node in made if controls else ():
         if not any(source in made for source in node.producers):
             node.controls = [*node.controls, *controls]
@@ -141,7 +160,9 @@ def _substitute(found: Match, expression: Any) -> None:
 def _without_inherited_attrs(call: Call, root: Node) -> Call:
     """An attr of the old op that the new one happens to share would mean something else there."""
     facts = root.graph.library.facts(call.ops[0])
-    inherited = [name for name in root.attrs if facts and name in facts.defaults and name not in call.attrs]
+    inherited = [
+        name for name in root.attrs if facts and name in facts.defaults and name not in call.attrs
+    ]
     typing = {argument.type_attr for argument in facts.proto.input_arg} if facts else set()
     defaults = {name: facts.defaults[name] for name in inherited if facts and name not in typing}
     return Call(call.ops, call.operands, {**defaults, **call.attrs})
@@ -158,7 +179,9 @@ class _Builder:
         if isinstance(expression, str | Capture | Constant):
             return self._found[expression if isinstance(expression, str) else str(expression.name)]
         if (expression.node if isinstance(expression, Tensor) else expression) is self._found.root:
-            raise SurgeryError(f"A rule cannot make '{self._found.root}' read itself. Build on its inputs instead.")
+            raise SurgeryError(
+                f"A rule cannot make '{self._found.root}' read itself. Build on its inputs instead."
+            )
         if not isinstance(expression, Call):
             return expression
         key = (id(expression.ops), id(expression.operands), id(expression.attrs))

@@ -11,11 +11,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from protosurgeon import impostors
-from protosurgeon.errors import SurgeryError, explained
+from protosurgeon.errors import SurgeryError
 from protosurgeon.runtime.engine import aligned, gist, quiet, tensorflow, unoptimized
 from protosurgeon.runtime.schemas import DataType, GraphDef, TrackableObjectGraph
 from protosurgeon.runtime.standin import without_starting_tensorflow
+from protosurgeon.support import file_kinds
+from protosurgeon.support.files import explained
+from protosurgeon.support.paths import stays_in
 
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 SHARD = r"-\d{5}-of-\d{5}"
@@ -40,7 +42,9 @@ class Checkpoint:
     @cached_property
     def files(self) -> list[Path]:
         own = re.compile(rf"{re.escape(self.prefix.name)}(\.index|(\.data)?{SHARD})?").fullmatch
-        return sorted(path for path in self.prefix.parent.glob("*") if own(path.name) and path.is_file())
+        return sorted(
+            path for path in self.prefix.parent.glob("*") if own(path.name) and path.is_file()
+        )
 
     @property
     def is_v1(self) -> bool:
@@ -61,8 +65,13 @@ class Checkpoint:
     @cached_property
     def entries(self) -> dict[str, Entry]:
         with self._reading():
-            shapes, dtypes = self._reader.get_variable_to_shape_map(), self._reader.get_variable_to_dtype_map()
-        return {key: Entry(dtypes[key].as_datatype_enum, tuple(shapes[key])) for key in sorted(shapes)}
+            shapes, dtypes = (
+                self._reader.get_variable_to_shape_map(),
+                self._reader.get_variable_to_dtype_map(),
+            )
+        return {
+            key: Entry(dtypes[key].as_datatype_enum, tuple(shapes[key])) for key in sorted(shapes)
+        }
 
     @cached_property
     def keys_by_name(self) -> dict[str, str]:
@@ -98,27 +107,41 @@ class Checkpoint:
     @cached_property
     def _reader(self) -> Any:
         for path in self.files:
-            if self._home and not path.resolve().is_relative_to(self._home):
+            if self._home and not stays_in(path, self._home):
                 raise SurgeryError(
                     f"'{path}' leads out of the model's folder by a link. "
                     f"To allow that, add --checkpoint '{self.prefix}'."
                 )
             if shard := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})", path.name):
                 names = (f"{shard[1]}-{index:05}-of-{shard[2]}" for index in range(int(shard[2])))
-                if missing := next((name for name in names if not path.with_name(name).exists()), None):
-                    raise SurgeryError(f"The checkpoint '{self.prefix}' lacks its shard '{missing}'. Copy that too.")
+                if missing := next(
+                    (name for name in names if not path.with_name(name).exists()), None
+                ):
+                    raise SurgeryError(
+                        f"The checkpoint '{self.prefix}' lacks its shard '{missing}'. Copy that too."
+                    )
         if [path.suffix for path in self.files] == [".index"]:
-            raise SurgeryError(f"The checkpoint '{self.prefix}' lacks its .data files. Copy those too.")
+            raise SurgeryError(
+                f"The checkpoint '{self.prefix}' lacks its .data files. Copy those too."
+            )
         if self.is_v1 and (not self.files or any(".data-" in path.name for path in self.files)):
-            raise SurgeryError(f"The checkpoint '{self.prefix}' lacks its .index file. Copy all its files.")
+            raise SurgeryError(
+                f"The checkpoint '{self.prefix}' lacks its .index file. Copy all its files."
+            )
         with without_starting_tensorflow():
             module = import_module("tensorflow.python.training.py_checkpoint_reader")
         return module.NewCheckpointReader(self.pattern)
 
     def _restore(self, key: str) -> Any:
         """The reader cannot put a partitioned V1 tensor together, but the restore op can."""
-        with tensorflow(f"read '{key}' from '{self.prefix}'") as tf, tf.Graph().as_default(), tf.Session() as session:
-            return session.run(tf.io_ops.restore_v2(self.pattern, [key], [""], [self.entries[key].dtype])[0])
+        with (
+            tensorflow(f"read '{key}' from '{self.prefix}'") as tf,
+            tf.Graph().as_default(),
+            tf.Session() as session,
+        ):
+            return session.run(
+                tf.io_ops.restore_v2(self.pattern, [key], [""], [self.entries[key].dtype])[0]
+            )
 
     @contextmanager
     def _reading(self, key: str = "") -> Iterator[None]:
@@ -130,7 +153,7 @@ class Checkpoint:
         except Exception as error:  # TensorFlow's own classes cannot be named without starting it
             for path in self.files:
                 with explained("read", path), path.open("rb") as file:
-                    if impostor := impostors.identify(file.read(1024)):
+                    if impostor := file_kinds.identify(file.read(1024)):
                         raise SurgeryError(f"'{path}' is {impostor}.") from error
             what = f"'{key}' from the" if key else "the"
             raise SurgeryError(
@@ -168,9 +191,15 @@ def _write_shard(tf: Any, prefix: str, shard: Sequence[Piece]) -> None:
     with tf.Graph().as_default(), _session(tf) as session:
         slots = GraphDef()  # importing them is thrice as fast as making each
         for index, piece in enumerate(shard):
-            slots.node.add(name=f"{index}", op="Placeholder").attr["dtype"].type = DataType.ValueType(piece.dtype)
-        tensors = tf.import_graph_def(slots, return_elements=[f"{node.name}:0" for node in slots.node])
-        feeds = {tensor: _feedable(piece.value) for tensor, piece in zip(tensors, shard, strict=True)}
+            slots.node.add(name=f"{index}", op="Placeholder").attr[
+                "dtype"
+            ].type = DataType.ValueType(piece.dtype)
+        tensors = tf.import_graph_def(
+            slots, return_elements=[f"{node.name}:0" for node in slots.node]
+        )
+        feeds = {
+            tensor: _feedable(piece.value) for tensor, piece in zip(tensors, shard, strict=True)
+        }
         keys, specs = [piece.key for piece in shard], [piece.slice_spec for piece in shard]
         session.run(tf.io_ops.save_v2(prefix, keys, specs, list(feeds)), feeds)
 

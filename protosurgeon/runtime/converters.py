@@ -41,7 +41,9 @@ def third_party(failure: str) -> Iterator[None]:
             raise
         except Exception as error:  # they raise every kind
             ops = re.findall(r"'tf\.(\w+)' op|No Op registered for (\w+)", str(error))
-            raise UnconvertedError(f"{failure}: {gist(error)}.", ("".join(op) for op in ops)) from error
+            raise UnconvertedError(
+                f"{failure}: {gist(error)}.", ("".join(op) for op in ops)
+            ) from error
 
 
 @contextmanager

@@ -90,4 +90,6 @@ def gist(error: Exception) -> str:
     text = re.sub(r"\[\[\{*node ([^\]}]*)\}*\]\]", r"(at node '\1')", text)
     noise = ("Graph execution error", "Detected at node", "File ", "Node: ", "[[")
     lines = [line.strip() for line in text.splitlines()]
-    return " ".join(line for line in lines if line and not line.startswith(noise))[:400].rstrip(". ")
+    return " ".join(line for line in lines if line and not line.startswith(noise))[:400].rstrip(
+        ". "
+    )

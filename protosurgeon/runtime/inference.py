@@ -9,4 +9,7 @@ from protosurgeon.runtime.schemas import GraphDef, TensorShapeProto
 def output_shapes(graph_def: GraphDef) -> dict[str, list[TensorShapeProto]]:
     with tensorflow("infer the graph's shapes") as tf, tf.Graph().as_default() as graph:
         tf.import_graph_def(graph_def, name="")
-        return {op.name: [tensor.shape.as_proto() for tensor in op.outputs] for op in graph.get_operations()}
+        return {
+            op.name: [tensor.shape.as_proto() for tensor in op.outputs]
+            for op in graph.get_operations()
+        }

@@ -27,14 +27,20 @@ def export(path: Path, folder: Path, allow_code: bool) -> dict[str, list[str]]:
     try:
         version, config, suffix = _describe(path)
     except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
-        raise SurgeryError(f"it is cut short or corrupt ({gist(error)}). Save or download it again") from error
+        raise SurgeryError(
+            f"it is cut short or corrupt ({gist(error)}). Save or download it again"
+        ) from error
     if not allow_code and (culprit := next(_code_in(config), None)):
-        raise SurgeryError(f"it would run Python code of its own, in {culprit}. If you trust it, give --allow-code")
+        raise SurgeryError(
+            f"it would run Python code of its own, in {culprit}. If you trust it, give --allow-code"
+        )
     try:
         # Keras 3 opens some Keras 2 files and silently computes other numbers.
         keras = import_module("keras" if int(version.split(".")[0]) >= 3 else "tf_keras")
     except ModuleNotFoundError as error:
-        raise SurgeryError(f"a Keras {version} file needs tf-keras: pip install 'protosurgeon[keras2]'") from error
+        raise SurgeryError(
+            f"a Keras {version} file needs tf-keras: pip install 'protosurgeon[keras2]'"
+        ) from error
     tf = import_module("tensorflow")
     link = folder / f"model{suffix}"  # Keras goes by the suffix
     link.symlink_to(path.absolute())
@@ -46,15 +52,23 @@ def export(path: Path, folder: Path, allow_code: bool) -> dict[str, list[str]]:
         structure = getattr(model, "_inputs_struct", getattr(model, "_nested_inputs", None))
         is_nested = isinstance(structure, dict | list | tuple)
         inputs = tf.nest.pack_sequence_as(structure, list(tensors)) if is_nested else tensors[0]
-        return {f"out{index}": y for index, y in enumerate(tf.nest.flatten(model(inputs, training=False)))}
+        return {
+            f"out{index}": y
+            for index, y in enumerate(tf.nest.flatten(model(inputs, training=False)))
+        }
 
     specs = [tf.TensorSpec(x.shape, x.dtype, f"in{index}") for index, x in enumerate(model.inputs)]
     archive = keras.export.ExportArchive()
     archive.track(model)
-    archive.add_endpoint("serve", tf.autograph.experimental.do_not_convert(serve), input_signature=specs)
+    archive.add_endpoint(
+        "serve", tf.autograph.experimental.do_not_convert(serve), input_signature=specs
+    )
     archive.write_out(str(folder / "saved_model"))
     layers = {"inputs": model.inputs, "outputs": model.outputs}
-    return {role: [tensor._keras_history[0].name for tensor in tensors] for role, tensors in layers.items()}
+    return {
+        role: [tensor._keras_history[0].name for tensor in tensors]
+        for role, tensors in layers.items()
+    }
 
 
 def _describe(path: Path) -> tuple[str, Any, str]:
@@ -69,14 +83,18 @@ def _describe(path: Path) -> tuple[str, Any, str]:
             return version, json.loads(archive.read("config.json")), ".keras"
     with h5py.File(path) as file:
         if "model_config" not in file.attrs:
-            raise SurgeryError("it holds weights but no model. Load them into the model in Keras, and save that")
+            raise SurgeryError(
+                "it holds weights but no model. Load them into the model in Keras, and save that"
+            )
         _require_self_contained(h5py, file)
         version = file.attrs.get("keras_version", "2")
         version, config = (
             version.decode() if isinstance(version, bytes) else version,
             json.loads(file.attrs["model_config"]),
         )
-        _require_same_meaning(version, "theano" in str(file.attrs.get("backend")), json.dumps(config))
+        _require_same_meaning(
+            version, "theano" in str(file.attrs.get("backend")), json.dumps(config)
+        )
         return version, config, ".h5"
 
 
@@ -84,15 +102,21 @@ def _require_same_meaning(version: str, is_theano: bool, config: str) -> None:
     """tf-keras opens these files, and silently computes other numbers than the Keras that wrote them."""
     advice = "Export a SavedModel from the Keras that wrote it, or save it again with tf-keras to accept that"
     if is_theano and re.search(r'"class_name": "\w*Conv', config):
-        raise SurgeryError(f"its convolutions are Theano's, which today's Keras would run mirrored. {advice}")
+        raise SurgeryError(
+            f"its convolutions are Theano's, which today's Keras would run mirrored. {advice}"
+        )
     if re.match(r"2\.[0-2]\.|2\.3\.\d+$", version) and '"interpolation": "bilinear"' in config:
-        raise SurgeryError(f"Keras {version} may have placed the pixels of a bilinear UpSampling2D otherwise. {advice}")
+        raise SurgeryError(
+            f"Keras {version} may have placed the pixels of a bilinear UpSampling2D otherwise. {advice}"
+        )
 
 
 def _require_self_contained(h5py: Any, file: Any) -> None:
     def points_outside(name: str, link: Any) -> str | None:
         is_hard = isinstance(link, h5py.HardLink)
-        is_elsewhere = is_hard and (getattr(file[name], "external", None) or getattr(file[name], "is_virtual", False))
+        is_elsewhere = is_hard and (
+            getattr(file[name], "external", None) or getattr(file[name], "is_virtual", False)
+        )
         return name if is_elsewhere or isinstance(link, h5py.ExternalLink) else None
 
     if name := file.visititems_links(points_outside):
@@ -106,7 +130,9 @@ def _code_in(config: Any) -> Iterator[str]:
             yield f"a {config['class_name'].strip('_')}"
         elif isinstance(module, str) and module.split(".")[0] not in _KERAS_MODULES:
             yield f"module '{module}'"
-    for part in config.values() if isinstance(config, dict) else config if isinstance(config, list) else ():
+    for part in (
+        config.values() if isinstance(config, dict) else config if isinstance(config, list) else ()
+    ):
         yield from _code_in(part)
 
 

@@ -20,13 +20,18 @@ def to_litert(
 ) -> bytes:
     with third_party("The LiteRT converter failed"), imported(graph_def) as graph:
         tf = import_module("tensorflow")
-        ends = ([graph.get_tensor_by_name(name) for name in tensors.values()] for tensors in (inputs, outputs))
+        ends = (
+            [graph.get_tensor_by_name(name) for name in tensors.values()]
+            for tensors in (inputs, outputs)
+        )
         converter = tf.compat.v1.lite.TFLiteConverter(graph_def, *ends)
         converter._set_batch_size = lambda batch_size: None  # it would fix an open batch size at 1
         if quantize:
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
             converter.target_spec.supported_types = [tf.float16] if quantize == "float16" else []
-            converter.representative_dataset = (lambda: iter(samples)) if quantize == "int8" else None
+            converter.representative_dataset = (
+                (lambda: iter(samples)) if quantize == "int8" else None
+            )
         flatbuffers = import_module("tensorflow.lite.tools.flatbuffer_utils")
         model = flatbuffers.convert_bytearray_to_object(converter.convert())
         main = model.subgraphs[0]
@@ -44,9 +49,16 @@ def _copy_of(index: int, model: Any) -> int:
     schema, main = import_module("tensorflow.lite.python.schema_py_generated"), model.subgraphs[0]
     code, cast, tensor = schema.OperatorCodeT(), schema.OperatorT(), copy(main.tensors[index])
     code.builtinCode = code.deprecatedBuiltinCode = schema.BuiltinOperator.CAST
-    cast.opcodeIndex, cast.inputs, cast.outputs = len(model.operatorCodes or ()), [index], [len(main.tensors)]
+    cast.opcodeIndex, cast.inputs, cast.outputs = (
+        len(model.operatorCodes or ()),
+        [index],
+        [len(main.tensors)],
+    )
     tensor.buffer = 0
-    model.operatorCodes, main.operators = [*(model.operatorCodes or ()), code], [*(main.operators or ()), cast]
+    model.operatorCodes, main.operators = (
+        [*(model.operatorCodes or ()), code],
+        [*(main.operators or ()), cast],
+    )
     main.tensors.append(tensor)
     return len(main.tensors) - 1
 
@@ -57,7 +69,10 @@ def open_litert(data: bytes, inputs: Labels, outputs: Labels) -> RunFile:
 
     def run(feeds: Mapping[str, Any]) -> dict[str, Any]:
         with third_party("LiteRT cannot run the model"):
-            slots = {label: slot["index"] for label, slot in zip(inputs, interpreter.get_input_details(), strict=True)}
+            slots = {
+                label: slot["index"]
+                for label, slot in zip(inputs, interpreter.get_input_details(), strict=True)
+            }
             for label, index in slots.items():
                 interpreter.resize_tensor_input(index, feeds[label].shape)
             interpreter.allocate_tensors()

@@ -25,18 +25,26 @@ class OnnxNode(NamedTuple):
 def to_onnx(graph_def: GraphDef, inputs: Labels, outputs: Labels, opset: int) -> bytes:
     with third_party("tf2onnx failed"):
         try:
-            converted = _optimized(_translated(graph_def, inputs, outputs, opset), catch_errors=False)
+            converted = _optimized(
+                _translated(graph_def, inputs, outputs, opset), catch_errors=False
+            )
         except UnconvertedError:
             raise
         except Exception:  # to survive a failing optimizer, tf2onnx copies all weights before each
-            converted = _optimized(_translated(graph_def, inputs, outputs, opset), catch_errors=True)
+            converted = _optimized(
+                _translated(graph_def, inputs, outputs, opset), catch_errors=True
+            )
         _extend_transposed_convolutions(converted)
         if opset < _FIRST_OPSET_WITH_SPLIT_INPUT:
             _state_split_sizes(converted)
         model = converted.make_model("protosurgeon")
         for node in _nodes_in(model.graph):
             # To TensorFlow a seed of 0 means none, and to ONNX the same numbers every time.
-            for seed in [attribute for attribute in node.attribute if attribute.name == "seed" and not attribute.f]:
+            for seed in [
+                attribute
+                for attribute in node.attribute
+                if attribute.name == "seed" and not attribute.f
+            ]:
                 node.attribute.remove(seed)
         order = {label: index for index, label in enumerate(inputs)}
         model.graph.input.sort(key=lambda value: order.get(value.name, len(order)))
@@ -51,12 +59,18 @@ def _translated(graph_def: GraphDef, inputs: Labels, outputs: Labels, opset: int
             opset=opset,
             input_names=list(inputs.values()),
             output_names=list(outputs.values()),
-            tensors_to_rename={tensor: label for label, tensor in (*inputs.items(), *outputs.items())},
+            tensors_to_rename={
+                tensor: label for label, tensor in (*inputs.items(), *outputs.items())
+            },
             custom_rewriter=[_keep_selects],
         )
-    converted.delete_unused_nodes(converted.outputs)  # some ops stay beside what they were converted to
+    converted.delete_unused_nodes(
+        converted.outputs
+    )  # some ops stay beside what they were converted to
     is_known = import_module("onnx").defs.has
-    left = {node.type for node in converted.get_nodes() if not is_known(node.type, node.domain or "")}
+    left = {
+        node.type for node in converted.get_nodes() if not is_known(node.type, node.domain or "")
+    }
     if left := left - {"Const", "Placeholder"}:
         raise UnconvertedError(f"tf2onnx cannot convert {', '.join(sorted(left))}.", left)
     return converted
@@ -80,14 +94,20 @@ def _extend_transposed_convolutions(graph: Any) -> None:
     for node in graph.get_nodes():
         if node.type == "ConvTranspose" and min(pads := list(node.get_attr_value("pads", [0]))) < 0:
             axes = len(pads) // 2
-            node.set_attr("output_padding", [max(-pads[axis] - pads[axis + axes], 0) for axis in range(axes)])
+            node.set_attr(
+                "output_padding", [max(-pads[axis] - pads[axis + axes], 0) for axis in range(axes)]
+            )
             node.set_attr("pads", [max(pad, 0) for pad in pads])
 
 
 def _state_split_sizes(graph: Any) -> None:
     """They may be left out where they are equal, but Barracuda needs them."""
     for node in graph.get_nodes():
-        if node.type == "Split" and not node.get_attr("split") and (shape := graph.get_shape(node.input[0])):
+        if (
+            node.type == "Split"
+            and not node.get_attr("split")
+            and (shape := graph.get_shape(node.input[0]))
+        ):
             size, parts = shape[node.get_attr_value("axis", 0)], len(node.output)
             if size > 0:
                 node.set_attr("split", [size // parts] * parts)
@@ -103,13 +123,16 @@ def _nodes_in(graph: Any) -> Iterator[Any]:
 def onnx_draws(data: bytes) -> int:
     """The number of nodes that draw random numbers."""
     return sum(
-        node.op_type.startswith(_ONNX_DRAWS) for node in _nodes_in(import_module("onnx").load_from_string(data).graph)
+        node.op_type.startswith(_ONNX_DRAWS)
+        for node in _nodes_in(import_module("onnx").load_from_string(data).graph)
     )
 
 
 def _keep_selects(graph: Any, nodes: list[Any]) -> list[Any]:
     """Else tf2onnx multiplies by a mask, through which a NaN or an infinity on the side not taken gets out."""
-    floats = [getattr(import_module("onnx").TensorProto, name) for name in ("FLOAT", "DOUBLE", "FLOAT16")]
+    floats = [
+        getattr(import_module("onnx").TensorProto, name) for name in ("FLOAT", "DOUBLE", "FLOAT16")
+    ]
     for node in nodes:
         if node.type in ("Select", "SelectV2") and graph.get_dtype(node.output[0]) in floats:
             node.set_attr("handles_nan", True)
@@ -121,13 +144,24 @@ def onnx_contents(data: bytes) -> tuple[list[OnnxNode], list[tuple[str, bool, in
     with third_party("The ONNX model is invalid"):
         onnx = import_module("onnx")
         graph = onnx.shape_inference.infer_shapes(data).graph
-        typed = [(value.name, value.type.tensor_type) for value in (*graph.input, *graph.value_info, *graph.output)]
-        tensors = [(name, kind.elem_type == onnx.TensorProto.STRING, len(kind.shape.dim)) for name, kind in typed]
+        typed = [
+            (value.name, value.type.tensor_type)
+            for value in (*graph.input, *graph.value_info, *graph.output)
+        ]
+        tensors = [
+            (name, kind.elem_type == onnx.TensorProto.STRING, len(kind.shape.dim))
+            for name, kind in typed
+        ]
         stored = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
 
         def described(node: Any) -> OnnxNode:
-            attrs = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
-            shapes = {index: stored[name] for index, name in enumerate(node.input) if name in stored}
+            attrs = {
+                attribute.name: onnx.helper.get_attribute_value(attribute)
+                for attribute in node.attribute
+            }
+            shapes = {
+                index: stored[name] for index, name in enumerate(node.input) if name in stored
+            }
             return OnnxNode(node.name, node.op_type, attrs, len(node.output), shapes)
 
         return list(map(described, graph.node)), tensors
@@ -135,11 +169,16 @@ def onnx_contents(data: bytes) -> tuple[list[OnnxNode], list[tuple[str, bool, in
 
 def open_onnx(data: bytes) -> RunFile:
     with third_party("onnxruntime cannot load the model"):
-        session = import_module("onnxruntime").InferenceSession(data, providers=["CPUExecutionProvider"])
+        session = import_module("onnxruntime").InferenceSession(
+            data, providers=["CPUExecutionProvider"]
+        )
 
     def run(feeds: Mapping[str, Any]) -> dict[str, Any]:
         with third_party("onnxruntime cannot run the model"):
-            given = {value.name: _recoded(feeds[value.name], bytes.decode) for value in session.get_inputs()}
+            given = {
+                value.name: _recoded(feeds[value.name], bytes.decode)
+                for value in session.get_inputs()
+            }
             results = zip(session.get_outputs(), session.run(None, given), strict=True)
             return {value.name: _recoded(result, str.encode) for value, result in results}
 
@@ -149,4 +188,8 @@ def open_onnx(data: bytes) -> RunFile:
 def _recoded(array: Any, recode: Callable[[Any], Any]) -> Any:
     """onnxruntime takes and gives text where TensorFlow has bytes."""
     numpy = import_module("numpy")
-    return numpy.array(list(map(recode, array.flat)), object).reshape(array.shape) if array.dtype == object else array
+    return (
+        numpy.array(list(map(recode, array.flat)), object).reshape(array.shape)
+        if array.dtype == object
+        else array
+    )

@@ -15,7 +15,12 @@ with without_starting_tensorflow():
     from tensorflow.core.framework.variable_pb2 import VariableDef
     from tensorflow.core.framework.versions_pb2 import VersionDef
     from tensorflow.core.protobuf.control_flow_pb2 import CondContextDef, WhileContextDef
-    from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef, MetaGraphDef, SignatureDef, TensorInfo
+    from tensorflow.core.protobuf.meta_graph_pb2 import (
+        AssetFileDef,
+        MetaGraphDef,
+        SignatureDef,
+        TensorInfo,
+    )
     from tensorflow.core.protobuf.queue_runner_pb2 import QueueRunnerDef
     from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
     from tensorflow.core.protobuf.saver_pb2 import SaverDef

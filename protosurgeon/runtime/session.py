@@ -26,7 +26,9 @@ def session(graph_def: GraphDef, title: str) -> Iterator[Run]:
         with _lazy_graph(tf).as_default() as graph:
             tf.import_graph_def(graph_def, name="")
         del graph_def
-        config = unoptimized(tf, allow_soft_placement=True, operation_timeout_in_ms=RUN_TIMEOUT_SECONDS * 1000)
+        config = unoptimized(
+            tf, allow_soft_placement=True, operation_timeout_in_ms=RUN_TIMEOUT_SECONDS * 1000
+        )
         opened = tf.Session(graph=graph, config=config)
 
     fetch = _fetcher(opened)
@@ -35,7 +37,9 @@ def session(graph_def: GraphDef, title: str) -> Iterator[Run]:
         with tensorflow(f"run {title}") as tf:
             try:
                 return fetch(fetches, feeds)
-            except tf.errors.DeadlineExceededError as error:  # no RunError, after which other feeds would be tried
+            except (
+                tf.errors.DeadlineExceededError
+            ) as error:  # no RunError, after which other feeds would be tried
                 raise SurgeryError(
                     f"One run of {title} takes over {RUN_TIMEOUT_SECONDS} seconds. Give a smaller --batch-size or "
                     "--input-shape, or cut a long loop or a queue off with --inputs."
@@ -55,7 +59,9 @@ def _fetcher(opened: Any) -> Run:
     def receiver(fetches: tuple[str, ...]) -> Any:
         with without_starting_tensorflow(), opened.graph.as_default() as graph:
             py_func = import_module("tensorflow.python.ops.script_ops").py_func_common
-            return py_func(lambda *values: received.append(values), map(graph.get_tensor_by_name, fetches), [])
+            return py_func(
+                lambda *values: received.append(values), map(graph.get_tensor_by_name, fetches), []
+            )
 
     def fetch(fetches: Sequence[str], feeds: Mapping[str, Any]) -> list[Any]:
         if len(fetches) < _MANY_FETCHES or not all(":" in name for name in fetches):
@@ -75,7 +81,9 @@ def _lazy_graph(tf: Any) -> Any:
     class Graph(tf.Graph):  # type: ignore[misc]
         def _add_new_tf_operations(self, **_: Any) -> list[Any]:
             unmade.update((tf.name_of(op), op) for op in self.new_operations())
-            return [self._get_operation_by_name(name) for name in list(unmade)[:1]]  # or it would count as empty
+            return [
+                self._get_operation_by_name(name) for name in list(unmade)[:1]
+            ]  # or it would count as empty
 
         def _get_operation_by_name(self, name: str) -> Any:
             if name in unmade:
@@ -92,8 +100,16 @@ def read_variables(live: Any, names: Sequence[str]) -> dict[str, Any]:
         for name in names:
             tensor = live.graph.get_tensor_by_name(f"{name}:0")
             if tensor.dtype.name == "resource":
-                reads = [op for op in tensor.consumers() if op.type == "ReadVariableOp" and not op.control_inputs]
+                reads = [
+                    op
+                    for op in tensor.consumers()
+                    if op.type == "ReadVariableOp" and not op.control_inputs
+                ]
                 dtype = tensor.op.get_attr("dtype")
-                tensor = reads[0].outputs[0] if reads else tf.variable_ops.read_variable_op(tensor, dtype)
+                tensor = (
+                    reads[0].outputs[0]
+                    if reads
+                    else tf.variable_ops.read_variable_op(tensor, dtype)
+                )
             tensors[name] = tensor
         return dict(live.run(tensors))

@@ -7,11 +7,12 @@ from functools import partial
 from typing import Any
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import kinds, names, recorded, records, shapes, walks
+from protosurgeon.graph import names, recorded, records, walks
 from protosurgeon.graph.flow import OUTSIDE, Places
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.renaming import Renaming
+from protosurgeon.ops import kinds, shapes
 from protosurgeon.runtime.schemas import NodeDef
 
 _SCRATCH = (
@@ -28,16 +29,26 @@ _SCRATCH = (
 
 
 def clone(
-    graph: Graph, outputs: Sequence[Node], to_scope: str, from_scope: str, replace: Mapping[Tensor, Tensor]
+    graph: Graph,
+    outputs: Sequence[Node],
+    to_scope: str,
+    from_scope: str,
+    replace: Mapping[Tensor, Tensor],
 ) -> dict[Node, Node]:
     """Returns the copy of each node that was copied. A refusal leaves the graph as it was."""
     places = Places()
     for old, new in replace.items():
         if old.dtype and new.dtype and old.dtype.base != new.dtype.base:
-            raise SurgeryError(f"'{new}' ({new.dtype}) cannot replace '{old}' ({old.dtype}). Add a Cast.")
+            raise SurgeryError(
+                f"'{new}' ({new.dtype}) cannot replace '{old}' ({old.dtype}). Add a Cast."
+            )
         if inner := next((tensor for tensor in (old, new) if places[tensor] != OUTSIDE), None):
-            raise SurgeryError(f"'{inner}' lies inside a while loop or a cond. Replace a tensor outside it.")
-    contexts = {key: graph.owner.records.entries(key) for key in records.CONTEXTS} if graph.owner else {}
+            raise SurgeryError(
+                f"'{inner}' lies inside a while loop or a cond. Replace a tensor outside it."
+            )
+    contexts = (
+        {key: graph.owner.records.entries(key) for key in records.CONTEXTS} if graph.owner else {}
+    )
     originals = _to_copy(graph, outputs, replace, places)
     renaming = _Cloning(graph, originals, to_scope, from_scope, replace)
 
@@ -50,12 +61,16 @@ def clone(
     if any(not shapes.implies(new.shape, old.shape) for old, new in replace.items()):
         recorded.forget(copies.values())
     for key, entries in contexts.items():
-        if graph.owner and (cloned := [c for entry in entries if (c := _cloned_context(entry, renaming))]):
+        if graph.owner and (
+            cloned := [c for entry in entries if (c := _cloned_context(entry, renaming))]
+        ):
             graph.owner.records.set_entries(key, [*graph.owner.records.entries(key), *cloned])
     return copies
 
 
-def _to_copy(graph: Graph, outputs: Sequence[Node], replace: Collection[Tensor], places: Places) -> list[Node]:
+def _to_copy(
+    graph: Graph, outputs: Sequence[Node], replace: Collection[Tensor], places: Places
+) -> list[Node]:
     replaced_nodes = {tensor.node for tensor in replace}
 
     def needs(node: Node) -> list[Node]:
@@ -93,7 +108,9 @@ def _completion(graph: Graph, copied: Collection[Node], places: Places) -> Itera
         if places[node.inputs[0]].frames[:1] in frames:
             yield node
     for node in graph.find(op=kinds.MERGES):
-        if all(source in copied for source in node.producers) and any(places[t].gates for t in node.inputs):
+        if all(source in copied for source in node.producers) and any(
+            places[t].gates for t in node.inputs
+        ):
             yield node
     if graph.owner:
         yield from graph.owner.records.for_gradients(graph, copied)
@@ -101,12 +118,21 @@ def _completion(graph: Graph, copied: Collection[Node], places: Places) -> Itera
 
 class _Cloning(Renaming):
     def __init__(
-        self, graph: Graph, originals: Sequence[Node], to_scope: str, from_scope: str, replace: Mapping[Tensor, Tensor]
+        self,
+        graph: Graph,
+        originals: Sequence[Node],
+        to_scope: str,
+        from_scope: str,
+        replace: Mapping[Tensor, Tensor],
     ) -> None:
-        self._to, self._from = (f"{scope.strip('/')}/".lstrip("/") for scope in (to_scope, from_scope))
+        self._to, self._from = (
+            f"{scope.strip('/')}/".lstrip("/") for scope in (to_scope, from_scope)
+        )
         new_names = {node.name: graph.free_name(self._moved(node.name)) for node in originals}
         if len(set(new_names.values())) < len(new_names):
-            raise SurgeryError(f"Two copies would get the same name once '{from_scope}' is taken off. Leave it on.")
+            raise SurgeryError(
+                f"Two copies would get the same name once '{from_scope}' is taken off. Leave it on."
+            )
         super().__init__(new_names)
         self._frames_in_use = {node.attrs["frame_name"] for node in graph.find(op=kinds.ENTERS)}
         self._replacements = {(old.node.name, old.port): new for old, new in replace.items()}
@@ -132,13 +158,19 @@ def _cloned_context(context: Any, renaming: Renaming) -> Any:
     """The record of a copied loop or cond. It may claim only copies: TensorFlow gives each op one context."""
     if names.node_of(context.pivot_name) not in renaming.nodes:
         return None
-    outer = {name for inner in records.with_nested(context) for name in inner.values_def.external_values}
+    outer = {
+        name for inner in records.with_nested(context) for name in inner.values_def.external_values
+    }
     outer.add(getattr(context, "maximum_iterations_name", ""))
-    if not records.trim_record(context, lambda name: names.node_of(name) in renaming.nodes or name in outer):
+    if not records.trim_record(
+        context, lambda name: names.node_of(name) in renaming.nodes or name in outer
+    ):
         return None
     for inner in records.with_nested(context):
         values = inner.values_def
         values.values[:] = [
-            v for v in values.values if v in values.external_values or names.node_of(v) in renaming.nodes
+            v
+            for v in values.values
+            if v in values.external_values or names.node_of(v) in renaming.nodes
         ]
     return records.rename_record(context, renaming)

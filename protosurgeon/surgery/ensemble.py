@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from protosurgeon.errors import NotFoundError, SurgeryError, count, listing
+from protosurgeon.errors import SurgeryError
 from protosurgeon.formats.saver import remove_savers
-from protosurgeon.graph import kinds, names
+from protosurgeon.graph import names
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Tensor
+from protosurgeon.ops import kinds
 from protosurgeon.passes.inputs import feedable_dtype, pass_on_ports, placeholder_behind
 from protosurgeon.passes.prune import clear_devices
+from protosurgeon.support.wording import count, listing, not_found
 from protosurgeon.surgery import wiring
 from protosurgeon.surgery.extract import declare, trim
 from protosurgeon.surgery.merge import side_by_side
@@ -47,17 +49,29 @@ def checked_weights(weights: Sequence[float] | None, models: int) -> list[float]
     return list(weights)
 
 
-def ensemble(members: Sequence[Model], weights: Sequence[float], inputs: Selection, outputs: Selection) -> Ensemble:
+def ensemble(
+    members: Sequence[Model], weights: Sequence[float], inputs: Selection, outputs: Selection
+) -> Ensemble:
     """The members are used up."""
     in_collections = [
-        pair for ends in (inputs, outputs) for pair in zip(ends.collections, _named(members[0], ends), strict=False)
+        pair
+        for ends in (inputs, outputs)
+        for pair in zip(ends.collections, _named(members[0], ends), strict=False)
     ]
     for member in members:
         declare(member, _named(member, inputs), _named(member, outputs))
     first, notes = members[0], [*members[0].notes]
-    unsummable = [key for key, name in first.outputs.items() if not feedable_dtype(first.graph.tensor(name)).is_float]
-    if unsummable and (outputs.names or outputs.collections or len(unsummable) == len(first.outputs)):
-        raise SurgeryError(f"{listing(unsummable)} cannot be summed, since only floats can. Name others in --outputs.")
+    unsummable = [
+        key
+        for key, name in first.outputs.items()
+        if not feedable_dtype(first.graph.tensor(name)).is_float
+    ]
+    if unsummable and (
+        outputs.names or outputs.collections or len(unsummable) == len(first.outputs)
+    ):
+        raise SurgeryError(
+            f"{listing(unsummable)} cannot be summed, since only floats can. Name others in --outputs."
+        )
     if unsummable:
         notes.append(f"Left out {listing(unsummable)}, which cannot be summed.")
     fed = _columns(members, "inputs", is_ordered=bool(inputs.names or inputs.collections))
@@ -81,19 +95,26 @@ def ensemble(members: Sequence[Model], weights: Sequence[float], inputs: Selecti
     common = {}
     for key, column in fed.items():
         name = _final_name(graph, key, "input")
-        connections |= wiring.share(graph, name, [placeholder_behind(tensor).output for tensor in column])
+        connections |= wiring.share(
+            graph, name, [placeholder_behind(tensor).output for tensor in column]
+        )
         common[key] = graph.tensor(name)
     sums = {
-        key: _weighted_sum(graph, _final_name(graph, key, "sum"), column, weights) for key, column in fetched.items()
+        key: _weighted_sum(graph, _final_name(graph, key, "sum"), column, weights)
+        for key, column in fetched.items()
     }
     if connections:
         wiring.connect(graph, connections, keep=list(sums.values()))
     model.inputs, model.outputs = _give_ports(graph, common), _give_ports(graph, sums)
     for collection, key in in_collections:
-        model.records.set_names(collection, [model.tensor(key, model.inputs if key in fed else model.outputs).name])
+        model.records.set_names(
+            collection, [model.tensor(key, model.inputs if key in fed else model.outputs).name]
+        )
     model.forget_missing()
     wires = {name: common[key].name for key, own in member_inputs.items() for name in own}
-    return Ensemble(model, wires, {graph.tensor(model.outputs[key]).name: own for key, own in terms.items()})
+    return Ensemble(
+        model, wires, {graph.tensor(model.outputs[key]).name: own for key, own in terms.items()}
+    )
 
 
 def _named(member: Model, ends: Selection) -> list[str]:
@@ -101,7 +122,12 @@ def _named(member: Model, ends: Selection) -> list[str]:
     for key in ends.collections:
         held = member.records.names(key)
         if not held:
-            raise NotFoundError("collection of tensors", key, member.records.proto.collection_def, f"'{member.path}'")
+            raise not_found(
+                "collection of tensors",
+                key,
+                member.records.proto.collection_def,
+                f"'{member.path}'",
+            )
         if len(set(held)) > 1:
             raise SurgeryError(
                 f"The collection '{key}' of '{member.path}' holds {listing(held)}. Name one tensor instead."
@@ -134,7 +160,9 @@ def _final_name(graph: Graph, key: str, role: str) -> str:
     return graph.unique_name(names.legalize(name) + (f"/{role}_{port}" if port else ""))
 
 
-def _weighted_sum(graph: Graph, name: str, tensors: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
+def _weighted_sum(
+    graph: Graph, name: str, tensors: Sequence[Tensor], weights: Sequence[float]
+) -> Tensor:
     wiring.common_shape(tensors, "sum")
     terms = [
         graph.add_under(name, "Mul", tensor, weight, name="weighted")
@@ -156,5 +184,10 @@ def _give_ports(graph: Graph, tensors: Mapping[str, Tensor]) -> dict[str, str]:
                 )
             node = graph.add("NoOp", name=name)
             pass_on_ports(node, ports)
-            graph.redirect({tensor: Tensor(node, port) for port, tensor in ports.items()}, spare=[node])
-    return {key: key if max(by_node[names.node_of(key)]) else tensor.node.name for key, tensor in tensors.items()}
+            graph.redirect(
+                {tensor: Tensor(node, port) for port, tensor in ports.items()}, spare=[node]
+            )
+    return {
+        key: key if max(by_node[names.node_of(key)]) else tensor.node.name
+        for key, tensor in tensors.items()
+    }

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from os.path import isdir, realpath
 from pathlib import Path
 
-from protosurgeon.errors import SurgeryError, count
+from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import names
+from protosurgeon.support.wording import count
 
 
 def default_scopes(paths: Sequence[Path | None]) -> list[str]:
@@ -27,13 +28,19 @@ def default_scopes(paths: Sequence[Path | None]) -> list[str]:
 def checked_scopes(scopes: Sequence[str], graphs: int) -> list[str]:
     scopes = [scope.strip().rstrip("/") for scope in scopes]
     if len(scopes) != graphs:
-        raise SurgeryError(f"{count(graphs, 'model')} need as many scopes, not {len(scopes)}. Give one --scope each.")
+        raise SurgeryError(
+            f"{count(graphs, 'model')} need as many scopes, not {len(scopes)}. Give one --scope each."
+        )
     for index, scope in enumerate(scopes):
         if not names.is_legal(scope):
-            raise SurgeryError(f"The scope '{scope}' is not a legal node name. '{names.legalize(scope)}' would be.")
+            raise SurgeryError(
+                f"The scope '{scope}' is not a legal node name. '{names.legalize(scope)}' would be."
+            )
         for other in scopes[:index]:
             if f"{scope}/".startswith(f"{other}/") or other.startswith(f"{scope}/"):
-                raise SurgeryError(f"The scopes '{other}' and '{scope}' overlap. Give each model one of its own.")
+                raise SurgeryError(
+                    f"The scopes '{other}' and '{scope}' overlap. Give each model one of its own."
+                )
     return scopes
 
 

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import reduce
 
-from protosurgeon.errors import NotFoundError, SurgeryError, listing
-from protosurgeon.graph import boundary, recorded, shapes, walks
+from protosurgeon.errors import SurgeryError
+from protosurgeon.graph import boundary, recorded, walks
 from protosurgeon.graph.flow import Place, Places
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.inference import Shapes
 from protosurgeon.graph.joining import require_fit
 from protosurgeon.graph.node import Node, Tensor
-from protosurgeon.graph.shapes import Shape
 from protosurgeon.graph.versions import declare_shape
+from protosurgeon.ops import shapes
+from protosurgeon.ops.shapes import Shape
 from protosurgeon.passes.inputs import behind, feedable_dtype, outside_loops, reset
+from protosurgeon.support.wording import listing, not_found
 
 COMBINED = "combined"
 COMBINATIONS = ("sum", "mean", "max", "concat")
@@ -32,7 +34,9 @@ def connect(graph: Graph, sources: Mapping[Tensor, Tensor], keep: Collection[Ten
             )
         outside_loops(target, places)
         if target in keep and len(target.node.outputs) > 1:
-            raise SurgeryError(f"'{target}' is connected to '{source}', so name that one as the output.")
+            raise SurgeryError(
+                f"'{target}' is connected to '{source}', so name that one as the output."
+            )
         if not shapes.implies(known[source], known[target]):
             stale.append(target.node)
     branches = {target: places[target] for target in sources}
@@ -41,7 +45,9 @@ def connect(graph: Graph, sources: Mapping[Tensor, Tensor], keep: Collection[Ten
     # Relays first, so that a source which is itself a target is followed to its new value.
     relays = {target: _relay(target) for target in sources}
     for target, source in sources.items():
-        _feed(relays[target], relays[source].output if source in relays else source, branches[target])
+        _feed(
+            relays[target], relays[source].output if source in relays else source, branches[target]
+        )
     _refuse_cycles(sources, relays)
     for target, relay in relays.items():
         if target.node in stale:
@@ -77,20 +83,32 @@ def _refuse_cycles(sources: Mapping[Tensor, Tensor], relays: Mapping[Tensor, Nod
     try:
         walks.topological(relays.values())
     except walks.CycleError as error:
-        ends = [f"'{target}' to '{source}'" for target, source in sources.items() if relays[target] in error.cycle]
+        ends = [
+            f"'{target}' to '{source}'"
+            for target, source in sources.items()
+            if relays[target] in error.cycle
+        ]
         if not ends:
             raise
-        raise SurgeryError(f"Connecting {' and '.join(ends)} makes a cycle: a tensor would need itself.") from error
+        raise SurgeryError(
+            f"Connecting {' and '.join(ends)} makes a cycle: a tensor would need itself."
+        ) from error
 
 
 def _drop_unneeded(graph: Graph, feeders: Collection[Node], keep: Iterable[Node]) -> None:
     """Removes the former feeders that nothing else needs, and the debris that hangs on them."""
     debris = [reader for node in feeders for reader in node.consumers if boundary.is_debris(reader)]
     doubtful = walks.upstream([*feeders, *debris])
-    debris += [reader for node in doubtful for reader in node.consumers if boundary.is_debris(reader)]
-    doubtful = dict.fromkeys([*feeders, *debris, *(source for node in debris for source in node.producers)])
+    debris += [
+        reader for node in doubtful for reader in node.consumers if boundary.is_debris(reader)
+    ]
+    doubtful = dict.fromkeys(
+        [*feeders, *debris, *(source for node in debris for source in node.producers)]
+    )
     needed = walks.upstream([*keep, *(node for node in graph if node not in doubtful)])
-    graph.keep([*needed, *(node for node in debris if all(source in needed for source in node.producers))])
+    graph.keep(
+        [*needed, *(node for node in debris if all(source in needed for source in node.producers))]
+    )
 
 
 def share(graph: Graph, name: str, members: Sequence[Tensor]) -> dict[Tensor, Tensor]:
@@ -125,7 +143,7 @@ def _common_default(members: Sequence[Tensor]) -> Node | None:
 def combine(graph: Graph, how: str, tensors: Sequence[Tensor]) -> Node:
     """Joins tensors into `combined`. Concatenation is along the last axis."""
     if how not in COMBINATIONS:
-        raise NotFoundError("way to combine", how, COMBINATIONS)
+        raise not_found("way to combine", how, COMBINATIONS)
     if len(tensors) < 2:
         raise SurgeryError(f"--combine needs two or more outputs, and has only {listing(tensors)}.")
     places = Places()
@@ -138,7 +156,9 @@ def combine(graph: Graph, how: str, tensors: Sequence[Tensor]) -> Node:
         return graph.add("ConcatV2", *tensors, axis, name=COMBINED)
     common_shape(tensors, "combine")
     if not (dtype.is_float or (dtype.is_integer and how != "mean")):
-        raise SurgeryError(f"{listing(tensors)} are {dtype}, which has no {how}. Pick other tensors with --outputs.")
+        raise SurgeryError(
+            f"{listing(tensors)} are {dtype}, which has no {how}. Pick other tensors with --outputs."
+        )
     if how == "sum":
         return graph.add("AddN", *tensors, name=COMBINED)
     # Stacking, unlike a chain of Maximum, fails on unequal shapes instead of broadcasting them.

@@ -9,13 +9,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from protosurgeon.errors import NotFoundError, SurgeryError, explained
+from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import protos
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.ops import Op, Registry
+from protosurgeon.ops.registry import Op, Registry
 from protosurgeon.passes.batch_norm import FUSED_NORMS
 from protosurgeon.runtime.onnx_files import OnnxNode
 from protosurgeon.runtime.schemas import OpList
+from protosurgeon.support.files import explained
+from protosurgeon.support.wording import not_found
 from protosurgeon.targets import unity
 
 _HERE = Path(__file__).parent
@@ -62,13 +64,20 @@ class Target:
 def _tensorflow(version: str, *limits: str) -> Target:
     found = frozenset({"channels first", "groups", "high rank", *limits})
     return Target(
-        f"tf{version}", "graphdef", ".pb", f"TensorFlow {version}", _HERE / f"tf{version}.pbtxt", limits=found
+        f"tf{version}",
+        "graphdef",
+        ".pb",
+        f"TensorFlow {version}",
+        _HERE / f"tf{version}.pbtxt",
+        limits=found,
     )
 
 
 def _onnx(name: str, runtime: str, opsets: range, opset: int, *avoids: str) -> Target:
     lowered, limits = _FOR_CONVERTERS | {"OneHot", *avoids}, _PLAIN | _FOR_TF2ONNX
-    return Target(name, "onnx", ".onnx", runtime, avoids=lowered, limits=limits, opsets=opsets, opset=opset)
+    return Target(
+        name, "onnx", ".onnx", runtime, avoids=lowered, limits=limits, opsets=opsets, opset=opset
+    )
 
 
 def _unity(target: Target, op_list: str, *further: str) -> Target:
@@ -76,13 +85,19 @@ def _unity(target: Target, op_list: str, *further: str) -> Target:
         target.avoids | {"Einsum", "MatrixBandPart", "ReverseV2"},
         target.limits | {"flags", "functions", *further},
     )
-    return replace(target, op_list_file=_HERE / op_list, avoids=lowered, limits=limits, is_for_ml_agents=True)
+    return replace(
+        target, op_list_file=_HERE / op_list, avoids=lowered, limits=limits, is_for_ml_agents=True
+    )
 
 
 _BEFORE_1_15 = ("functions", "contrib", "batched argmax")
 _EARLY = (*_BEFORE_1_15, "softmax rank", "dilation", "wide indices", "argmax pooling")
-_PLAIN = frozenset({"channels first", "batch statistics", "frames", "branches", "assertions", "eight-bit"})
-_FOR_TF2ONNX = frozenset({"signed division", "shifted noise", "open dilation", "nearest by ratio", "centred nearest"})
+_PLAIN = frozenset(
+    {"channels first", "batch statistics", "frames", "branches", "assertions", "eight-bit"}
+)
+_FOR_TF2ONNX = frozenset(
+    {"signed division", "shifted noise", "open dilation", "nearest by ratio", "centred nearest"}
+)
 _FOR_BARRACUDA = (
     "channel multiplier",
     "groups",
@@ -92,11 +107,22 @@ _FOR_BARRACUDA = (
     "open range",
     "uneven margins",
 )
-_MOBILE = replace(_tensorflow("1.13", *_BEFORE_1_15, "doubles", "slim dtypes"), op_list_file=_HERE / "android.txt")
+_MOBILE = replace(
+    _tensorflow("1.13", *_BEFORE_1_15, "doubles", "slim dtypes"), op_list_file=_HERE / "android.txt"
+)
 
 _SENTIS = _unity(_onnx("unity", "Unity Sentis", range(7, 16), 15), "sentis.txt")
 _BARRACUDA = _unity(
-    _onnx("barracuda", "Unity Barracuda", range(9, 10), 9, "Erf", "Softplus", "Softsign", "ResizeBilinear"),
+    _onnx(
+        "barracuda",
+        "Unity Barracuda",
+        range(9, 10),
+        9,
+        "Erf",
+        "Softplus",
+        "Softsign",
+        "ResizeBilinear",
+    ),
     "barracuda.txt",
     *_FOR_BARRACUDA,
 )
@@ -104,7 +130,9 @@ _BARRACUDA = _unity(
 _ALL = (
     replace(_SENTIS, misreadings=unity.misread_by_sentis),
     replace(_BARRACUDA, misreadings=unity.misread_by_barracuda, prepare=unity.separate_products),
-    replace(_tensorflow("1.7", *_EARLY), name="unity-tfsharp", suffix=".bytes", is_for_ml_agents=True),
+    replace(
+        _tensorflow("1.7", *_EARLY), name="unity-tfsharp", suffix=".bytes", is_for_ml_agents=True
+    ),
     _tensorflow("1.4", *_EARLY),
     _tensorflow("1.7", *_EARLY),
     _tensorflow("1.13", *_BEFORE_1_15),
@@ -128,8 +156,12 @@ def choose(name: str | None, ops_file: Path | None, opset: int | None) -> Target
     if name is None and ops_file is None:
         raise SurgeryError(f"Name a --target: {', '.join(TARGETS)}.")
     if name is not None and name not in TARGETS:
-        raise NotFoundError("target", name, TARGETS)
-    target = TARGETS[name] if name else Target("custom", "graphdef", ".pb", "the runtime of --target-ops")
+        raise not_found("target", name, TARGETS)
+    target = (
+        TARGETS[name]
+        if name
+        else Target("custom", "graphdef", ".pb", "the runtime of --target-ops")
+    )
     if ops_file:
         with explained("read", ops_file):
             is_registry = re.search(rb"\{|\x12", ops_file.read_bytes()) is not None
@@ -137,19 +169,31 @@ def choose(name: str | None, ops_file: Path | None, opset: int | None) -> Target
             raise SurgeryError(
                 f"--target-ops cannot describe {target.name} that way. Give it a list of ONNX ops, or drop --target."
             )
-        target = replace(target, registry_file=ops_file) if is_registry else replace(target, op_list_file=ops_file)
+        target = (
+            replace(target, registry_file=ops_file)
+            if is_registry
+            else replace(target, op_list_file=ops_file)
+        )
     if opset is not None and opset not in target.opsets:
-        takes = f"opsets {target.opsets[0]} to {target.opsets[-1]}" if target.opsets else "no --opset"
+        takes = (
+            f"opsets {target.opsets[0]} to {target.opsets[-1]}" if target.opsets else "no --opset"
+        )
         raise SurgeryError(f"The target {target.name} takes {takes}, not {opset}.")
     opset = opset or target.opset
     if target.opsets and opset < _FIRST_OPSET_WITH_ROUND_AND_SIZES:
-        target = replace(target, avoids=target.avoids | {"Round", "Rint"}, limits=target.limits | {"resize by ratio"})
+        target = replace(
+            target,
+            avoids=target.avoids | {"Round", "Rint"},
+            limits=target.limits | {"resize by ratio"},
+        )
     return replace(target, opset=opset)
 
 
 def _read_names(path: Path) -> frozenset[str]:
     with explained("read", path):
-        return frozenset(re.findall(r"[\w>]+", re.sub(r"#.*", "", path.read_text("utf-8-sig", errors="replace"))))
+        return frozenset(
+            re.findall(r"[\w>]+", re.sub(r"#.*", "", path.read_text("utf-8-sig", errors="replace")))
+        )
 
 
 def _read_registry(path: Path) -> Mapping[str, Op]:

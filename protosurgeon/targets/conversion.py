@@ -7,16 +7,18 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from protosurgeon.errors import SurgeryError, listing
-from protosurgeon.graph import bounds, constants, shapes, walks
+from protosurgeon.errors import SurgeryError
+from protosurgeon.graph import bounds, constants, walks
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.inference import Shapes
 from protosurgeon.graph.model import Model, graphs_of
-from protosurgeon.graph.ops import is_random
 from protosurgeon.graph.versions import modernize
+from protosurgeon.ops import shapes
+from protosurgeon.ops.registry import is_random
 from protosurgeon.passes.inputs import placeholder_behind, reset
 from protosurgeon.runtime import converters, litert_files, onnx_files
 from protosurgeon.runtime.converters import RunFile, UnconvertedError
+from protosurgeon.support.wording import listing
 from protosurgeon.targets import obstacles
 from protosurgeon.targets.catalog import Target
 from protosurgeon.targets.obstacles import Obstacle, ObstacleError
@@ -81,11 +83,21 @@ def convert(
             raise ObstacleError(target, found, obstacles.advice(model, found))
         return Converted(data, onnx_files.open_onnx(data))
     except UnconvertedError as error:
-        found = [Obstacle(node.name, node.op, "does not convert") for node in graph.find(op=error.ops)]
+        found = [
+            Obstacle(node.name, node.op, "does not convert") for node in graph.find(op=error.ops)
+        ]
         found = found or obstacles.find(graph, target)
         if not found:
-            open_inputs = [label for label, name in inputs.items() if shapes.size(graph.tensor(name).shape) is None]
-            hint = f" Fixing the shape of {listing(open_inputs)} with --input-shape may help." if open_inputs else ""
+            open_inputs = [
+                label
+                for label, name in inputs.items()
+                if shapes.size(graph.tensor(name).shape) is None
+            ]
+            hint = (
+                f" Fixing the shape of {listing(open_inputs)} with --input-shape may help."
+                if open_inputs
+                else ""
+            )
             raise SurgeryError(f"{error}{hint}") from error
         raise ObstacleError(target, found, obstacles.advice(model, found)) from error
 
@@ -94,11 +106,22 @@ def _require_bounded(graph: Graph, inputs: Iterable[str]) -> None:
     """The converters fill a tensor for each input, and compute all that needs no input, however large."""
     fed, known = {graph[name] for name in inputs}, Shapes(trust_recorded=False)
     computed_later = walks.downstream(fed)
-    for tensor in (tensor for node in graph if node in fed or node not in computed_later for tensor in node.outputs):
-        size = math.prod(size or 1 for size in known[tensor] or ()) * (tensor.dtype.itemsize if tensor.dtype else 0)
+    for tensor in (
+        tensor
+        for node in graph
+        if node in fed or node not in computed_later
+        for tensor in node.outputs
+    ):
+        size = math.prod(size or 1 for size in known[tensor] or ()) * (
+            tensor.dtype.itemsize if tensor.dtype else 0
+        )
         if size > constants.MAX_CONSTANT_BYTES:
-            way_out = "Give a smaller --input-shape" if tensor.node in fed else "Cut it off with --inputs"
-            raise SurgeryError(f"'{tensor.reference}' claims {size / 2**30:,.0f} GiB, and the limit is 2. {way_out}.")
+            way_out = (
+                "Give a smaller --input-shape" if tensor.node in fed else "Cut it off with --inputs"
+            )
+            raise SurgeryError(
+                f"'{tensor.reference}' claims {size / 2**30:,.0f} GiB, and the limit is 2. {way_out}."
+            )
 
 
 def _require_ranks(model: Model, inputs: Mapping[str, str], target: Target) -> None:
@@ -113,8 +136,15 @@ def _lost_draws(model: Model, data: bytes) -> Iterator[Obstacle]:
     """tf2onnx takes some random ops with constant inputs for constants. No comparison of outputs would show that."""
     draws = [node for graph in graphs_of(model) for node in graph if is_random(node.op)]
     if draws and onnx_files.onnx_draws(data) < len(draws):
-        lost = [node for node in draws if all(map(constants.known, node.inputs)) and not node.op.startswith("Random")]
-        yield from (Obstacle(node.name, node.op, "would give the same numbers on every run") for node in lost or draws)
+        lost = [
+            node
+            for node in draws
+            if all(map(constants.known, node.inputs)) and not node.op.startswith("Random")
+        ]
+        yield from (
+            Obstacle(node.name, node.op, "would give the same numbers on every run")
+            for node in lost or draws
+        )
 
 
 def _onnx_obstacles(model: Model, data: bytes, target: Target) -> Iterator[Obstacle]:
@@ -131,7 +161,11 @@ def _onnx_obstacles(model: Model, data: bytes, target: Target) -> Iterator[Obsta
         if node.op not in target.op_list:
             yield Obstacle(source(node.name), node.op, "is an ONNX op that the target lacks")
         elif target.misreadings:
-            yield from (Obstacle(source(node.name), node.op, why) for why in target.misreadings(node))
+            yield from (
+                Obstacle(source(node.name), node.op, why) for why in target.misreadings(node)
+            )
     for name, is_string, rank in tensors if target.is_for_ml_agents else ():
         if is_string or rank > _MAX_UNITY_RANK:
-            yield Obstacle(source(name), "tensor", "holds strings" if is_string else f"has rank {rank}")
+            yield Obstacle(
+                source(name), "tensor", "holds strings" if is_string else f"has rank {rank}"
+            )

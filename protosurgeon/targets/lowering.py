@@ -7,12 +7,14 @@ from contextlib import suppress
 from functools import partial
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import kinds, recorded
+from protosurgeon.graph import recorded
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.model import Model, graphs_of
-from protosurgeon.graph.ops import Op, registered
-from protosurgeon.passes import fold, layout, precision, selects, sequences, standard, unroll
+from protosurgeon.ops import kinds
+from protosurgeon.ops.registry import Op, registered
+from protosurgeon.passes import fold, layout, precision, standard
 from protosurgeon.passes.annotate import annotate_shapes
+from protosurgeon.passes.control_flow import selects, sequences, unroll
 from protosurgeon.passes.prune import clear_devices, drop_unused_functions
 from protosurgeon.rewrite.pipeline import Ledger, Pass
 from protosurgeon.rewrite.rules import Rule
@@ -22,7 +24,12 @@ from protosurgeon.targets.lowerings import elementwise, fused, images, numbers, 
 
 RULES = [
     *(fused.stitch_by_gathering, fused.partition_by_gathering, fused.unroll_block_lstm),
-    *(item for module in (products, images, elementwise) for item in vars(module).values() if isinstance(item, Rule)),
+    *(
+        item
+        for module in (products, images, elementwise)
+        for item in vars(module).values()
+        if isinstance(item, Rule)
+    ),
 ]
 _MAX_ROUNDS = 12
 
@@ -61,20 +68,29 @@ def lower(model: Model, target: Target, ledger: Ledger) -> None:
         if not (objections := obstacles.objections(graph, target)):
             break
         changes = _learn_shapes(graph, ledger)
-        for run in (run for limit, runs in _FOR_LIMITS.items() if limit in target.limits for run in runs):
+        for run in (
+            run for limit, runs in _FOR_LIMITS.items() if limit in target.limits for run in runs
+        ):
             changes += ledger.run(Pass(run.__name__.lstrip("_"), run))
         if target.limits & {"functions", "frames"}:
-            changes += ledger.run(Pass("dissolve_sequences", sequences.dissolve_sequences, sequences.SEQUENCE_READS))
+            changes += ledger.run(
+                Pass("dissolve_sequences", sequences.dissolve_sequences, sequences.SEQUENCE_READS)
+            )
         if not changes:
             changes = sum(
-                ledger.run(Pass(rule.name, partial(_where_refused, rule, target), rule.ops)) for rule in rules
+                ledger.run(Pass(rule.name, partial(_where_refused, rule, target), rule.ops))
+                for rule in rules
             )
         if not changes:
             break
         ledger.run_to_fixed_point([standard.SINK_TRANSPOSES, *standard.PASSES])
     drop_unused_functions(graph)
-    graph.reorder(graph.topological())  # the importers of 1.4 and 1.7 trip over a node before its inputs
-    recorded.forget(node for node in graph if node.op not in kinds.PLACEHOLDERS and node.op not in kinds.WHILES)
+    graph.reorder(
+        graph.topological()
+    )  # the importers of 1.4 and 1.7 trip over a node before its inputs
+    recorded.forget(
+        node for node in graph if node.op not in kinds.PLACEHOLDERS and node.op not in kinds.WHILES
+    )
     if target.format == "graphdef":  # of the other formats, the converter is the judge
         _spell_for(graph, target)
         if objections and (left := obstacles.find(graph, target)):
@@ -86,18 +102,26 @@ def _drop_newer_attrs(model: Model) -> None:
     for theirs in map(Op, model.records.proto.meta_info_def.stripped_op_list.op):
         ours = registered(theirs.proto.name)
         for name in theirs.defaults.keys() - ours.attrs.keys() if ours else ():
-            for node in (node for one in graphs_of(model) for node in one.find(op=theirs.proto.name)):
+            for node in (
+                node for one in graphs_of(model) for node in one.find(op=theirs.proto.name)
+            ):
                 if node.attrs.raw(name) == theirs.defaults[name]:
                     node.attrs.discard(name)
 
 
 def _learn_shapes(graph: Graph, ledger: Ledger) -> int:
     """Fresh annotations from TensorFlow can be trusted. Returns the number of questions that they answer."""
-    recorded.forget(node for node in graph if node.op not in kinds.PLACEHOLDERS and node.op not in kinds.WHILES)
+    recorded.forget(
+        node for node in graph if node.op not in kinds.PLACEHOLDERS and node.op not in kinds.WHILES
+    )
     with suppress(SurgeryError):
         annotate_shapes(graph)
     return ledger.run(
-        Pass("fold_shapes", lambda one: fold.fold_shapes(one, trust_recorded=one is graph), fold.SHAPE_OPS)
+        Pass(
+            "fold_shapes",
+            lambda one: fold.fold_shapes(one, trust_recorded=one is graph),
+            fold.SHAPE_OPS,
+        )
     )
 
 
@@ -108,13 +132,19 @@ def _where_refused(rule: Rule, target: Target, graph: Graph) -> int:
 def _spell_for(graph: Graph, target: Target) -> None:
     """Strips attrs that the target does not know where they are at their default, and writes out those it needs."""
     for node in (node for one in graphs_of(graph) for node in one):
-        ours, theirs = node.facts, target.registry.get(node.op) if target.registry is not None else None
+        ours, theirs = (
+            node.facts,
+            target.registry.get(node.op) if target.registry is not None else None,
+        )
         node.proto.ClearField("experimental_type")
         for name, default in ours.defaults.items() if ours and theirs else ():
             if theirs and name not in theirs.attrs and node.attrs.raw(name) == default:
                 node.attrs.discard(name)
             elif (
-                theirs and name in theirs.attrs and name not in node.proto.attr and theirs.defaults.get(name) != default
+                theirs
+                and name in theirs.attrs
+                and name not in node.proto.attr
+                and theirs.defaults.get(name) != default
             ):
                 node.attrs[name] = default
         if node.op == "Const" and len(node.proto.attr["value"].tensor.ListFields()) <= 2:

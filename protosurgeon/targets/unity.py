@@ -49,7 +49,8 @@ def misread_by_barracuda(node: OnnxNode) -> Iterator[str]:
     if op.startswith("Reduce") and len(attrs.get("axes", ())) > 2 and not attrs.get("keepdims", 1):
         yield "drops more than two axes"
     if op == "Gemm" and (
-        not {1, 2} <= node.constant_shapes.keys() or {attrs.get("alpha", 1), attrs.get("beta", 1)} != {1}
+        not {1, 2} <= node.constant_shapes.keys()
+        or {attrs.get("alpha", 1), attrs.get("beta", 1)} != {1}
     ):
         yield "is no plain dense layer"
 
@@ -58,6 +59,12 @@ def separate_products(graph: Graph) -> None:
     """tf2onnx fuses a MatMul with any sum or factor, and Barracuda keeps only a constant bias. An Identity stops it."""
     for product in graph.find(op="MatMul"):
         for reader, index in product.output.uses:
-            is_bias = reader.op in ("Add", "AddV2", "BiasAdd") and constants.known(reader.inputs[1 - index])
-            if not (is_bias and constants.known(product.inputs[1]) and len(reader.inputs[1 - index].shape or ()) == 1):
+            is_bias = reader.op in ("Add", "AddV2", "BiasAdd") and constants.known(
+                reader.inputs[1 - index]
+            )
+            if not (
+                is_bias
+                and constants.known(product.inputs[1])
+                and len(reader.inputs[1 - index].shape or ()) == 1
+            ):
                 reader.set_input(index, graph.add_under(product, "Identity", product))

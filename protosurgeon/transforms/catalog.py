@@ -10,14 +10,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from protosurgeon.errors import NotFoundError, SurgeryError, listing
-from protosurgeon.formats.files import as_path
+from protosurgeon.errors import SurgeryError
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.model import Model, graphs_of
 from protosurgeon.passes import batch_norm, layout, quantize, standard, training
 from protosurgeon.passes.prune import prune_graph
 from protosurgeon.rewrite.pipeline import Ledger
 from protosurgeon.rewrite.rules import Rule
+from protosurgeon.support.paths import as_path
+from protosurgeon.support.wording import listing, not_found
 from protosurgeon.surgery.extract import trim_throughout
 from protosurgeon.transforms import classic, syntax
 
@@ -67,7 +68,11 @@ def catalog(plugins: Iterable[str | Path] = ()) -> dict[str, Transform]:
         quantize.quantize_int8,
     ]
     found = dict(_functions(vars(classic), classic.__name__))
-    found |= {"optimize": optimize, "prune_graph": trim_throughout, "remove_dropout": remove_dropout}
+    found |= {
+        "optimize": optimize,
+        "prune_graph": trim_throughout,
+        "remove_dropout": remove_dropout,
+    }
     found |= {one.name: _in_every_graph(one.run) for one in standard.PASSES}
     found |= {run.__name__: _in_every_graph(run) for run in own}
     for plugin in plugins:
@@ -89,8 +94,12 @@ def _plugin(path: Path) -> dict[str, Transform]:
     try:
         namespace = runpy.run_path(str(path), run_name="protosurgeon_plugin")
     except Exception as error:  # whatever the user's code raises
-        raise SurgeryError(f"The plugin '{path}' failed to load: {type(error).__name__}: {error}") from error
-    rules = {name: _in_every_graph(item) for name, item in namespace.items() if isinstance(item, Rule)}
+        raise SurgeryError(
+            f"The plugin '{path}' failed to load: {type(error).__name__}: {error}"
+        ) from error
+    rules = {
+        name: _in_every_graph(item) for name, item in namespace.items() if isinstance(item, Rule)
+    }
     return rules | dict(_functions(namespace, "protosurgeon_plugin"))
 
 
@@ -111,9 +120,14 @@ def describe(transforms: dict[str, Transform]) -> dict[str, str]:
         is_open = parameter.default in (parameter.empty, None)
         return parameter.name if is_open else f"{parameter.name}={json.dumps(parameter.default)}"
 
-    shown = {name: ", ".join(map(show, _parameters(transform).values())) for name, transform in transforms.items()}
+    shown = {
+        name: ", ".join(map(show, _parameters(transform).values()))
+        for name, transform in transforms.items()
+    }
     return {
-        f"{name}({shown[name]})" if shown[name] else name: (inspect.getdoc(transform) or "").partition("\n")[0]
+        f"{name}({shown[name]})" if shown[name] else name: (
+            inspect.getdoc(transform) or ""
+        ).partition("\n")[0]
         for name, transform in transforms.items()
     }
 
@@ -123,24 +137,32 @@ def bind(recipe: str, transforms: dict[str, Transform]) -> list[Bound]:
     bound = []
     for name, arguments, position in syntax.parse(recipe):
         if name in RETIRED and name not in transforms:
-            raise syntax.error_at(recipe, position, f"{name} served a runtime that is retired. {RETIRED[name]}.")
+            raise syntax.error_at(
+                recipe, position, f"{name} served a runtime that is retired. {RETIRED[name]}."
+            )
         if name not in transforms:
-            raise syntax.error_at(recipe, position, str(NotFoundError("transform", name, transforms)))
+            raise syntax.error_at(recipe, position, str(not_found("transform", name, transforms)))
         parameters = {**_parameters(transforms[name]), "ignore_errors": _IGNORE_ERRORS}
         values: dict[str, Any] = {}
         for key, text, place in arguments:
             if key not in parameters:
-                raise syntax.error_at(recipe, place, str(NotFoundError("parameter", key, parameters, name)))
+                raise syntax.error_at(
+                    recipe, place, str(not_found("parameter", key, parameters, name))
+                )
             if _is_list(parameters[key]):
                 values.setdefault(key, []).append(text)
             elif key in values or (value := _convert(text, parameters[key].default)) is None:
                 raise syntax.error_at(
-                    recipe, place, f"{key} takes one value, such as {json.dumps(parameters[key].default, default=str)}."
+                    recipe,
+                    place,
+                    f"{key} takes one value, such as {json.dumps(parameters[key].default, default=str)}.",
                 )
             else:
                 values[key] = value
         if missing := [
-            key for key, parameter in parameters.items() if parameter.default is parameter.empty and key not in values
+            key
+            for key, parameter in parameters.items()
+            if parameter.default is parameter.empty and key not in values
         ]:
             raise syntax.error_at(recipe, position, f"{name} needs {listing(missing)}.")
         ignore_errors = values.pop("ignore_errors", False)

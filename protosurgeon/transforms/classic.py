@@ -10,19 +10,31 @@ import string
 from collections.abc import Iterator, Sequence
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import kinds, recorded, shapes
-from protosurgeon.graph.dtypes import DType
+from protosurgeon.graph import recorded
 from protosurgeon.graph.model import Model, graphs_of
 from protosurgeon.graph.node import Node
-from protosurgeon.passes import control, convolutions, duplicates, fold, identities, inputs, quantize, standard
-from protosurgeon.passes.inline import inline_calls
+from protosurgeon.ops import kinds, shapes
+from protosurgeon.ops.dtypes import DType
+from protosurgeon.passes import (
+    convolutions,
+    duplicates,
+    fold,
+    identities,
+    inputs,
+    quantize,
+    standard,
+)
+from protosurgeon.passes.control_flow import control
+from protosurgeon.passes.control_flow.inline import inline_calls
 from protosurgeon.passes.prune import drop_unused_functions
 from protosurgeon.rewrite.rules import Rule
 from protosurgeon.surgery.extract import trim, trim_throughout
 
 
 def _nodes(model: Model, op: str = "*") -> list[Node]:
-    return [node for graph in graphs_of(model) for node in graph.operations() if op in ("*", node.op)]
+    return [
+        node for graph in graphs_of(model) for node in graph.operations() if op in ("*", node.op)
+    ]
 
 
 def _fuse(rule: Rule, model: Model) -> int:
@@ -33,7 +45,10 @@ def _fuse(rule: Rule, model: Model) -> int:
 def add_default_attributes(model: Model) -> int:
     """Writes out every attr that has a default."""
     defaults = (
-        (node, key, value) for node in _nodes(model) if node.facts for key, value in node.facts.defaults.items()
+        (node, key, value)
+        for node in _nodes(model)
+        if node.facts
+        for key, value in node.facts.defaults.items()
     )
     missing = [(node, key, value) for node, key, value in defaults if key not in node.proto.attr]
     for node, key, value in missing:
@@ -88,7 +103,8 @@ def fold_constants(
         ):
             folded += found
         reads = graph.find(
-            op="Identity", where=lambda node: node.inputs[0].node.op == "Const" and not is_excluded(node)
+            op="Identity",
+            where=lambda node: node.inputs[0].node.op == "Const" and not is_excluded(node),
         )
         folded += identities.splice_out(graph, reads)
         control.drop_needless_controls(graph)
@@ -130,25 +146,45 @@ def insert_logging(
 ) -> int:
     """Puts a Print behind each node that is read and passes both filters."""
     graph = model.graph
-    nodes = [node for node in graph.find(op=op or None) if node.name.startswith(tuple(prefix) or "")]
     nodes = [
-        node for node in nodes if node.op not in kinds.SWITCHES | kinds.NEXT_ITERATIONS | kinds.ENTERS | {"LoopCond"}
+        node for node in graph.find(op=op or None) if node.name.startswith(tuple(prefix) or "")
+    ]
+    nodes = [
+        node
+        for node in nodes
+        if node.op not in kinds.SWITCHES | kinds.NEXT_ITERATIONS | kinds.ENTERS | {"LoopCond"}
     ]
     printers = {}
     for node in nodes:
-        read = [tensor for tensor in node.outputs if tensor.consumers and tensor.dtype and not tensor.dtype.is_ref]
-        sizes_a_list = node.op == "Const" and any("TensorList" in reader.op for reader in node.consumers)
+        read = [
+            tensor
+            for tensor in node.outputs
+            if tensor.consumers and tensor.dtype and not tensor.dtype.is_ref
+        ]
+        sizes_a_list = node.op == "Const" and any(
+            "TensorList" in reader.op for reader in node.consumers
+        )
         if (
             read
             and not sizes_a_list
-            and not any(reader.op in kinds.SWITCHES for reader in node.consumers if node.op in kinds.MERGES)
+            and not any(
+                reader.op in kinds.SWITCHES for reader in node.consumers if node.op in kinds.MERGES
+            )
         ):
             text = f";{node.op};" * show_op + f";{node.name}__print__;" * show_name + message
             name = graph.unique_name(f"{node.name}__print__")
             printers[read[0]] = graph.add(
-                "Print", read[0], *read, name=name, message=text, first_n=first_n, summarize=summarize
+                "Print",
+                read[0],
+                *read,
+                name=name,
+                message=text,
+                first_n=first_n,
+                summarize=summarize,
             )
-    graph.redirect({tensor: printer.output for tensor, printer in printers.items()}, spare=printers.values())
+    graph.redirect(
+        {tensor: printer.output for tensor, printer in printers.items()}, spare=printers.values()
+    )
     return len(printers)
 
 
@@ -172,7 +208,9 @@ def obfuscate_names(model: Model) -> int:
 
 def _short_names() -> Iterator[str]:
     for length in itertools.count(1):
-        yield from map("".join, itertools.product(string.digits + string.ascii_letters, repeat=length))
+        yield from map(
+            "".join, itertools.product(string.digits + string.ascii_letters, repeat=length)
+        )
 
 
 def quantize_weights(model: Model, minimum_size: int = 1024) -> int:
@@ -202,11 +240,14 @@ def remove_nodes(model: Model, op: Sequence[str], max_inputs: int = 1) -> int:
     """Splices out the nodes of these ops through their first input. Inputs, outputs and pivots stay."""
     graphs, ops = graphs_of(model), "|".join(op).split("|")
     return sum(
-        identities.splice_out(g, g.find(op=ops, where=lambda node: len(node.inputs) <= max_inputs)) for g in graphs
+        identities.splice_out(g, g.find(op=ops, where=lambda node: len(node.inputs) <= max_inputs))
+        for g in graphs
     )
 
 
-def rename_attribute(model: Model, old_attribute_name: str, new_attribute_name: str, op_name: str = "*") -> int:
+def rename_attribute(
+    model: Model, old_attribute_name: str, new_attribute_name: str, op_name: str = "*"
+) -> int:
     """Renames an attr, on the nodes of one op or on all."""
     nodes = [node for node in _nodes(model, op_name) if old_attribute_name in node.proto.attr]
     for node in nodes if old_attribute_name != new_attribute_name else ():
@@ -239,7 +280,9 @@ def round_weights(model: Model, num_steps: int = 256) -> int:
 
 def set_device(model: Model, device: str = "", if_default: bool = False) -> int:
     """Sets the device of every node, or only of those that have none."""
-    nodes = [node for node in _nodes(model) if node.device != device and not (if_default and node.device)]
+    nodes = [
+        node for node in _nodes(model) if node.device != device and not (if_default and node.device)
+    ]
     for node in nodes:
         node.device = device
     return len(nodes)
@@ -262,13 +305,28 @@ def strip_unused_nodes(
 ) -> int:
     """Keeps what lies between inputs and outputs. A cut keeps its tensor's dtype and shape, unless they are given."""
     if not len(name) == len(type_for_name) == len(shape_for_name):
-        raise SurgeryError("strip_unused_nodes needs one type_for_name and one shape_for_name for each name.")
+        raise SurgeryError(
+            "strip_unused_nodes needs one type_for_name and one shape_for_name for each name."
+        )
     graph, before = model.graph, len(model.graph)
-    given = {graph.tensor(own): spec for own, *spec in zip(name, type_for_name, shape_for_name, strict=True)}
-    cuts = [tensor for tensor in map(graph.tensor, model.inputs.values()) if tensor.node.op != "Placeholder"]
-    declared: dict[object, Sequence[str | None]] = {tensor: given.get(tensor, (type, shape)) for tensor in cuts}
+    given = {
+        graph.tensor(own): spec
+        for own, *spec in zip(name, type_for_name, shape_for_name, strict=True)
+    }
+    cuts = [
+        tensor
+        for tensor in map(graph.tensor, model.inputs.values())
+        if tensor.node.op != "Placeholder"
+    ]
+    declared: dict[object, Sequence[str | None]] = {
+        tensor: given.get(tensor, (type, shape)) for tensor in cuts
+    }
     dtypes = {tensor: DType.of(declared[tensor][0]) for tensor in cuts if declared[tensor][0]}
-    inputs.cut(cuts, [tensor for output in model.outputs.values() for tensor in model.tensors_of(output)], dtypes)
+    inputs.cut(
+        cuts,
+        [tensor for output in model.outputs.values() for tensor in model.tensors_of(output)],
+        dtypes,
+    )
     for tensor in cuts:
         if any(declared[tensor]):
             inputs.drop_default(tensor)

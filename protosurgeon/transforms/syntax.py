@@ -26,7 +26,9 @@ class Invocation(NamedTuple):
 
 
 def error_at(recipe: str, position: int, problem: str) -> SurgeryError:
-    before, after = (" ".join(part.split()) for part in (recipe[:position][-40:], recipe[position:][:30]))
+    before, after = (
+        " ".join(part.split()) for part in (recipe[:position][-40:], recipe[position:][:30])
+    )
     return SurgeryError(f"{problem} The spot in --transforms: {before} >>>{after or '(the end)'}")
 
 
@@ -54,7 +56,9 @@ def parse(recipe: str) -> list[Invocation]:
             position += 1
             while skip(_SEPARATOR) != ")":
                 key = take(_NAME, "a parameter or a closing bracket")
-                take(re.compile(r"\s*=\s*"), f"'=' after '{key[0]}', or a closing bracket before it")
+                take(
+                    re.compile(r"\s*=\s*"), f"'=' after '{key[0]}', or a closing bracket before it"
+                )
                 value = take(_VALUE, "a value, with its closing quote if it has an opening one")
                 arguments.append(Argument(key[0], value[value.lastindex or 0], key.start()))
             position += 1

@@ -1,6 +1,17 @@
 import numpy as np
 import pytest
-from support import TESTDATA, build, function, is_runnable_graph, normal, placeholder, python, shared, tf, tf2
+from support import (
+    TESTDATA,
+    build,
+    function,
+    is_runnable_graph,
+    normal,
+    placeholder,
+    python,
+    shared,
+    tf,
+    tf2,
+)
 
 import protosurgeon as ps
 from protosurgeon.graph import renaming
@@ -29,11 +40,16 @@ def test_equal_graphs_match_and_the_error_is_measured():
 
 
 def test_a_mismatch_names_the_first_node_that_diverges():
-    found = verdict(network(lambda h: tf.exp(tf.tanh(h, name="act"))), network(lambda h: tf.exp(tf.sin(h, name="act"))))
+    found = verdict(
+        network(lambda h: tf.exp(tf.tanh(h, name="act"))),
+        network(lambda h: tf.exp(tf.sin(h, name="act"))),
+    )
     assert (found.status, found.first_divergence) == ("mismatch", "act")
 
 
-@pytest.mark.parametrize("head", [lambda h: h[:, :1] * 1, lambda h: tf.cast(h, tf.float64), lambda h: h * np.nan])
+@pytest.mark.parametrize(
+    "head", [lambda h: h[:, :1] * 1, lambda h: tf.cast(h, tf.float64), lambda h: h * np.nan]
+)
 def test_other_shapes_dtypes_and_nans_are_mismatches(head):
     assert verdict(network(), network(head)).status == "mismatch"
 
@@ -56,7 +72,9 @@ def test_an_output_that_shows_nothing_is_judged_further_up(head):
 @pytest.mark.parametrize("head", BLIND_HEADS.values(), ids=BLIND_HEADS)
 def test_nothing_is_proved_where_nothing_further_up_corresponds(head):
     other = ps.load(network(head))
-    other.graph.rename({node.name: f"other/{node.name}" for node in other.graph if node.name not in "xy"})
+    other.graph.rename(
+        {node.name: f"other/{node.name}" for node in other.graph if node.name not in "xy"}
+    )
     verification = ps.verify(network(head), other)
     assert not verification
     assert "Nothing was proved" in str(verification)
@@ -65,25 +83,40 @@ def test_nothing_is_proved_where_nothing_further_up_corresponds(head):
 def renamed(graph_def):
     model = ps.load(graph_def)
     model.graph.rename(
-        {node.name: f"other/{node.name}" for node in model.graph if node.name not in ("x", "y", "hidden")}
+        {
+            node.name: f"other/{node.name}"
+            for node in model.graph
+            if node.name not in ("x", "y", "hidden")
+        }
     )
     return model
 
 
 def test_tiny_values_are_held_to_their_own_scale():
     assert verdict(network(lambda h: h * 1e-9), network(lambda h: h * 1e-9)).status == "match"
-    assert verdict(network(lambda h: h * 1e-9), renamed(network(lambda h: h * -1e-9))).status == "mismatch"
+    assert (
+        verdict(network(lambda h: h * 1e-9), renamed(network(lambda h: h * -1e-9))).status
+        == "mismatch"
+    )
 
 
 def test_a_weight_behind_the_last_witness_must_be_compared_too():
-    a, b = (network(lambda h, w=w: tf.log(-1 - h * h) @ tf.constant(w, name="last")) for w in (W, -W))
+    a, b = (
+        network(lambda h, w=w: tf.log(-1 - h * h) @ tf.constant(w, name="last")) for w in (W, -W)
+    )
     assert (verdict(a, b).status, verdict(a, renamed(b)).status) == ("mismatch", "unproved")
 
 
 def test_labels_and_lone_integers_get_further_trials():
-    labels = [build(lambda w=w: tf.argmax(placeholder() @ w, 1, name="y")) for w in (W, W + normal(3, 3, seed=1) / 2)]
+    labels = [
+        build(lambda w=w: tf.argmax(placeholder() @ w, 1, name="y"))
+        for w in (W, W + normal(3, 3, seed=1) / 2)
+    ]
     assert verdict(labels[0], renamed(labels[1])).status == "mismatch"
-    powers = [network(lambda h, n=n: h * tf.cast(placeholder("k", (), "int32"), tf.float32) ** n) for n in (1, 2)]
+    powers = [
+        network(lambda h, n=n: h * tf.cast(placeholder("k", (), "int32"), tf.float32) ** n)
+        for n in (1, 2)
+    ]
     assert verdict(*powers).status == "mismatch"
 
 
@@ -124,11 +157,16 @@ def test_generated_inputs_suit_their_use(wrap):
             y = tf.cond(placeholder("training", (), "bool"), lambda: y * 2, lambda: y)
         tf.identity(tf.ensure_shape(y, (7, 50, 5)), name="y")
 
-    assert verdict(build(lambda: body(True)), build(lambda: body(False)), batch_size=7).status == "match"
+    assert (
+        verdict(build(lambda: body(True)), build(lambda: body(False)), batch_size=7).status
+        == "match"
+    )
 
 
 def test_an_unknown_rank_is_read_off_the_first_layer():
-    graph_def = build(lambda: tf.nn.conv2d(placeholder(shape=None), normal(11, 11, 5, 2), 1, "VALID", name="y"))
+    graph_def = build(
+        lambda: tf.nn.conv2d(placeholder(shape=None), normal(11, 11, 5, 2), 1, "VALID", name="y")
+    )
     assert verdict(graph_def, graph_def).status == "match"
 
 
@@ -214,10 +252,15 @@ def test_merge_verify_catches_a_wrong_connection(monkeypatch):
 
 @shared("corpus", is_runnable_graph)
 def test_real_merges_verify(case):
-    feeds, outputs = case.feeds("a/") | case.feeds("b/"), [f"{s}/{name}" for s in "ab" for name in case.outputs]
+    feeds, outputs = (
+        case.feeds("a/") | case.feeds("b/"),
+        [f"{s}/{name}" for s in "ab" for name in case.outputs],
+    )
     graph = ps.load(case.model).graph
     feeds = {name: value for name, value in feeds.items() if graph[name[2:]].op != "Const"}
-    assert ps.merge({"a": case.model, "b": case.model}, outputs=outputs, feeds=feeds, verify=True).verification
+    assert ps.merge(
+        {"a": case.model, "b": case.model}, outputs=outputs, feeds=feeds, verify=True
+    ).verification
 
 
 def test_a_sample_that_repeats_by_chance_still_counts_as_random():
@@ -248,9 +291,13 @@ HIDDEN = {
     "the true branch": lambda other: tf.cond(
         placeholder("wide", (), "bool"), lambda: tf.constant(2.0 + other), lambda: 1.0
     ),
-    "a default": lambda other: placeholder() / tf.placeholder_with_default(1.0 + other, [], name="temperature"),
+    "a default": lambda other: (
+        placeholder() / tf.placeholder_with_default(1.0 + other, [], name="temperature")
+    ),
     "the last rows of a table": lambda other: embedded(999 if other else 1000),
-    "a mask on padding": lambda other: tf.gather(normal(9), i := ids()) * tf.cast(i >= int(other), tf.float32),
+    "a mask on padding": lambda other: (
+        tf.gather(normal(9), i := ids()) * tf.cast(i >= int(other), tf.float32)
+    ),
 }
 
 
@@ -258,17 +305,21 @@ HIDDEN = {
 def test_differences_that_plain_inputs_would_hide(compute):
     ours, theirs = (build(lambda: tf.identity(compute(other), name="y")) for other in (False, True))
     assert ps.verify(ours, ours, outputs="y")
-    assert "mismatch" in [verdict.status for verdict in ps.verify(ours, theirs, outputs="y").outputs]
+    assert "mismatch" in [
+        verdict.status for verdict in ps.verify(ours, theirs, outputs="y").outputs
+    ]
 
 
 def test_every_port_of_an_output_node_is_compared():
     def best(reverse):
         return build(lambda: tf.math.top_k(placeholder()[:, :: -1 if reverse else 1], 2, name="y"))
 
-    assert [verdict.output for verdict in ps.verify(best(False), best(False), outputs="y").outputs] == ["y"]
-    assert [(v.output, v.status) for v in ps.verify(best(False), best(True), outputs="y").outputs][1:] == [
-        ("y:1", "mismatch")
-    ]
+    assert [
+        verdict.output for verdict in ps.verify(best(False), best(False), outputs="y").outputs
+    ] == ["y"]
+    assert [(v.output, v.status) for v in ps.verify(best(False), best(True), outputs="y").outputs][
+        1:
+    ] == [("y:1", "mismatch")]
 
 
 def test_one_wrong_value_in_a_large_weight():
@@ -300,7 +351,9 @@ def test_an_op_that_ends_the_process_is_not_run():
 
 def test_a_graph_in_a_string_is_not_run():
     def counting(hidden):
-        size = tf.raw_ops.DatasetCardinality(input_dataset=tf.raw_ops.DatasetFromGraph(graph_def=b""))
+        size = tf.raw_ops.DatasetCardinality(
+            input_dataset=tf.raw_ops.DatasetFromGraph(graph_def=b"")
+        )
         return hidden + tf.cast(size, tf.float32)
 
     with pytest.raises(ps.SurgeryError, match="held in a string"):

@@ -14,7 +14,7 @@ import pytest
 from support import TESTDATA, build, cli, ops_of, placeholder, tf
 
 import protosurgeon as ps
-from protosurgeon.passes import unroll
+from protosurgeon.passes.control_flow import unroll
 from protosurgeon.runtime import session
 
 GOOD = TESTDATA / "a.pb"
@@ -25,7 +25,10 @@ COMMANDS = {
     "diff": [GOOD],
     "draw": ["-o", "out.dot"],
     **{command: [GOOD, "-o", "out.pb"] for command in ("merge", "ensemble")},
-    **{command: ["-o", "out.pb"] for command in ("convert", "freeze", "unfreeze", "extract", "optimize")},
+    **{
+        command: ["-o", "out.pb"]
+        for command in ("convert", "freeze", "unfreeze", "extract", "optimize")
+    },
     "transform": ["--transforms", "fold_constants", "-o", "out.pb"],
     "export": ["--target", "tf1.7", "-o", "out.pb"],
 }
@@ -34,14 +37,25 @@ COMMANDS = {
 def capped(limit, size, *arguments, cwd):
     command = [sys.executable, "-m", "protosurgeon.cli", *map(str, arguments)]
     cap = lambda: resource.setrlimit(limit, (size, size))
-    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}  # else numpy reserves memory for every core
+    environment = {
+        **os.environ,
+        "OPENBLAS_NUM_THREADS": "1",
+    }  # else numpy reserves memory for every core
     return subprocess.run(
-        command, capture_output=True, text=True, cwd=cwd, env=environment, preexec_fn=cap, timeout=100
+        command,
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        env=environment,
+        preexec_fn=cap,
+        timeout=100,
     )
 
 
 def files_in(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    return {
+        path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()
+    }
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -55,7 +69,9 @@ def test_a_file_that_is_cut_short(command, tmp_path):
     assert files_in(tmp_path) == before
 
 
-@pytest.mark.parametrize("command", [name for name in COMMANDS if name not in ("verify", "export", "unfreeze")])
+@pytest.mark.parametrize(
+    "command", [name for name in COMMANDS if name not in ("verify", "export", "unfreeze")]
+)
 def test_a_tiny_constant_that_claims_a_terabyte_is_never_unpacked(command, tmp_path):
     (tmp_path / "big.pb").write_bytes(hostile_graphs.terabyte().SerializeToString())
     others = ["big.pb" if argument == GOOD else argument for argument in COMMANDS[command]]
@@ -63,7 +79,11 @@ def test_a_tiny_constant_that_claims_a_terabyte_is_never_unpacked(command, tmp_p
     assert (done.returncode, done.stderr) == (0, "")
 
 
-RUNNING = [["verify", "small.pb"], ["export", "--target", "tf1.7"], ["export", "--target", "onnx", "--no-verify"]]
+RUNNING = [
+    ["verify", "small.pb"],
+    ["export", "--target", "tf1.7"],
+    ["export", "--target", "onnx", "--no-verify"],
+]
 INLINING = [["freeze"], ["optimize"], ["convert", "--add-shapes", "-o", "out.pb"], *RUNNING]
 
 
@@ -104,34 +124,56 @@ def test_an_endless_run_is_given_up_once(monkeypatch):
     assert not isinstance(refusal.value, ps.RunError)
 
 
-@pytest.mark.parametrize("output", [["-o", "out/model.meta"], ["-o", "out", "--format", "checkpoint", "--force"]])
+@pytest.mark.parametrize(
+    "output", [["-o", "out/model.meta"], ["-o", "out", "--format", "checkpoint", "--force"]]
+)
 def test_a_read_only_folder_keeps_the_old_output(output, tmp_path):
     shutil.copytree(TESTDATA / "run2", tmp_path / "out")
     (tmp_path / "out").chmod(0o555)
     before = files_in(tmp_path)
-    unprivileged = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"] if os.geteuid() == 0 else []
-    if unprivileged and not (shutil.which("setpriv") and subprocess.run([*unprivileged, "true"]).returncode == 0):
+    unprivileged = (
+        ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
+        if os.geteuid() == 0
+        else []
+    )
+    if unprivileged and not (
+        shutil.which("setpriv") and subprocess.run([*unprivileged, "true"]).returncode == 0
+    ):
         pytest.skip("root may write anywhere, and cannot give that up here")
-    command = [*unprivileged, sys.executable, "-m", "protosurgeon.cli", "convert", TESTDATA / "run1", *output]
+    command = [
+        *unprivileged,
+        sys.executable,
+        "-m",
+        "protosurgeon.cli",
+        "convert",
+        TESTDATA / "run1",
+        *output,
+    ]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "Permission denied" in done.stderr
     assert files_in(tmp_path) == before
 
 
-@pytest.mark.parametrize("output", [["-o", "out.pb"], ["-o", "out", "--format", "checkpoint", "--force"]])
+@pytest.mark.parametrize(
+    "output", [["-o", "out.pb"], ["-o", "out", "--format", "checkpoint", "--force"]]
+)
 def test_a_full_disk_leaves_the_old_output(output, tmp_path):
     (tmp_path / "out.pb").write_text("the old output")
     shutil.copytree(TESTDATA / "run2", tmp_path / "out")
     before = files_in(tmp_path)
-    done = capped(resource.RLIMIT_FSIZE, 2000, "merge", TESTDATA / "run1", GOOD, *output, cwd=tmp_path)
+    done = capped(
+        resource.RLIMIT_FSIZE, 2000, "merge", TESTDATA / "run1", GOOD, *output, cwd=tmp_path
+    )
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "File too large" in done.stderr
     assert files_in(tmp_path) == before
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-@pytest.mark.parametrize("output", [["-o", "out.pb"], ["-o", "out", "--format", "checkpoint", "--force"]])
+@pytest.mark.parametrize(
+    "output", [["-o", "out.pb"], ["-o", "out", "--format", "checkpoint", "--force"]]
+)
 def test_a_signal_during_a_write_leaves_the_old_output(stop, output, tmp_path):
     (tmp_path / "out.pb").write_text("the old output")
     shutil.copytree(TESTDATA / "run2", tmp_path / "out")
@@ -161,7 +203,9 @@ DAMAGE = {
     "lacks its .data": lambda files: files["data"].unlink(),
     "index' is a Git LFS pointer": lambda files: files["index"].write_bytes(POINTER),
     "00001' is a Git LFS pointer": lambda files: files["data"].write_bytes(POINTER),
-    "cut short or corrupt": lambda files: files["data"].write_bytes(files["data"].read_bytes()[::-1]),
+    "cut short or corrupt": lambda files: files["data"].write_bytes(
+        files["data"].read_bytes()[::-1]
+    ),
 }
 READING_VALUES = [
     ps.check,
@@ -192,7 +236,8 @@ def test_a_checkpoint_of_another_model_is_no_difference_but_a_refusal(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"), [("a" * 300, "too long"), ("~nobody-at-all.pb", "no model"), ("link.pb", "link to 'gone'")]
+    ("name", "cause"),
+    [("a" * 300, "too long"), ("~nobody-at-all.pb", "no model"), ("link.pb", "link to 'gone'")],
 )
 def test_odd_paths(name, cause, tmp_path):
     (tmp_path / "link.pb").symlink_to("gone")
@@ -239,7 +284,9 @@ def test_linked_weights_are_read_only_on_request_or_in_a_cache(tmp_path):
     shutil.copy(TESTDATA / "run1/model.meta", tmp_path)
     with pytest.raises(ps.SurgeryError, match="leads out of the model's folder"):
         ps.freeze(tmp_path)
-    assert not ps.diff(ps.freeze(tmp_path, checkpoint=tmp_path / "model"), ps.freeze(TESTDATA / "run1"))
+    assert not ps.diff(
+        ps.freeze(tmp_path, checkpoint=tmp_path / "model"), ps.freeze(TESTDATA / "run1")
+    )
 
 
 def test_side_files_neither_leak_nor_replace_those_of_the_user(tmp_path):
@@ -249,9 +296,14 @@ def test_side_files_neither_leak_nor_replace_those_of_the_user(tmp_path):
         (folder / "flags.json").write_text(folder.name)
     (run / "flags.json").symlink_to(tmp_path / "flags.json")
     before = files_in(tmp_path)
-    for copy, cause in (("flags.json", "link that leads out"), ("../flags.json", "belongs to no model")):
+    for copy, cause in (
+        ("flags.json", "link that leads out"),
+        ("../flags.json", "belongs to no model"),
+    ):
         with pytest.raises(ps.SurgeryError, match=cause):
-            ps.ensemble([run, run], outputs="logits", copy=copy, output=tmp_path / "out", force=True)
+            ps.ensemble(
+                [run, run], outputs="logits", copy=copy, output=tmp_path / "out", force=True
+            )
     assert files_in(tmp_path) == before
 
 
@@ -270,7 +322,9 @@ def test_a_report_that_cannot_be_printed_is_not_taken_for_a_difference():
 
 @pytest.mark.parametrize("command", [["verify", "big.pb"], ["unfreeze", "--only", "big"]])
 def test_running_out_of_memory_is_a_refusal(command, tmp_path):
-    graph_def = build(lambda: tf.add(placeholder(shape=[1]), tf.constant(2.0, shape=[2], name="big")))
+    graph_def = build(
+        lambda: tf.add(placeholder(shape=[1]), tf.constant(2.0, shape=[2], name="big"))
+    )
     graph_def.node[1].attr["value"].tensor.tensor_shape.dim[0].size = 400_000_000
     (tmp_path / "big.pb").write_bytes(graph_def.SerializeToString())
     done = capped(resource.RLIMIT_DATA, 3 * 2**30, command[0], "big.pb", *command[1:], cwd=tmp_path)

@@ -20,7 +20,9 @@ def test_merge_writes_merged_pb_and_replaces_it_only_by_force(tmp_path):
 
 
 def test_a_verified_merge_prints_json_and_no_log_noise(tmp_path):
-    done = cli("merge", A, B, "--share", "image", "--combine", "sum", "--verify", "--json", cwd=tmp_path)
+    done = cli(
+        "merge", A, B, "--share", "image", "--combine", "sum", "--verify", "--json", cwd=tmp_path
+    )
     assert (done.returncode, done.stderr) == (0, "")
     assert json.loads(done.stdout)["verification"]["ok"]
 
@@ -28,7 +30,10 @@ def test_a_verified_merge_prints_json_and_no_log_noise(tmp_path):
 def test_findings_exit_1(tmp_path):
     ps.save(parse('node { name: "n" op: "NoOp" input: "^gone" }'), tmp_path / "broken.pb")
     checked = cli("check", tmp_path / "broken.pb", "--json")
-    assert (checked.returncode, json.loads(checked.stdout)["faults"][0]["kind"]) == (1, "dangling input")
+    assert (checked.returncode, json.loads(checked.stdout)["faults"][0]["kind"]) == (
+        1,
+        "dangling input",
+    )
     assert (cli("check", A).returncode, cli("verify", A, B).returncode) == (0, 1)
 
 
@@ -51,7 +56,9 @@ def test_refusals_exit_2_in_one_line(line, tmp_path):
 
 
 def test_names_from_a_model_cannot_command_the_terminal(tmp_path):
-    (tmp_path / "g.pbtxt").write_text(r'node { name: "\033[2J[red]x" op: "Mine" device: "\033]0;title" }')
+    (tmp_path / "g.pbtxt").write_text(
+        r'node { name: "\033[2J[red]x" op: "Mine" device: "\033]0;title" }'
+    )
     for line in (["inspect"], ["inspect", "--nodes", "*"], ["check"], ["inspect", "--nodes", "x"]):
         done = cli(*line, tmp_path / "g.pbtxt")
         assert "\\x1b[2J[red]x" in done.stdout + done.stderr

@@ -30,7 +30,9 @@ def test_by_prefix_by_any_file_and_by_folder(prefix, tmp_path):
 @pytest.mark.parametrize("folder", ["plain", "run[1] *"])
 def test_versions_shards_partitions_and_odd_paths(version, sharded, folder, tmp_path):
     def make():
-        parts = tf.get_variable("w", W.shape, initializer=initializer, partitioner=tf.fixed_size_partitioner(2, axis=1))
+        parts = tf.get_variable(
+            "w", W.shape, initializer=initializer, partitioner=tf.fixed_size_partitioner(2, axis=1)
+        )
         with tf.device("/cpu:1"):
             bias = variable("b", 1.0)
         tf.subtract(placeholder() @ tf.convert_to_tensor(parts) + bias, tf.constant(1.0), name="y")
@@ -52,7 +54,9 @@ def test_a_copied_folder_uses_its_own_files_and_not_those_that_its_state_names(t
     shutil.copytree(tmp_path / "a", tmp_path / "b")
     checkpoint(tmp_path / "a", linear(W * 3), prefix="model-2")
     assert_freezes(tmp_path / "b", W * 2)
-    (tmp_path / "b/checkpoint").write_text('\ufeffmodel_checkpoint_path: "C:\\\\runs\\\\model-1"\r\n')
+    (tmp_path / "b/checkpoint").write_text(
+        '\ufeffmodel_checkpoint_path: "C:\\\\runs\\\\model-1"\r\n'
+    )
     assert_freezes(tmp_path / "b")
     (tmp_path / "b/checkpoint").write_text('model_checkpoint_path: "model-9"')
     with pytest.raises(ps.SurgeryError, match="'model-1' and 'model-2'"):

@@ -11,10 +11,20 @@ from pathlib import Path
 import pytest
 
 import protosurgeon as ps
-from protosurgeon.formats.folders import replacing_in_folder
+from protosurgeon.support.folders import replacing_in_folder
 
-OLD = {"graph": "old graph", "variables/index": "old index", "variables/shard-of-1": "old", "notes.txt": "mine"}
-NEW = {"graph": "new graph", "variables/index": "new index", "variables/shard-of-2": "new", "assets/words": "new"}
+OLD = {
+    "graph": "old graph",
+    "variables/index": "old index",
+    "variables/shard-of-1": "old",
+    "notes.txt": "mine",
+}
+NEW = {
+    "graph": "new graph",
+    "variables/index": "new index",
+    "variables/shard-of-2": "new",
+    "assets/words": "new",
+}
 AFTER = NEW | {"notes.txt": "mine"}
 OWN = re.compile("graph|variables/.*")
 STEPS = ("rename", "replace", "link", "symlink", "unlink", "mkdir", "rmdir")
@@ -28,7 +38,9 @@ def fill(folder, files):
 
 def content_of(folder):
     """As a reader sees it."""
-    files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
+    files = {
+        path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()
+    }
     return {name: path.read_text() for name, path in files.items() if not name.startswith(".")}
 
 
@@ -75,9 +87,15 @@ def test_what_a_kill_leaves_can_be_moved_and_replaced(tmp_path):
     assert content_of(copies[0]) == AFTER
 
 
-@pytest.mark.parametrize("lacking", [[], ["symlink_to"], ["hardlink_to"], ["symlink_to", "hardlink_to"]])
-@pytest.mark.parametrize("stop", [KeyboardInterrupt, OSError(errno.ENOSPC, "No space left on device")])
-def test_an_error_after_any_step_leaves_one_model_and_nothing_else(stop, lacking, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "lacking", [[], ["symlink_to"], ["hardlink_to"], ["symlink_to", "hardlink_to"]]
+)
+@pytest.mark.parametrize(
+    "stop", [KeyboardInterrupt, OSError(errno.ENOSPC, "No space left on device")]
+)
+def test_an_error_after_any_step_leaves_one_model_and_nothing_else(
+    stop, lacking, tmp_path, monkeypatch
+):
     def refuse(*_, **__):
         raise OSError(errno.EPERM, "Operation not permitted")
 
@@ -105,6 +123,9 @@ def test_old_files_behind_a_link_that_leads_out_are_not_deleted(tmp_path):
     fill(tmp_path / "other", {"index": "theirs"})
     fill(tmp_path / "out", {"graph": "old graph"})
     (tmp_path / "out/variables").symlink_to(tmp_path / "other")
-    with pytest.raises(ps.SurgeryError, match="leads out"), replacing_in_folder(tmp_path / "out", OWN) as draft:
+    with (
+        pytest.raises(ps.SurgeryError, match="leads out"),
+        replacing_in_folder(tmp_path / "out", OWN) as draft,
+    ):
         fill(draft, {"graph": "new graph"})
     assert content_of(tmp_path / "other") == {"index": "theirs"}

@@ -30,7 +30,13 @@ def test_nothing_is_lost(tmp_path):
         versions { producer: 7 min_consumer: 3 bad_consumers: 5 }
         debug_info { files: "model.py" }
     """)
-    for message in (graph_def, graph_def.node[0], graph_def.library, graph_def.library.function[0], graph_def.versions):
+    for message in (
+        graph_def,
+        graph_def.node[0],
+        graph_def.library,
+        graph_def.library.function[0],
+        graph_def.versions,
+    ):
         message.MergeFromString(UNKNOWN_FIELD)
     (tmp_path / "in.pb").write_bytes(graph_def.SerializeToString())
     ps.convert(tmp_path / "in.pb", output=tmp_path / "out.pb")

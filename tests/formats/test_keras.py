@@ -9,17 +9,23 @@ import protosurgeon as ps
 A, B = normal(2, 5, 3), normal(2, 4)
 
 
-@pytest.mark.parametrize(("library", "name"), [(keras, "m.keras"), (keras, "m.h5"), (tf_keras, "m.h5")])
+@pytest.mark.parametrize(
+    ("library", "name"), [(keras, "m.keras"), (keras, "m.h5"), (tf_keras, "m.h5")]
+)
 def test_inputs_and_outputs_are_named_after_the_layers(library, name, tmp_path):
     layers = library.layers
     steps, extra = library.Input((5, 3), name="steps"), library.Input((4,), name="Extra")
     hidden = layers.LSTM(4, recurrent_activation="hard_sigmoid")(steps)
     hidden = layers.Dropout(0.5)(layers.BatchNormalization()(layers.Add()([hidden, extra])))
-    model = library.Model([steps, extra], [layers.Dense(2, name="z")(hidden), layers.Dense(3, name="a")(hidden)])
+    model = library.Model(
+        [steps, extra], [layers.Dense(2, name="z")(hidden), layers.Dense(3, name="a")(hidden)]
+    )
     model.save(str(tmp_path / name))
     frozen = ps.freeze((tmp_path / name).rename(tmp_path / "odd [name].model"), verify=True)
     assert (list(frozen.inputs), list(frozen.outputs)) == (["steps", "Extra"], ["z", "a"])
-    for actual, expected in zip(run(frozen, ["z", "a"], {"steps": A, "Extra": B}), model([A, B]), strict=True):
+    for actual, expected in zip(
+        run(frozen, ["z", "a"], {"steps": A, "Extra": B}), model([A, B]), strict=True
+    ):
         assert_close(actual, expected)
 
 
@@ -33,7 +39,9 @@ def test_code_in_a_file_needs_leave(library, name, tmp_path):
 
 
 def test_weights_alone_are_no_model(tmp_path):
-    keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)]).save_weights(tmp_path / "m.weights.h5")
+    keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)]).save_weights(
+        tmp_path / "m.weights.h5"
+    )
     with pytest.raises(ps.SurgeryError, match="weights but no model"):
         ps.load(tmp_path / "m.weights.h5")
 
@@ -42,7 +50,11 @@ def test_weights_alone_are_no_model(tmp_path):
     ("layer", "attrs", "cause"),
     [
         (lambda: tf_keras.layers.Conv2D(2, 3), {"backend": "theano"}, "Theano"),
-        (lambda: tf_keras.layers.UpSampling2D(interpolation="bilinear"), {"keras_version": "2.2.4-tf"}, "bilinear"),
+        (
+            lambda: tf_keras.layers.UpSampling2D(interpolation="bilinear"),
+            {"keras_version": "2.2.4-tf"},
+            "bilinear",
+        ),
     ],
 )
 def test_an_old_file_whose_meaning_has_changed_is_refused(layer, attrs, cause, tmp_path):

@@ -34,7 +34,9 @@ def recurrent(folder, weights, resource=False):
         w = variable("w", weights, resource)
         step = lambda i, h: (i + 1, tf.cond(i > 0, lambda: tf.tanh(h @ w), lambda: h * 2))
         y = tf.identity(tf.while_loop(lambda i, _: i < 2, step, (0, placeholder()))[1], name="y")
-        tf.train.MomentumOptimizer(0.1, 0.9).minimize(tf.reduce_sum(y), tf.train.create_global_step(), name="train")
+        tf.train.MomentumOptimizer(0.1, 0.9).minimize(
+            tf.reduce_sum(y), tf.train.create_global_step(), name="train"
+        )
 
     return checkpoint(folder, make)
 
@@ -53,7 +55,9 @@ def in_a_fresh_process(folder, feeds, output):
     np.savez(folder.parent / "feeds.npz", **feeds)
     arguments = [folder, folder.parent / "feeds.npz", output, folder.parent / "result.npz"]
     done = subprocess.run(
-        [sys.executable, ROOT / "tests/plain_tensorflow.py", *arguments], capture_output=True, text=True
+        [sys.executable, ROOT / "tests/plain_tensorflow.py", *arguments],
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 0, done.stderr
     return np.load(arguments[-1])
@@ -63,7 +67,9 @@ def assert_trains(found, trained, untouched=()):
     for name, value in trained.items():
         assert found[f"before/{name}"].tobytes() == value.tobytes()
         assert not np.allclose(found[f"after/{name}"], value)
-    assert all(np.array_equal(found[f"before/{name}"], found[f"after/{name}"]) for name in untouched)
+    assert all(
+        np.array_equal(found[f"before/{name}"], found[f"after/{name}"]) for name in untouched
+    )
 
 
 @FOLDERS
@@ -73,7 +79,13 @@ def test_a_merge_of_mixed_formats_restores_runs_and_trains(format, tmp_path):
         recurrent(tmp_path / "b", W * 2, True).parent,
         modern(tmp_path / "c", W * 3),
     ]
-    ps.merge(sources, connect=["b/x=a/y", "c/x=b/y"], output=tmp_path / "made", format=format, verify=True)
+    ps.merge(
+        sources,
+        connect=["b/x=a/y", "c/x=b/y"],
+        output=tmp_path / "made",
+        format=format,
+        verify=True,
+    )
     found = in_a_fresh_process((tmp_path / "made").rename(tmp_path / "moved"), {"a/x": X}, "c/y")
     assert_close(found["output"], layer(layer(layer(X, W), W * 2), W * 3))
     assert_trains(found, {"a/w": W, "b/w": W * 2, "c/w": W * 3}, ["c/fixed", "a/w/Momentum"])
@@ -82,7 +94,14 @@ def test_a_merge_of_mixed_formats_restores_runs_and_trains(format, tmp_path):
 @FOLDERS
 def test_an_ensemble_restores_runs_and_trains(format, tmp_path):
     sources = [recurrent(tmp_path / "a", W), recurrent(tmp_path / "b", W * 2)]
-    ps.ensemble(sources, weights=[0.7, 0.3], outputs="y", output=tmp_path / "out", format=format, verify=True)
+    ps.ensemble(
+        sources,
+        weights=[0.7, 0.3],
+        outputs="y",
+        output=tmp_path / "out",
+        format=format,
+        verify=True,
+    )
     found = in_a_fresh_process(tmp_path / "out", {"x": X}, "y")
     assert_close(found["output"], 0.7 * layer(X, W) + 0.3 * layer(X, W * 2))
     assert_trains(found, {"model_0/w": W, "model_1/w": W * 2}, ["model_1/global_step"])
@@ -94,7 +113,10 @@ def test_an_unfrozen_graph_restores_runs_and_trains(format, tmp_path):
     ps.unfreeze(TESTDATA / "a.pb", output=tmp_path / "out", format=format, verify=True)
     found = in_a_fresh_process(tmp_path / "out", {"image": image}, "logits")
     assert_close(found["output"], run(TESTDATA / "a.pb", "logits", {"image": image}))
-    trained = {name: graph[name].value for name in ("conv/kernel", "conv/gamma", "dense/kernel", "dense/bias")}
+    trained = {
+        name: graph[name].value
+        for name in ("conv/kernel", "conv/gamma", "dense/kernel", "dense/bias")
+    }
     assert_trains(found, trained, ["conv/mean", "conv/variance"])
 
 
@@ -108,7 +130,9 @@ def test_the_original_training_op_goes_on_and_one_saver_saves_all(tmp_path):
         session.run("b/train", {"b/x:0": X})
         saver.save(session, str(tmp_path / "next"))
     assert [op.type for op in graph.get_operations() if "RestoreV2" in op.type] == ["RestoreV2"]
-    assert [tf.train.load_variable(str(tmp_path / "next"), f"{scope}/global_step") for scope in "ab"] == [0, 1]
+    assert [
+        tf.train.load_variable(str(tmp_path / "next"), f"{scope}/global_step") for scope in "ab"
+    ] == [0, 1]
 
 
 def vocabulary_model(folder, words):
@@ -120,20 +144,32 @@ def vocabulary_model(folder, words):
     gains = tf2.lookup.experimental.MutableHashTable(tf.int64, tf.float32, 0.0)
     gains.insert(np.arange(2), np.array([10, 20], np.float32))
     spec = tf.TensorSpec([None], tf.string, "words")
-    return saved_module(folder, lambda words: {"y": gains.lookup(table.lookup(words))}, spec, table=table, gains=gains)
+    return saved_module(
+        folder,
+        lambda words: {"y": gains.lookup(table.lookup(words))},
+        spec,
+        table=table,
+        gains=gains,
+    )
 
 
 def test_tables_assets_and_signatures_follow_into_every_loader(tmp_path):
-    sources = [vocabulary_model(tmp_path / "a", "cat\ndog"), vocabulary_model(tmp_path / "b", "dog\ncat")]
+    sources = [
+        vocabulary_model(tmp_path / "a", "cat\ndog"),
+        vocabulary_model(tmp_path / "b", "dog\ncat"),
+    ]
     for format in ("checkpoint", "saved-model"):
         ps.merge(sources, share="words", output=tmp_path / format, format=format, verify=True)
-        assert_close(plain_tensorflow.run(tmp_path / format, ["a/y", "b/y"], {"words": ["cat"]}), [[10], [20]])
+        assert_close(
+            plain_tensorflow.run(tmp_path / format, ["a/y", "b/y"], {"words": ["cat"]}),
+            [[10], [20]],
+        )
     moved = (tmp_path / "saved-model").rename(tmp_path / "moved")
     loaded = tf2.saved_model.load(str(moved))
-    assert {key: float(y[0]) for key, y in loaded.signatures["serving_default"](tf.constant(["dog"])).items()} == {
-        "a/y": 20,
-        "b/y": 10,
-    }
+    assert {
+        key: float(y[0])
+        for key, y in loaded.signatures["serving_default"](tf.constant(["dog"])).items()
+    } == {"a/y": 20, "b/y": 10}
     assert float(loaded.signatures["b/serving_default"](tf.constant(["dog"]))["y"][0]) == 10
     tool = Path(sys.executable).with_name("saved_model_cli")
     command = [
@@ -157,7 +193,8 @@ def test_a_frozen_graph_is_wrapped_for_serving(tmp_path):
     ps.convert(TESTDATA / "a.pb", output=tmp_path / "served", format="saved-model")
     loaded = tf2.saved_model.load(str(tmp_path / "served"))
     assert_close(
-        loaded.signatures["serving_default"](image=image)["logits"], run(TESTDATA / "a.pb", "logits", {"image": image})
+        loaded.signatures["serving_default"](image=image)["logits"],
+        run(TESTDATA / "a.pb", "logits", {"image": image}),
     )
 
 
@@ -168,7 +205,9 @@ def test_variables_load_in_tensorflow_2(tmp_path):
     assert sorted(variable.trainable for variable in loaded.variables) == [False, True]
 
 
-def test_weights_are_written_a_shard_at_a_time_and_partitions_stay_partitions(tmp_path, monkeypatch):
+def test_weights_are_written_a_shard_at_a_time_and_partitions_stay_partitions(
+    tmp_path, monkeypatch
+):
     def make():
         table = tf.get_variable("table", (9, 4), partitioner=tf.fixed_size_partitioner(3))
         tf.nn.embedding_lookup(table, placeholder("ids", [None], "int32"), name="y")
@@ -195,18 +234,30 @@ def test_trained_values_are_never_dropped_unasked(tmp_path):
     ps.save(model, tmp_path / "folder", format="saved-model")
     assert graph_def_of(model) == graph_def_of(ps.load(tmp_path / "structure.meta")) == before
     merged = ps.merge(
-        {"a": saved, "b": modern(tmp_path / "b", W * 2)}, share="x", output=tmp_path / "bare.pb", verify=True
+        {"a": saved, "b": modern(tmp_path / "b", W * 2)},
+        share="x",
+        output=tmp_path / "bare.pb",
+        verify=True,
     )
     assert "frozen" in " ".join(merged.notes)
-    assert_close(run(tmp_path / "bare.pb", ["a/y", "b/y"], {"x": X}), [layer(X, W), layer(X, W * 2)])
+    assert_close(
+        run(tmp_path / "bare.pb", ["a/y", "b/y"], {"x": X}), [layer(X, W), layer(X, W * 2)]
+    )
 
 
 @FOLDERS
-def test_force_replaces_only_the_models_own_files_and_the_bytes_repeat(format, tmp_path, monkeypatch):
-    out, sources = tmp_path / "out", [recurrent(tmp_path / name, W * gain) for name, gain in (("a", 1), ("b", 2))]
+def test_force_replaces_only_the_models_own_files_and_the_bytes_repeat(
+    format, tmp_path, monkeypatch
+):
+    out, sources = (
+        tmp_path / "out",
+        [recurrent(tmp_path / name, W * gain) for name, gain in (("a", 1), ("b", 2))],
+    )
 
     def files():
-        return {path.relative_to(out): path.read_bytes() for path in out.rglob("*") if path.is_file()}
+        return {
+            path.relative_to(out): path.read_bytes() for path in out.rglob("*") if path.is_file()
+        }
 
     ps.save(sources[0], out, format=format)
     (out / "notes.txt").write_text("mine")
@@ -214,7 +265,9 @@ def test_force_replaces_only_the_models_own_files_and_the_bytes_repeat(format, t
     with pytest.raises(ps.SurgeryError, match="--force"):
         ps.save(sources[1], out, format=format)
     with monkeypatch.context() as patched:
-        patched.setattr(packaging.checkpoints, "write", lambda *_: Path("/dev/full").write_text("x"))
+        patched.setattr(
+            packaging.checkpoints, "write", lambda *_: Path("/dev/full").write_text("x")
+        )
         with pytest.raises(ps.SurgeryError, match="Cannot write"):
             ps.save(sources[1], out, format=format, force=True)
     assert files() == first
@@ -227,7 +280,8 @@ def test_force_replaces_only_the_models_own_files_and_the_bytes_repeat(format, t
 def test_the_two_merges_of_the_manual_work_as_typed(tmp_path):
     for folder, (x, w, y), value in (("g1", "abc", 2.0), ("g2", "def", 5.0)):
         checkpoint(
-            tmp_path / folder, lambda x=x, w=w, y=y, v=value: tf.multiply(placeholder(x, ()), variable(w, v), name=y)
+            tmp_path / folder,
+            lambda x=x, w=w, y=y, v=value: tf.multiply(placeholder(x, ()), variable(w, v), name=y),
         )
     for line in (
         "merge g1 g2 --outputs g1/c,g2/f --combine sum --format checkpoint -o side",
@@ -244,7 +298,9 @@ def gradient_of(prefix):
     def differentiate():
         with tf.Session() as session:
             tf.train.import_meta_graph(f"{prefix}.meta").restore(session, str(prefix))
-            gradients = tf.gradients(session.graph.get_tensor_by_name("y:0"), tf.trainable_variables())
+            gradients = tf.gradients(
+                session.graph.get_tensor_by_name("y:0"), tf.trainable_variables()
+            )
             found.extend(session.run(gradients, {"x:0": normal(2, 3)}))
 
     build(differentiate)
@@ -253,7 +309,10 @@ def gradient_of(prefix):
 
 def scanning(activation=tf.tanh):
     w = variable("w", normal(3))
-    tf.identity(tf.scan(lambda h, row: activation(h * w + row, name="step"), placeholder(), tf.ones(3)), name="y")
+    tf.identity(
+        tf.scan(lambda h, row: activation(h * w + row, name="step"), placeholder(), tf.ones(3)),
+        name="y",
+    )
 
 
 def test_a_loop_keeps_the_exits_that_its_gradient_needs(tmp_path):
@@ -276,7 +335,11 @@ def test_the_path_of_an_asset_is_not_taken_for_a_weight_of_its_name(tmp_path):
     table, scores = tf2.lookup.StaticHashTable(words, 0), tf2.Variable([1.0, 2.0, 3.0])
     serve = lambda word: {"y": tf.gather(scores, table.lookup(word))}
     source = saved_module(
-        tmp_path / "source", serve, tf.TensorSpec([None], tf.string, "word"), table=table, scores=scores
+        tmp_path / "source",
+        serve,
+        tf.TensorSpec([None], tf.string, "word"),
+        table=table,
+        scores=scores,
     )
     ps.ensemble([source, source], output=tmp_path / "both", format="saved-model", verify=True)
     loaded = tf2.saved_model.load(str(tmp_path / "both"))
@@ -285,14 +348,22 @@ def test_the_path_of_an_asset_is_not_taken_for_a_weight_of_its_name(tmp_path):
 
 def test_variables_of_one_name_stay_trainable_or_not(tmp_path):
     gains = [tf2.Variable(float(index), trainable=index == 1) for index in range(3)]
-    folder = saved_module(tmp_path / "model", lambda x: x * tf.add_n(gains), tf.TensorSpec([]), gains=gains)
+    folder = saved_module(
+        tmp_path / "model", lambda x: x * tf.add_n(gains), tf.TensorSpec([]), gains=gains
+    )
     ps.convert(folder, output=tmp_path / "again", format="saved-model")
     again = tf2.saved_model.load(str(tmp_path / "again"))
-    assert sorted((float(v), v.trainable) for v in again.variables) == [(0, False), (1, True), (2, False)]
+    assert sorted((float(v), v.trainable) for v in again.variables) == [
+        (0, False),
+        (1, True),
+        (2, False),
+    ]
 
 
 def test_a_signature_states_the_default_of_an_input(tmp_path):
-    source = build(lambda: tf.multiply(placeholder(), tf.placeholder_with_default(3.0, [], name="k"), name="y"))
+    source = build(
+        lambda: tf.multiply(placeholder(), tf.placeholder_with_default(3.0, [], name="k"), name="y")
+    )
     ps.extract(source, inputs="x,k", output=tmp_path / "served", format="saved-model")
     defaults = ps.load(tmp_path / "served").records.signatures["serving_default"].defaults
     assert {key: tf.make_ndarray(value) for key, value in defaults.items()} == {"k": 3}
@@ -303,7 +374,10 @@ def test_many_small_variables_are_spread_over_shards(tmp_path, monkeypatch):
     ps.unfreeze(TESTDATA / "a.pb", output=tmp_path / "out")
     assert len(list(tmp_path.glob("out/*.data-*"))) == 3
     feeds = {"image": normal(2, 8, 8, 3)}
-    assert_close(*plain_tensorflow.run(tmp_path / "out", ["logits"], feeds), run(TESTDATA / "a.pb", "logits", feeds))
+    assert_close(
+        *plain_tensorflow.run(tmp_path / "out", ["logits"], feeds),
+        run(TESTDATA / "a.pb", "logits", feeds),
+    )
 
 
 def test_the_vocabulary_of_tensorflow_2_follows_a_moved_checkpoint(tmp_path):
@@ -311,7 +385,9 @@ def test_the_vocabulary_of_tensorflow_2_follows_a_moved_checkpoint(tmp_path):
     words = tf2.lookup.TextFileInitializer(str(tmp_path / "words.txt"), "string", -2, "int64", -1)
     table, scores = tf2.lookup.StaticHashTable(words, 0), tf2.Variable([10.0, 20.0])
     serve = lambda x: {"y": tf.gather(scores, table.lookup(x))}
-    saved_module(tmp_path / "source", serve, tf.TensorSpec([None], "string", "x"), table=table, scores=scores)
+    saved_module(
+        tmp_path / "source", serve, tf.TensorSpec([None], "string", "x"), table=table, scores=scores
+    )
     ps.convert(tmp_path / "source", output=tmp_path / "out", format="checkpoint")
     moved = (tmp_path / "out").rename(tmp_path / "moved")
     assert_close(run(ps.freeze(moved, verify=True), "y", {"x": ["dog", "cat"]}), [20, 10])

@@ -13,7 +13,9 @@ X = normal(2, 3)
 def scaling(folder, factor):
     gain = tf2.Variable(factor)
     specs = tf.TensorSpec([None, 3], name="left"), tf.TensorSpec([], name="unused")
-    return saved_module(folder, lambda x, _: {"scores": x * gain, "boxes": x + gain}, *specs, gain=gain)
+    return saved_module(
+        folder, lambda x, _: {"scores": x * gain, "boxes": x + gain}, *specs, gain=gain
+    )
 
 
 def test_the_result_is_named_after_the_signature(tmp_path):
@@ -31,7 +33,9 @@ def test_by_file_by_parent_of_versions_and_as_text(tmp_path):
     binary = scaling(tmp_path / "10", 3.0) / "saved_model.pb"
     for source in (binary, tmp_path):
         assert_close(run(ps.freeze(source), "scores", {"left": X}), X * 3)
-    binary.with_suffix(".pbtxt").write_text(text_format.MessageToString(SavedModel.FromString(binary.read_bytes())))
+    binary.with_suffix(".pbtxt").write_text(
+        text_format.MessageToString(SavedModel.FromString(binary.read_bytes()))
+    )
     binary.unlink()
     assert_close(run(ps.freeze(tmp_path), "scores", {"left": X}), X * 3)
 
@@ -39,9 +43,15 @@ def test_by_file_by_parent_of_versions_and_as_text(tmp_path):
 def v1_model(folder, tag_sets, signatures):
     def make():
         x = placeholder("in")
-        nodes = {"in": x, "x": tf.multiply(x, variable("gain", 2.0), name="x"), "y": tf.negative(x, name="y")}
+        nodes = {
+            "in": x,
+            "x": tf.multiply(x, variable("gain", 2.0), name="x"),
+            "y": tf.negative(x, name="y"),
+        }
         described = {
-            key: tf.saved_model.predict_signature_def(*({k: nodes[n] for k, n in side.items()} for side in sides))
+            key: tf.saved_model.predict_signature_def(
+                *({k: nodes[n] for k, n in side.items()} for side in sides)
+            )
             for key, sides in signatures.items()
         }
         builder = tf.saved_model.Builder(str(folder))
@@ -82,7 +92,9 @@ def test_one_key_for_an_input_and_an_output(tmp_path):
 
 
 def test_two_keys_for_one_input(tmp_path):
-    frozen = ps.freeze(v1_model(tmp_path / "m", [["serve"]], {"only": ({"a": "in", "b": "in"}, {"out": "x"})}))
+    frozen = ps.freeze(
+        v1_model(tmp_path / "m", [["serve"]], {"only": ({"a": "in", "b": "in"}, {"out": "x"})})
+    )
     assert_close([run(frozen, "out", {key: X}) for key in "ab"], [X * 2] * 2)
 
 

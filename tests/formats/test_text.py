@@ -48,7 +48,9 @@ def test_odd_nodes_print_as_protobuf_prints_them():
 def test_protobuf_parses_each_form_once(monkeypatch):
     graph_def = build(lambda: [tf.identity(tf.constant([index, 92, 34])) for index in range(200)])
     content, calls, original = str(graph_def), [], text_format.Parse
-    monkeypatch.setattr(text_format, "Parse", lambda *arguments: calls.append(arguments) or original(*arguments))
+    monkeypatch.setattr(
+        text_format, "Parse", lambda *arguments: calls.append(arguments) or original(*arguments)
+    )
     assert text.parse(content) == graph_def
     assert sum(len(part) for part, _ in calls) < len(content) / 100
 
@@ -86,6 +88,12 @@ def test_mutated_text_reads_as_protobuf_reads_it():
     rng = random.Random(0)
     for _ in range(ROUNDS * 5):
         content = rng.choice(samples)
-        start = rng.choice([index for index, character in enumerate(content) if character in '"\n{}'])
-        content = content[:start] + "".join(rng.choices("\"'\\\n#{} ,x", k=2)) + content[start + rng.randint(0, 2) :]
+        start = rng.choice(
+            [index for index, character in enumerate(content) if character in '"\n{}']
+        )
+        content = (
+            content[:start]
+            + "".join(rng.choices("\"'\\\n#{} ,x", k=2))
+            + content[start + rng.randint(0, 2) :]
+        )
         assert outcome(text.parse, content) == outcome(parse, content)

@@ -1,5 +1,16 @@
 import pytest
-from support import TESTDATA, build, function, imported, is_runnable_graph, parse, placeholder, shared, tf, variable
+from support import (
+    TESTDATA,
+    build,
+    function,
+    imported,
+    is_runnable_graph,
+    parse,
+    placeholder,
+    shared,
+    tf,
+    variable,
+)
 
 import protosurgeon as ps
 
@@ -19,14 +30,20 @@ def node(name, op, inputs, attrs=FLOAT):
         ("dangling input", node("y", "Neg", ["gone"])),
         ("dangling input", node("y", "Neg", ["x", "^gone"])),
         ("dangling port", node("y", "Neg", ["x:1"])),
-        ("dangling colocation", node("y", "Neg", ["x"], FLOAT + 'attr {key: "_class" value {list {s: "loc:@z"}}}')),
+        (
+            "dangling colocation",
+            node("y", "Neg", ["x"], FLOAT + 'attr {key: "_class" value {list {s: "loc:@z"}}}'),
+        ),
         ("input count", node("y", "Add", ["x"])),
         ("input count", node("y", "AddN", ["x"], FLOAT + 'attr { key: "N" value { i: 2 } }')),
         ("input order", node("y", "Neg", ["^x", "x"])),
         ("dtype mismatch", node("y", "Neg", ["x"], FLOAT.replace("FLOAT", "INT32"))),
         ("dtype mismatch", node("y", "Assign", ["x", "x"])),
         ("unsupported dtype", node("y", "Invert", ["x"])),
-        ("malformed attr", node("y", "LeakyRelu", ["x"], FLOAT + 'attr { key: "alpha" value { s: "1" } }')),
+        (
+            "malformed attr",
+            node("y", "LeakyRelu", ["x"], FLOAT + 'attr { key: "alpha" value { s: "1" } }'),
+        ),
         ("missing attr", node("y", "Neg", ["x"], "")),
         ("cycle", node("y", "Add", ["x", "z"]) + node("z", "Neg", ["y"])),
         ("cycle", node("y", "Neg", ["x", "^y"])),
@@ -60,7 +77,9 @@ def test_a_fault_in_a_body_names_its_function():
     model = calling()
     (called,) = model.graph.library.values()
     called.proto.node_def[0].input[0] = "gone:y:0"
-    assert [(fault.kind, fault.function) for fault in ps.check(model)] == [("dangling input", called.name)]
+    assert [(fault.kind, fault.function) for fault in ps.check(model)] == [
+        ("dangling input", called.name)
+    ]
 
 
 def test_a_call_that_does_not_fit_its_function():

@@ -3,7 +3,18 @@ import re
 
 import numpy as np
 import pytest
-from support import TESTDATA, assert_close, build, checkpoint, graph_def_of, normal, placeholder, run, tf, variable
+from support import (
+    TESTDATA,
+    assert_close,
+    build,
+    checkpoint,
+    graph_def_of,
+    normal,
+    placeholder,
+    run,
+    tf,
+    variable,
+)
 
 import protosurgeon as ps
 
@@ -106,7 +117,9 @@ def test_bypass_keeps_control_order():
 
 
 def test_a_pivot_cannot_be_bypassed():
-    model = ps.load(build(lambda: tf.cond(placeholder(shape=(), dtype="bool"), lambda: 1.0, lambda: 2.0)))
+    model = ps.load(
+        build(lambda: tf.cond(placeholder(shape=(), dtype="bool"), lambda: 1.0, lambda: 2.0))
+    )
     with pytest.raises(ps.SurgeryError, match="pivot"):
         model.graph.bypass("cond/switch_t")
 
@@ -140,7 +153,10 @@ def test_shapes_are_inferred_past_a_custom_op_and_over_stale_ones():
     model.graph["conv/Relu6"].op = "Mine"
     model.graph["logits"].attrs["_output_shapes"] = [(7,)]
     inferred = ps.infer_shapes(model).graph
-    assert (inferred["logits"].attrs["_output_shapes"], inferred["conv/Relu6"].op) == ([(None, 4)], "Mine")
+    assert (inferred["logits"].attrs["_output_shapes"], inferred["conv/Relu6"].op) == (
+        [(None, 4)],
+        "Mine",
+    )
 
 
 def test_input_shape_drops_stale_annotations():
@@ -154,7 +170,11 @@ def test_collapse_a_scope_into_a_custom_op():
     model = ps.load(A)
     layer = model.graph.collapse("conv", "ConvBlock", filters=4)
     assert (repr(layer), layer.attrs["filters"]) == ("<Node conv = ConvBlock(image)>", 4)
-    assert (model.graph.find(scope="conv"), named(layer.consumers), ps.check(model)) == ([], ["flat"], [])
+    assert (model.graph.find(scope="conv"), named(layer.consumers), ps.check(model)) == (
+        [],
+        ["flat"],
+        [],
+    )
     around = diamond()
     around.graph.rename({"top": "s/top", "y": "s/y"})
     with pytest.raises(ps.SurgeryError, match="comes back"):
@@ -162,7 +182,9 @@ def test_collapse_a_scope_into_a_custom_op():
 
 
 def test_moving_a_scope_takes_values_and_records_along(tmp_path):
-    saved = checkpoint(tmp_path, lambda: tf.multiply(placeholder(), variable("old/w", 3.0), name="y"))
+    saved = checkpoint(
+        tmp_path, lambda: tf.multiply(placeholder(), variable("old/w", 3.0), name="y")
+    )
     model = ps.load(saved)
     model.graph.move_scope("old", "tmp")
     model.graph.move_scope("tmp", "new/deeper")
@@ -220,9 +242,14 @@ def test_after_random_edits_the_index_equals_a_fresh_one_and_no_edge_dangles(see
         if not len(graph):
             graph.constant(1.0)
         fresh = graph.copy().index
-        assert {name: node.name for name, node in graph.index.named.items()} == {name: name for name in fresh.named}
+        assert {name: node.name for name, node in graph.index.named.items()} == {
+            name: name for name in fresh.named
+        }
         mentions = [
-            {name: {node.name: reads for node, reads in nodes.items()} for name, nodes in index.mentions.items()}
+            {
+                name: {node.name: reads for node, reads in nodes.items()}
+                for name, nodes in index.mentions.items()
+            }
             for index in (graph.index, fresh)
         ]
         assert mentions[0] == mentions[1]

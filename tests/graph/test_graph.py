@@ -1,6 +1,17 @@
 import numpy as np
 import pytest
-from support import TESTDATA, assert_close, build, function, graph_def_of, normal, parse, placeholder, run, tf
+from support import (
+    TESTDATA,
+    assert_close,
+    build,
+    function,
+    graph_def_of,
+    normal,
+    parse,
+    placeholder,
+    run,
+    tf,
+)
 
 import protosurgeon as ps
 from protosurgeon.graph import names, walks
@@ -8,7 +19,13 @@ from protosurgeon.graph import names, walks
 
 @pytest.mark.parametrize(
     ("reference", "parts"),
-    [("x", ("x", 0)), ("a/x:12", ("a/x", 12)), ("^x", ("x", -1)), ("x:out:0", ("x:out", 0)), ("x:", ("x:", 0))],
+    [
+        ("x", ("x", 0)),
+        ("a/x:12", ("a/x", 12)),
+        ("^x", ("x", -1)),
+        ("x:out:0", ("x:out", 0)),
+        ("x:", ("x:", 0)),
+    ],
 )
 def test_references_split(reference, parts):
     assert names.split(reference) == parts
@@ -18,7 +35,11 @@ def test_attrs_are_python_values_and_absent_ones_have_their_defaults():
     graph = ps.load(TESTDATA / "a.pb").graph
     conv = graph["conv/Conv2D"]
     del conv.attrs["dilations"]
-    assert (conv.attrs["strides"], conv.attrs["padding"], conv.attrs["T"]) == ([1, 2, 2, 1], "SAME", "float32")
+    assert (conv.attrs["strides"], conv.attrs["padding"], conv.attrs["T"]) == (
+        [1, 2, 2, 1],
+        "SAME",
+        "float32",
+    )
     assert conv.attrs["dilations"] == [1, 1, 1, 1]
     assert "dilations" not in list(conv.attrs)
     assert graph["image"].attrs["shape"] == (None, 8, 8, 3)
@@ -41,7 +62,14 @@ def test_attrs_take_the_type_that_the_op_declares():
 
 def test_custom_ops_take_attrs_by_python_type():
     node = ps.Graph().add("Mine", n=1, f=[1, 0.5], s="a", t=np.int8, flag=True, table=np.eye(2))
-    assert [node.proto.attr[key].WhichOneof("value") for key in node.attrs] == ["list", "b", "i", "s", "type", "tensor"]
+    assert [node.proto.attr[key].WhichOneof("value") for key in node.attrs] == [
+        "list",
+        "b",
+        "i",
+        "s",
+        "type",
+        "tensor",
+    ]
     assert node.attrs["f"] == [1.0, 0.5]
 
 
@@ -109,7 +137,10 @@ def test_opening_a_body_changes_nothing():
     model = ps.load(graph_def)
     (called,) = model.graph.library.values()
     assert called.body.find(op="Cast") == []
-    assert [str(result.inputs[0].node.inputs[0]) for result in called.body.results] == ["Relu:0", "TopKV2:1"]
+    assert [str(result.inputs[0].node.inputs[0]) for result in called.body.results] == [
+        "Relu:0",
+        "TopKV2:1",
+    ]
     assert graph_def_of(model) == graph_def
 
 
@@ -119,7 +150,10 @@ def test_a_body_is_edited_like_a_graph():
     called.body["Relu"].become("Mul", ["split:1", "sub"])
     called.body["split"].name = "halves"
     top = -np.sort(-x)[:, :2]
-    assert_close(run(model, "y", {"x": x}), top[:, 1:] * (top[:, :1] - 3 * top[:, 1:]) + np.argsort(-x)[:, :2])
+    assert_close(
+        run(model, "y", {"x": x}),
+        top[:, 1:] * (top[:, :1] - 3 * top[:, 1:]) + np.argsort(-x)[:, :2],
+    )
 
 
 def test_custom_ops_in_a_body_keep_their_output_names():
@@ -137,7 +171,11 @@ def test_custom_ops_in_a_body_keep_their_output_names():
 def test_like_nodes_differ_in_all_that_they_are_given():
     graph = ps.Graph()
     floats, ints = (graph.add("Placeholder", dtype=dtype) for dtype in ("float32", "int32"))
-    products = [graph.add("MatMul", x, x, transpose_a=flag) for x in (floats, ints) for flag in (True, False, True)]
+    products = [
+        graph.add("MatMul", x, x, transpose_a=flag)
+        for x in (floats, ints)
+        for flag in (True, False, True)
+    ]
     assert [(node.attrs["T"], node.attrs["transpose_a"]) for node in products] == [
         (dtype, flag) for dtype in ("float32", "int32") for flag in (True, False, True)
     ]

@@ -36,20 +36,26 @@ def test_an_edited_branch_runs_only_when_it_is_taken(edit, expected):
 def test_a_loop_whose_body_gives_an_outer_tensor_still_ends():
     def looping():
         x = placeholder()
-        _, last = tf.while_loop(lambda i, _: i < 3, lambda i, h: (i + 1, tf.tanh(h, name="t")), (0, -x))
+        _, last = tf.while_loop(
+            lambda i, _: i < 3, lambda i, h: (i + 1, tf.tanh(h, name="t")), (0, -x)
+        )
         tf.identity(last, name="y")
 
     model = ps.load(build(looping))
     model.graph.replace("while/t", "x")
     (carried,) = model.graph["while/NextIteration_1"].producers
-    assert [pivot.producers[0].op for pivot in carried.controls] == ["Switch"]  # without it, TensorFlow hangs
+    assert [pivot.producers[0].op for pivot in carried.controls] == [
+        "Switch"
+    ]  # without it, TensorFlow hangs
     assert_close(run(model, "y", {"x": X}), X)
     with pytest.raises(ps.SurgeryError, match="inside a while loop"):
         ps.extract(model, outputs="while/t")
 
 
 def chain():
-    return ps.load(build(lambda: tf.negative(tf.sin(tf.exp(placeholder(), name="e"), name="s"), name="y")))
+    return ps.load(
+        build(lambda: tf.negative(tf.sin(tf.exp(placeholder(), name="e"), name="s"), name="y"))
+    )
 
 
 @pytest.mark.parametrize(
@@ -73,7 +79,9 @@ def test_no_series_of_replacements_closes_a_cycle(seed):
     rng, graph = random.Random(seed), chain().graph
     for _ in range(40):
         a, b, c = rng.choices(list(graph), k=3)
-        graph.insert_after(a, "Sin") if rng.random() < 0.5 else graph.replace(a, graph.add("Mul", b, c))
+        graph.insert_after(a, "Sin") if rng.random() < 0.5 else graph.replace(
+            a, graph.add("Mul", b, c)
+        )
     assert ps.check(graph.to_graph_def()) == []
 
 

@@ -2,7 +2,17 @@
 
 import numpy as np
 import pytest
-from support import assert_close, build, checkpoint, function, ops_of, placeholder, run, tf, variable
+from support import (
+    assert_close,
+    build,
+    checkpoint,
+    function,
+    ops_of,
+    placeholder,
+    run,
+    tf,
+    variable,
+)
 from tensorflow.python.compiler.xla import xla
 from tensorflow.python.framework.function import Defun
 from tensorflow.python.ops import sparse_ops
@@ -19,7 +29,9 @@ def graph_of(compute, **options):
 def test_what_a_pruned_loop_no_longer_reads_stays_outside_it(tmp_path):
     def make():
         square = tf.square(x := placeholder(shape=()))
-        _, doubled, _ = tf.while_loop(lambda i, *_: i < 3, lambda i, a, b: (i + 1, a * 2, b + square), [0, x, x])
+        _, doubled, _ = tf.while_loop(
+            lambda i, *_: i < 3, lambda i, a, b: (i + 1, a * 2, b + square), [0, x, x]
+        )
         tf.add(doubled, square, name="y")
         tf.train.export_meta_graph(str(tmp_path / "whole.meta"))
 
@@ -36,7 +48,9 @@ def test_merged_models_do_not_share_a_batcher():
         def batched(x):
             inner = function(lambda x: x * factor).get_concrete_function(tf.TensorSpec([None]))
             sizes = {"num_batch_threads": 1, "max_batch_size": 8, "batch_timeout_micros": 1000}
-            return tf.raw_ops.BatchFunction(in_tensors=[x], captured_tensors=[], f=inner, Tout=[tf.float32], **sizes)[0]
+            return tf.raw_ops.BatchFunction(
+                in_tensors=[x], captured_tensors=[], f=inner, Tout=[tf.float32], **sizes
+            )[0]
 
         return graph_of(function(batched))
 
@@ -48,7 +62,9 @@ def test_a_sparse_tensor_is_found_again_after_a_rename():
     def compute(x):
         with tf.name_scope("old"):
             handle = sparse_ops._add_sparse_to_tensors_map(tf.SparseTensor([[0], [1], [2]], x, [3]))
-        return sparse_ops._take_many_sparse_from_tensors_map(handle.op, tf.stack([handle]), rank=2).values
+        return sparse_ops._take_many_sparse_from_tensors_map(
+            handle.op, tf.stack([handle]), rank=2
+        ).values
 
     model = ps.load(graph_of(compute))
     model.graph.move_scope("old", "new")
@@ -76,7 +92,9 @@ def test_merged_models_keep_their_tpu_clusters_apart():
     assert {(name[0], value) for name, value in marks} == {("a", "a/cluster"), ("b", "b/cluster")}
 
 
-@pytest.mark.parametrize("rewrite", [ps.optimize, lambda graph: ps.transform(graph, "remove_nodes(op=Identity)")])
+@pytest.mark.parametrize(
+    "rewrite", [ps.optimize, lambda graph: ps.transform(graph, "remove_nodes(op=Identity)")]
+)
 def test_a_compiled_part_runs_after_a_rewrite(rewrite):
     assert_close(run(rewrite(graph_of(compiled)), "y", {"x": X}), X * 2 + 1)
 
@@ -129,7 +147,11 @@ def test_loops_that_draw_are_not_taken_for_duplicates():
 
 def test_variables_from_before_the_flag_stay_trainable_in_a_merge(tmp_path):
     def make():
-        tf.multiply(placeholder(shape=[3]) + variable("fixed", X, trainable=False), variable("w", X), name="y")
+        tf.multiply(
+            placeholder(shape=[3]) + variable("fixed", X, trainable=False),
+            variable("w", X),
+            name="y",
+        )
 
     old = ps.load(checkpoint(tmp_path / "old", make))
     old.records.proto.meta_info_def.tensorflow_version = "1.8.0"

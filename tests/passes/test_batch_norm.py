@@ -10,8 +10,12 @@ VARIANCE = normal(8) ** 2 + 0.1
 
 LAYERS = {
     "Conv2D": lambda x: tf.nn.conv2d(x, normal(3, 3, 4, 8), 2, "SAME"),
-    "DepthwiseConv2dNative": lambda x: tf.nn.depthwise_conv2d(x, normal(3, 3, 4, 2), [1] * 4, "VALID"),
-    "Conv2DBackpropInput": lambda x: tf.nn.conv2d_transpose(x, normal(3, 3, 8, 4), [2, 12, 12, 8], 2),
+    "DepthwiseConv2dNative": lambda x: tf.nn.depthwise_conv2d(
+        x, normal(3, 3, 4, 2), [1] * 4, "VALID"
+    ),
+    "Conv2DBackpropInput": lambda x: tf.nn.conv2d_transpose(
+        x, normal(3, 3, 8, 4), [2, 12, 12, 8], 2
+    ),
 }
 
 
@@ -44,7 +48,8 @@ def left_of(compute, x=IMAGE):
 @pytest.mark.parametrize("layer", LAYERS)
 @pytest.mark.parametrize("norm", NORMS)
 @pytest.mark.parametrize(
-    "bias", [lambda x: x, lambda x: tf.nn.bias_add(x, MEAN * 2), lambda x: x + MEAN.reshape(1, 1, 1, 8)]
+    "bias",
+    [lambda x: x, lambda x: tf.nn.bias_add(x, MEAN * 2), lambda x: x + MEAN.reshape(1, 1, 1, 8)],
 )
 def test_a_norm_folds_into_the_layer_before(layer, norm, bias):
     assert left_of(lambda x: NORMS[norm](bias(LAYERS[layer](x)))) == ["BiasAdd", layer]
@@ -57,25 +62,37 @@ def test_matmul(transposed):
 
 
 def test_through_an_atrous_convolution_and_a_concat():
-    norm, half = NORMS["FusedBatchNormV3"], lambda x, seed: tf.nn.conv2d(x, normal(1, 1, 4, 4, seed=seed), 1, "SAME")
-    assert "FusedBatchNormV3" not in left_of(lambda x: norm(tf.nn.atrous_conv2d(x, normal(3, 3, 4, 8), 2, "SAME")))
+    norm, half = (
+        NORMS["FusedBatchNormV3"],
+        lambda x, seed: tf.nn.conv2d(x, normal(1, 1, 4, 4, seed=seed), 1, "SAME"),
+    )
+    assert "FusedBatchNormV3" not in left_of(
+        lambda x: norm(tf.nn.atrous_conv2d(x, normal(3, 3, 4, 8), 2, "SAME"))
+    )
     assert "FusedBatchNormV3" not in left_of(lambda x: norm(tf.concat([half(x, 0), half(x, 1)], 3)))
 
 
 @pytest.mark.parametrize("scale_after", [True, False])
 def test_the_oldest_norm(scale_after):
     model = ps.load(
-        build(lambda: tf.identity(LAYERS["Conv2D"](placeholder(shape=IMAGE.shape)), name="conv"), producer=8)
+        build(
+            lambda: tf.identity(LAYERS["Conv2D"](placeholder(shape=IMAGE.shape)), name="conv"),
+            producer=8,
+        )
     )
     options = {"variance_epsilon": 0.05, "scale_after_normalization": scale_after}
-    model.graph.add("BatchNormWithGlobalNormalization", "conv", MEAN, VARIANCE, BETA, GAMMA, name="y", **options)
+    model.graph.add(
+        "BatchNormWithGlobalNormalization", "conv", MEAN, VARIANCE, BETA, GAMMA, name="y", **options
+    )
     assert "BatchNormWithGlobalNormalization" not in ops_of(ps.optimize(model, verify=True))
 
 
 def test_a_shared_kernel_is_copied():
     def compute(x):
         kernel = tf.constant(normal(1, 1, 4, 8))
-        return NORMS["FusedBatchNormV3"](tf.nn.conv2d(x, kernel, 1, "SAME")) + tf.nn.conv2d(-x, kernel, 1, "SAME")
+        return NORMS["FusedBatchNormV3"](tf.nn.conv2d(x, kernel, 1, "SAME")) + tf.nn.conv2d(
+            -x, kernel, 1, "SAME"
+        )
 
     assert "FusedBatchNormV3" not in left_of(compute)
 
@@ -92,7 +109,9 @@ def test_a_shared_kernel_is_copied():
     ],
 )
 def test_where_it_must_not_fold(stays, compute):
-    assert stays in left_of(lambda x: compute(tf.nn.conv2d(x, normal(1, 1, 4, 8), 1, "SAME")), normal(2, 8, 8, 4))
+    assert stays in left_of(
+        lambda x: compute(tf.nn.conv2d(x, normal(1, 1, 4, 8), 1, "SAME")), normal(2, 8, 8, 4)
+    )
 
 
 @pytest.mark.parametrize(("width", "products"), [(8, 0), (256, 4)])
@@ -110,7 +129,9 @@ def test_a_shared_kernel_is_copied_only_where_that_is_cheap(width, products):
 
 def test_a_shift_does_not_become_a_bias_along_spread_channels():
     def body():
-        layer = tf.nn.conv2d(placeholder(shape=(2, 3, 2, 2)), normal(1, 1, 3, 2), 1, "SAME", data_format="NCHW")
+        layer = tf.nn.conv2d(
+            placeholder(shape=(2, 3, 2, 2)), normal(1, 1, 3, 2), 1, "SAME", data_format="NCHW"
+        )
         tf.add(tf.batch_to_space_nd(layer, [2], [[0, 0]]), 1.0, name="y")
 
     assert not ps.optimize(build(body)).graph.find(op="BiasAdd")

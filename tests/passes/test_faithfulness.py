@@ -34,7 +34,9 @@ def argument_read_after_a_write(x):
     v = raw.VariableV2(shape=[3], dtype=tf.float32)
     read = tf.identity(tf.assign(v, x))
     slow = after(read, lambda: tf.reduce_sum((big := tf.random.uniform([400, 400])) @ big @ big))
-    return after(tf.assign_add(v, tf.sign(slow) * tf.ones([3])), lambda: function(lambda t: t * 2)(read))
+    return after(
+        tf.assign_add(v, tf.sign(slow) * tf.ones([3])), lambda: function(lambda t: t * 2)(read)
+    )
 
 
 def write_behind(call):
@@ -59,7 +61,9 @@ def merge_that_waits_for_a_dead_node(x):
 
 def doubled_in_scratch_space(x):
     v = gen_state_ops.temporary_variable(shape=[3], dtype=tf.float32)
-    return gen_state_ops.destroy_temporary_variable(tf.assign_add(tf.assign(v, x), x), var_name=v.op.name)
+    return gen_state_ops.destroy_temporary_variable(
+        tf.assign_add(tf.assign(v, x), x), var_name=v.op.name
+    )
 
 
 CORNERS = {
@@ -70,18 +74,25 @@ CORNERS = {
     "a snapshot of a ref": copied_before_a_write(lambda v: raw.Snapshot(input=v)),
     "two negations of a ref": copied_before_a_write(lambda v: tf.negative(-v)),
     "a call that waits for a write to its argument": argument_read_after_a_write,
-    "a predicate that waits": write_behind(lambda token, read: tf.cond(token, read, lambda: tf.zeros([3]))),
+    "a predicate that waits": write_behind(
+        lambda token, read: tf.cond(token, read, lambda: tf.zeros([3]))
+    ),
     "a variable that an assignment reshapes": reshaped_variable,
     "a Merge with a dead control input": merge_that_waits_for_a_dead_node,
     "a temporary variable in a function": lambda x: (f := function(doubled_in_scratch_space))(f(x)),
-    "the last bit of a logarithm": lambda x: tf.ceil(tf.log(2.0 ** np.arange(1, 31, dtype="f")) / tf.log(2.0)) + x[0],
+    "the last bit of a logarithm": lambda x: (
+        tf.ceil(tf.log(2.0 ** np.arange(1, 31, dtype="f")) / tf.log(2.0)) + x[0]
+    ),
     "a subnormal product": lambda x: x + tf.cast(tf.multiply(1e-20, 1e-20) > 0, tf.float32),
     "-1 beside a size of zero": lambda x: tf.reshape(
-        tf.reshape(empty := tf.zeros([tf.cast(x[0], tf.int32), 6]), [-1, 3]), [2 * tf.shape(empty)[0], -1]
+        tf.reshape(empty := tf.zeros([tf.cast(x[0], tf.int32), 6]), [-1, 3]),
+        [2 * tf.shape(empty)[0], -1],
     ),
     "channels that are spread": lambda x: (
         tf.batch_to_space_nd(
-            tf.nn.conv2d(x * normal(2, 2, 2, 3), normal(1, 1, 3, 2), 1, "SAME"), [1, 1, 2], [[0, 0]] * 3
+            tf.nn.conv2d(x * normal(2, 2, 2, 3), normal(1, 1, 3, 2), 1, "SAME"),
+            [1, 1, 2],
+            [[0, 0]] * 3,
         )
         + 1
     ),
@@ -100,16 +111,24 @@ def test_what_an_unread_argument_waits_for_still_happens():
 
 
 def test_what_is_updated_in_place_is_not_made_a_constant():
-    source = graph_of(lambda x: raw.InplaceAdd(x=raw.Fill(dims=[1, 3], value=1.0), i=[0], v=x[None]))
+    source = graph_of(
+        lambda x: raw.InplaceAdd(x=raw.Fill(dims=[1, 3], value=1.0), i=[0], v=x[None])
+    )
     assert ps.optimize(source).graph["y"].inputs[0].node.op == "Fill"
 
 
 def test_a_renamed_temporary_variable_is_still_destroyed():
-    assert_close(run(ps.transform(graph_of(doubled_in_scratch_space), "obfuscate_names"), "y", {"x": X}), X * 2)
+    assert_close(
+        run(ps.transform(graph_of(doubled_in_scratch_space), "obfuscate_names"), "y", {"x": X}),
+        X * 2,
+    )
 
 
 def test_a_permutation_may_count_from_the_end():
-    image, source = normal(3, 3, 3, 3), graph_of(lambda x: tf.transpose(x, [0, -1, 1, 2]) + normal(3, 1, 1), [3] * 4)
+    image, source = (
+        normal(3, 3, 3, 3),
+        graph_of(lambda x: tf.transpose(x, [0, -1, 1, 2]) + normal(3, 1, 1), [3] * 4),
+    )
     result = ps.optimize(source, layout="nhwc")
     assert result.graph["y"].op == "Transpose"
     assert_close(run(result, "y", {"x": image}), run(source, "y", {"x": image}))
@@ -121,8 +140,12 @@ def test_an_unread_argument_is_not_needed():
 
 
 def test_each_unrolled_turn_draws_other_numbers():
-    repeat = lambda step, x: tf.while_loop(lambda i, _: i < 2, lambda i, h: (i + 1, step(h)), (0, x))[1]
-    shift_in = lambda h: tf.concat([h[1:], tf.random.uniform([1], seed=1) + tf.zeros_like(h[:1])], 0)
+    repeat = lambda step, x: tf.while_loop(
+        lambda i, _: i < 2, lambda i, h: (i + 1, step(h)), (0, x)
+    )[1]
+    shift_in = lambda h: tf.concat(
+        [h[1:], tf.random.uniform([1], seed=1) + tf.zeros_like(h[:1])], 0
+    )
     source = graph_of(lambda x: repeat(lambda h: repeat(shift_in, h), x), [4])
     result = ps.export(source, target="onnx", outputs="y", verify=False)
     assert not result.graph.find(op="Enter")
@@ -132,10 +155,17 @@ def test_each_unrolled_turn_draws_other_numbers():
 @pytest.mark.parametrize("index", [-1, 0, 1, 2, 3])
 def test_a_case_that_tensorflows_freezer_lowered(index):
     def choose(x, i):
-        return tf.switch_case(i, [lambda: tf.constant([7.0] * 3), lambda: x * 2, lambda: tf.constant([9.0] * 3)])
+        return tf.switch_case(
+            i, [lambda: tf.constant([7.0] * 3), lambda: x * 2, lambda: tf.constant([9.0] * 3)]
+        )
 
-    traced = function(choose).get_concrete_function(tf.TensorSpec([3], name="x"), tf.TensorSpec([], tf.int32, "i"))
-    source, expected = convert_variables_to_constants_v2(traced).graph.as_graph_def(), traced(X, tf2.constant(index))
+    traced = function(choose).get_concrete_function(
+        tf.TensorSpec([3], name="x"), tf.TensorSpec([], tf.int32, "i")
+    )
+    source, expected = (
+        convert_variables_to_constants_v2(traced).graph.as_graph_def(),
+        traced(X, tf2.constant(index)),
+    )
     assert "_SwitchN" in str(source)
     assert [port.name for port in ps.inspect(source).outputs] == ["Identity"]
     assert_close(run(ps.optimize(source), "Identity", {"x": X, "i": index}), expected)
@@ -146,11 +176,15 @@ def test_a_case_that_tensorflows_freezer_lowered(index):
 
 def read_in_branches(x):
     items = tf.TensorArray(tf.float32, 3, clear_after_read=False).unstack(x + 5)
-    return tf2.where(x > 100, x, tf.cond(tf.reduce_sum(x) < 100, lambda: items.read(0), lambda: items.read(2)))
+    return tf2.where(
+        x > 100, x, tf.cond(tf.reduce_sum(x) < 100, lambda: items.read(0), lambda: items.read(2))
+    )
 
 
 def gradient_of_a_read(x):
-    return tf2.where(x > 100, x, tf.gradients(tf.TensorArray(tf.float32, 3).unstack(x + 5).read(1) * 3, x)[0])
+    return tf2.where(
+        x > 100, x, tf.gradients(tf.TensorArray(tf.float32, 3).unstack(x + 5).read(1) * 3, x)[0]
+    )
 
 
 @pytest.mark.parametrize("compute", [read_in_branches, gradient_of_a_read])
@@ -169,6 +203,10 @@ def test_tensor_arrays(compute):
     ],
 )
 def test_a_cond_that_guards_a_size_is_no_select(shape, then, otherwise):
-    source = graph_of(lambda x: tf.cond(tf.size(x) > 1, lambda: then(x), lambda: otherwise(x)), shape, v1_flow=False)
+    source = graph_of(
+        lambda x: tf.cond(tf.size(x) > 1, lambda: then(x), lambda: otherwise(x)),
+        shape,
+        v1_flow=False,
+    )
     with pytest.raises(ps.SurgeryError, match="functional control flow"):
         ps.export(source, target="tf1.13", outputs="y", verify=False)

@@ -29,7 +29,9 @@ X, W = normal(2, 3), normal(3, 3)
 
 def optimized(compute, feeds=({"x": X},), shape=(None, 3), v1_flow=True, **options):
     """The ops that are left, once the numbers are seen to hold."""
-    graph_def = build(lambda: tf.identity(compute(placeholder(shape=shape)), name="y"), v1_flow=v1_flow)
+    graph_def = build(
+        lambda: tf.identity(compute(placeholder(shape=shape)), name="y"), v1_flow=v1_flow
+    )
     result = ps.optimize(graph_def, outputs="y", **options)
     for values in feeds:
         used = {name: value for name, value in values.items() if name in result.graph}
@@ -41,7 +43,9 @@ def optimized(compute, feeds=({"x": X},), shape=(None, 3), v1_flow=True, **optio
 def test_optimize_cases(case):
     flag, *values = case.facts.get("options", [None])
     case.assert_computed_by(
-        ps.optimize(case.model, inference=flag == "--inference", set=values, verify=True, **case.loading)
+        ps.optimize(
+            case.model, inference=flag == "--inference", set=values, verify=True, **case.loading
+        )
     )
 
 
@@ -58,7 +62,11 @@ def test_real_models_keep_their_outputs(case):
 @pytest.mark.skipif(not SHARED.exists(), reason="../shared is absent")
 def test_the_real_frozen_graphs_together():
     cases = [Case(path.parent) for path in SHARED.glob("corpus/*/case.json")]
-    counts = [len(ps.optimize(case.model, **case.loading).graph) for case in cases if is_runnable_graph(case.facts)]
+    counts = [
+        len(ps.optimize(case.model, **case.loading).graph)
+        for case in cases
+        if is_runnable_graph(case.facts)
+    ]
     assert len(counts) == 23
     assert sum(counts) <= 3100
 
@@ -83,7 +91,10 @@ def test_the_report_adds_up_and_a_second_run_finds_nothing():
         (lambda x: tf.exp(x) * tf.exp(x) + x @ W @ W, ["Exp", "Mul", "MatMul", "MatMul", "AddV2"]),
         (lambda x: x * (tf.reduce_sum(W * 2, 0) + 1), ["Mul"]),
         (lambda x: x * tf.cast(tf.shape(x)[1] + tf.raw_ops.Rank(input=x), tf.float32), ["Mul"]),
-        (lambda x: x * tf.cast(tf.shape(x)[0], tf.float32), ["Shape", "StridedSlice", "Cast", "Mul"]),
+        (
+            lambda x: x * tf.cast(tf.shape(x)[0], tf.float32),
+            ["Shape", "StridedSlice", "Cast", "Mul"],
+        ),
         (lambda x: tf.exp((x + 0) * tf.ones([1, 3]) / 1 - np.zeros(3, "f")), ["Exp"]),
         (lambda x: x * tf.ones([2, 1, 1]), ["Mul"]),
         (lambda x: 0 - x, ["Sub"]),
@@ -128,26 +139,37 @@ def test_a_stale_annotation_is_not_folded():
 def test_dead_branches_go_at_any_depth(flag, v1_flow):
     def compute(x):
         taken = placeholder("flag", (), "bool")
-        looping = lambda: tf.while_loop(lambda i, _: i < 2, lambda i, h: (i + 1, tf.sin(h)), (0, x))[1]
-        start = tf.cond(taken, lambda: tf.cond(taken, looping, lambda: x * 9), lambda: tf.constant(X))
+        looping = lambda: tf.while_loop(
+            lambda i, _: i < 2, lambda i, h: (i + 1, tf.sin(h)), (0, x)
+        )[1]
+        start = tf.cond(
+            taken, lambda: tf.cond(taken, looping, lambda: x * 9), lambda: tf.constant(X)
+        )
         step = lambda i, h: (i + 1, tf.cond(taken, lambda: tf.exp(h), lambda: tf.cos(h)))
         return tf.while_loop(lambda i, _: i < 2, step, (0, start))[1]
 
     left = set(optimized(compute, [{"x": X, "flag": flag}], v1_flow=v1_flow, set={"flag": flag}))
-    assert left & {"Sin", "Exp", "Cos", "Mul", "If", "StatelessIf"} == ({"Sin", "Exp"} if flag else {"Cos"})
+    assert left & {"Sin", "Exp", "Cos", "Mul", "If", "StatelessIf"} == (
+        {"Sin", "Exp"} if flag else {"Cos"}
+    )
 
 
 @pytest.mark.parametrize("index", [0, 1, 7, -1])
 def test_a_case_on_a_constant(index):
     def compute(x):
-        return tf.switch_case(placeholder("i", (), "int32"), [lambda: tf.sin(x), lambda: tf.cos(x), lambda: tf.exp(x)])
+        return tf.switch_case(
+            placeholder("i", (), "int32"), [lambda: tf.sin(x), lambda: tf.cos(x), lambda: tf.exp(x)]
+        )
 
     assert len(optimized(compute, [{"x": X, "i": index}], v1_flow=False, set={"i": index})) == 1
 
 
 def test_named_inputs_are_not_folded_and_named_outputs_stay():
     def make():
-        gain, default = tf.constant(2.0, name="gain"), tf.placeholder_with_default(3.0, (), name="default")
+        gain, default = (
+            tf.constant(2.0, name="gain"),
+            tf.placeholder_with_default(3.0, (), name="default"),
+        )
         tf.identity(tf.identity(gain * default, name="inner"), name="y")
 
     result = ps.optimize(build(make), inputs="gain,default", outputs="inner,y")
@@ -156,7 +178,9 @@ def test_named_inputs_are_not_folded_and_named_outputs_stay():
 
 
 def test_a_folder_keeps_its_variables(tmp_path):
-    saved = checkpoint(tmp_path / "in", lambda: tf.multiply(placeholder() + 0, variable("w", 2.0), name="y"))
+    saved = checkpoint(
+        tmp_path / "in", lambda: tf.multiply(placeholder() + 0, variable("w", 2.0), name="y")
+    )
     ps.optimize(saved, output=tmp_path / "out", format="checkpoint", verify=True)
     assert tf.train.list_variables(str(tmp_path / "out")) == [("w", [])]
 
@@ -169,7 +193,11 @@ def random_tensor(rng, pool, depth):
         constant = tf.constant(rng.choice([0.0, 1.0, 0.5, X, X[0]]))
         inner = lambda *extra: random_tensor(rng, [*pool, *extra], depth + 1)
         predicate = rng.choice(
-            [lambda: tf.constant(rng.random() < 0.5), lambda: a[0, 0] > 0, lambda: tf.raw_ops.Size(input=a) > 3]
+            [
+                lambda: tf.constant(rng.random() < 0.5),
+                lambda: a[0, 0] > 0,
+                lambda: tf.raw_ops.Size(input=a) > 3,
+            ]
         )
         steps = [
             lambda a, b, c: tf.identity(a),
@@ -180,7 +208,9 @@ def random_tensor(rng, pool, depth):
             lambda a, b, c: tf.nn.bias_add(a @ W, X[1]) * c,
             lambda a, b, c: tf.transpose(tf.transpose(a)),
             lambda a, b, c: tf.reshape(tf.reshape(a, [-1]), tf.raw_ops.Shape(input=b)),
-            lambda a, b, c: tf.zeros_like(a, optimize=False) + tf.cast(tf.raw_ops.Size(input=b), tf.float32),
+            lambda a, b, c: (
+                tf.zeros_like(a, optimize=False) + tf.cast(tf.raw_ops.Size(input=b), tf.float32)
+            ),
             lambda a, b, c: function(lambda u, v: u - tf.identity(v))(a, b),
         ]
         if depth < 2:
@@ -188,11 +218,14 @@ def random_tensor(rng, pool, depth):
                 lambda a, b, c: tf.cond(predicate(), inner, inner),
                 lambda a, b, c: tf.cond(predicate(), lambda: tf.constant(X), inner),
                 lambda a, b, c: tf.while_loop(
-                    lambda i, _: i < 2, lambda i, h: (i + 1, tf.reshape(inner(h), [2, 3])), (0, tf.reshape(a, [2, 3]))
+                    lambda i, _: i < 2,
+                    lambda i, h: (i + 1, tf.reshape(inner(h), [2, 3])),
+                    (0, tf.reshape(a, [2, 3])),
                 )[1],
             ]
         with tf.control_dependencies(
-            [rng.choice(pool)] * (rng.random() < 0.25 and (depth == 0 or not tf.control_flow_v2_enabled()))
+            [rng.choice(pool)]
+            * (rng.random() < 0.25 and (depth == 0 or not tf.control_flow_v2_enabled()))
         ):
             pool.append(rng.choice(steps)(a, b, constant))
     return pool[-1] + rng.choice(pool)
@@ -220,7 +253,9 @@ def test_duplicates_merge_in_any_order_of_the_file():
 
 @pytest.mark.parametrize(("shape", "is_folded"), [((None, 5, 3), True), ((None, None, 3), False)])
 def test_the_shape_arithmetic_of_a_dense_layer_goes_where_one_size_is_open(shape, is_folded):
-    source = build(lambda: tf.identity(tf.tensordot(placeholder(shape=shape), normal(3, 4), 1), name="y"))
+    source = build(
+        lambda: tf.identity(tf.tensordot(placeholder(shape=shape), normal(3, 4), 1), name="y")
+    )
     result = ps.optimize(source, outputs="y")
     assert ("Shape" not in ops_of(result)) == is_folded
     for x in (normal(2, 5, 3), normal(0, 5, 3)):

@@ -1,6 +1,16 @@
 import numpy as np
 import pytest
-from support import assert_close, build, function, graph_def_of, normal, ops_of, placeholder, run, tf
+from support import (
+    assert_close,
+    build,
+    function,
+    graph_def_of,
+    normal,
+    ops_of,
+    placeholder,
+    run,
+    tf,
+)
 
 import protosurgeon as ps
 from protosurgeon import capture, const, op, optional
@@ -8,7 +18,11 @@ from protosurgeon import capture, const, op, optional
 X = normal(2, 3)
 
 
-@ps.rule(op.Maximum("x", capture("x") * const("alpha", where=lambda value: value.ndim == 0 and 0 < value < 1)))
+@ps.rule(
+    op.Maximum(
+        "x", capture("x") * const("alpha", where=lambda value: value.ndim == 0 and 0 < value < 1)
+    )
+)
 def leaky_relu(x, alpha):
     return op.LeakyRelu(x, alpha=float(alpha))
 
@@ -25,7 +39,9 @@ def assert_fires(rule, model, times=1, feeds=({"x": X},)):
         assert_close(run(model, "y", values), run(before, "y", values))
 
 
-@pytest.mark.parametrize("spelling", [lambda x: tf.maximum(x, x * 0.25), lambda x: tf.maximum(0.25 * x, x)])
+@pytest.mark.parametrize(
+    "spelling", [lambda x: tf.maximum(x, x * 0.25), lambda x: tf.maximum(0.25 * x, x)]
+)
 def test_operands_commute_and_the_outer_name_stays(spelling):
     model = model_of(spelling)
     assert_fires(leaky_relu, model)
@@ -43,7 +59,10 @@ def test_operands_commute_and_the_outer_name_stays(spelling):
         (lambda x: tf.maximum(x, tf.exp(x) * 0.5), "'x' would be both 'x:0' and 'Exp:0'"),
         (lambda x: tf.maximum(x, x * x), "'x:0' is not a constant"),
         (lambda x: tf.maximum(x, x / 2), "'truediv' has the op RealDiv, not Mul"),
-        (lambda x: tf.maximum(x, low := x * 0.5) + low, "the inner node 'mul' is also read by 'add'"),
+        (
+            lambda x: tf.maximum(x, low := x * 0.5) + low,
+            "the inner node 'mul' is also read by 'add'",
+        ),
     ],
 )
 def test_a_near_match_says_why_it_failed(compute, reason):
@@ -54,7 +73,9 @@ def test_a_near_match_says_why_it_failed(compute, reason):
 
 @pytest.mark.parametrize("ends", [{"outputs": "y,mul"}, {"inputs": "x,alpha", "outputs": "y"}])
 def test_outputs_and_inputs_are_not_rewritten_away(ends):
-    model = model_of(lambda x: tf.maximum(x, x * tf.placeholder_with_default(0.5, (), name="alpha")))
+    model = model_of(
+        lambda x: tf.maximum(x, x * tf.placeholder_with_default(0.5, (), name="alpha"))
+    )
     if "inputs" not in ends:
         model.graph["alpha"].become_constant(0.5)
     assert leaky_relu.apply(ps.extract(model, **ends)) == 0
@@ -83,11 +104,15 @@ def times_zero(x):
 
 
 @pytest.mark.parametrize("v1_flow", [True, False])
-@pytest.mark.parametrize(("rule", "layer"), [(spelled_out_softplus, tf.nn.softplus), (times_zero, lambda h: h * 0)])
+@pytest.mark.parametrize(
+    ("rule", "layer"), [(spelled_out_softplus, tf.nn.softplus), (times_zero, lambda h: h * 0)]
+)
 def test_rules_work_in_loops_branches_and_functions(rule, layer, v1_flow):
     def compute(x):
         branch = tf.cond(x[0, 0] > 0, lambda: layer(x), lambda: -x)
-        looped = tf.while_loop(lambda i, _: i < 2, lambda i, h: (i + 1, layer(h) + h), (0, branch))[1]
+        looped = tf.while_loop(lambda i, _: i < 2, lambda i, h: (i + 1, layer(h) + h), (0, branch))[
+            1
+        ]
         return function(layer)(looped) + looped
 
     model = model_of(compute, v1_flow=v1_flow)
@@ -96,13 +121,17 @@ def test_rules_work_in_loops_branches_and_functions(rule, layer, v1_flow):
 
 
 def test_alternatives_optional_nodes_attrs_and_named_nodes():
-    product = op.MatMul("x", const("w"), transpose_a=False, transpose_b=lambda flag: not flag, name="product")
+    product = op.MatMul(
+        "x", const("w"), transpose_a=False, transpose_b=lambda flag: not flag, name="product"
+    )
     pattern = op("Relu", "Relu6")(optional(op.BiasAdd(product, "bias"))) | op.Tanh(product)
 
     def compute(x):
         w = tf.identity(normal(3, 3))
         biased = tf.nn.relu6(tf.nn.bias_add(x @ w, X[0]))
-        return biased + tf.nn.relu(x @ w) + tf.tanh(x @ w) + tf.tanh(tf.matmul(x, w, transpose_b=True))
+        return (
+            biased + tf.nn.relu(x @ w) + tf.tanh(x @ w) + tf.tanh(tf.matmul(x, w, transpose_b=True))
+        )
 
     found = ps.match(pattern, model_of(compute))
     assert [(match.root.op, "bias" in match.captures) for match in found] == [
@@ -141,7 +170,10 @@ def test_captured_tensors_take_part_in_arithmetic():
 
 @pytest.mark.parametrize(
     ("replacement", "message"),
-    [(lambda x: op.Greater(x, 0.0), "from float32 into bool"), (lambda root: op.Neg(root), "read itself")],
+    [
+        (lambda x: op.Greater(x, 0.0), "from float32 into bool"),
+        (lambda root: op.Neg(root), "read itself"),
+    ],
 )
 def test_a_replacement_that_would_break_the_graph_is_refused(replacement, message):
     model = relu()

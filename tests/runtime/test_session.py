@@ -12,8 +12,18 @@ MANY = 1200
 
 def of_many_kinds():
     x = placeholder(shape=(1, 3))
-    tensors = [tf.cast(x, dtype) for dtype in (tf.float16, tf.bfloat16, tf.float64, tf.complex64, tf.int8, tf.bool)]
-    tensors += [x, x[0, 0], x[:0], tf.as_string(x), tf.constant(b"a\0"), tf.quantize(x, -3, 3, tf.quint8).output]
+    tensors = [
+        tf.cast(x, dtype)
+        for dtype in (tf.float16, tf.bfloat16, tf.float64, tf.complex64, tf.int8, tf.bool)
+    ]
+    tensors += [
+        x,
+        x[0, 0],
+        x[:0],
+        tf.as_string(x),
+        tf.constant(b"a\0"),
+        tf.quantize(x, -3, 3, tf.quint8).output,
+    ]
     for index, tensor in enumerate(tensors):
         tf.identity(tensor, name=f"y{index}")
 

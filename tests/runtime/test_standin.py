@@ -24,7 +24,9 @@ THEIRS = "import tensorflow as tf\n"
 
 
 @pytest.mark.parametrize(
-    "imports", [OURS + THEIRS, OURS + RUNNING + THEIRS, THEIRS + OURS], ids=["ours", "a run", "theirs"]
+    "imports",
+    [OURS + THEIRS, OURS + RUNNING + THEIRS, THEIRS + OURS],
+    ids=["ours", "a run", "theirs"],
 )
 def test_tensorflow_works_in_either_import_order(imports, tmp_path):
     assert "works" in python("import sys\n" + imports + USE_TENSORFLOW, TESTDATA / "a.pb", tmp_path)

@@ -1,6 +1,17 @@
 import numpy as np
 import pytest
-from support import assert_close, build, checkpoint, config, graph_def_of, normal, placeholder, run, tf, variable
+from support import (
+    assert_close,
+    build,
+    checkpoint,
+    config,
+    graph_def_of,
+    normal,
+    placeholder,
+    run,
+    tf,
+    variable,
+)
 
 import protosurgeon as ps
 
@@ -26,7 +37,10 @@ def test_only_the_paths_from_a_replaced_tensor_are_copied():
     model = model_of(chain)
     twin = ps.clone(model, "y", "copy", replace={"b": "other"})
     assert (str(twin), copies(model)) == ("copy/y:0", ["c", "d", "y"])
-    assert_close(run(model, ["y", str(twin)], FEEDS), [2 * np.sin(z) + np.exp(X) for z in (-np.exp(X), OTHER)])
+    assert_close(
+        run(model, ["y", str(twin)], FEEDS),
+        [2 * np.sin(z) + np.exp(X) for z in (-np.exp(X), OTHER)],
+    )
 
 
 @pytest.mark.parametrize("replace", [None, {"other": "x"}])
@@ -39,10 +53,9 @@ def test_without_a_replacement_that_matters_only_the_output_is_copied(replace):
 
 def test_a_replaced_output_comes_back_as_its_replacement():
     model = model_of(chain)
-    assert [str(tensor) for tensor in ps.clone(model, ["c", "d"], "copy", replace={"c": "other"})] == [
-        "other:0",
-        "copy/d:0",
-    ]
+    assert [
+        str(tensor) for tensor in ps.clone(model, ["c", "d"], "copy", replace={"c": "other"})
+    ] == ["other:0", "copy/d:0"]
     assert_close(run(model, "copy/d", FEEDS), OTHER * 2)
 
 
@@ -62,7 +75,9 @@ def test_ports_are_kept_and_replaced_one_by_one():
     model = model_of(make)
     assert str(ps.clone(model, "unstack:2", "copy1")) == "copy1/unstack:2"
     twin = ps.clone(model, "y", "copy", replace={"unstack:1": "sums"})
-    assert_close(run(model, ["copy1/unstack:2", str(twin)], FEEDS), [X[:, 2], OTHER.sum(1) - X[:, 2]])
+    assert_close(
+        run(model, ["copy1/unstack:2", str(twin)], FEEDS), [X[:, 2], OTHER.sum(1) - X[:, 2]]
+    )
 
 
 def test_a_control_input_moves_to_the_copy():
@@ -100,8 +115,13 @@ def dense(x, _):
 
 def test_from_scope_and_shared_variables():
     model = model_of(dense)
-    twin = ps.clone(model, "dense/MatMul", "dense/copy1", from_scope="dense", replace={"x": "other"})
-    assert (str(twin), twin.node.proto.input) == ("dense/copy1/MatMul:0", ["other", "dense/kernel/read"])
+    twin = ps.clone(
+        model, "dense/MatMul", "dense/copy1", from_scope="dense", replace={"x": "other"}
+    )
+    assert (str(twin), twin.node.proto.input) == (
+        "dense/copy1/MatMul:0",
+        ["other", "dense/kernel/read"],
+    )
     assert_close(run(model, str(twin), {"other": OTHER, "dense/kernel/read": W}), OTHER @ W)
 
 
@@ -133,7 +153,10 @@ def recurrent(x, weights):
 
 def convolution(x, weights):
     image = tf.nn.conv2d(tf.reshape(x, [-1, 1, 1, 3]), tf.reshape(weights, [1, 1, 3, 3]), 1, "SAME")
-    mean, ones = tf.get_variable("mean", initializer=W[0], trainable=False, use_resource=False), np.ones(3, "f")
+    mean, ones = (
+        tf.get_variable("mean", initializer=W[0], trainable=False, use_resource=False),
+        np.ones(3, "f"),
+    )
     flag = tf.get_default_graph().get_tensor_by_name("is_training:0")
     normed, batch_mean, _ = tf.cond(
         flag,
@@ -147,7 +170,9 @@ def convolution(x, weights):
 def train(prefix, loss, update=None):
     """The losses along three steps of gradient descent, and then in inference mode."""
     with tf.Graph().as_default() as graph, tf.Session(config=config()) as session:
-        tf.train.import_meta_graph(f"{prefix}.meta").restore(session, str(prefix.with_name("model")))
+        tf.train.import_meta_graph(f"{prefix}.meta").restore(
+            session, str(prefix.with_name("model"))
+        )
         steps = [
             tf.train.GradientDescentOptimizer(0.05).minimize(graph.get_tensor_by_name(loss)),
             *filter(None, [update]),

@@ -24,7 +24,11 @@ X, W = normal(2, 3), normal(3, 3)
 @shared("corpus", is_trained)
 @pytest.mark.parametrize("format", ["pb", "checkpoint", "saved-model"])
 def test_a_real_model_in_an_ensemble_with_itself(case, format, tmp_path):
-    floats = {name: value for name, value in zip(case.outputs, case.expected(), strict=True) if value.dtype.kind == "f"}
+    floats = {
+        name: value
+        for name, value in zip(case.outputs, case.expected(), strict=True)
+        if value.dtype.kind == "f"
+    }
     options = case.loading | ({"outputs": list(floats)} if "outputs" in case.loading else {})
     options |= {"weights": "0.3,0.7", "output": tmp_path / "out", "format": format}
     if not floats:
@@ -33,17 +37,25 @@ def test_a_real_model_in_an_ensemble_with_itself(case, format, tmp_path):
         return
     ps.ensemble([case.model] * 2, **options)
     runner = run if format == "pb" else plain_tensorflow.run
-    for actual, expected in zip(runner(tmp_path / "out", list(floats), case.feeds()), floats.values(), strict=True):
+    for actual, expected in zip(
+        runner(tmp_path / "out", list(floats), case.feeds()), floats.values(), strict=True
+    ):
         assert_close(actual, expected, case.facts.get("atol", 1e-4))
 
 
 def video_classifier(folder, weights, scope):
     def make():
         with tf.name_scope(scope), tf.device("/cpu:1"):
-            _, frames, lengths = tf.train.batch([tf.constant("id"), tf.random.normal([3]), tf.constant(1.0)], 2)
+            _, frames, lengths = tf.train.batch(
+                [tf.constant("id"), tf.random.normal([3]), tf.constant(1.0)], 2
+            )
             scores = frames @ variable("w", weights) / lengths[:, None]
         tf.train.create_global_step()
-        for key, tensor in (("input_batch_raw", frames), ("num_frames", lengths), ("predictions", scores)):
+        for key, tensor in (
+            ("input_batch_raw", frames),
+            ("num_frames", lengths),
+            ("predictions", scores),
+        ):
             tf.add_to_collection(key, tensor)
 
     checkpoint(folder, make)
@@ -52,16 +64,29 @@ def video_classifier(folder, weights, scope):
 
 
 def test_inputs_and_outputs_from_collections(tmp_path):
-    sources = [video_classifier(tmp_path / "a", W, "first"), video_classifier(tmp_path / "b", W * 5, "second")]
-    collections = {"input_collections": "input_batch_raw,num_frames", "output_collections": "predictions"}
+    sources = [
+        video_classifier(tmp_path / "a", W, "first"),
+        video_classifier(tmp_path / "b", W * 5, "second"),
+    ]
+    collections = {
+        "input_collections": "input_batch_raw,num_frames",
+        "output_collections": "predictions",
+    }
     result = ps.ensemble(
-        sources, weights="0.75,0.25", copy="model_flags.json", output=tmp_path / "out", verify=True, **collections
+        sources,
+        weights="0.75,0.25",
+        copy="model_flags.json",
+        output=tmp_path / "out",
+        verify=True,
+        **collections,
     )
     assert not [op for op in ops_of(result) if "Queue" in op]
     assert ps.inspect(result).devices == {}
     assert (tmp_path / "out/model_flags.json").read_text() == "second"
     with plain_tensorflow.opened(tmp_path / "out") as (session, _):
-        (frames,), (lengths,), (scores,) = map(tf.get_collection, ("input_batch_raw", "num_frames", "predictions"))
+        (frames,), (lengths,), (scores,) = map(
+            tf.get_collection, ("input_batch_raw", "num_frames", "predictions")
+        )
         assert (frames.name, scores.name, tf.get_collection("queue_runners")) == (
             "first/batch:1",
             "first/truediv:0",
@@ -111,12 +136,17 @@ def test_refusals(models, options, message, tmp_path):
 def test_a_variable_without_a_value_is_left_out_unless_it_is_needed(tmp_path):
     def make():
         saved["w"] = variable("w", 2.0)
-        tf.multiply(tf.multiply(placeholder(), saved["w"], name="y"), variable("lost", 3.0), name="z")
+        tf.multiply(
+            tf.multiply(placeholder(), saved["w"], name="y"), variable("lost", 3.0), name="z"
+        )
 
     saved = {}
     sources = [checkpoint(tmp_path / "in", make, var_list=saved)] * 2
     ps.ensemble(sources, outputs="y", output=tmp_path / "out")
-    assert [name for name, _ in tf.train.list_variables(str(tmp_path / "out"))] == ["model_0/w", "model_1/w"]
+    assert [name for name, _ in tf.train.list_variables(str(tmp_path / "out"))] == [
+        "model_0/w",
+        "model_1/w",
+    ]
     with pytest.raises(ps.SurgeryError, match=r"'model_0/lost'.* is missing"):
         ps.ensemble(sources, outputs="z", output=tmp_path / "other")
 

@@ -43,13 +43,18 @@ def test_one_port_is_cut_while_the_other_is_still_computed(port, value, outputs)
 
 
 def test_a_node_that_is_named_as_an_output_keeps_all_its_ports():
-    assert run(ps.extract(build(top_k), outputs="top"), "top:1", {"x": X}).tolist() == np.argsort(-X)[:, :2].tolist()
+    assert (
+        run(ps.extract(build(top_k), outputs="top"), "top:1", {"x": X}).tolist()
+        == np.argsort(-X)[:, :2].tolist()
+    )
 
 
 def test_a_cut_inside_a_branch_counts_only_when_the_branch_is_taken():
     def make():
         x = placeholder()
-        tf.identity(tf.cond(placeholder("flag", (), "bool"), lambda: tf.exp(x), lambda: -x), name="y")
+        tf.identity(
+            tf.cond(placeholder("flag", (), "bool"), lambda: tf.exp(x), lambda: -x), name="y"
+        )
 
     part = ps.extract(build(make), inputs="cond/Exp", outputs="y")
     for flag, expected in ((True, X * 5), (False, -X)):
@@ -62,7 +67,9 @@ def test_a_cut_inside_a_loop_is_refused():
 
 
 def test_variables_stay_variables(tmp_path):
-    saved = checkpoint(tmp_path / "in", lambda: (placeholder() * variable("a", 2.0)) * variable("b", 3.0))
+    saved = checkpoint(
+        tmp_path / "in", lambda: (placeholder() * variable("a", 2.0)) * variable("b", 3.0)
+    )
     with pytest.raises(ps.SurgeryError, match="freeze"):
         ps.extract(saved, outputs="mul", output=tmp_path / "part.pb")
     ps.extract(saved, outputs="mul", output=tmp_path / "part", format="checkpoint", verify=True)
@@ -73,8 +80,12 @@ def test_variables_stay_variables(tmp_path):
 def two_signatures(tmp_path):
     module = tf2.Module()
     module.w = tf2.Variable(normal(3, 3))
-    layer = function(lambda x: tf.tanh(tf.matmul(x, module.w, name="dense/product"), name="dense/tanh"))
-    serve = function(lambda x: {"y": layer(x)}).get_concrete_function(tf.TensorSpec([None, 3], name="x"))
+    layer = function(
+        lambda x: tf.tanh(tf.matmul(x, module.w, name="dense/product"), name="dense/tanh")
+    )
+    serve = function(lambda x: {"y": layer(x)}).get_concrete_function(
+        tf.TensorSpec([None, 3], name="x")
+    )
     tf2.saved_model.save(module, str(tmp_path), {"first": serve, "serving_default": serve})
     return tmp_path
 

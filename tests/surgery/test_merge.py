@@ -40,7 +40,9 @@ def test_a_real_graph_merged_with_itself(case, tmp_path):
 
 @shared("cases", lambda facts: facts["job"] == "merge")
 def test_merge_cases(case):
-    case.assert_computed_by(ps.merge([case.folder / name for name in case.facts["model"]], verify=True))
+    case.assert_computed_by(
+        ps.merge([case.folder / name for name in case.facts["model"]], verify=True)
+    )
 
 
 @pytest.mark.parametrize(
@@ -65,7 +67,10 @@ def test_arguments_are_left_alone_and_the_bytes_repeat(tmp_path):
     model, graph_def = ps.load(TESTDATA / "a.pb"), graph_def_of(TESTDATA / "b.pb")
     for name in ("1.pb", "2.pb"):
         ps.merge({"a": model, "b": graph_def}, share="image", output=tmp_path / name)
-    assert (graph_def_of(model), graph_def) == (graph_def_of(TESTDATA / "a.pb"), graph_def_of(TESTDATA / "b.pb"))
+    assert (graph_def_of(model), graph_def) == (
+        graph_def_of(TESTDATA / "a.pb"),
+        graph_def_of(TESTDATA / "b.pb"),
+    )
     assert (tmp_path / "1.pb").read_bytes() == (tmp_path / "2.pb").read_bytes()
 
 
@@ -73,7 +78,9 @@ def test_arguments_are_left_alone_and_the_bytes_repeat(tmp_path):
 def test_loops_stay_apart(v1_flow):
     def power(turns):
         def body():
-            _, y = tf.while_loop(lambda i, _: i < turns, lambda i, h: (i + 1, h * 2), (0, placeholder()))
+            _, y = tf.while_loop(
+                lambda i, _: i < turns, lambda i, h: (i + 1, h * 2), (0, placeholder())
+            )
             tf.identity(y, name="y")
 
         return build(body, v1_flow=v1_flow)
@@ -119,7 +126,9 @@ def test_temporary_variables_and_colocation_stay_apart():
         x = placeholder()
         scratch = tf.raw_ops.TemporaryVariable(shape=[2, 3], dtype=tf.float32, name="t")
         with tf.colocate_with(scratch.op):
-            tf.raw_ops.DestroyTemporaryVariable(ref=tf.assign(scratch, x * 2), var_name="t", name="y")
+            tf.raw_ops.DestroyTemporaryVariable(
+                ref=tf.assign(scratch, x * 2), var_name="t", name="y"
+            )
 
     merged, values = both(build(body), build(body))
     assert_close(values, [X * 2, X * 2])
@@ -129,7 +138,9 @@ def test_temporary_variables_and_colocation_stay_apart():
 def nested_functions(factor):
     """Functions named `outer` and `inner`, of which only `inner` depends on the factor."""
     inner = function(lambda x: x * factor)
-    model = ps.load(build(lambda: tf.identity(function(lambda x: inner(x) + 1)(placeholder()), name="y")))
+    model = ps.load(
+        build(lambda: tf.identity(function(lambda x: inner(x) + 1)(placeholder()), name="y"))
+    )
     outer = model.graph["PartitionedCall"].attrs["f"]
     plain = {name: "outer" if name == outer else "inner" for name in model.graph.library}
     model.graph.apply(Renaming(functions=plain))
@@ -159,14 +170,19 @@ def test_gradients_and_functions_called_as_ops_follow_a_renaming():
 
 
 def doubling(producer):
-    return build(lambda: tf.multiply(placeholder(shape=[]), tf.constant(2.0), name="y"), producer=producer)
+    return build(
+        lambda: tf.multiply(placeholder(shape=[]), tf.constant(2.0), name="y"), producer=producer
+    )
 
 
 def test_an_old_placeholder_stays_of_unknown_shape():
     merged = ps.merge({"old": doubling(21), "new": doubling(1000)})
     graph = imported(merged)
     assert merged.graph.versions.producer == 1000
-    assert [graph.get_tensor_by_name(f"{scope}/x:0").shape.rank for scope in ("old", "new")] == [None, 0]
+    assert [graph.get_tensor_by_name(f"{scope}/x:0").shape.rank for scope in ("old", "new")] == [
+        None,
+        0,
+    ]
     assert_close(run(merged, "old/y", {"old/x": X}), X * 2)
 
 

@@ -31,7 +31,13 @@ def test_connecting_an_inner_tensor_drops_what_fed_it_and_nothing_else():
         tf.negative(kept, name="other")
 
     merged = ps.merge({"a": unary(tf.exp), "b": build(body)}, connect="b/inner=a/y", verify=True)
-    assert [node.name for node in merged.graph.find(scope="b")] == ["b/kept", "b/inner", "b/three", "b/y", "b/other"]
+    assert [node.name for node in merged.graph.find(scope="b")] == [
+        "b/kept",
+        "b/inner",
+        "b/three",
+        "b/y",
+        "b/other",
+    ]
     assert_close(run(merged, "b/y", {"a/x": X}), np.exp(X) * 3)
 
 
@@ -46,7 +52,9 @@ def test_a_tensor_connected_inside_a_branch_counts_only_when_the_branch_is_taken
         x, flag = placeholder(), placeholder("flag", (), "bool")
         tf.identity(tf.cond(flag, lambda: tf.negative(x, name="inner"), lambda: x * 2), name="y")
 
-    merged = ps.merge({"a": unary(tf.exp), "b": build(body)}, connect={"b/cond/inner": "a/y"}, verify=True)
+    merged = ps.merge(
+        {"a": unary(tf.exp), "b": build(body)}, connect={"b/cond/inner": "a/y"}, verify=True
+    )
     for flag, expected in ((True, np.exp(X)), (False, X * 2)):
         assert_close(run(merged, "b/y", {"a/x": X, "b/x": X, "b/flag": flag}), expected)
 
@@ -56,7 +64,9 @@ def test_connections_may_go_both_ways():
         tf.exp(placeholder(), name="y")
         tf.negative(placeholder("x2"), name="y2")
 
-    merged = ps.merge({"a": build(body), "b": unary(tf.sin)}, connect=["b/x=a/y", "a/x2=b/y"], verify=True)
+    merged = ps.merge(
+        {"a": build(body), "b": unary(tf.sin)}, connect=["b/x=a/y", "a/x2=b/y"], verify=True
+    )
     assert_close(run(merged, "a/y2", {"a/x": X}), -np.sin(np.exp(X)))
 
 
@@ -74,9 +84,17 @@ def test_stale_shape_annotations_go_in_functions_too():
 @pytest.mark.parametrize(
     ("b", "connect", "message"),
     [
-        (unary(tf.abs, dtype="int32"), ["b/x=a/logits"], r"'b/x:0' \(int32\) and 'a/logits:0' \(float32\)"),
+        (
+            unary(tf.abs, dtype="int32"),
+            ["b/x=a/logits"],
+            r"'b/x:0' \(int32\) and 'a/logits:0' \(float32\)",
+        ),
         (unary(tf.abs), ["b/x=a/logits"], r"'b/x:0' \[\?,3\] and 'a/logits:0' \[\?,4\]"),
-        (unary(tf.abs, shape=None), ["b/x=a/logits", "a/image=b/y"], "'b/x:0' to 'a/logits:0' and 'a/image:0' to 'b/y"),
+        (
+            unary(tf.abs, shape=None),
+            ["b/x=a/logits", "a/image=b/y"],
+            "'b/x:0' to 'a/logits:0' and 'a/image:0' to 'b/y",
+        ),
         (unary(tf.abs), ["b/x=b/x"], "cycle"),
         (DEC, ["b/while/Tanh=a/logits"], "inside the while loop"),
         (DEC, ["b/z=a/logit"], "Did you mean 'a/logits'"),
@@ -93,7 +111,12 @@ def test_bad_connections_are_refused(b, connect, message):
 
 @pytest.mark.parametrize(
     ("how", "expected"),
-    [("sum", np.add), ("mean", lambda a, b: (a + b) / 2), ("max", np.maximum), ("concat", lambda *x: np.hstack(x))],
+    [
+        ("sum", np.add),
+        ("mean", lambda a, b: (a + b) / 2),
+        ("max", np.maximum),
+        ("concat", lambda *x: np.hstack(x)),
+    ],
 )
 def test_share_and_combine(how, expected):
     merged = ps.merge([A, B], share="image", combine=how, verify=True)
@@ -110,7 +133,9 @@ def test_share_under_a_new_name_takes_all_that_is_known_of_the_shape():
 
 
 def test_a_shared_flag_keeps_a_common_default():
-    graph_def = build(lambda: tf.cast(tf.placeholder_with_default(True, (), name="flag"), tf.int32, name="y"))
+    graph_def = build(
+        lambda: tf.cast(tf.placeholder_with_default(True, (), name="flag"), tf.int32, name="y")
+    )
     merged = ps.merge({"a": graph_def, "b": graph_def}, share="flag", combine="sum")
     assert (run(merged, "combined"), run(merged, "combined", {"flag": False})) == (2, 0)
 
@@ -141,6 +166,10 @@ def test_bad_joins_are_refused(parts, options, message):
 
 
 def test_set_and_input_shape_apply_to_the_result_and_to_its_proof():
-    scaled = build(lambda: tf.multiply(placeholder(shape=(1, 3)), placeholder("gain", ()), name="y"))
-    merged = ps.merge({"a": scaled, "b": scaled}, set=["a/gain=3"], input_shape=["a/x=2,3"], verify=True)
+    scaled = build(
+        lambda: tf.multiply(placeholder(shape=(1, 3)), placeholder("gain", ()), name="y")
+    )
+    merged = ps.merge(
+        {"a": scaled, "b": scaled}, set=["a/gain=3"], input_shape=["a/x=2,3"], verify=True
+    )
     assert_close(run(merged, "a/y", {"a/x": X}), X * 3)

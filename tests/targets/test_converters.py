@@ -26,11 +26,36 @@ def exported(source, target, folder, **options):
     [
         ("litert", lambda x: tf.log(tf.nn.softplus(x)), [4], np.float32([-20, 50, 90, 200])),
         ("barracuda", lambda x: tf.log(tf.nn.softplus(x)), [4], np.float32([-20, -15, -9, 200])),
-        ("litert", lambda x: tf.nn.l2_normalize(x, -1, 1e-4), [1, 4], np.full((1, 4), 1e-4, np.float32)),
-        ("onnx", lambda x: tf.image.resize_nearest_neighbor(x, [16, 16]), ANY_IMAGE, normal(1, 46, 14, 1)),
-        ("barracuda", lambda x: tf.image.resize_bilinear(x, [224, 9]), ANY_IMAGE, normal(1, 23, 46, 1)),
-        ("onnx", lambda x: tf.nn.conv2d(x, normal(3, 3, 1, 2), 1, "SAME", dilations=2), ANY_IMAGE, normal(1, 5, 7, 1)),
-        ("tf1.4", lambda x: tf.reduce_sum(tf.pad(x, np.int64([[1, 1], [0, 2]])), np.int64([1])), [2, 3], normal(2, 3)),
+        (
+            "litert",
+            lambda x: tf.nn.l2_normalize(x, -1, 1e-4),
+            [1, 4],
+            np.full((1, 4), 1e-4, np.float32),
+        ),
+        (
+            "onnx",
+            lambda x: tf.image.resize_nearest_neighbor(x, [16, 16]),
+            ANY_IMAGE,
+            normal(1, 46, 14, 1),
+        ),
+        (
+            "barracuda",
+            lambda x: tf.image.resize_bilinear(x, [224, 9]),
+            ANY_IMAGE,
+            normal(1, 23, 46, 1),
+        ),
+        (
+            "onnx",
+            lambda x: tf.nn.conv2d(x, normal(3, 3, 1, 2), 1, "SAME", dilations=2),
+            ANY_IMAGE,
+            normal(1, 5, 7, 1),
+        ),
+        (
+            "tf1.4",
+            lambda x: tf.reduce_sum(tf.pad(x, np.int64([[1, 1], [0, 2]])), np.int64([1])),
+            [2, 3],
+            normal(2, 3),
+        ),
         ("tf1.15", lambda x: tf.nn.bias_add(x, normal(2)), [2] * 6, normal(*[2] * 6)),
     ],
 )
@@ -42,8 +67,12 @@ def test_the_file_gives_tensorflows_numbers(target, compute, shape, x, tmp_path)
 
 @pytest.mark.parametrize("shape", [(1, 4, 4, 1), ANY_IMAGE])
 def test_a_whole_factor_stays_a_resize(shape, tmp_path):
-    source = graph_of(lambda x: tf.image.resize_nearest_neighbor(x, tf.shape(x)[1:3] * [2, 3]), shape)
-    assert "Resize" in [node.op_type for node in onnx.load(exported(source, "unity", tmp_path)).graph.node]
+    source = graph_of(
+        lambda x: tf.image.resize_nearest_neighbor(x, tf.shape(x)[1:3] * [2, 3]), shape
+    )
+    assert "Resize" in [
+        node.op_type for node in onnx.load(exported(source, "unity", tmp_path)).graph.node
+    ]
 
 
 @pytest.mark.parametrize(
@@ -61,7 +90,9 @@ def test_noise_keeps_its_spread(noise, tmp_path):
 
 def test_noise_that_would_become_a_constant_is_refused():
     with pytest.raises(ps.SurgeryError, match=r"TruncatedNormal.* the same numbers on every run"):
-        ps.export(graph_of(lambda x: tf.tanh(x) + tf2.random.truncated_normal([3]), [3]), target="onnx")
+        ps.export(
+            graph_of(lambda x: tf.tanh(x) + tf2.random.truncated_normal([3]), [3]), target="onnx"
+        )
 
 
 def test_litert_keeps_two_names_for_one_tensor(tmp_path):
@@ -71,16 +102,22 @@ def test_litert_keeps_two_names_for_one_tensor(tmp_path):
 
     file, x = exported(build(make), "litert", tmp_path, outputs="a,b,c"), normal(2, 3)
     assert ends_of(file) == [["x"], ["a", "b", "c"]]
-    assert_close(run_exported(file, "litert", ["a", "b", "c"], {"x": x}), [np.tanh(x), np.tanh(x), x])
+    assert_close(
+        run_exported(file, "litert", ["a", "b", "c"], {"x": x}), [np.tanh(x), np.tanh(x), x]
+    )
 
 
 def test_calibration_on_scalars_alone():
-    assert ps.export(graph_of(tf.tanh, ()), target="litert", quantize="int8", feeds={"x": np.float32(1)}).exported
+    assert ps.export(
+        graph_of(tf.tanh, ()), target="litert", quantize="int8", feeds={"x": np.float32(1)}
+    ).exported
 
 
 @pytest.mark.parametrize("target", ["tf1.7", "tf1.13"])
 def test_pooling_indices_that_an_old_runtime_lacks_or_miscounts(target):
-    source = graph_of(lambda x: tf.nn.max_pool_with_argmax(x, [1, 2, 2, 1], [1, 2, 2, 1], "SAME")[1], [2, 4, 4, 1])
+    source = graph_of(
+        lambda x: tf.nn.max_pool_with_argmax(x, [1, 2, 2, 1], [1, 2, 2, 1], "SAME")[1], [2, 4, 4, 1]
+    )
     with pytest.raises(ps.SurgeryError, match="MaxPoolWithArgmax"):
         ps.export(source, target=target, outputs="y")
 
@@ -88,7 +125,9 @@ def test_pooling_indices_that_an_old_runtime_lacks_or_miscounts(target):
 def test_a_double_input_with_a_default_is_narrowed_and_named():
     source = build(
         lambda: tf.multiply(
-            tf.placeholder_with_default(np.float64(2), [], name="gain"), tf.constant(3, "double"), name="y"
+            tf.placeholder_with_default(np.float64(2), [], name="gain"),
+            tf.constant(3, "double"),
+            name="y",
         )
     )
     result = ps.export(source, target="android", inputs="gain")

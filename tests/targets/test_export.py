@@ -32,7 +32,8 @@ _NEITHER = {
 }
 REFUSED = {
     "onnx": _NEITHER | {"mtcnn_full_pipeline": "loop", "utensor_quant_conv": "eight bits"},
-    "litert": _NEITHER | {"mtcnn_full_pipeline": "TensorArrayV3", "unity_hallway_lstm": "TensorArrayV3"},
+    "litert": _NEITHER
+    | {"mtcnn_full_pipeline": "TensorArrayV3", "unity_hallway_lstm": "TensorArrayV3"},
 }
 
 
@@ -40,7 +41,11 @@ REFUSED = {
 @pytest.mark.parametrize("target", REFUSED)
 def test_real_graphs_export_rightly_or_name_their_obstacle(case, target, tmp_path):
     path, feeds = tmp_path / f"model{SUFFIXES[target]}", case.feeds()
-    options = {"input_shape": {name: value.shape for name, value in feeds.items()}, "feeds": feeds, **case.loading}
+    options = {
+        "input_shape": {name: value.shape for name, value in feeds.items()},
+        "feeds": feeds,
+        **case.loading,
+    }
     if obstacle := REFUSED[target].get(case.folder.name):
         with pytest.raises(ps.SurgeryError, match=obstacle):
             ps.export(case.model, target=target, output=path, **options)
@@ -73,7 +78,9 @@ def test_export_cases(case, tmp_path):
 def brains():
     for scope in ("one", "two"):
         with tf.name_scope(scope):
-            logits = placeholder("vector_observation") @ variable("w", normal(3, 4, seed=len(tf.global_variables())))
+            logits = placeholder("vector_observation") @ variable(
+                "w", normal(3, 4, seed=len(tf.global_variables()))
+            )
             tf.identity(tf.random.categorical(logits, 1), name="action")
             tf.reduce_sum(logits * placeholder("advantages", (None, 4)), name="loss")
             variable("version_number", 2, trainable=False)
@@ -81,7 +88,9 @@ def brains():
 
 @pytest.mark.parametrize("target", ["unity", "barracuda", "unity-tfsharp"])
 def test_ml_agents_nodes_are_found_and_a_sampled_action_is_proved(target, tmp_path):
-    checkpoint(tmp_path / "run", brains, prefix="model-7.cptk").with_name("model-7.cptk.meta").unlink()
+    checkpoint(tmp_path / "run", brains, prefix="model-7.cptk").with_name(
+        "model-7.cptk.meta"
+    ).unlink()
     (tmp_path / "run/raw_graph_def.pb").write_bytes(build(brains).SerializeToString())
     path = tmp_path / f"brain{SUFFIXES.get(target, '.bytes')}"
     result = ps.export(tmp_path / "run", target=target, output=path)
@@ -98,7 +107,9 @@ def test_ml_agents_nodes_are_found_and_a_sampled_action_is_proved(target, tmp_pa
 @pytest.mark.parametrize("target", ["onnx", "litert"])
 def test_names_and_order_survive(target, tmp_path):
     def make():
-        second, first, _ = tf.data.make_one_shot_iterator(tf.data.Dataset.from_tensors((X, X, X))).get_next()
+        second, first, _ = tf.data.make_one_shot_iterator(
+            tf.data.Dataset.from_tensors((X, X, X))
+        ).get_next()
         placeholder("unused")
         tf.subtract(first, second, name="z")
         tf.constant(7, name="constant")
@@ -107,10 +118,16 @@ def test_names_and_order_survive(target, tmp_path):
     path = tmp_path / f"m{SUFFIXES[target]}"
     ends = [["IteratorGetNext:1", "unused", "IteratorGetNext"], ["z", "constant", "scope/a"]]
     ps.export(
-        build(make), target=target, inputs="IteratorGetNext:1,unused,IteratorGetNext:0", outputs=ends[1], output=path
+        build(make),
+        target=target,
+        inputs="IteratorGetNext:1,unused,IteratorGetNext:0",
+        outputs=ends[1],
+        output=path,
     )
     assert ends_of(path) == ends
-    assert_close(*run_exported(path, target, ["z"], dict(zip(ends[0], (X * 3, X, X), strict=True))), X * 2)
+    assert_close(
+        *run_exported(path, target, ["z"], dict(zip(ends[0], (X * 3, X, X), strict=True))), X * 2
+    )
 
 
 @pytest.mark.parametrize("outputs", ["one/action", "one/matmul"])
@@ -136,7 +153,11 @@ def test_quantized_litert(how, share, error, tmp_path):
     assert len(result.exported) < share * source.ByteSize()
     assert 0 < result.costs["y"] < error
     last = {"x": feeds["x"][-1:]}
-    assert 0 < np.abs(run_exported(path, "litert", ["y"], last)[0] - run(source, "y", last)).max() < error
+    assert (
+        0
+        < np.abs(run_exported(path, "litert", ["y"], last)[0] - run(source, "y", last)).max()
+        < error
+    )
 
 
 def test_default_attrs_go_in_functions_too_and_others_are_never_dropped(tmp_path):
@@ -144,7 +165,11 @@ def test_default_attrs_go_in_functions_too_and_others_are_never_dropped(tmp_path
         pool = lambda x: tf.nn.max_pool(x, 2, 1, padding)
         return build(
             lambda: tf.identity(
-                tf.cond((x := placeholder(shape=IMAGE.shape))[0, 0, 0, 0] > 0, lambda: pool(x), lambda: pool(-x)),
+                tf.cond(
+                    (x := placeholder(shape=IMAGE.shape))[0, 0, 0, 0] > 0,
+                    lambda: pool(x),
+                    lambda: pool(-x),
+                ),
                 name="y",
             ),
             v1_flow=False,
@@ -152,7 +177,8 @@ def test_default_attrs_go_in_functions_too_and_others_are_never_dropped(tmp_path
 
     ps.export(pooling("SAME"), target="tf1.15", output=tmp_path / "m.pb")
     assert_close(
-        *run_exported(tmp_path / "m.pb", "tf1.15", ["y"], {"x": IMAGE}), run(pooling("SAME"), "y", {"x": IMAGE})
+        *run_exported(tmp_path / "m.pb", "tf1.15", ["y"], {"x": IMAGE}),
+        run(pooling("SAME"), "y", {"x": IMAGE}),
     )
     with pytest.raises(ps.SurgeryError, match=r"MaxPool\) has explicit_paddings=\[0, 0, 1"):
         ps.export(pooling([[0, 0], [1, 0], [0, 0], [0, 0]]), target="tf1.15")
@@ -167,7 +193,9 @@ def keyword_model():
 @pytest.mark.parametrize("target", ["onnx", "litert", "unity"])
 def test_check_lists_every_obstacle_and_a_cut_that_works(target):
     faults = ps.check(build(keyword_model), target=target)
-    assert {("obstacle", "DecodeWav"), ("removable", "Erfc")} <= {(fault.kind, fault.op) for fault in faults}
+    assert {("obstacle", "DecodeWav"), ("removable", "Erfc")} <= {
+        (fault.kind, fault.op) for fault in faults
+    }
     assert "--inputs DecodeWav" in faults[0].message
     assert ps.export(build(keyword_model), target=target, inputs="DecodeWav")
 

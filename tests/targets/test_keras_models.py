@@ -16,20 +16,30 @@ def mlp(layers, x):
 
 
 def cnn(layers, x):
-    x = layers.MaxPooling2D()(layers.ReLU()(layers.BatchNormalization()(layers.Conv2D(4, 3, padding="same")(x))))
-    return layers.Dense(3)(layers.Flatten()(layers.BatchNormalization()(layers.Conv2D(4, 2, dilation_rate=2)(x))))
+    x = layers.MaxPooling2D()(
+        layers.ReLU()(layers.BatchNormalization()(layers.Conv2D(4, 3, padding="same")(x)))
+    )
+    return layers.Dense(3)(
+        layers.Flatten()(layers.BatchNormalization()(layers.Conv2D(4, 2, dilation_rate=2)(x)))
+    )
 
 
 def mobilenet_block(layers, x):
     y = layers.ReLU(6)(layers.BatchNormalization()(layers.Conv2D(12, 1, use_bias=False)(x)))
-    y = layers.ReLU(6)(layers.BatchNormalization()(layers.DepthwiseConv2D(3, padding="same", use_bias=False)(y)))
+    y = layers.ReLU(6)(
+        layers.BatchNormalization()(layers.DepthwiseConv2D(3, padding="same", use_bias=False)(y))
+    )
     return layers.Add()([x, layers.BatchNormalization()(layers.Conv2D(3, 1, use_bias=False)(y))])
 
 
 def efficientnet_block(layers, x):
-    y = layers.DepthwiseConv2D(3, strides=2, depth_multiplier=2)(layers.ZeroPadding2D(((0, 1), (0, 1)))(x))
+    y = layers.DepthwiseConv2D(3, strides=2, depth_multiplier=2)(
+        layers.ZeroPadding2D(((0, 1), (0, 1)))(x)
+    )
     y = layers.Activation("swish")(layers.BatchNormalization()(y))
-    squeezed = layers.Conv2D(2, 1, activation="swish")(layers.Reshape((1, 1, 6))(layers.GlobalAveragePooling2D()(y)))
+    squeezed = layers.Conv2D(2, 1, activation="swish")(
+        layers.Reshape((1, 1, 6))(layers.GlobalAveragePooling2D()(y))
+    )
     return layers.Multiply()([y, layers.Conv2D(6, 1, activation="sigmoid")(squeezed)])
 
 
@@ -67,10 +77,15 @@ INPUTS = {
 @cache
 def saved(library, network, base):
     x = INPUTS[network]
-    model = library.Model(inputs := library.Input(x.shape[1:], dtype=x.dtype.name), network(library.layers, inputs))
+    model = library.Model(
+        inputs := library.Input(x.shape[1:], dtype=x.dtype.name), network(library.layers, inputs)
+    )
     fresh = [normal(*weight.shape, seed=seed) / 2 for seed, weight in enumerate(model.weights)]
     model.set_weights(
-        [abs(new) + 0.5 if "variance" in old.name else new for old, new in zip(model.weights, fresh, strict=True)]
+        [
+            abs(new) + 0.5 if "variance" in old.name else new
+            for old, new in zip(model.weights, fresh, strict=True)
+        ]
     )
     variables = [getattr(variable, "_value", variable) for variable in model.variables]
     spec = tf.TensorSpec((None, *x.shape[1:]), x.dtype, "x")
@@ -86,7 +101,9 @@ def saved(library, network, base):
 @pytest.mark.parametrize("target", ["tf1.4", "tf1.7", "tf1.13", "tf1.15", "litert", "unity"])
 @pytest.mark.parametrize("network", INPUTS, ids=lambda network: network.__name__)
 @pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras3", "tf_keras"])
-def test_the_real_runtime_gives_the_numbers_of_keras(library, network, target, tmp_path, tmp_path_factory):
+def test_the_real_runtime_gives_the_numbers_of_keras(
+    library, network, target, tmp_path, tmp_path_factory
+):
     folder, expected = saved(library, network, tmp_path_factory.getbasetemp())
     path = tmp_path / f"model{SUFFIXES.get(target, '.pb')}"
     ps.export(folder, target=target, output=path)
@@ -96,4 +113,6 @@ def test_the_real_runtime_gives_the_numbers_of_keras(library, network, target, t
 @pytest.mark.parametrize("target", ["android", "barracuda", "onnx"])
 @pytest.mark.parametrize("network", [cnn, lstm, attention], ids=lambda network: network.__name__)
 def test_the_other_targets(network, target, tmp_path, tmp_path_factory):
-    test_the_real_runtime_gives_the_numbers_of_keras(keras, network, target, tmp_path, tmp_path_factory)
+    test_the_real_runtime_gives_the_numbers_of_keras(
+        keras, network, target, tmp_path, tmp_path_factory
+    )

@@ -12,7 +12,11 @@ X = normal(2, 4, 5, 6)
 def lstm_block(op, **options):
     weights = normal(9, 12), *(normal(3, seed=seed) for seed in range(3)), normal(12)
     names = ("w", "wci", "wcf", "wco", "b")
-    state = {"cs_prev": normal(5, 3), "h_prev": normal(5, 3, seed=1), **dict(zip(names, weights, strict=True))}
+    state = {
+        "cs_prev": normal(5, 3),
+        "h_prev": normal(5, 3, seed=1),
+        **dict(zip(names, weights, strict=True)),
+    }
     return lambda x: tf.add_n(list(op(seq_len_max=4, x=x[0], **state, **options)))
 
 
@@ -26,7 +30,9 @@ def lookup(x):
 
 
 def transposed(*kernel):
-    return lambda x: tf.nn.conv2d_transpose(x, normal(*kernel, 2, 6), [tf.shape(x)[0], 8, 10, 2], 2, "SAME")
+    return lambda x: tf.nn.conv2d_transpose(
+        x, normal(*kernel, 2, 6), [tf.shape(x)[0], 8, 10, 2], 2, "SAME"
+    )
 
 
 def norm(**options):
@@ -35,19 +41,28 @@ def norm(**options):
 
 EXAMPLES = [
     ("older_add", lambda x: x + X),
-    ("leaky_relu", lambda x: tf.nn.leaky_relu(x, 0.3) + tf.nn.leaky_relu(x, 2.0) + tf.nn.leaky_relu(x, -1.0)),
+    (
+        "leaky_relu",
+        lambda x: tf.nn.leaky_relu(x, 0.3) + tf.nn.leaky_relu(x, 2.0) + tf.nn.leaky_relu(x, -1.0),
+    ),
     ("erfc", tf.math.erfc),
     ("floor_from_truncation", lambda x: tf.cast(whole(x) // 3 + whole(x) // -4 * 100, tf.float32)),
     ("floor_from_truncation", lambda x: tf.cast(whole(x) % 3 + whole(x) % -4 * 100, tf.float32)),
     ("cumsum_by_masking", lambda x: tf.cast(tf.cumsum(whole(x), 1), tf.float32)),
-    ("cumsum_by_masking", lambda x: tf.cast(tf.cumsum(whole(x), -1, exclusive=True, reverse=True), tf.float32)),
+    (
+        "cumsum_by_masking",
+        lambda x: tf.cast(tf.cumsum(whole(x), -1, exclusive=True, reverse=True), tf.float32),
+    ),
     ("round_to_even", lambda x: tf.round(tf.floor(x * 8) / 4)),
     ("one_hot_by_comparing", lambda x: tf.one_hot(whole(x), 4)),
     ("one_hot_by_comparing", lambda x: tf.one_hot(whole(x), 3, 2.0, -1.0, axis=1)),
     ("erf", lambda x: tf.math.erf(x * 2)),
     ("softplus", lambda x: tf.nn.softplus(x * 50)),
     ("softsign", tf.nn.softsign),
-    ("softmax_of_rows", lambda x: tf.nn.softmax(x) + tf.nn.log_softmax(tf.reshape(x, tf.shape(x) * 1))),
+    (
+        "softmax_of_rows",
+        lambda x: tf.nn.softmax(x) + tf.nn.log_softmax(tf.reshape(x, tf.shape(x) * 1)),
+    ),
     ("broadcast_by_adding", lambda x: tf.broadcast_to(x[0, 0], [3, 5, 6])),
     ("older_select", lambda x: tf2.where(x[0, :, :1] > 0, tf.log(x[0, 0, 0] ** 2), x)),
     ("older_select", lambda x: tf.cast(tf2.where(x > 0, x[0] > 1, True), tf.float32)),
@@ -75,28 +90,52 @@ EXAMPLES = [
     ),
     ("einsum", lambda x: tf.einsum("abcd->ca", x)),
     ("spell_out_batch_norm", norm(epsilon=0.1)),
-    ("spell_out_batch_norm", norm(mean=normal(6), variance=normal(6) ** 2, is_training=False, epsilon=0.1)),
-    ("pad_before_convolution", lambda x: tf.nn.conv2d(x, normal(2, 2, 6, 3), 2, [[0, 0], [2, 1], [0, 3], [0, 0]])),
-    ("dilate_kernel", lambda x: tf.nn.conv2d(x, normal(2, 2, 6, 3), 1, "SAME", dilations=[1, 3, 2, 1])),
+    (
+        "spell_out_batch_norm",
+        norm(mean=normal(6), variance=normal(6) ** 2, is_training=False, epsilon=0.1),
+    ),
+    (
+        "pad_before_convolution",
+        lambda x: tf.nn.conv2d(x, normal(2, 2, 6, 3), 2, [[0, 0], [2, 1], [0, 3], [0, 0]]),
+    ),
+    (
+        "dilate_kernel",
+        lambda x: tf.nn.conv2d(x, normal(2, 2, 6, 3), 1, "SAME", dilations=[1, 3, 2, 1]),
+    ),
     ("split_groups", lambda x: tf.nn.conv2d(x, normal(2, 2, 2, 9), 1, "SAME")),
     *(
-        ("resize_by_gathering", lambda x, method=method, size=size: tf2.image.resize(x, size, method))
+        (
+            "resize_by_gathering",
+            lambda x, method=method, size=size: tf2.image.resize(x, size, method),
+        )
         for method in ("bilinear", "nearest")
         for size in ([11, 10], [3, 2])
     ),
     *(
-        ("resize_by_gathering", lambda x, resize=resize, size=size, corners=corners: resize(x, size, corners))
+        (
+            "resize_by_gathering",
+            lambda x, resize=resize, size=size, corners=corners: resize(x, size, corners),
+        )
         for resize in (tf.image.resize_bilinear, tf.image.resize_nearest_neighbor)
         for size, corners in (([7, 3], False), ([7, 1], True))
     ),
     ("plain_add", lambda x: tf.nn.bias_add(tf.raw_ops.Add(x=x, y=X), normal(6))),
     ("square_of_magnitude", tf.square),
-    ("narrow_indices", lambda x: tf.reduce_max(tf.concat([x, -x], np.int64(1)), np.int64([2]), keepdims=True)),
-    ("unroll_block_lstm", lstm_block(tf.raw_ops.BlockLSTM, use_peephole=True, forget_bias=0.7, cell_clip=0.9)),
+    (
+        "narrow_indices",
+        lambda x: tf.reduce_max(tf.concat([x, -x], np.int64(1)), np.int64([2]), keepdims=True),
+    ),
+    (
+        "unroll_block_lstm",
+        lstm_block(tf.raw_ops.BlockLSTM, use_peephole=True, forget_bias=0.7, cell_clip=0.9),
+    ),
     ("unroll_block_lstm", lstm_block(tf.raw_ops.BlockLSTMV2)),
     ("squeeze_after_reduction", lambda x: tf.reduce_max(x, [-1, 0, 2])),
     ("repeat_channels", lambda x: tf.nn.depthwise_conv2d(x, normal(2, 3, 6, 2), [1] * 4, "SAME")),
-    ("repeat_pixels", lambda x: tf.image.resize_nearest_neighbor(x, [12, 10], half_pixel_centers=True)),
+    (
+        "repeat_pixels",
+        lambda x: tf.image.resize_nearest_neighbor(x, [12, 10], half_pixel_centers=True),
+    ),
     ("crop_after_transposed_convolution", transposed(3, 5)),
     ("crop_after_transposed_convolution", transposed(4, 3)),
     ("partition_by_gathering", lookup),
@@ -126,7 +165,10 @@ def test_a_lowering_fires_and_keeps_the_numbers(name, compute):
         ("einsum", lambda x: tf.einsum("abcc->ab", x[..., :5])),
         ("narrow_indices", lambda x: tf.reduce_sum(x, 1)),
         ("stitch_by_gathering", lambda x: tf.dynamic_stitch([[0, 1], [1, 0]], [x, -x])),
-        ("repeat_pixels", lambda x: tf.image.resize_nearest_neighbor(x, [6, 10], half_pixel_centers=True)),
+        (
+            "repeat_pixels",
+            lambda x: tf.image.resize_nearest_neighbor(x, [6, 10], half_pixel_centers=True),
+        ),
         ("crop_after_transposed_convolution", transposed(4, 4)),
         ("crop_after_transposed_convolution", transposed(1, 3)),
         ("split_groups", lambda x: tf.nn.conv2d(x, normal(2, 2, 6, 9), 1, "SAME")),
@@ -138,11 +180,16 @@ def test_where_a_lowering_must_not_fire(name, compute):
 
 def test_the_lowered_ops_run_on_the_oldest_runtime(tmp_path):
     def everything(x):
-        wanted = (compute for name, compute in EXAMPLES if name != "plain_identity" and "lstm" not in name)
+        wanted = (
+            compute for name, compute in EXAMPLES if name != "plain_identity" and "lstm" not in name
+        )
         return tf.concat([tf.reshape(compute(x), [-1]) for compute in wanted], 0) + tf.zeros([1])
 
     ps.export(graph_of(everything), target="tf1.4", output=tmp_path / "old.pb", feeds={"x": X})
-    assert_close(*run_exported(tmp_path / "old.pb", "tf1.4", ["y"], {"x": X}), run(graph_of(everything), "y", {"x": X}))
+    assert_close(
+        *run_exported(tmp_path / "old.pb", "tf1.4", ["y"], {"x": X}),
+        run(graph_of(everything), "y", {"x": X}),
+    )
 
 
 @pytest.mark.parametrize("target", ["onnx", "barracuda", "litert"])
@@ -152,7 +199,9 @@ def test_converted_files_hold_on_inputs_that_verification_does_not_draw(target, 
         guarded = tf.cond(tf.reduce_min(x) > -50, lambda: tf.sqrt(x + 50), lambda: tf.abs(x))
         quotient = tf2.where(n > 0, x / tf.cast(n, tf.float32), 0.0)
         integers = tf.cast(tf.stack([n // 3, n % 3]), tf.float32)
-        tf.concat([[guarded, quotient, tf.round(x)], integers, tf.one_hot(n, 4, axis=0)], 0, name="y")
+        tf.concat(
+            [[guarded, quotient, tf.round(x)], integers, tf.one_hot(n, 4, axis=0)], 0, name="y"
+        )
 
     feeds = {"x": np.float32([0.5, 1.5, 2.5, -0.5, -100, 0]), "n": np.int32([-7, -1, 0, 5, 2, 0])}
     file = tmp_path / f"model.{'tflite' if target == 'litert' else 'onnx'}"
@@ -177,7 +226,9 @@ def test_a_target_lowers_only_what_it_refuses():
 
 def recurrent(x):
     def step(i, h, outputs):
-        h = tf.while_loop(lambda j, _: j < i, lambda j, g: (j + 1, tf.sin(g)), (0, h * 0.5 + rows.read(i)))[1]
+        h = tf.while_loop(
+            lambda j, _: j < i, lambda j, g: (j + 1, tf.sin(g)), (0, h * 0.5 + rows.read(i))
+        )[1]
         return i + 1, h, outputs.write(i, h)
 
     rows = tf.TensorArray(tf.float32, tf.shape(x)[0]).unstack(x)
@@ -198,7 +249,8 @@ def test_nested_loops_unroll_once_their_length_is_fixed(v1_flow):
 @pytest.mark.parametrize("v1_flow", [True, False])
 def test_a_loop_that_is_too_long_is_refused(v1_flow):
     source = graph_of(
-        lambda x: tf.while_loop(lambda i, _: i < 10**9, lambda i, h: (i + 1, -h), (0, x))[1], v1_flow=v1_flow
+        lambda x: tf.while_loop(lambda i, _: i < 10**9, lambda i, h: (i + 1, -h), (0, x))[1],
+        v1_flow=v1_flow,
     )
     with pytest.raises(ps.SurgeryError, match="too long to unroll"):
         ps.export(source, target="unity", outputs="y")
@@ -207,7 +259,9 @@ def test_a_loop_that_is_too_long_is_refused(v1_flow):
 @pytest.mark.parametrize("v1_flow", [True, False])
 def test_a_cond_becomes_a_select_unless_it_guards_something(v1_flow):
     def choosing(then):
-        return graph_of(lambda x: tf.cond(tf.reduce_sum(x) > 0, lambda: then(x), lambda: x * 2), v1_flow=v1_flow)
+        return graph_of(
+            lambda x: tf.cond(tf.reduce_sum(x) > 0, lambda: then(x), lambda: x * 2), v1_flow=v1_flow
+        )
 
     result = ps.export(choosing(tf.tanh), target="unity", outputs="y")
     for x in (X, -X):
@@ -247,7 +301,10 @@ def test_a_loop_after_a_dense_layer_unrolls_with_an_open_batch(target):
 def test_a_training_flag_that_was_kept_is_named_as_the_way_out():
     def make():
         x = placeholder()
-        tf.identity(tf.cond(placeholder("training", (), "bool"), lambda: tf.gather(x, [1, 0]), lambda: x), name="y")
+        tf.identity(
+            tf.cond(placeholder("training", (), "bool"), lambda: tf.gather(x, [1, 0]), lambda: x),
+            name="y",
+        )
 
     with pytest.raises(ps.SurgeryError, match="--set training=false"):
         ps.export(build(make), target="unity", inputs="x,training", outputs="y")

@@ -19,7 +19,10 @@ def test_what_the_syntax_takes():
 @pytest.mark.parametrize(
     ("recipe", "message"),
     [
-        ("remove_device fold_constant", r"Did you mean 'fold_constants'.* remove_device >>>fold_constant"),
+        (
+            "remove_device fold_constant",
+            r"Did you mean 'fold_constants'.* remove_device >>>fold_constant",
+        ),
         ("remove_nodes(opp=Identity)", r"no parameter 'opp'.*remove_nodes\( >>>opp"),
         ("remove_nodes(op=Identity", r"closing bracket.*>>>\(the end\)"),
         ("remove_nodes(op=Identity fold_constants", r"closing bracket before it"),
@@ -60,7 +63,10 @@ def clip(x):
 def rename_output(model, to="scores"):
     model.graph["logits"].name = to
 ''')
-    assert "Spells Relu6 out." in cli("transform", "--list", "--plugin", tmp_path / "my_rules.py").stdout
+    assert (
+        "Spells Relu6 out."
+        in cli("transform", "--list", "--plugin", tmp_path / "my_rules.py").stdout
+    )
     result = ps.transform(A, "clip rename_output(to=out)", plugin=tmp_path / "my_rules.py")
     assert ("Minimum" in ops_of(result), result.outputs) == (True, {"out": "out"})
     assert "clip" not in ps.list_transforms()

@@ -1,7 +1,18 @@
 from collections import Counter
 
 import pytest
-from support import assert_close, build, function, graph_def_of, imported, normal, ops_of, placeholder, run, tf
+from support import (
+    assert_close,
+    build,
+    function,
+    graph_def_of,
+    imported,
+    normal,
+    ops_of,
+    placeholder,
+    run,
+    tf,
+)
 
 import protosurgeon as ps
 from protosurgeon.transforms import classic
@@ -40,7 +51,9 @@ def graph_of(compute):
 def original(graph_def, recipe, inputs):
     engine = pytest.importorskip("tensorflow.python.util._pywrap_transform_graph")
     return tf.GraphDef.FromString(
-        engine.TransformGraphWithStringInputs(graph_def.SerializeToString(), inputs.encode(), b"y", recipe.encode())
+        engine.TransformGraphWithStringInputs(
+            graph_def.SerializeToString(), inputs.encode(), b"y", recipe.encode()
+        )
     )
 
 
@@ -79,8 +92,14 @@ SAME_OPS = {
 
 
 def test_every_transform_is_compared():
-    public = {name for name, item in vars(classic).items() if getattr(item, "__module__", "") == classic.__name__}
-    assert {recipe.partition("(")[0] for recipe in IDENTICAL | SAME_OPS} == {name for name in public if name[0] != "_"}
+    public = {
+        name
+        for name, item in vars(classic).items()
+        if getattr(item, "__module__", "") == classic.__name__
+    }
+    assert {recipe.partition("(")[0] for recipe in IDENTICAL | SAME_OPS} == {
+        name for name in public if name[0] != "_"
+    }
 
 
 @pytest.mark.parametrize("recipe", IDENTICAL | SAME_OPS)
@@ -90,14 +109,22 @@ def test_against_the_original_engine(recipe):
         del next(node for node in source.node if node.op == "Conv2D").attr["dilations"]
     if recipe == "sort_by_execution_order":
         source.node.reverse()
-    ours, theirs = ps.transform(source, recipe, inputs=fed, outputs="y"), original(source, recipe, fed)
+    ours, theirs = (
+        ps.transform(source, recipe, inputs=fed, outputs="y"),
+        original(source, recipe, fed),
+    )
     assert graph_def_of(ours) != source
     assert ours.graph.versions == source.versions
     assert_close(run(ours, "y", {fed: IMAGE}), run(theirs, "y", {fed: IMAGE}))
     if recipe in IDENTICAL:
-        assert [change for change in ps.diff(theirs, ours).changes if change.kind != "versions"] == []
+        assert [
+            change for change in ps.diff(theirs, ours).changes if change.kind != "versions"
+        ] == []
     else:
-        ops = [Counter(node.op for node in graph_def_of(g).node if node.op != "Identity") for g in (ours, theirs)]
+        ops = [
+            Counter(node.op for node in graph_def_of(g).node if node.op != "Identity")
+            for g in (ours, theirs)
+        ]
         assert ops[0] == ops[1]
 
 
@@ -123,7 +150,12 @@ def test_where_a_transform_must_not_fire(recipe, compute):
 
 @pytest.mark.parametrize(
     "recipe",
-    ["remove_nodes(op=Identity)", "remove_control_dependencies", "insert_logging(first_n=0)", "obfuscate_names"],
+    [
+        "remove_nodes(op=Identity)",
+        "remove_control_dependencies",
+        "insert_logging(first_n=0)",
+        "obfuscate_names",
+    ],
 )
 def test_loops_and_branches_survive(recipe):
     def compute(x):
@@ -131,14 +163,25 @@ def test_loops_and_branches_survive(recipe):
         return tf.while_loop(lambda i, _: i < 3, lambda i, h: (i + 1, h * 2), (0, x * start))[1]
 
     result = ps.transform(graph_of(compute), recipe, outputs="y")
-    assert_close(*([run(graph, "y", {"x": x}) for x in (IMAGE, -IMAGE)] for graph in (result, graph_of(compute))))
+    assert_close(
+        *(
+            [run(graph, "y", {"x": x}) for x in (IMAGE, -IMAGE)]
+            for graph in (result, graph_of(compute))
+        )
+    )
 
 
 @pytest.mark.parametrize("padding", ["SAME", "VALID"])
 @pytest.mark.parametrize("shape", [(1, 9, 10, 4), (None, None, None, 4)])
 def test_atrous_convolutions_of_any_size(padding, shape):
-    source = build(lambda: tf.identity(tf.nn.atrous_conv2d(placeholder(shape=shape), KERNEL, 3, padding), name="y"))
-    assert "SpaceToBatchND" not in ops_of(ps.transform(source, "flatten_atrous_conv", outputs="y", verify=True))
+    source = build(
+        lambda: tf.identity(
+            tf.nn.atrous_conv2d(placeholder(shape=shape), KERNEL, 3, padding), name="y"
+        )
+    )
+    assert "SpaceToBatchND" not in ops_of(
+        ps.transform(source, "flatten_atrous_conv", outputs="y", verify=True)
+    )
 
 
 def test_a_cut_keeps_its_dtype_and_shape_by_default():
@@ -153,7 +196,14 @@ def test_the_customary_recipe_works_as_typed():
         quantize_weights sort_by_execution_order"""
     source = graph_of(lambda x: norm(convolve(tf.check_numerics(x, ""))))
     result = ps.transform(source, recipe, inputs="x", outputs="y", verify=True, atol=0.2)
-    assert set(ops_of(result)) == {"Placeholder", "Const", "Dequantize", "Conv2D", "BiasAdd", "Identity"}
+    assert set(ops_of(result)) == {
+        "Placeholder",
+        "Const",
+        "Dequantize",
+        "Conv2D",
+        "BiasAdd",
+        "Identity",
+    }
 
 
 def test_renamed_ends_are_verified_against_their_old_selves():
@@ -164,7 +214,9 @@ def test_renamed_ends_are_verified_against_their_old_selves():
 def test_a_typed_cut_at_a_default_leaves_a_bare_placeholder():
     source = graph_of(lambda x: -tf.placeholder_with_default([1.0], [None], name="fed"))
     assert (
-        ps.transform(source, "strip_unused_nodes(type=float)", inputs="fed", outputs="y").graph["fed"].op
+        ps.transform(source, "strip_unused_nodes(type=float)", inputs="fed", outputs="y")
+        .graph["fed"]
+        .op
         == "Placeholder"
     )
 
@@ -176,7 +228,9 @@ def test_a_quote_inside_a_value():
 
 def lookup_graph():
     def make():
-        table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([1, 2], [3.0, 4.0]), 0.0)
+        table = tf.lookup.StaticHashTable(
+            tf.lookup.KeyValueTensorInitializer([1, 2], [3.0, 4.0]), 0.0
+        )
         tf.identity(table.lookup(placeholder(shape=[3], dtype="int32")), name="y")
         tf.tables_initializer()
 
@@ -185,12 +239,18 @@ def lookup_graph():
 
 @pytest.mark.parametrize("recipe", ["fold_constants", "prune_graph", "optimize"])
 def test_what_fills_a_table_is_not_pruned(recipe):
-    assert "LookupTableImportV2" in ops_of(ps.transform(lookup_graph(), recipe, outputs="y", verify=True))
+    assert "LookupTableImportV2" in ops_of(
+        ps.transform(lookup_graph(), recipe, outputs="y", verify=True)
+    )
 
 
-@pytest.mark.parametrize("recipe", ["strip_unused_nodes", "obfuscate_names", "fold_constants", "optimize"])
+@pytest.mark.parametrize(
+    "recipe", ["strip_unused_nodes", "obfuscate_names", "fold_constants", "optimize"]
+)
 def test_an_output_may_be_a_node_without_tensors(recipe, tmp_path):
-    result = ps.transform(lookup_graph(), recipe, outputs="y,init_all_tables", output=tmp_path / "out.meta")
+    result = ps.transform(
+        lookup_graph(), recipe, outputs="y,init_all_tables", output=tmp_path / "out.meta"
+    )
     with tf.Session(graph=imported(result)) as session:
         session.run("init_all_tables")
         assert session.run("y:0", {"x:0": [2, 1, 0]}).tolist() == [4, 3, 0]
@@ -198,4 +258,7 @@ def test_an_output_may_be_a_node_without_tensors(recipe, tmp_path):
 
 def test_remove_nodes_takes_alternatives():
     source = build(lambda: tf.tanh(tf.stop_gradient(tf.identity(placeholder())), name="y"))
-    assert ops_of(ps.transform(source, 'remove_nodes(op="Identity|StopGradient")')) == ["Placeholder", "Tanh"]
+    assert ops_of(ps.transform(source, 'remove_nodes(op="Identity|StopGradient")')) == [
+        "Placeholder",
+        "Tanh",
+    ]

@@ -16,7 +16,11 @@ from protosurgeon.graph.model import Model
 
 class _Pair:
     def __init__(
-        self, guide: Subject, run: Callable[..., dict[str, Any]], inputs: Mapping[str, str], outputs: Mapping[str, str]
+        self,
+        guide: Subject,
+        run: Callable[..., dict[str, Any]],
+        inputs: Mapping[str, str],
+        outputs: Mapping[str, str],
     ) -> None:
         self.guide, self._run, self._inputs = guide, run, inputs
         self._labels = {name: label for label, name in outputs.items()}
@@ -32,7 +36,9 @@ class _Pair:
     def started(self) -> Iterator[RunBoth]:
         with self.guide.started() as run_graph:
 
-            def run(fetches: Sequence[str], feeds: Mapping[str, Array]) -> tuple[list[Any], list[Any]]:
+            def run(
+                fetches: Sequence[str], feeds: Mapping[str, Array]
+            ) -> tuple[list[Any], list[Any]]:
                 expected = run_graph(fetches, feeds)
                 with blaming_the_result():
                     actual = self._run({label: feeds[name] for label, name in self._inputs.items()})
@@ -46,7 +52,16 @@ def verify_converted(
 ) -> list[Verdict]:
     """Only the file's outputs can be compared, so one that shows nothing comes back as unproved."""
     model = model.copy()
-    inputs = {key.removesuffix(":0"): model.graph.tensor(name).name for key, name in model.inputs.items()}
-    guide = Subject(model, "the lowered graph", inputs.values(), outputs.values(), {}, settings.allow_side_effects)
+    inputs = {
+        key.removesuffix(":0"): model.graph.tensor(name).name for key, name in model.inputs.items()
+    }
+    guide = Subject(
+        model,
+        "the lowered graph",
+        inputs.values(),
+        outputs.values(),
+        {},
+        settings.allow_side_effects,
+    )
     feedable = {label: Input(name, model.graph.tensor(name)) for label, name in inputs.items()}
     return prove(_Pair(guide, run, inputs, outputs), feedable, outputs, settings)

@@ -11,8 +11,8 @@ import numpy as np
 
 from protosurgeon.analysis.verify.pairs import Pair, ResultError
 from protosurgeon.errors import RunError
-from protosurgeon.graph import shapes
 from protosurgeon.graph.arrays import Array
+from protosurgeon.ops import shapes
 
 
 class Tolerance(NamedTuple):
@@ -49,7 +49,9 @@ class Evidence:
     """Those that changed it so much that a slightly wrong weight would show."""
 
 
-def gather(pair: Pair, tensors: Sequence[str], trials: Sequence[Trial], tolerance: Tolerance) -> dict[str, Evidence]:
+def gather(
+    pair: Pair, tensors: Sequence[str], trials: Sequence[Trial], tolerance: Tolerance
+) -> dict[str, Evidence]:
     evidence = {name: Evidence() for name in tensors}
     first: dict[str, Array] = {}
     pending = list(trials)
@@ -60,7 +62,14 @@ def gather(pair: Pair, tensors: Sequence[str], trials: Sequence[Trial], toleranc
                     trial = pending.pop(0)
                     for name, *values in zip(tensors, *run(tensors, trial.feeds), strict=True):
                         expected, actual = map(_as_array, values)
-                        _record(evidence[name], trial, first.setdefault(name, expected), expected, actual, tolerance)
+                        _record(
+                            evidence[name],
+                            trial,
+                            first.setdefault(name, expected),
+                            expected,
+                            actual,
+                            tolerance,
+                        )
             except RunError as error:
                 if trial.feeds is trials[0].feeds or isinstance(error, ResultError):
                     raise
@@ -69,7 +78,14 @@ def gather(pair: Pair, tensors: Sequence[str], trials: Sequence[Trial], toleranc
     return evidence
 
 
-def _record(found: Evidence, trial: Trial, first: Array, expected: Array, actual: Array, tolerance: Tolerance) -> None:
+def _record(
+    found: Evidence,
+    trial: Trial,
+    first: Array,
+    expected: Array,
+    actual: Array,
+    tolerance: Tolerance,
+) -> None:
     if expected.dtype == actual.dtype and expected.size and np.array_equal(expected, actual):
         found.error = None if expected.dtype == object else found.error or 0.0
     else:
@@ -89,8 +105,16 @@ def _scaled(tolerance: Tolerance, expected: Array) -> Tolerance:
     """Among values that are all tiny, a fixed absolute tolerance would let anything pass."""
     if tolerance.relative and (step := _ROUNDING_STEPS.get(expected.dtype.name)):
         tolerance = tolerance._replace(relative=max(tolerance.relative, 2 * step))
-    peak = 0 if _is_exact(expected) else np.max(np.abs(_wide(expected)), where=_usable(expected), initial=0)
-    return tolerance._replace(absolute=tolerance.absolute * min(1, 100 * float(peak))) if peak else tolerance
+    peak = (
+        0
+        if _is_exact(expected)
+        else np.max(np.abs(_wide(expected)), where=_usable(expected), initial=0)
+    )
+    return (
+        tolerance._replace(absolute=tolerance.absolute * min(1, 100 * float(peak)))
+        if peak
+        else tolerance
+    )
 
 
 def _as_array(value: Any) -> Array:
@@ -113,7 +137,9 @@ def _usable(array: Array) -> Array:
 def _close(expected: Array, actual: Array, tolerance: Tolerance) -> Array:
     if _is_exact(expected):
         return np.asarray(expected == actual)
-    return np.isclose(_wide(actual), _wide(expected), tolerance.relative, tolerance.absolute, equal_nan=True)
+    return np.isclose(
+        _wide(actual), _wide(expected), tolerance.relative, tolerance.absolute, equal_nan=True
+    )
 
 
 def _changed(before: Array, after: Array, tolerance: Tolerance) -> bool:

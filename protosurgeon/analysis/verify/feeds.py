@@ -11,14 +11,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from protosurgeon.analysis.verify import strings
-from protosurgeon.errors import NotFoundError, SurgeryError, explained
-from protosurgeon.formats.files import as_path
-from protosurgeon.graph import kinds, shapes
+from protosurgeon.errors import SurgeryError
 from protosurgeon.graph.arrays import Array
 from protosurgeon.graph.node import Tensor
-from protosurgeon.graph.shapes import Shape
 from protosurgeon.graph.usage import SAME_CHANNELS, table_sizes, uses
+from protosurgeon.ops import kinds, shapes
+from protosurgeon.ops.shapes import Shape
 from protosurgeon.passes.inputs import feedable_dtype, value_for
+from protosurgeon.support.files import explained
+from protosurgeon.support.paths import as_path
+from protosurgeon.support.wording import not_found
 
 FeedsLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -34,7 +36,10 @@ _BATCH_SIZE = re.compile(r"batch_?size", re.IGNORECASE).search
 
 
 def read(
-    feeds: FeedsLike, inputs: Mapping[str, Tensor], pinned: Collection[str] = (), whole: bool = False
+    feeds: FeedsLike,
+    inputs: Mapping[str, Tensor],
+    pinned: Collection[str] = (),
+    whole: bool = False,
 ) -> dict[str, Array]:
     """Keys are input names, with or without `:0`, or `in0`, `in1`, ... for the inputs in order.
 
@@ -47,18 +52,28 @@ def read(
                 with np.lib.npyio.NpzFile(path.open("rb"), own_fid=True) as archive:
                     feeds = dict(archive)
             except (ValueError, zipfile.BadZipFile) as error:
-                raise SurgeryError(f"'{path}' is not an .npz of plain arrays. Write it with numpy.savez.") from error
-    labels = {f"{prefix}{index}": label for index, label in enumerate(inputs) for prefix in ("in", "arr_")}
-    labels |= {name.removesuffix(":0"): label for label, tensor in inputs.items() for name in (tensor.name, label)}
+                raise SurgeryError(
+                    f"'{path}' is not an .npz of plain arrays. Write it with numpy.savez."
+                ) from error
+    labels = {
+        f"{prefix}{index}": label for index, label in enumerate(inputs) for prefix in ("in", "arr_")
+    }
+    labels |= {
+        name.removesuffix(":0"): label
+        for label, tensor in inputs.items()
+        for name in (tensor.name, label)
+    }
     given = {}
     for key, value in feeds.items():
         label = labels.get(key.removesuffix(":0"))
         if label is None and key.removesuffix(":0") in pinned:
             continue
         if label is None:
-            raise NotFoundError("input", key, inputs, "the model, though the feeds have one")
+            raise not_found("input", key, inputs, "the model, though the feeds have one")
         batch = (inputs[label].shape or (None,))[0]
-        given[label] = value_for(inputs[label], np.asarray(value)[:batch] if batch and np.ndim(value) > 1 else value)
+        given[label] = value_for(
+            inputs[label], np.asarray(value)[:batch] if batch and np.ndim(value) > 1 else value
+        )
         if whole:
             given[label] = np.asarray(value, given[label].dtype)
     return given
@@ -91,38 +106,54 @@ def widen(value: Array, tensor: Tensor, may_flip: bool, random: np.random.Genera
     return ids
 
 
-def generate(tensor: Tensor, label: str, batch: int, size: int, random: np.random.Generator) -> Array:
+def generate(
+    tensor: Tensor, label: str, batch: int, size: int, random: np.random.Generator
+) -> Array:
     dtype, declared = feedable_dtype(tensor), tensor.shape
     name = f"{label} {tensor.node.name}" if "/" not in label else label.rpartition("/")[2]
     is_setting = declared in (None, ())
     setting: Any = None
     if dtype == "bool" and is_setting:
         setting = False
-    elif dtype.is_float and is_setting and (_KEEP_PROBABILITY(name) or _is_keep_probability(tensor)):
+    elif (
+        dtype.is_float and is_setting and (_KEEP_PROBABILITY(name) or _is_keep_probability(tensor))
+    ):
         setting = 1
     elif dtype.is_float and is_setting and _DROP_RATE(name):
         setting = 0
     elif dtype.is_integer and is_setting and _BATCH_SIZE(name):
         setting = batch
-    elif dtype.is_integer and is_setting and not table_sizes(tensor) and (declared == () or "len" in name):
+    elif (
+        dtype.is_integer
+        and is_setting
+        and not table_sizes(tensor)
+        and (declared == () or "len" in name)
+    ):
         setting = 1
     if setting is not None:
         return np.array(setting, dtype.numpy)
 
     shape = _concrete(tensor, declared, batch, size)
     if (shapes.size(shape) or 0) > MAX_ELEMENTS:
-        raise SurgeryError(f"Input '{label}' {shapes.show(shape)} is too large to generate. Give --input-shape.")
+        raise SurgeryError(
+            f"Input '{label}' {shapes.show(shape)} is too large to generate. Give --input-shape."
+        )
     values: Any
     if dtype == "string":
         values = random.choice(np.array(strings.suitable(tensor, random), object), shape)
     elif dtype == "bool":
         values = random.random(shape) < 0.5
     elif dtype.numpy.kind in "iu":
-        limit = min(table_sizes(tensor), default=min(256, np.iinfo(dtype.numpy).max) if dtype.itemsize == 1 else 4)
+        limit = min(
+            table_sizes(tensor),
+            default=min(256, np.iinfo(dtype.numpy).max) if dtype.itemsize == 1 else 4,
+        )
         values = random.integers(1 if limit > 2 else 0, max(1, min(limit, 256)), shape)
     else:
         values = random.standard_normal(shape)
-        values = values + 1j * random.standard_normal(shape) if dtype.startswith("complex") else values
+        values = (
+            values + 1j * random.standard_normal(shape) if dtype.startswith("complex") else values
+        )
     return np.asarray(values).astype(dtype.numpy)
 
 
@@ -140,23 +171,37 @@ def _concrete(tensor: Tensor, declared: Shape, batch: int, size: int) -> tuple[i
     shape = declared
     if shape is None or None in shape[1:]:
         for expected in _expected_shapes(tensor):
-            shape = shapes.narrowest(shape, expected) if shapes.compatible(shape, expected) else shape
+            shape = (
+                shapes.narrowest(shape, expected) if shapes.compatible(shape, expected) else shape
+            )
     if shape is None:
         shape = _GUESSES[size]
-    return tuple((size if axis else batch) if known is None else known for axis, known in enumerate(shape))
+    return tuple(
+        (size if axis else batch) if known is None else known for axis, known in enumerate(shape)
+    )
 
 
 def _expected_shapes(tensor: Tensor) -> Iterator[Shape]:
     """What the first layers say about the shape of their input."""
     for reader, index in uses(tensor, SAME_CHANNELS):
-        if reader.op.startswith("Decode") and reader.op not in ("DecodeRaw", "DecodeCSV", "DecodeBase64"):
+        if reader.op.startswith("Decode") and reader.op not in (
+            "DecodeRaw",
+            "DecodeCSV",
+            "DecodeBase64",
+        ):
             yield ()
         if index or reader.op not in ("Conv2D", "DepthwiseConv2dNative", "MatMul", "Reshape"):
             continue
         weights = reader.inputs[1].shape or (None,) * 4
         if reader.op == "Reshape":
-            yield reader.output.shape if tensor.shape is None and reader.inputs[0] == tensor else None
+            yield (
+                reader.output.shape if tensor.shape is None and reader.inputs[0] == tensor else None
+            )
         elif reader.op == "MatMul":
-            yield None if reader.attrs["transpose_a"] else (None, weights[reader.attrs["transpose_b"]])
+            yield (
+                None
+                if reader.attrs["transpose_a"]
+                else (None, weights[reader.attrs["transpose_b"]])
+            )
         else:
             yield tuple(weights[2] if axis == "C" else None for axis in reader.attrs["data_format"])

@@ -12,9 +12,10 @@ from protosurgeon.analysis.verify.pairs import Merged, full_name
 from protosurgeon.analysis.verify.proof import Input, Settings, prove
 from protosurgeon.analysis.verify.subject import Subject
 from protosurgeon.analysis.verify.verdicts import Verification
-from protosurgeon.graph import kinds, names, walks
+from protosurgeon.graph import names, walks
 from protosurgeon.graph.model import Model
-from protosurgeon.graph.shapes import ShapeLike
+from protosurgeon.ops import kinds
+from protosurgeon.ops.shapes import ShapeLike
 from protosurgeon.passes.inputs import is_input
 
 Combination = tuple[Callable[[list[Any]], Any], list[str]]
@@ -42,8 +43,13 @@ def verify_merge(
     """
     graph = merged.graph
     outputs = {label: full_name(name) for label, name in merged.outputs.items()}
-    inner = [*(name for _, operands in combinations.values() for name in operands), *connections.values()]
-    for name in (name for name in inner if name not in outputs.values() and names.node_of(name) in graph):
+    inner = [
+        *(name for _, operands in combinations.values() for name in operands),
+        *connections.values(),
+    ]
+    for name in (
+        name for name in inner if name not in outputs.values() and names.node_of(name) in graph
+    ):
         origin = walks.origin(graph.tensor(name)).node
         if origin.op != "Const" and not is_input(origin):
             outputs[names.canonical(name)] = name
@@ -53,28 +59,62 @@ def verify_merge(
     parts, wiring = {}, {}
     for scope, source in sources.items():
         prefix = f"{scope}/"
-        wanted = [name.removeprefix(prefix) for name in (*outputs.values(), *inner) if name.startswith(prefix)]
-        wires = {name.removeprefix(prefix): wire for name, wire in connections.items() if name.startswith(prefix)}
-        open_shapes: dict[str, ShapeLike] = dict.fromkeys(wires)  # a connection may bring another batch size
+        wanted = [
+            name.removeprefix(prefix)
+            for name in (*outputs.values(), *inner)
+            if name.startswith(prefix)
+        ]
+        wires = {
+            name.removeprefix(prefix): wire
+            for name, wire in connections.items()
+            if name.startswith(prefix)
+        }
+        open_shapes: dict[str, ShapeLike] = dict.fromkeys(
+            wires
+        )  # a connection may bring another batch size
         wires |= {name: prefix + name for name in _placeholders(source, list(wires), wanted)}
         open_shapes |= dict.fromkeys(name for name in wires if prefix + name in reshaped)
         parts[scope] = Subject(
-            source, f"'{source.path or scope}'", wires, wanted, open_shapes, settings.allow_side_effects
+            source,
+            f"'{source.path or scope}'",
+            wires,
+            wanted,
+            open_shapes,
+            settings.allow_side_effects,
         )
         wiring[scope] = wires
 
     wires_read = [wire for wires in wiring.values() for wire in wires.values()]
-    whole = Subject(merged, "the merged graph", fed, [*outputs.values(), *wires_read], {}, settings.allow_side_effects)
-    inputs = {keys.get(name, names.canonical(name)): Input(name, graph.tensor(name)) for name in fed}
-    return Verification(prove(Merged(whole, parts, wiring, combinations), inputs, outputs, settings))
+    whole = Subject(
+        merged,
+        "the merged graph",
+        fed,
+        [*outputs.values(), *wires_read],
+        {},
+        settings.allow_side_effects,
+    )
+    inputs = {
+        keys.get(name, names.canonical(name)): Input(name, graph.tensor(name)) for name in fed
+    }
+    return Verification(
+        prove(Merged(whole, parts, wiring, combinations), inputs, outputs, settings)
+    )
 
 
 def _placeholders(model: Model, inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:
     graph = model.graph
     fed = list(map(graph.tensor, inputs))
-    needed = walks.upstream((graph[name] for name in outputs if graph.tensor(name) not in fed), stop=fed)
-    return [node.output.name for node in needed if node.op in kinds.PLACEHOLDERS and node.name not in model.assets]
+    needed = walks.upstream(
+        (graph[name] for name in outputs if graph.tensor(name) not in fed), stop=fed
+    )
+    return [
+        node.output.name
+        for node in needed
+        if node.op in kinds.PLACEHOLDERS and node.name not in model.assets
+    ]
 
 
 def weighted_sum(weights: Sequence[float]) -> Callable[[list[Any]], Any]:
-    return lambda arrays: np.asarray(np.tensordot(weights, np.array(arrays, np.float64), 1), arrays[0].dtype)
+    return lambda arrays: np.asarray(
+        np.tensordot(weights, np.array(arrays, np.float64), 1), arrays[0].dtype
+    )

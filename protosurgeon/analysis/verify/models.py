@@ -9,15 +9,17 @@ from protosurgeon.analysis.verify.pairs import Twins, full_name
 from protosurgeon.analysis.verify.proof import Input, Settings, prove
 from protosurgeon.analysis.verify.subject import Subject
 from protosurgeon.analysis.verify.verdicts import Verdict, Verification
-from protosurgeon.errors import SurgeryError, listing
-from protosurgeon.graph import constants, kinds, names, walks
+from protosurgeon.errors import SurgeryError
+from protosurgeon.graph import constants, names, walks
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node
-from protosurgeon.graph.shapes import ShapeLike
+from protosurgeon.ops import kinds
+from protosurgeon.ops.shapes import ShapeLike
 from protosurgeon.passes.annotate import annotate_for_cuts
 from protosurgeon.passes.batch_norm import FUSED_NORMS
-from protosurgeon.passes.inline import inline_calls
+from protosurgeon.passes.control_flow.inline import inline_calls
 from protosurgeon.passes.inputs import value_for
+from protosurgeon.support.wording import listing
 
 Names = dict[str, str]
 """From the name that the user knows to a tensor's full name in one model."""
@@ -35,7 +37,11 @@ class Request(NamedTuple):
 
 def verify_models(reference: Model, result: Model, request: Request) -> Verification:
     """Both models are used up."""
-    spares = [model.copy() for model in (reference, result)] if reference.graph.library or result.graph.library else []
+    spares = (
+        [model.copy() for model in (reference, result)]
+        if reference.graph.library or result.graph.library
+        else []
+    )
     verification = _verify(reference, result, request)
     statuses = {verdict.status for verdict in verification.outputs}
     if spares and "unproved" in statuses and "mismatch" not in statuses:
@@ -51,16 +57,27 @@ def _verify(reference: Model, result: Model, request: Request) -> Verification:
     notes: list[str] = []
     models = (reference, result)
     variables = {node.name for node in reference.variables}
-    carriers = (node.name for node in result.graph.find(op="PlaceholderWithDefault") if node.name in variables)
+    carriers = (
+        node.name
+        for node in result.graph.find(op="PlaceholderWithDefault")
+        if node.name in variables
+    )
     result.state |= {name: f"{name}/next" for name in carriers if f"{name}/next" in result.graph}
-    fetched = _named(models, outputs, "outputs") if outputs else _common_outputs(reference, result, notes)
+    fetched = (
+        _named(models, outputs, "outputs") if outputs else _common_outputs(reference, result, notes)
+    )
     later_ports = _later_ports(models, fetched)
     for side, ports in zip(fetched, later_ports, strict=True):
         side |= ports
     if len(signatures := reference.records.signatures) > 1 and not outputs:
-        notes.append(f"Compared one of the signatures {listing(signatures)}. --signature picks another.")
+        notes.append(
+            f"Compared one of the signatures {listing(signatures)}. --signature picks another."
+        )
     fed = _named(models, inputs, "inputs")
-    pinned = {label: full_name(name) for label, name in reference.resolve(values, reference.inputs).items()}
+    pinned = {
+        label: full_name(name)
+        for label, name in reference.resolve(values, reference.inputs).items()
+    }
     fed[0].update(pinned)
     _add_needed_inputs(models, fed, fetched, notes)
 
@@ -74,27 +91,53 @@ def _verify(reference: Model, result: Model, request: Request) -> Verification:
         found = {_find(model, label, model.inputs): shape for label, shape in input_shape.items()}
         if model is reference:
             model.resolve(input_shape, model.inputs)
-        own_shapes = {name: shape for name, shape in found.items() if name and name in own_inputs.values()}
+        own_shapes = {
+            name: shape for name, shape in found.items() if name and name in own_inputs.values()
+        }
         title = f"'{model.path}'" if model.path else title
         subjects.append(
-            Subject(model, title, own_inputs.values(), own_outputs.values(), own_shapes, settings.allow_side_effects)
+            Subject(
+                model,
+                title,
+                own_inputs.values(),
+                own_outputs.values(),
+                own_shapes,
+                settings.allow_side_effects,
+            )
         )
 
     # An input that only the result has goes by its own name, which the reference does not use.
     common = {label: fed[0].get(label) or fed[1][label] for label in (*fed[0], *fed[1])}
     renamed = {common[label]: name for label, name in fed[1].items()}
     renamed |= {fetched[0][label]: name for label, name in fetched[1].items()}
-    pair = Twins(subjects[0], subjects[1], renamed, [{common[label] for label in side} for side in fed])
+    pair = Twins(
+        subjects[0], subjects[1], renamed, [{common[label] for label in side} for side in fed]
+    )
     feedable = {}
     for label, name in common.items():
-        candidates = [model.graph.tensor(side[label]) for model, side in zip(models, fed, strict=True) if label in side]
-        tensor = max(reversed(candidates), key=lambda tensor: sum(size is not None for size in tensor.shape or ()))
-        feedable[label] = Input(name, tensor, value_for(tensor, values[label]) if label in values else None)
+        candidates = [
+            model.graph.tensor(side[label])
+            for model, side in zip(models, fed, strict=True)
+            if label in side
+        ]
+        tensor = max(
+            reversed(candidates),
+            key=lambda tensor: sum(size is not None for size in tensor.shape or ()),
+        )
+        feedable[label] = Input(
+            name, tensor, value_for(tensor, values[label]) if label in values else None
+        )
     compared = {
-        label: name for label, name in fetched[0].items() if label not in later_ports[0] or pair.can_compare(name)
+        label: name
+        for label, name in fetched[0].items()
+        if label not in later_ports[0] or pair.can_compare(name)
     }
     verdicts = prove(pair, feedable, compared, settings)
-    shown = [verdict for verdict in verdicts if verdict.output not in later_ports[0] or verdict.status == "mismatch"]
+    shown = [
+        verdict
+        for verdict in verdicts
+        if verdict.output not in later_ports[0] or verdict.status == "mismatch"
+    ]
     return Verification([*shown, *other_defaults], notes)
 
 
@@ -103,7 +146,10 @@ def _later_ports(models: Sequence[Model], fetched: Sequence[Names]) -> tuple[Nam
     sides: tuple[Names, Names] = ({}, {})
     for label in fetched[0]:
         nodes = [model.graph[side[label]] for model, side in zip(models, fetched, strict=True)]
-        is_whole = all(model.outputs.get(label, label) == node.name for model, node in zip(models, nodes, strict=True))
+        is_whole = all(
+            model.outputs.get(label, label) == node.name
+            for model, node in zip(models, nodes, strict=True)
+        )
         if is_whole and not any(node.op in FUSED_NORMS for node in nodes):
             for ours, theirs in zip(nodes[0].outputs[1:], nodes[1].outputs[1:], strict=False):
                 if ours.name not in fetched[0]:
@@ -117,8 +163,14 @@ def _other_defaults(models: Sequence[Model], fed: Sequence[Names]) -> Iterator[V
         nodes = [model.graph[side[label]] for model, side in zip(models, fed, strict=True)]
         if all(node.op == "PlaceholderWithDefault" for node in nodes):
             ours, theirs = (constants.value_of(node.inputs[0]) for node in nodes)
-            if ours is not None and theirs is not None and repr(ours.tolist()) != repr(theirs.tolist()):
-                yield Verdict(label, "mismatch", None, "This input has another default than in the reference.")
+            if (
+                ours is not None
+                and theirs is not None
+                and repr(ours.tolist()) != repr(theirs.tolist())
+            ):
+                yield Verdict(
+                    label, "mismatch", None, "This input has another default than in the reference."
+                )
 
 
 def _find(model: Model, label: str, keys: Mapping[str, str]) -> str | None:
@@ -137,8 +189,13 @@ def _named(models: Sequence[Model], typed: Iterable[str], role: str) -> tuple[Na
 
 def _common_outputs(reference: Model, result: Model, notes: list[str]) -> tuple[Names, Names]:
     ours, theirs = reference.likely_outputs(), result.likely_outputs()
-    found = {label: (_find(reference, label, ours), _find(result, label, theirs)) for label in (*theirs, *ours)}
-    for label in ours.keys() & reference.inputs.keys() - result.outputs.keys():  # the input took the key's name
+    found = {
+        label: (_find(reference, label, ours), _find(result, label, theirs))
+        for label in (*theirs, *ours)
+    }
+    for label in (
+        ours.keys() & reference.inputs.keys() - result.outputs.keys()
+    ):  # the input took the key's name
         found[label] = found[label][0], _find(result, f"{label}_1", {})
         found.pop(f"{label}_1", None)
     common = {label: (a, b) for label, (a, b) in found.items() if a and b}
@@ -154,21 +211,28 @@ def _common_outputs(reference: Model, result: Model, notes: list[str]) -> tuple[
     notes.append(f"Took {listing(common)} as the outputs.")
     if apart := [label for label in found if label not in common]:
         notes.append(f"Did not compare {listing(apart)}, which only one of the models has.")
-    return {label: a for label, (a, _) in common.items()}, {label: b for label, (_, b) in common.items()}
+    return {label: a for label, (a, _) in common.items()}, {
+        label: b for label, (_, b) in common.items()
+    }
 
 
 def needed_placeholders(model: Model, inputs: Iterable[str], outputs: Iterable[str]) -> list[Node]:
     """Those that the outputs need besides the inputs, and that have no default to go by."""
     graph = model.graph
     fed = list(map(graph.tensor, inputs))
-    needed = walks.upstream((tensor.node for name in outputs if (tensor := graph.tensor(name)) not in fed), stop=fed)
+    needed = walks.upstream(
+        (tensor.node for name in outputs if (tensor := graph.tensor(name)) not in fed), stop=fed
+    )
     return [
         node
         for node in graph.find(op=kinds.PLACEHOLDERS)
         if node in needed
         and node.name not in model.assets
         and node.name not in model.state
-        and (node.op != "PlaceholderWithDefault" or (not model.inputs and _default_hides_something(node)))
+        and (
+            node.op != "PlaceholderWithDefault"
+            or (not model.inputs and _default_hides_something(node))
+        )
     ]
 
 
@@ -179,11 +243,16 @@ def _default_hides_something(node: Node) -> bool:
 
 
 def _add_needed_inputs(
-    models: Sequence[Model], fed: tuple[Names, Names], fetched: tuple[Names, Names], notes: list[str]
+    models: Sequence[Model],
+    fed: tuple[Names, Names],
+    fetched: tuple[Names, Names],
+    notes: list[str],
 ) -> None:
     """The result's placeholders cut the reference too. The reference's feed only placeholders of the result."""
     reference, result = models
-    for model, side, outputs in zip(reversed(models), reversed(fed), reversed(fetched), strict=True):
+    for model, side, outputs in zip(
+        reversed(models), reversed(fed), reversed(fetched), strict=True
+    ):
         keys = {full_name(name): key for key, name in model.inputs.items()}
         for node in needed_placeholders(model, side.values(), outputs.values()):
             name = _as_fed(node)

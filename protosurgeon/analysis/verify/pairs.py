@@ -39,11 +39,17 @@ class Twins:
     """Two models that should be the same. Tensors have one name in both, unless `renamed` says otherwise."""
 
     def __init__(
-        self, reference: Subject, result: Subject, renamed: Mapping[str, str], fed: Sequence[set[str]]
+        self,
+        reference: Subject,
+        result: Subject,
+        renamed: Mapping[str, str],
+        fed: Sequence[set[str]],
     ) -> None:
         self.guide, self._result, self._renamed = reference, result, renamed
         self._fed_to_reference, self._fed_to_result = fed
-        self._taken = {name for name, twin in renamed.items() if name != twin} | set(renamed.values())
+        self._taken = {name for name, twin in renamed.items() if name != twin} | set(
+            renamed.values()
+        )
         reference.seed(str)
         result.seed(str)
 
@@ -53,8 +59,13 @@ class Twins:
         return self.guide.can_fetch(name) and self._result.can_fetch(self._renamed.get(name, name))
 
     def draws_alike(self, output: str) -> bool:
-        ours, theirs = (self.guide.random_nodes(output), self._result.random_nodes(self._renamed.get(output, output)))
-        return not theirs or {(node.name, node.op) for node in ours} == {(node.name, node.op) for node in theirs}
+        ours, theirs = (
+            self.guide.random_nodes(output),
+            self._result.random_nodes(self._renamed.get(output, output)),
+        )
+        return not theirs or {(node.name, node.op) for node in ours} == {
+            (node.name, node.op) for node in theirs
+        }
 
     @contextmanager
     def started(self) -> Iterator[RunBoth]:
@@ -66,12 +77,19 @@ class Twins:
             state = self._result.model.state
             carried: dict[str, Any] = {}
 
-            def run(fetches: Sequence[str], feeds: Mapping[str, Array]) -> tuple[list[Any], list[Any]]:
+            def run(
+                fetches: Sequence[str], feeds: Mapping[str, Array]
+            ) -> tuple[list[Any], list[Any]]:
                 twin = self._renamed.get
-                expected = run_reference(fetches, {name: feeds[name] for name in self._fed_to_reference})
+                expected = run_reference(
+                    fetches, {name: feeds[name] for name in self._fed_to_reference}
+                )
                 with blaming_the_result():
                     twin_feeds = {twin(name, name): feeds[name] for name in self._fed_to_result}
-                    wanted = [*(twin(name, name) for name in fetches), *map(full_name, state.values())]
+                    wanted = [
+                        *(twin(name, name) for name in fetches),
+                        *map(full_name, state.values()),
+                    ]
                     actual = run_result(wanted, twin_feeds | carried)
                 carried.update(zip(map(full_name, state), actual[len(fetches) :], strict=True))
                 return expected, actual[: len(fetches)]
@@ -93,7 +111,12 @@ class Merged:
         wiring: Mapping[str, Mapping[str, str]],
         combinations: Mapping[str, tuple[Callable[[list[Any]], Any], list[str]]],
     ) -> None:
-        self.guide, self._parts, self._wiring, self._combinations = merged, parts, wiring, combinations
+        self.guide, self._parts, self._wiring, self._combinations = (
+            merged,
+            parts,
+            wiring,
+            combinations,
+        )
         merged.seed(str)
         for scope, part in parts.items():
             part.seed(f"{scope}/".__add__)
@@ -113,26 +136,46 @@ class Merged:
     @contextmanager
     def started(self) -> Iterator[RunBoth]:
         with ExitStack() as stack:
-            run_parts = {scope: stack.enter_context(part.started()) for scope, part in self._parts.items()}
+            run_parts = {
+                scope: stack.enter_context(part.started()) for scope, part in self._parts.items()
+            }
             with blaming_the_result():
                 run_merged = stack.enter_context(self.guide.started())
             yield lambda fetches, feeds: self._run(run_merged, run_parts, fetches, feeds)
 
     def _run(
-        self, run_merged: Run, run_parts: Mapping[str, Run], fetches: Sequence[str], feeds: Mapping[str, Array]
+        self,
+        run_merged: Run,
+        run_parts: Mapping[str, Run],
+        fetches: Sequence[str],
+        feeds: Mapping[str, Array],
     ) -> tuple[list[Any], list[Any]]:
-        wires = [wire for wiring in self._wiring.values() for wire in wiring.values() if wire not in feeds]
+        wires = [
+            wire
+            for wiring in self._wiring.values()
+            for wire in wiring.values()
+            if wire not in feeds
+        ]
         try:
-            actual = dict(zip([*fetches, *wires], run_merged([*fetches, *wires], feeds), strict=True))
+            actual = dict(
+                zip([*fetches, *wires], run_merged([*fetches, *wires], feeds), strict=True)
+            )
         except RunError as error:
             # Parts that run on these feeds put the blame on the merge. Others say that the feeds are unfit.
             for scope, wiring in self._wiring.items():
                 if all(wire in feeds for wire in wiring.values()):
-                    sinks = [node.output.name for node in self._parts[scope].graph if not node.consumers]
+                    sinks = [
+                        node.output.name for node in self._parts[scope].graph if not node.consumers
+                    ]
                     run_parts[scope](sinks, {name: feeds[wire] for name, wire in wiring.items()})
             raise (error if wires else ResultError(str(error))) from error
         values = {**actual, **feeds}
-        operands = [name for fetch in fetches if fetch in self._combinations for name in self._combinations[fetch][1]]
+        operands = [
+            name
+            for fetch in fetches
+            if fetch in self._combinations
+            for name in self._combinations[fetch][1]
+        ]
         expected: dict[str, Any] = {}
         for scope, run in run_parts.items():
             own = {

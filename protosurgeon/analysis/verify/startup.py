@@ -7,11 +7,12 @@ from collections.abc import Collection
 
 from protosurgeon.errors import RunError
 from protosurgeon.formats import restores
-from protosurgeon.graph import calls, kinds, names, values, walks
+from protosurgeon.graph import calls, names, values, walks
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.startup import initial_values, resources, steps_for
 from protosurgeon.graph.values import Stored, Value
+from protosurgeon.ops import kinds
 from protosurgeon.passes.inputs import reset
 from protosurgeon.runtime.session import Run
 
@@ -33,7 +34,9 @@ class Startup:
         assigned = initial_values(model, initializers)
         stored = [node for node in needed if node.name in model.rows or node.op in kinds.VARIABLES]
         own, covered = self._own_restore()
-        added = [self._restore(node) for node in stored if node not in covered and node not in assigned]
+        added = [
+            self._restore(node) for node in stored if node not in covered and node not in assigned
+        ]
         first = [node for node in initializers if node.op in kinds.ASSIGNMENTS]
         self._steps = [[*own, *added], first, [node for node in initializers if node not in first]]
 
@@ -45,7 +48,9 @@ class Startup:
         try:
             for step in filter(None, self._steps):
                 run([node.name for node in step], {})
-        except RunError:  # a checkpoint that is damaged, or another model's, is bad input and no difference
+        except (
+            RunError
+        ):  # a checkpoint that is damaged, or another model's, is bad input and no difference
             for node in self._model.variables:
                 if value := self._model.values.get(node.name):
                     values.fitting(values.Declaration.of(node), value).read()
@@ -68,12 +73,20 @@ class Startup:
         if node.op == "ReadVariableOp":
             return list(node.inputs)
         if node.op == "VarHandleOp":
-            return [reader.inputs[1] for reader in node.consumers if reader.op == "AssignVariableOp"]
+            return [
+                reader.inputs[1] for reader in node.consumers if reader.op == "AssignVariableOp"
+            ]
         if node.op != "_Arg":
             return []
         graphs = (self._graph, *self._graph.library.bodies(self._graph))
-        sites = ((call, callee) for graph in graphs for call in graph for callee in calls.callees(call))
-        return [call.inputs[c.first_input + node.attrs["index"]] for call, c in sites if c.function.body is node.graph]
+        sites = (
+            (call, callee) for graph in graphs for call in graph for callee in calls.callees(call)
+        )
+        return [
+            call.inputs[c.first_input + node.attrs["index"]]
+            for call, c in sites
+            if c.function.body is node.graph
+        ]
 
     def _point(self, node: Node, path: bytes) -> None:
         reset(node).redefine_constant(path)
@@ -87,9 +100,13 @@ class Startup:
             return [], set()
         ops = restores.restore_ops(model)
         restored = [item for item in restores.restored_by(ops) if item.sources]
-        is_whole = all(key in model.checkpoint.entries for _, sources in restored for key, _ in sources)
+        is_whole = all(
+            key in model.checkpoint.entries for _, sources in restored for key, _ in sources
+        )
         is_intact = all(target.op in kinds.VARIABLES | kinds.TABLES for target, _ in restored)
-        if not (is_whole and is_intact) or any(self._graph.library.is_custom(node.op) for node in walks.upstream(ops)):
+        if not (is_whole and is_intact) or any(
+            self._graph.library.is_custom(node.op) for node in walks.upstream(ops)
+        ):
             return [], set()
         self._point(filename, os.fsencode(model.checkpoint.pattern))
         return ops, {target for target, _ in restored}
@@ -98,7 +115,9 @@ class Startup:
         graph, is_resource = self._graph, node.output.dtype == "resource"
         if node.op in kinds.TABLES:
             rows = map(self._source, self._model.rows[node.name])
-            return graph.add("LookupTableImportV2" if is_resource else "LookupTableImport", node, *rows)
+            return graph.add(
+                "LookupTableImportV2" if is_resource else "LookupTableImport", node, *rows
+            )
         value = values.fitting(values.Declaration.of(node), self._model.values.get(node.name))
         return graph.add("AssignVariableOp" if is_resource else "Assign", node, self._source(value))
 

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from protosurgeon.graph import shapes, walks
-from protosurgeon.graph.dtypes import DType
+from protosurgeon.graph import walks
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.usage import SAME_VALUES, table_sizes, uses
+from protosurgeon.ops import shapes
+from protosurgeon.ops.dtypes import DType
 from protosurgeon.runtime.schemas import Example
 
 _CHOICES = 8
@@ -29,7 +30,9 @@ class _Feature(NamedTuple):
     has_default: bool = False
 
 
-def suitable(tensor: Tensor, random: np.random.Generator, words: list[bytes] | None = None) -> list[bytes]:
+def suitable(
+    tensor: Tensor, random: np.random.Generator, words: list[bytes] | None = None
+) -> list[bytes]:
     """Some values to choose from."""
     words = words or _words(tensor.node.graph.library.main, random)
     for reader, index in uses(tensor, SAME_VALUES):
@@ -65,8 +68,12 @@ def _words(graph: Graph, random: np.random.Generator) -> list[bytes]:
 
 
 def _vocabularies(graph: Graph) -> Iterator[Sequence[bytes]]:
-    for node in graph.find(op="Const", where=lambda node: node.output.dtype == "string" and node.output.shape):
-        if shapes.size(node.output.shape) and not any("Restore" in reader.op for reader in node.consumers):
+    for node in graph.find(
+        op="Const", where=lambda node: node.output.dtype == "string" and node.output.shape
+    ):
+        if shapes.size(node.output.shape) and not any(
+            "Restore" in reader.op for reader in node.consumers
+        ):
             yield node.value.ravel().tolist()
     for asset in graph.owner.assets.values() if graph.owner else ():
         if asset.path:
@@ -74,7 +81,9 @@ def _vocabularies(graph: Graph) -> Iterator[Sequence[bytes]]:
                 yield file.read(_BYTES_OF_AN_ASSET).splitlines() or [b""]
 
 
-def _examples(features: Iterable[_Feature], words: list[bytes], random: np.random.Generator) -> list[bytes]:
+def _examples(
+    features: Iterable[_Feature], words: list[bytes], random: np.random.Generator
+) -> list[bytes]:
     examples = [Example() for _ in range(_CHOICES)]
     for key, tensor, length, _ in features:
         dtype = tensor.dtype or DType("int64")
@@ -82,11 +91,15 @@ def _examples(features: Iterable[_Feature], words: list[bytes], random: np.rando
         for example in examples:
             feature = example.features.feature[key]
             if texts:
-                feature.bytes_list.value.extend(texts[index] for index in random.integers(len(texts), size=length))
+                feature.bytes_list.value.extend(
+                    texts[index] for index in random.integers(len(texts), size=length)
+                )
             elif dtype.is_float:
                 feature.float_list.value.extend(random.standard_normal(length))
             else:
-                feature.int64_list.value.extend(random.integers(min(table_sizes(tensor), default=2), size=length))
+                feature.int64_list.value.extend(
+                    random.integers(min(table_sizes(tensor), default=2), size=length)
+                )
     return [example.SerializeToString(deterministic=True) for example in examples]
 
 
@@ -100,7 +113,12 @@ def _features(parser: Node) -> Iterator[_Feature]:
     for index, (key, tensor) in enumerate(zip(keys, values, strict=False)):
         if 0 <= (own := index - sparse) < dense:
             shape = attrs["dense_shapes"][own] or ()
-            yield _Feature(key, tensor, math.prod(n or 1 for n in shape), bool(shapes.size(inputs[own - dense].shape)))
+            yield _Feature(
+                key,
+                tensor,
+                math.prod(n or 1 for n in shape),
+                bool(shapes.size(inputs[own - dense].shape)),
+            )
         else:
             yield _Feature(key, tensor)
 
@@ -110,5 +128,7 @@ def _noise(random: np.random.Generator) -> bytes:
     buffer = io.BytesIO()
     with wave.open(buffer, "wb") as sound:
         sound.setparams((1, 2, 16000, 0, "NONE", ""))
-        sound.writeframes(random.normal(0, random.uniform(100, 5000), 16000).astype("<i2").tobytes())
+        sound.writeframes(
+            random.normal(0, random.uniform(100, 5000), 16000).astype("<i2").tobytes()
+        )
     return buffer.getvalue()

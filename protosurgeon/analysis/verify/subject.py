@@ -10,13 +10,14 @@ from typing import Any
 
 from protosurgeon.analysis.verify.startup import Startup
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import attrs, bounds, constants, hazards, names, shapes, walks
+from protosurgeon.graph import attrs, bounds, constants, names, walks
 from protosurgeon.graph.arrays import Array
 from protosurgeon.graph.flow import OUTSIDE, Places
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node
-from protosurgeon.graph.ops import is_random
-from protosurgeon.graph.shapes import ShapeLike
+from protosurgeon.ops import hazards, shapes
+from protosurgeon.ops.registry import is_random
+from protosurgeon.ops.shapes import ShapeLike
 from protosurgeon.passes.inputs import cut, set_shape
 from protosurgeon.passes.prune import clear_devices, drop_unused_functions, prune
 from protosurgeon.runtime.engine import aligned
@@ -57,7 +58,11 @@ class Subject:
 
     def _refuse_side_effects(self) -> None:
         called = self.graph.library.reachable_from(node.proto for node in self.graph)
-        for node in (node for graph in (self.graph, *(function.view() for function in called)) for node in graph):
+        for node in (
+            node
+            for graph in (self.graph, *(function.view() for function in called))
+            for node in graph
+        ):
             proto = node.proto
             if self.graph.library.is_custom(proto.op):
                 effect: str | None = "is a custom op, which could do anything"
@@ -83,7 +88,11 @@ class Subject:
         library = self.graph.library
 
         def draws(node: Node) -> bool:
-            inner = (proto.op for function in library.reachable_from([node.proto]) for proto in function.node_protos())
+            inner = (
+                proto.op
+                for function in library.reachable_from([node.proto])
+                for proto in function.node_protos()
+            )
             return is_random(node.op) or any(map(is_random, inner))
 
         return list(filter(draws, walks.upstream(map(self.graph.__getitem__, outputs))))
@@ -91,21 +100,38 @@ class Subject:
     def seed(self, common_name: Callable[[str], str]) -> None:
         """Seeds each random op by its name, so that twins draw the same numbers and a verdict repeats."""
         protos = [(node.proto, common_name(node.name)) for node in self.graph]
-        protos += [(proto, proto.name) for function in self.graph.library.values() for proto in function.node_protos()]
+        protos += [
+            (proto, proto.name)
+            for function in self.graph.library.values()
+            for proto in function.node_protos()
+        ]
         for proto, name in protos:
-            if is_random(proto.op) and not any(key in proto.attr and proto.attr[key].i for key in _SEEDS):
+            if is_random(proto.op) and not any(
+                key in proto.attr and proto.attr[key].i for key in _SEEDS
+            ):
                 proto.attr["seed"].i, proto.attr["seed2"].i = 1, zlib.crc32(name.encode())
 
     @cached_property
     def _weights(self) -> dict[Node, Array]:
         """The large constants. TensorFlow would copy each six times on its way in, but reads a feed where it lies."""
-        large = (node for node in self.graph.find(op="Const") if constants.measure(node.proto)[1] > _LARGE_BYTES)
-        return {node: aligned(node.value) for node in large if not node.proto.input and node.attrs["dtype"] in _FED}
+        large = (
+            node
+            for node in self.graph.find(op="Const")
+            if constants.measure(node.proto)[1] > _LARGE_BYTES
+        )
+        return {
+            node: aligned(node.value)
+            for node in large
+            if not node.proto.input and node.attrs["dtype"] in _FED
+        }
 
     def _as_loaded(self, node: Node) -> Node:
         if node not in self._weights:
             return node
-        attr = {"dtype": node.proto.attr["dtype"], "shape": attrs.encode(self._weights[node].shape, "shape")}
+        attr = {
+            "dtype": node.proto.attr["dtype"],
+            "shape": attrs.encode(self._weights[node].shape, "shape"),
+        }
         return Node(self.graph, NodeDef(name=node.name, op="Placeholder", attr=attr))
 
     @contextmanager

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from protosurgeon.analysis import text
+from protosurgeon.support import terminal
 
 
 @dataclass(frozen=True)
@@ -31,23 +31,33 @@ class Verification:
 
     @property
     def ok(self) -> bool:
-        return bool(self.outputs) and all(verdict.status in ("match", "upstream") for verdict in self.outputs)
+        return bool(self.outputs) and all(
+            verdict.status in ("match", "upstream") for verdict in self.outputs
+        )
 
     def __bool__(self) -> bool:
         return self.ok
 
     def __str__(self) -> str:
         rows = [
-            [verdict.output, verdict.status, "" if verdict.error is None else f"largest error {verdict.error:.2g}"]
+            [
+                verdict.output,
+                verdict.status,
+                "" if verdict.error is None else f"largest error {verdict.error:.2g}",
+            ]
             for verdict in self.outputs
         ]
         lines = list(self.notes)
-        for verdict, row in zip(self.outputs, text.table(rows), strict=True):
+        for verdict, row in zip(self.outputs, terminal.table(rows), strict=True):
             lines += [row, f"    {verdict.detail}"] if verdict.detail else [row]
-        return text.lines([*lines, self.conclusion])
+        return terminal.lines([*lines, self.conclusion])
 
     @property
     def conclusion(self) -> str:
         if any(verdict.status == "mismatch" for verdict in self.outputs):
             return "The models differ."
-        return "Verified." if self.ok else "Nothing was proved about some outputs. Give real inputs with --feeds."
+        return (
+            "Verified."
+            if self.ok
+            else "Nothing was proved about some outputs. Give real inputs with --feeds."
+        )

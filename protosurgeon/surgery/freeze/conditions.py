@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
-from protosurgeon.graph import calls, kinds, walks
+from protosurgeon.graph import calls, walks
 from protosurgeon.graph.effects import Effects
 from protosurgeon.graph.flow import Gate, Places
 from protosurgeon.graph.function import Body
 from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.ops import kinds
 from protosurgeon.surgery.freeze.handles import Handles, Site, Use
 
 Choice: TypeAlias = tuple[Tensor, int]
@@ -18,7 +19,10 @@ Choice: TypeAlias = tuple[Tensor, int]
 The last branch of an index is also its default. Its value is written `~n`, for anything outside `range(n)`.
 """
 
-_STATISTICS = (3, 4)  # the inputs of a fused batch norm that a training step only passes to its update
+_STATISTICS = (
+    3,
+    4,
+)  # the inputs of a fused batch norm that a training step only passes to its update
 _ONLY_REPORT = ("Assert", "Print", "PrintV2", "_Arg", "_Retval")
 
 
@@ -30,7 +34,11 @@ class Conditions:
         """What must hold for a node to run, or for a tensor to be computed."""
         node = item if isinstance(item, Node) else item.node
         callers = self._handles.callers(node)
-        gates = [gate for inner in (item, *(call for call, _ in callers)) for gate in self.places[inner].gates]
+        gates = [
+            gate
+            for inner in (item, *(call for call, _ in callers))
+            for gate in self.places[inner].gates
+        ]
         for call, callee in callers:
             if callee.branch is not None:
                 gates.append(Gate(call.inputs[0], callee.branch, len(calls.mentions(call))))
@@ -55,7 +63,11 @@ class Conditions:
                 predicate = call.inputs[callee.first_input + index]
             else:
                 loops = [call for call, _ in self._handles.callers(node) if call.op in kinds.WHILES]
-                return None if node.op != "Const" and (loops or self.places[predicate].frames) else predicate
+                return (
+                    None
+                    if node.op != "Const" and (loops or self.places[predicate].frames)
+                    else predicate
+                )
 
     def dependence(self, outputs: Iterable[Tensor], choices: frozenset[Choice]) -> set[Use]:
         """The inputs whose values go into the outputs, in a run that makes these choices."""
@@ -64,7 +76,9 @@ class Conditions:
         def sources(tensor: Tensor) -> Iterator[Tensor]:
             for use in self._uses_behind(tensor):
                 source = use.node.inputs[use.input]
-                if can_coincide(choices, self.of(source)) and can_coincide(choices, self.of(use.node)):
+                if can_coincide(choices, self.of(source)) and can_coincide(
+                    choices, self.of(use.node)
+                ):
                     used.add(use)
                     yield source
 
@@ -85,9 +99,15 @@ class Conditions:
         elif node.op == "IdentityN":
             yield Use(node, port)
         else:
-            is_training = node.op.startswith("FusedBatchNorm") and "Grad" not in node.op and node.attrs["is_training"]
+            is_training = (
+                node.op.startswith("FusedBatchNorm")
+                and "Grad" not in node.op
+                and node.attrs["is_training"]
+            )
             ignored = _STATISTICS if is_training and port not in (1, 2) else ()
-            yield from (Use(node, index) for index in range(len(node.inputs)) if index not in ignored)
+            yield from (
+                Use(node, index) for index in range(len(node.inputs)) if index not in ignored
+            )
 
     def remembered(self, graphs: Iterable[Iterable[Node]]) -> list[Tensor]:
         """What goes into other state, such as a stack or a table, and may come out of it again."""
@@ -96,7 +116,9 @@ class Conditions:
             tensor
             for graph in graphs
             for node in graph
-            if node.op not in _ONLY_REPORT and effects.matters(node.proto) and not self._is_entered(node)
+            if node.op not in _ONLY_REPORT
+            and effects.matters(node.proto)
+            and not self._is_entered(node)
             for tensor in node.inputs
         ]
 
@@ -108,7 +130,11 @@ def can_coincide(a: frozenset[Choice], b: frozenset[Choice]) -> bool:
     """Whether one run can make all the choices. A constant predicate has made its own."""
     values: dict[Tensor, int] = {}
     for predicate, value in a | b:
-        if predicate.node.op == "Const" and predicate.dtype == "bool" and predicate.node.value.size == 1:
+        if (
+            predicate.node.op == "Const"
+            and predicate.dtype == "bool"
+            and predicate.node.value.size == 1
+        ):
             values[predicate] = int(predicate.node.value.item())
         if value >= 0 and values.setdefault(predicate, value) != value:
             return False

@@ -6,18 +6,23 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from protosurgeon.errors import NotFoundError, SurgeryError, count, listing
+from protosurgeon.errors import SurgeryError
 from protosurgeon.formats.protos import MAX_BYTES
-from protosurgeon.graph import kinds, values, walks
+from protosurgeon.graph import values, walks
+from protosurgeon.graph.analyses.evaluation import evaluate
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.startup import all_steps, initial_values, resource_of
 from protosurgeon.graph.values import Stored, Value
-from protosurgeon.passes.control import drop_dangling_colocation, drop_needless_controls
-from protosurgeon.passes.inline import inline_calls
+from protosurgeon.ops import kinds
+from protosurgeon.passes.control_flow.control import (
+    drop_dangling_colocation,
+    drop_needless_controls,
+)
+from protosurgeon.passes.control_flow.inline import inline_calls
 from protosurgeon.passes.inputs import reset
-from protosurgeon.passes.kernels import evaluate
 from protosurgeon.passes.prune import clear_devices, drop_unused_functions, prune, prune_body
+from protosurgeon.support.wording import count, listing, not_found
 from protosurgeon.surgery.extract import trim
 from protosurgeon.surgery.freeze import startup, tables
 from protosurgeon.surgery.freeze.variables import dissolve, mistaken_for_constants
@@ -38,7 +43,9 @@ class Choices:
 def freeze(model: Model, choices: Choices) -> None:
     """Freezes, in place, a model whose inputs and outputs are declared."""
     graph = model.graph
-    chosen = set(select([node.name for node in model.variables], choices.only, choices.keep, "variable"))
+    chosen = set(
+        select([node.name for node in model.variables], choices.only, choices.keep, "variable")
+    )
     initial = _settle_startup(model, chosen, choices.keep_pipelines)
     _prune(model, *(value.node for value in initial.values()))
     devices = {node: node.device for node in graph} if choices.keep_devices else {}
@@ -47,13 +54,19 @@ def freeze(model: Model, choices: Choices) -> None:
     declared = {node: values.Declaration.of(node) for node in variables}
 
     outputs = [tensor for name in model.outputs.values() for tensor in model.tensors_of(name)]
-    state = dissolve(graph, variables + mistaken_for_constants(graph), outputs, choices.expose_state)
+    state = dissolve(
+        graph, variables + mistaken_for_constants(graph), outputs, choices.expose_state
+    )
     for variable in variables:
         if variable in initial:
             reset(variable).redefine("Identity", [initial[variable]])
     for variable, next_value in state.items():
         name = graph.add_under(variable, "Identity", next_value, name="next").name
-        model.inputs[variable.name], model.outputs[name], model.state[variable.name] = variable.name, name, name
+        model.inputs[variable.name], model.outputs[name], model.state[variable.name] = (
+            variable.name,
+            name,
+            name,
+        )
     for body in graph.library.bodies(graph):
         drop_needless_controls(body)
         prune_body(body)
@@ -63,10 +76,14 @@ def freeze(model: Model, choices: Choices) -> None:
 
     variables = [node for node in variables if node in graph]
     found = _find_values(
-        model, {node: declared[node] for node in variables if node not in initial}, choices.moving_averages
+        model,
+        {node: declared[node] for node in variables if node not in initial},
+        choices.moving_averages,
     )
     large = (
-        {} if initial or state else {node: value for node, value in found.items() if values.byte_size(value) > _LARGE}
+        {}
+        if initial or state
+        else {node: value for node, value in found.items() if values.byte_size(value) > _LARGE}
     )
     for node, stored in found.items():
         reset(node).redefine_constant([] if node in large else stored.read(), stored.dtype)
@@ -85,14 +102,18 @@ def freeze(model: Model, choices: Choices) -> None:
     model.unread = large
 
 
-def select(candidates: Sequence[str], only: Sequence[str], keep: Sequence[str], kind: str) -> list[str]:
+def select(
+    candidates: Sequence[str], only: Sequence[str], keep: Sequence[str], kind: str
+) -> list[str]:
     """Applies --only and --keep. A glob that matches nothing is a mistake."""
 
     def matching(globs: Sequence[str]) -> set[str]:
         found = set()
         for glob in globs:
-            if not (own := {name for name in candidates if fnmatchcase(name, glob.removesuffix(":0"))}):
-                raise NotFoundError(f"{kind} like", glob, candidates)
+            if not (
+                own := {name for name in candidates if fnmatchcase(name, glob.removesuffix(":0"))}
+            ):
+                raise not_found(f"{kind} like", glob, candidates)
             found |= own
         return found
 
@@ -123,14 +144,22 @@ def _settle_startup(model: Model, chosen: set[str], keep_pipelines: bool) -> dic
         tables.freeze_tables(model, walks.upstream(_ends(model)), steps)
 
     def needs(node: Node) -> list[Node]:
-        return [*node.producers, initial[node].node] if node in initial and node.name in chosen else node.producers
+        return (
+            [*node.producers, initial[node].node]
+            if node in initial and node.name in chosen
+            else node.producers
+        )
 
     needed = walks.reach(_ends(model), needs)
     model.require_readable(needed)
     if not keep_pipelines:
         startup.require_no_pipeline(needed)
     startup.require_independence(model, needed, steps)
-    initial = {variable: value for variable, value in initial.items() if variable in needed and variable.name in chosen}
+    initial = {
+        variable: value
+        for variable, value in initial.items()
+        if variable in needed and variable.name in chosen
+    }
     for variable, value in initial.items():
         startup.require_constant(model, variable, value)
     return initial
@@ -142,14 +171,20 @@ def _unite_aliases(model: Model) -> None:
     for node in model.variables:
         original = first.setdefault(resource_of(node), node)
         if original is not node:
-            reset(node).redefine("Identity" if original.op == "VarHandleOp" else "RefIdentity", [original])
+            reset(node).redefine(
+                "Identity" if original.op == "VarHandleOp" else "RefIdentity", [original]
+            )
 
 
-def _find_values(model: Model, declared: Mapping[Node, values.Declaration], moving_averages: bool) -> dict[Node, Value]:
+def _find_values(
+    model: Model, declared: Mapping[Node, values.Declaration], moving_averages: bool
+) -> dict[Node, Value]:
     """Makes sure, before any is read, that all are there and that they fit in a protobuf."""
     shadows = _shadows(model, (node.name for node in declared))
     if moving_averages and not shadows:
-        raise SurgeryError("The checkpoint holds no moving average of a variable that the outputs need.")
+        raise SurgeryError(
+            "The checkpoint holds no moving average of a variable that the outputs need."
+        )
     if moving_averages:
         take_moving_averages(model)
         model.notes.append(f"Took the moving averages of {count(len(shadows), 'variable')}.")
@@ -157,7 +192,9 @@ def _find_values(model: Model, declared: Mapping[Node, values.Declaration], movi
         model.notes.append(
             f"The checkpoint has moving averages of {listing(shadows, 3)}. `freeze --moving-averages` takes them."
         )
-    found: dict[Node, Value] = {node: values.fitting(declared[node], model.values.get(node.name)) for node in declared}
+    found: dict[Node, Value] = {
+        node: values.fitting(declared[node], model.values.get(node.name)) for node in declared
+    }
     size = sum(map(values.byte_size, found.values()))
     if size > MAX_BYTES:
         largest = max(found, key=lambda node: values.byte_size(found[node]))
@@ -179,7 +216,9 @@ def _report(model: Model, frozen: Sequence[Node], initial: Mapping[Node, Tensor]
     model.records.proto.ClearField("saver_def")
     model.notes.append(f"Froze {count(len(frozen), 'variable')}.")
     if started := [node for node in frozen if node in initial]:
-        model.notes.append(f"Took {listing(started)} from the initialiser, as loading the model would.")
+        model.notes.append(
+            f"Took {listing(started)} from the initialiser, as loading the model would."
+        )
     if model.variables:
         model.notes.append(f"Left {listing(model.variables)} unfrozen.")
     for fed, fetched in model.state.items():
@@ -193,5 +232,7 @@ def take_moving_averages(model: Model) -> None:
 
 
 def _shadows(model: Model, variables: Iterable[str]) -> dict[str, Stored]:
-    stored = {name: value for name in variables if isinstance(value := model.values.get(name), Stored)}
+    stored = {
+        name: value for name in variables if isinstance(value := model.values.get(name), Stored)
+    }
     return {name: shadow for name, value in stored.items() if (shadow := value.shadow())}

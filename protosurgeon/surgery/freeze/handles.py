@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import calls, kinds
+from protosurgeon.graph import calls
 from protosurgeon.graph.bounds import MAX_CALL_DEPTH
 from protosurgeon.graph.calls import Callee
-from protosurgeon.graph.dtypes import REF
 from protosurgeon.graph.function import Body
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.ops import kinds
+from protosurgeon.ops.dtypes import REF
 
 _PASSING = kinds.SWITCHES | kinds.ENTERS | kinds.EXITS | kinds.NEXT_ITERATIONS
 
@@ -75,7 +76,9 @@ class Handles:
             call, index = self.sites[body].call, body.results.index(result)
             yield Tensor(call, index)
             if call.op in kinds.WHILES:
-                yield from (callee.function.body.arguments[index].output for callee in calls.callees(call))
+                yield from (
+                    callee.function.body.arguments[index].output for callee in calls.callees(call)
+                )
 
     def _enter(self, call: Node) -> None:
         if call in self._entered:
@@ -84,7 +87,9 @@ class Handles:
         if len(self.callers(call)) > MAX_CALL_DEPTH or any(
             callee.function.is_template for callee in calls.callees(call)
         ):
-            raise SurgeryError(f"Node '{call.name}' passes a variable to a recursive or untyped function.")
+            raise SurgeryError(
+                f"Node '{call.name}' passes a variable to a recursive or untyped function."
+            )
         if call.op in self.library:
             call.proto.op = self._private(call.op)
         for mention in calls.mentions(call):
@@ -119,7 +124,9 @@ def passes_on(reader: Node, index: int) -> bool:
     if op == "Snapshot":
         return bool(reader.attrs["T"] == "resource")  # of a ref, it makes a copy
     if op in kinds.IDENTITIES:
-        return "ReadVariableOp" not in reader.name.rpartition("/")[2]  # what other freezers leave of a read
+        return (
+            "ReadVariableOp" not in reader.name.rpartition("/")[2]
+        )  # what other freezers leave of a read
     if op in kinds.MERGES:
         return op == "RefMerge" or reader.attrs["T"] == "resource"  # any other picks between values
     return op in ("IdentityN", "_Retval") or (op in _PASSING and index == 0)

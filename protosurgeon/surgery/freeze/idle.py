@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from itertools import islice
 
-from protosurgeon.graph import calls, kinds, walks
+from protosurgeon.graph import calls, walks
 from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.ops import kinds
 from protosurgeon.surgery.freeze.conditions import Choice, Conditions
 
 _NEAR = 40
@@ -28,7 +29,11 @@ def _predicates_above(write: Node, conditions: Conditions) -> list[Tensor]:
     near = [write]
     for node in islice(near, _NEAR):
         near += node.producers
-    found = [node.inputs[node.op in kinds.SWITCHES] for node in near if node.op in kinds.IFS | kinds.SWITCHES]
+    found = [
+        node.inputs[node.op in kinds.SWITCHES]
+        for node in near
+        if node.op in kinds.IFS | kinds.SWITCHES
+    ]
     flags = (conditions.steady(predicate) for predicate in found if predicate.dtype == "bool")
     return list(dict.fromkeys(filter(None, flags)))
 
@@ -42,7 +47,9 @@ class _Branch:
         value = self._source(write.inputs[-1])
         if write.op == "Identity":
             return value.node is variable
-        return value.node.op == "Mul" and any(self._number(factor) == 0 for factor in value.node.inputs)
+        return value.node.op == "Mul" and any(
+            self._number(factor) == 0 for factor in value.node.inputs
+        )
 
     def _number(self, tensor: Tensor) -> float | None:
         node = self._source(tensor).node
@@ -65,8 +72,16 @@ class _Branch:
             self._arguments |= dict(zip(body.arguments, node.inputs[1:], strict=True))
             return body.results[port].inputs[0]
         if node.op in kinds.MERGES and not port:
-            live = [t for t in node.inputs if {(predicate, 1 - value)}.isdisjoint(self._conditions.of(t))]
+            live = [
+                t
+                for t in node.inputs
+                if {(predicate, 1 - value)}.isdisjoint(self._conditions.of(t))
+            ]
             return live[0] if len(live) == 1 else None
-        if node.op.startswith("FusedBatchNorm") and port in (1, 2) and not node.attrs["is_training"]:
+        if (
+            node.op.startswith("FusedBatchNorm")
+            and port in (1, 2)
+            and not node.attrs["is_training"]
+        ):
             return node.inputs[port + 2]
         return self._arguments.get(node)

@@ -42,16 +42,25 @@ class Ordering:
 
     def _last(self, writes: Sequence[Node]) -> Node | None:
         last = max(writes, key=lambda write: self._earlier[write].bit_count(), default=None)
-        is_last = last and last.op in ARITHMETIC and all(w is last or self._precedes(w, last) for w in writes)
+        is_last = (
+            last
+            and last.op in ARITHMETIC
+            and all(w is last or self._precedes(w, last) for w in writes)
+        )
         return last if is_last else None
 
     def seen_by(self, read: Use, writes: Sequence[Node]) -> Node | Seen:
         node, tensor = read.node, read.node.inputs[read.input]
-        choices, frames = self._conditions.of(node) | self._conditions.of(tensor), self._places[node].frames
+        choices, frames = (
+            self._conditions.of(node) | self._conditions.of(tensor),
+            self._places[node].frames,
+        )
         possible = [write for write in writes if can_coincide(choices, self._conditions.of(write))]
         later = [write for write in possible if write is node or self._precedes(node, write)]
         rivals = [write for write in possible if write not in later]
-        next_turn = [write for write in later if frames and self._places[write].frames[:1] == frames[:1]]
+        next_turn = [
+            write for write in later if frames and self._places[write].frames[:1] == frames[:1]
+        ]
         if not rivals and not next_turn:
             return Seen.INCOMING
         last = self._last(rivals)
@@ -59,7 +68,9 @@ class Ordering:
             return Seen.UNCLEAR
         place = self._places[last]
         always_ran = set(place.gates) <= {*self._places[node].gates, *self._places[tensor].gates}
-        same_turn = place.frames == frames or (not next_turn and place.frames == frames[: len(place.frames)])
+        same_turn = place.frames == frames or (
+            not next_turn and place.frames == frames[: len(place.frames)]
+        )
         return last if always_ran and same_turn else Seen.UNCLEAR
 
     def final(self, writes: Sequence[Node]) -> Node | None:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from protosurgeon.errors import SurgeryError, explained
-from protosurgeon.graph import hazards, kinds, walks
+from protosurgeon.errors import SurgeryError
+from protosurgeon.graph import walks
 from protosurgeon.graph.effects import Effects
 from protosurgeon.graph.flow import Places
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.startup import resource_of
+from protosurgeon.ops import hazards, kinds
 from protosurgeon.passes.inputs import reset
+from protosurgeon.support.files import explained
 
 
 def require_constant(model: Model, variable: Node, value: Tensor) -> None:
@@ -53,9 +55,15 @@ def require_no_pipeline(needed: Collection[Node]) -> None:
     for node in needed:
         if node.op.startswith(kinds.PIPELINE_ENDS):
             name = node.name.removesuffix("/uncut")
-            read = (tensor.port for tensor in node.outputs if any(reader in needed for reader in tensor.consumers))
+            read = (
+                tensor.port
+                for tensor in node.outputs
+                if any(reader in needed for reader in tensor.consumers)
+            )
             ports = ",".join(f"{name}:{port}" for port in read)
-            raise SurgeryError(f"The outputs read the input pipeline at '{name}'. Cut it off: --inputs {ports}")
+            raise SurgeryError(
+                f"The outputs read the input pipeline at '{name}'. Cut it off: --inputs {ports}"
+            )
 
 
 def require_independence(model: Model, needed: Collection[Node], steps: Collection[Node]) -> None:
@@ -64,7 +72,14 @@ def require_independence(model: Model, needed: Collection[Node], steps: Collecti
     resources = {resource_of(node) for node in needed if _is_resource(node)} if steps else set()
     for step in walks.upstream(steps):
         sources = [walks.origin(tensor).node for tensor in step.inputs]
-        set_up = next((source for source in sources if _is_resource(source) and resource_of(source) in resources), None)
+        set_up = next(
+            (
+                source
+                for source in sources
+                if _is_resource(source) and resource_of(source) in resources
+            ),
+            None,
+        )
         if set_up and step not in needed and not _is_accounted_for(step, set_up):
             raise SurgeryError(
                 f"'{set_up.name}' is set up by '{step.name}' ({step.op}) when the model is loaded, and a frozen "
@@ -72,7 +87,11 @@ def require_independence(model: Model, needed: Collection[Node], steps: Collecti
             )
     for node in needed:
         if node.name in model.assets and node.name not in model.outputs.keys_by_node:
-            readers = [reader for reader in walks.downstream([node]) if reader in needed and _may_open_files(reader)]
+            readers = [
+                reader
+                for reader in walks.downstream([node])
+                if reader in needed and _may_open_files(reader)
+            ]
             if readers or node.op != "Const":
                 raise SurgeryError(
                     f"The outputs need the file '{model.assets[node.name].name}', which '{(readers or [node])[0]}' "
@@ -102,9 +121,13 @@ def _is_accounted_for(step: Node, resource: Node) -> bool:
         )
     if resource.op in kinds.VARIABLES:
         inner = (
-            proto.op for function in step.graph.library.reachable_from([step.proto]) for proto in function.node_protos()
+            proto.op
+            for function in step.graph.library.reachable_from([step.proto])
+            for proto in function.node_protos()
         )
-        return step.op in kinds.ASSIGNMENTS or not any(map(kinds.writes_variable, (step.op, *inner)))
+        return step.op in kinds.ASSIGNMENTS or not any(
+            map(kinds.writes_variable, (step.op, *inner))
+        )
     return False
 
 

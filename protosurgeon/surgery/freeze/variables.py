@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from protosurgeon.errors import SurgeryError, listing
-from protosurgeon.graph import calls, kinds, names, shapes, walks
+from protosurgeon.errors import SurgeryError
+from protosurgeon.graph import calls, names, walks
 from protosurgeon.graph.constants import pivot
-from protosurgeon.graph.dtypes import DType
 from protosurgeon.graph.flow import Place
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.versions import declare_shape, declared_shape
+from protosurgeon.ops import kinds, shapes
+from protosurgeon.ops.dtypes import DType
 from protosurgeon.passes.inputs import behind, reset
+from protosurgeon.support.wording import listing
 from protosurgeon.surgery.freeze.conditions import Conditions, can_coincide
 from protosurgeon.surgery.freeze.handles import Handles, Use, gives_ref
 from protosurgeon.surgery.freeze.idle import changing_choices
@@ -22,7 +24,13 @@ from protosurgeon.surgery.freeze.ordering import ARITHMETIC, Ordering, Seen
 _QUESTIONS = {"VarIsInitializedOp", "IsVariableInitialized", "DisableCopyOnRead"}
 _SHAPE_QUESTIONS = {"VariableShape", "Shape"}
 _ONLY_FOR_ADD_V2 = ("uint16", "uint32", "uint64")
-_HANDLE_ANNOTATIONS = ("_output_shapes", "_handle_dtypes", "_handle_shapes", "_read_only_resource_inputs", "_class")
+_HANDLE_ANNOTATIONS = (
+    "_output_shapes",
+    "_handle_dtypes",
+    "_handle_shapes",
+    "_read_only_resource_inputs",
+    "_class",
+)
 
 
 @dataclass
@@ -38,13 +46,18 @@ class _Variable:
     final: Node | None = None
 
 
-def dissolve(graph: Graph, nodes: Sequence[Node], outputs: Sequence[Tensor], expose_state: bool) -> dict[Node, Node]:
+def dissolve(
+    graph: Graph, nodes: Sequence[Node], outputs: Sequence[Tensor], expose_state: bool
+) -> dict[Node, Node]:
     """Leaves each variable as a placeholder for its stored value, and no ref, handle or write behind it.
 
     Returns, for each variable that carries state from run to run, the node that computes its next value.
     """
     handles = Handles(graph)
-    variables = [_Variable(node, node.attrs["dtype"].base, handles.follow(node, [node.output])) for node in nodes]
+    variables = [
+        _Variable(node, node.attrs["dtype"].base, handles.follow(node, [node.output]))
+        for node in nodes
+    ]
     conditions = Conditions(handles)
     forwarded = _order_accesses(variables, handles, conditions, outputs)
     forwarded = {_once_plain(use): write for use, write in forwarded.items()}
@@ -58,7 +71,9 @@ def dissolve(graph: Graph, nodes: Sequence[Node], outputs: Sequence[Tensor], exp
         if index >= len(reader.inputs):
             continue  # an operand of a write that is gone
         gates = [
-            gate for gate in conditions.places[reader.inputs[index]].gates if gate not in conditions.places[write].gates
+            gate
+            for gate in conditions.places[reader.inputs[index]].gates
+            if gate not in conditions.places[write].gates
         ]
         reader.set_input(index, behind(write.output, Place(gates=tuple(gates))))
 
@@ -83,21 +98,35 @@ def _takes_handle(use: Use) -> bool:
 
 
 def _order_accesses(
-    variables: Iterable[_Variable], handles: Handles, conditions: Conditions, outputs: Collection[Tensor]
+    variables: Iterable[_Variable],
+    handles: Handles,
+    conditions: Conditions,
+    outputs: Collection[Tensor],
 ) -> dict[Use, Node]:
     """Fills in each variable's writes and unclear reads. Returns the reads that must be fed a written value."""
     accesses: dict[Graph, list[tuple[_Variable, list[Use], list[Node]]]] = {}
     for variable in variables:
         writes = (use.node for use in variable.uses if _is_write(use))
-        variable.writes = [write for write in dict.fromkeys(writes) if can_coincide(conditions.of(write), frozenset())]
+        variable.writes = [
+            write
+            for write in dict.fromkeys(writes)
+            if can_coincide(conditions.of(write), frozenset())
+        ]
         variable.exact = [write for write in variable.writes if write.op in ARITHMETIC]
         if not variable.writes:
             continue
         # A call that holds a write counts as one, and a fetched ref as a read.
-        writers = [*variable.writes, *(site.call for write in variable.writes for site in handles.callers(write))]
+        writers = [
+            *variable.writes,
+            *(site.call for write in variable.writes for site in handles.callers(write)),
+        ]
         questions = _QUESTIONS | _SHAPE_QUESTIONS if _keeps_shape(variable) else _QUESTIONS
-        reads = [use for use in variable.uses if use.node.op not in questions and not _overwrites(use)]
-        fetched = (tensor.node for tensor in outputs if variable.node in handles.carried.get(tensor, ()))
+        reads = [
+            use for use in variable.uses if use.node.op not in questions and not _overwrites(use)
+        ]
+        fetched = (
+            tensor.node for tensor in outputs if variable.node in handles.carried.get(tensor, ())
+        )
         reads += [Use(node, 0) for node in fetched if node.op in kinds.IDENTITIES]
         for graph in dict.fromkeys(node.graph for node in writers):
             own_writers = [node for node in dict.fromkeys(writers) if node.graph is graph]
@@ -106,24 +135,39 @@ def _order_accesses(
 
     forwarded = {}
     for graph, listed in accesses.items():
-        involved = [node for _, reads, writers in listed for node in (*writers, *(use.node for use in reads))]
+        involved = [
+            node
+            for _, reads, writers in listed
+            for node in (*writers, *(use.node for use in reads))
+        ]
         ordering = Ordering(dict.fromkeys(involved), conditions)
         for variable, reads, writers in listed:
-            is_shared = any(len(handles.carried[use.node.inputs[use.input]]) > 1 for use in variable.uses)
+            is_shared = any(
+                len(handles.carried[use.node.inputs[use.input]]) > 1 for use in variable.uses
+            )
             if graph is variable.node.graph and not is_shared:
                 variable.final = ordering.final(writers)
             for read in reads:
                 seen = ordering.seen_by(read, writers)
-                is_opaque = read.node in writers and read.node.op not in ARITHMETIC and not _is_branching(read.node)
+                is_opaque = (
+                    read.node in writers
+                    and read.node.op not in ARITHMETIC
+                    and not _is_branching(read.node)
+                )
                 if is_shared or is_opaque or seen is Seen.UNCLEAR:
                     variable.unclear.append(read)
-                elif isinstance(seen, Node) and walks.origin(read.node.inputs[read.input]).node is not seen:
+                elif (
+                    isinstance(seen, Node)
+                    and walks.origin(read.node.inputs[read.input]).node is not seen
+                ):
                     forwarded[read] = seen
     return forwarded
 
 
 def _keeps_shape(variable: _Variable) -> bool:
-    is_checked = all(write.op != "Assign" or write.attrs["validate_shape"] for write in variable.writes)
+    is_checked = all(
+        write.op != "Assign" or write.attrs["validate_shape"] for write in variable.writes
+    )
     return is_checked and shapes.size(declared_shape(variable.node)) is not None
 
 
@@ -170,7 +214,11 @@ def _set_type(node: Node, key: str, position: int, dtype: DType) -> None:
         if position < 0 or attr[key].list.type[position] == dtype.enum:
             return
         attr[key].list.type[position] = dtype.enum
-        if key != "Tin" and "output_shapes" in attr and position < len(attr["output_shapes"].list.shape):
+        if (
+            key != "Tin"
+            and "output_shapes" in attr
+            and position < len(attr["output_shapes"].list.shape)
+        ):
             attr["output_shapes"].list.shape[position].CopyFrom(shapes.to_proto(None))
     elif key in attr:
         attr[key].type = dtype.enum
@@ -200,10 +248,15 @@ def _rewrite(use: Use, dtype: DType) -> None:
             node.redefine("Identity")
         case op if op in ARITHMETIC:
             _make_plain(
-                _wait_for(node, [handle]), ARITHMETIC[op], [*[handle] * (op not in kinds.ASSIGNMENTS), *operands], dtype
+                _wait_for(node, [handle]),
+                ARITHMETIC[op],
+                [*[handle] * (op not in kinds.ASSIGNMENTS), *operands],
+                dtype,
             )
         case op if kinds.writes_variable(op) and (not node.outputs or gives_ref(node)):
-            _make_plain(_wait_for(node, operands), "Identity", [handle], dtype)  # whoever reads this is refused
+            _make_plain(
+                _wait_for(node, operands), "Identity", [handle], dtype
+            )  # whoever reads this is refused
         case _:
             raise SurgeryError(
                 f"Node '{node.name}' ({node.op}) needs a real variable. "
@@ -231,26 +284,35 @@ def _batch_dims(gather: Node) -> int:
     if batch_dims >= 0:
         return batch_dims
     if (shape := gather.inputs[1].shape) is None:
-        raise SurgeryError(f"Node '{gather.name}' counts its batch_dims from an unknown rank. Give --input-shape.")
+        raise SurgeryError(
+            f"Node '{gather.name}' counts its batch_dims from an unknown rank. Give --input-shape."
+        )
     return batch_dims + len(shape)
 
 
 def _carriers(
-    written: Sequence[_Variable], results: Sequence[Tensor], conditions: Conditions, known: Collection[Node]
+    written: Sequence[_Variable],
+    results: Sequence[Tensor],
+    conditions: Conditions,
+    known: Collection[Node],
 ) -> list[_Variable]:
     """The variables that some run both writes and, for an output, reads as they were."""
     by_choices: dict[frozenset[tuple[Tensor, int]], dict[Node, _Variable]] = {}
     for variable in written:
         for write in variable.writes:
             choices = (
-                changing_choices(write, variable.node, conditions) if write in variable.exact else conditions.of(write)
+                changing_choices(write, variable.node, conditions)
+                if write in variable.exact
+                else conditions.of(write)
             )
             if can_coincide(choices, frozenset()):
                 by_choices.setdefault(choices, {})[variable.node] = variable
     carriers = {}
     for choices, variables in by_choices.items():
         used = conditions.dependence(results, choices)
-        read = {use.node.inputs[use.input].node for use in used} | {tensor.node for tensor in results}
+        read = {use.node.inputs[use.input].node for use in used} | {
+            tensor.node for tensor in results
+        }
         for node, variable in variables.items():
             if unclear := [use for use in variable.unclear if use in used]:
                 raise SurgeryError(
@@ -284,10 +346,14 @@ def mistaken_for_constants(graph: Graph) -> list[Node]:
     if not any(map(_takes_value_for_handle, (node for nodes in graphs for node in nodes))):
         return []
     handles, found = Handles(graph), []
-    for node in graph.find(op=("Const", "Placeholder"), where=lambda node: node.attrs["dtype"] != "resource"):
+    for node in graph.find(
+        op=("Const", "Placeholder"), where=lambda node: node.attrs["dtype"] != "resource"
+    ):
         uses = handles.follow(node, [node.output])
         found += [node] * any(map(_takes_handle, uses))
-    passing = (sources for tensor, sources in handles.carried.items() if _takes_handle(Use(tensor.node, 0)))
+    passing = (
+        sources for tensor, sources in handles.carried.items() if _takes_handle(Use(tensor.node, 0))
+    )
     return list(dict.fromkeys([*found, *(node for sources in passing for node in sources)]))
 
 
@@ -297,5 +363,6 @@ def _takes_value_for_handle(node: Node) -> bool:
         return False
     given = [tensor.dtype or DType("resource") for tensor in node.inputs]
     return any(
-        _takes_handle(Use(node, i)) and not (dtype.is_ref or dtype == "resource") for i, dtype in enumerate(given)
+        _takes_handle(Use(node, i)) and not (dtype.is_ref or dtype == "resource")
+        for i, dtype in enumerate(given)
     )

@@ -7,13 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from protosurgeon.graph import shapes
 from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.ops import shapes
 from protosurgeon.rewrite.patterns import const, op
 from protosurgeon.rewrite.rules import rule
 
 REDUCTIONS = {"All", "Any", "Max", "Mean", "Min", "Prod", "Sum"}
-INDEXED_OPS = {"Pad", "MirrorPad", "Tile", "Transpose", "ExpandDims", "Reshape", "ConcatV2", "ReverseV2", "Cumsum"}
+INDEXED_OPS = {
+    "Pad",
+    "MirrorPad",
+    "Tile",
+    "Transpose",
+    "ExpandDims",
+    "Reshape",
+    "ConcatV2",
+    "ReverseV2",
+    "Cumsum",
+}
 INDEXED_OPS |= REDUCTIONS | {"ArgMax", "ArgMin"}
 """Their last input holds axes or sizes."""
 
@@ -38,7 +48,9 @@ def square_of_magnitude(x: Tensor) -> Any:
 def narrow_indices(root: Node) -> Any:
     *operands, indices = root.inputs
     typing = root.facts.proto.input_arg[-1].type_attr if root.facts else ""
-    return op(root.op)(*operands, op.Cast(indices, DstT="int32"), **root.attrs.of_op(**{typing: "int32"}))
+    return op(root.op)(
+        *operands, op.Cast(indices, DstT="int32"), **root.attrs.of_op(**{typing: "int32"})
+    )
 
 
 def drops_many_axes(reduction: Node) -> bool:
@@ -66,7 +78,9 @@ def erf(x: Tensor) -> Any:
     """Formula 7.1.26 of Abramowitz and Stegun, which is within 1.5e-7."""
     t = 1 / (op.Abs(x) * 0.3275911 + 1)
     coefficients = (-1.453152027, 1.421413741, -0.284496736, 0.254829592)
-    series = reduce(lambda total, coefficient: (total + coefficient) * t, coefficients, t * 1.061405429)
+    series = reduce(
+        lambda total, coefficient: (total + coefficient) * t, coefficients, t * 1.061405429
+    )
     sign = op.Cast(op.Greater(x, 0), DstT=x.dtype) * 2 - 1
     return sign * (1 - series * op.Exp(-op.Mul(x, x)))
 
@@ -89,7 +103,11 @@ def softmax_of_rows(root: Node, x: Tensor) -> Any:
         return None
     shape = op.Shape(x)
     width = x.shape[-1] if x.shape else None
-    rows = np.array([-1, width], np.int32) if width else op.Pack(-1, op.Gather(shape, op.Size(shape) - 1))
+    rows = (
+        np.array([-1, width], np.int32)
+        if width
+        else op.Pack(-1, op.Gather(shape, op.Size(shape) - 1))
+    )
     return op.Reshape(op(root.op)(op.Reshape(x, rows)), shape)
 
 
@@ -146,7 +164,10 @@ def band_as_mask(x: Tensor, lower: Any, upper: Any) -> Any:
     below = op.Sub(op.ExpandDims(rows, 1), columns)
     limits = (2**31 - 1 if limit < 0 else int(limit) for limit in (lower, upper))
     inside = op.LogicalAnd(
-        *(op.LessEqual(distance, limit) for distance, limit in zip((below, -below), limits, strict=True))
+        *(
+            op.LessEqual(distance, limit)
+            for distance, limit in zip((below, -below), limits, strict=True)
+        )
     )
     return op.SelectV2(inside, x, op.ZerosLike(x))
 
@@ -155,7 +176,9 @@ def band_as_mask(x: Tensor, lower: Any, upper: Any) -> Any:
 def floor_from_truncation(root: Node, x: Any, y: Any) -> Any:
     quotient = op.Div(x, y)
     rest = x - quotient * y
-    is_above = op.LogicalOr(*(op.LogicalAnd(op.Less(a, 0), op.Greater(b, 0)) for a, b in ((rest, y), (y, rest))))
+    is_above = op.LogicalOr(
+        *(op.LogicalAnd(op.Less(a, 0), op.Greater(b, 0)) for a, b in ((rest, y), (y, rest)))
+    )
     excess = op.Cast(is_above, DstT=x.dtype)
     return quotient - excess if root.op == "FloorDiv" else rest + excess * y
 
@@ -166,7 +189,9 @@ def round_to_even(x: Any) -> Any:
         return x
     below = op.Floor(x)
     fraction, is_odd = x - below, op.Greater(below, op.Floor(below * 0.5) * 2)
-    goes_up = op.LogicalOr(op.Greater(fraction, 0.5), op.LogicalAnd(op.GreaterEqual(fraction, 0.5), is_odd))
+    goes_up = op.LogicalOr(
+        op.Greater(fraction, 0.5), op.LogicalAnd(op.GreaterEqual(fraction, 0.5), is_odd)
+    )
     return below + op.Cast(goes_up, DstT=x.dtype)
 
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from protosurgeon.graph import constants, kinds
+from protosurgeon.graph import constants
 from protosurgeon.graph.attrs import encode
-from protosurgeon.graph.dtypes import DType
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.usage import uses
+from protosurgeon.ops import kinds
+from protosurgeon.ops.dtypes import DType
 from protosurgeon.rewrite.patterns import op
 from protosurgeon.rewrite.rules import rule
 from protosurgeon.runtime.schemas import NodeDef
@@ -18,12 +19,35 @@ from protosurgeon.runtime.schemas import NodeDef
 _GATHERS = frozenset({"Gather", "GatherNd", "GatherV2"})
 _MOVING = _GATHERS.union(
     {"ConcatV2", "Fill", "MirrorPad", "OneHot", "OnesLike", "Pack", "Pad", "PadV2"}
-    | {"ResizeNearestNeighbor", "ReverseV2", "Select", "Slice", "Split", "SplitV", "StridedSlice", "Tile", "Transpose"}
+    | {
+        "ResizeNearestNeighbor",
+        "ReverseV2",
+        "Select",
+        "Slice",
+        "Split",
+        "SplitV",
+        "StridedSlice",
+        "Tile",
+        "Transpose",
+    }
     | {"Unpack", "ZerosLike"}
 )
-_CHOOSING = frozenset({"ArgMax", "ArgMin", "Max", "MaxPool", "Min", "Relu", "Relu6", "ResizeBilinear", "TopKV2"})
+_CHOOSING = frozenset(
+    {"ArgMax", "ArgMin", "Max", "MaxPool", "Min", "Relu", "Relu6", "ResizeBilinear", "TopKV2"}
+)
 _ADDING = frozenset(
-    {"AddN", "AvgPool", "BiasAdd", "Conv2D", "DepthwiseConv2dNative", "MatMul", "Mean", "Prod", "Softmax", "Sum"}
+    {
+        "AddN",
+        "AvgPool",
+        "BiasAdd",
+        "Conv2D",
+        "DepthwiseConv2dNative",
+        "MatMul",
+        "Mean",
+        "Prod",
+        "Softmax",
+        "Sum",
+    }
 )
 SLIM_OPS = _MOVING | _CHOOSING | _ADDING
 """Those whose mobile kernels are compiled only for float32, int32 and bool."""
@@ -53,14 +77,23 @@ def _fits_int32(tensor: Tensor) -> bool:
         tensor = tensor.node.inputs[0]
     if (value := constants.value_of(tensor)) is not None:
         return np.array_equal(value.astype(np.int32), value)
-    return tensor.node.op in _COUNTING or bool(tensor.dtype and np.can_cast(tensor.dtype.numpy, np.int32))
+    return tensor.node.op in _COUNTING or bool(
+        tensor.dtype and np.can_cast(tensor.dtype.numpy, np.int32)
+    )
 
 
 def _only_indexes(node: Node) -> bool:
     """Whether its values end as indices into tables, which are all shorter than an int32 counts."""
     readers = [use for tensor in node.outputs for use in uses(tensor, _RESHAPING)]
-    is_seen = any(map(node.graph.exposes, [node, *(reader for reader, _ in readers if reader.op in _RESHAPING)]))
-    return not is_seen and all(one.op in _RESHAPING or (one.op in _GATHERS and index == 1) for one, index in readers)
+    is_seen = any(
+        map(
+            node.graph.exposes,
+            [node, *(reader for reader, _ in readers if reader.op in _RESHAPING)],
+        )
+    )
+    return not is_seen and all(
+        one.op in _RESHAPING or (one.op in _GATHERS and index == 1) for one, index in readers
+    )
 
 
 @rule(op(*SLIM_OPS)(..., where=lacks_slim_kernel))
@@ -72,7 +105,11 @@ def compute_in_slim_dtype(root: Node) -> Any:
     attrs = root.attrs.of_op(**{typing: encode(slim, "type")})
     ports = Node(root.graph, NodeDef(op=root.op, attr=attrs)).ports
     wanted = map(DType.of, ports.inputs if ports else ())
-    narrowed = {index: one for index, (one, new) in enumerate(zip(given, wanted, strict=False)) if one.dtype != new}
+    narrowed = {
+        index: one
+        for index, (one, new) in enumerate(zip(given, wanted, strict=False))
+        if one.dtype != new
+    }
     fits = dtype.is_integer and (
         root.op in ("OnesLike", "ZerosLike")
         or all(map(_fits_int32, narrowed.values()))
@@ -80,7 +117,9 @@ def compute_in_slim_dtype(root: Node) -> Any:
     )
     if dtype != "float16" and not (fits and root.op not in _ADDING):
         return None
-    inner = op(root.op)(*(op.Cast(one, DstT=slim) if i in narrowed else one for i, one in enumerate(given)), **attrs)
+    inner = op(root.op)(
+        *(op.Cast(one, DstT=slim) if i in narrowed else one for i, one in enumerate(given)), **attrs
+    )
     results = tuple(op.Cast(inner[tensor.port], DstT=tensor.dtype) for tensor in root.outputs)
     return results if len(results) > 1 else results[0]
 

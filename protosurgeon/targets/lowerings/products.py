@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from protosurgeon.graph import shapes
 from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.ops import shapes
 from protosurgeon.rewrite.patterns import const, op
 from protosurgeon.rewrite.rules import rule
 
@@ -39,9 +39,17 @@ def product_with_a_matrix(root: Node, a: Tensor, b: Tensor) -> Any:
 def older_batch_product(root: Node, a: Tensor, b: Tensor) -> Any:
     """BatchMatMul does not broadcast, so unless the batches are known to agree, zeros stretch both."""
     adjoints = {key: root.attrs[key] for key in ("adj_x", "adj_y")}
-    if a.shape and b.shape and a.shape[:-2] == b.shape[:-2] and shapes.size(a.shape[:-2]) is not None:
+    if (
+        a.shape
+        and b.shape
+        and a.shape[:-2] == b.shape[:-2]
+        and shapes.size(a.shape[:-2]) is not None
+    ):
         return op.BatchMatMul(a, b, **adjoints)
-    corners = (op.StridedSlice(x, _ints(0, 0, 0), _ints(0, 1, 1), _ints(1, 1, 1), ellipsis_mask=1) for x in (a, b))
+    corners = (
+        op.StridedSlice(x, _ints(0, 0, 0), _ints(0, 1, 1), _ints(1, 1, 1), ellipsis_mask=1)
+        for x in (a, b)
+    )
     zeros = op.AddV2(*map(op.ZerosLike, corners))
     return op.BatchMatMul(zeros + a, zeros + b, **adjoints)
 
@@ -50,7 +58,9 @@ def older_batch_product(root: Node, a: Tensor, b: Tensor) -> Any:
 def product_as_sum(root: Node, a: Tensor, b: Tensor) -> Any:
     """For runtimes with no batched product at all. It needs memory for every term."""
     if root.attrs["adj_x"]:
-        return None if root.attrs["adj_y"] else op.Sum(op.ExpandDims(a, -1) * op.ExpandDims(b, -2), -3)
+        return (
+            None if root.attrs["adj_y"] else op.Sum(op.ExpandDims(a, -1) * op.ExpandDims(b, -2), -3)
+        )
     if root.attrs["adj_y"]:
         return op.Sum(op.ExpandDims(a, -2) * op.ExpandDims(b, -3), -1)
     return op.Sum(op.ExpandDims(a, -1) * op.ExpandDims(b, -3), -2)
@@ -67,13 +77,18 @@ def einsum(root: Node) -> Any:
     for index, (tensor, own) in enumerate(zip(root.inputs, labels, strict=True)):
         needed = "".join([output, *labels[:index], *labels[index + 1 :]])
         summed = [axis for axis, label in enumerate(own) if label not in needed]
-        operands.append((op.Sum(tensor, _ints(*summed)) if summed else tensor, [c for c in own if c in needed]))
+        operands.append(
+            (op.Sum(tensor, _ints(*summed)) if summed else tensor, [c for c in own if c in needed])
+        )
     if len(operands) == 1:
         return _arranged(*operands[0], list(output))
     (a, of_a), (b, of_b) = operands
     batch = [label for label in of_a if label in of_b and label in output]
     inner = [label for label in of_a if label in of_b and label not in output]
-    rows, columns = ([label for label in own if label not in other] for own, other in ((of_a, of_b), (of_b, of_a)))
+    rows, columns = (
+        [label for label in own if label not in other]
+        for own, other in ((of_a, of_b), (of_b, of_a))
+    )
     shape_a, shape_b = op.Shape(a), op.Shape(b)
 
     def sizes(shape: Any, own: list[str], group: list[str]) -> Any:
@@ -85,11 +100,18 @@ def einsum(root: Node) -> Any:
             for group in groups
             if group or group is not batch
         ]
-        return op.Reshape(_arranged(x, own, [label for group in groups for label in group]), op.Pack(*flat))
+        return op.Reshape(
+            _arranged(x, own, [label for group in groups for label in group]), op.Pack(*flat)
+        )
 
     multiply = op.BatchMatMul if batch else op.MatMul
-    product = multiply(folded(a, shape_a, of_a, batch, rows, inner), folded(b, shape_b, of_b, batch, inner, columns))
-    unfolded = op.Reshape(product, op.ConcatV2(sizes(shape_a, of_a, batch + rows), sizes(shape_b, of_b, columns), 0))
+    product = multiply(
+        folded(a, shape_a, of_a, batch, rows, inner),
+        folded(b, shape_b, of_b, batch, inner, columns),
+    )
+    unfolded = op.Reshape(
+        product, op.ConcatV2(sizes(shape_a, of_a, batch + rows), sizes(shape_b, of_b, columns), 0)
+    )
     return _arranged(unfolded, batch + rows + columns, list(output))
 
 
@@ -108,8 +130,13 @@ def _labels(equation: str, operands: list[shapes.Shape]) -> list[str] | None:
             hidden = "".join(spare[: len(shape) - len(own) + 3])[::-1]
             own, widest = own.replace("...", hidden), max(widest, hidden, key=len)
         labels.append(own)
-    sizes = [dict(zip(own, shape or (), strict=False)) for own, shape in zip(labels, operands, strict=True)]
-    stretches = any(len({own.get(label) == 1 for own in sizes if label in own}) > 1 for label in widest)
+    sizes = [
+        dict(zip(own, shape or (), strict=False))
+        for own, shape in zip(labels, operands, strict=True)
+    ]
+    stretches = any(
+        len({own.get(label) == 1 for own in sizes if label in own}) > 1 for label in widest
+    )
     return (
         None
         if stretches or any(len(set(own)) < len(own) for own in labels)
@@ -123,5 +150,7 @@ def cumsum_by_masking(root: Node, x: Tensor, axis: Any) -> Any:
     if not x.shape or not (length := x.shape[(axis := int(axis) % len(x.shape))]):
         return None
     earlier = np.triu(np.ones((length, length), np.int32), int(root.attrs["exclusive"]))
-    mask = (earlier.T if root.attrs["reverse"] else earlier).reshape(length, length, *[1] * (len(x.shape) - axis - 1))
+    mask = (earlier.T if root.attrs["reverse"] else earlier).reshape(
+        length, length, *[1] * (len(x.shape) - axis - 1)
+    )
     return op.Sum(op.ExpandDims(x, axis + 1) * mask, axis)

@@ -34,7 +34,9 @@ def test_real_models(case):
 @shared("cases", lambda facts: facts["job"] == "freeze" and facts.get("refusal") != "required")
 def test_freeze_cases(case):
     averages = "--moving-averages" in case.facts.get("options", ())
-    case.assert_computed_by(ps.freeze(case.model, moving_averages=averages, verify=True, **case.loading))
+    case.assert_computed_by(
+        ps.freeze(case.model, moving_averages=averages, verify=True, **case.loading)
+    )
 
 
 @shared("cases", lambda facts: facts.get("refusal") == "required")
@@ -54,7 +56,9 @@ def test_models_with_custom_ops(case):
     custom = ps.inspect(case.model).unknown_ops
     assert custom
     if "SimpleMLLoadModelFromPathWithHandle" in custom:
-        with pytest.raises(ps.SurgeryError, match=r"set up by .*SimpleMLLoadModel.* when the model is loaded"):
+        with pytest.raises(
+            ps.SurgeryError, match=r"set up by .*SimpleMLLoadModel.* when the model is loaded"
+        ):
             ps.freeze(case.model)
     else:
         frozen = ps.freeze(case.model)
@@ -65,7 +69,9 @@ def test_models_with_custom_ops(case):
 @pytest.mark.parametrize("resource", [False, True])
 def test_one_times_two(resource, tmp_path):
     frozen = ps.freeze(
-        checkpoint(tmp_path, lambda: tf.multiply(variable("v", 1.0, resource), tf.constant(2.0), name="y"))
+        checkpoint(
+            tmp_path, lambda: tf.multiply(variable("v", 1.0, resource), tf.constant(2.0), name="y")
+        )
     )
     assert len(frozen.graph) <= 4
     assert run(frozen, "y") == 2.0
@@ -83,9 +89,16 @@ def test_freezing_starts_no_session_and_changes_no_argument(tmp_path):
 
 
 def test_what_lies_off_the_path_does_not_matter(tmp_path):
-    model = ps.load(checkpoint(tmp_path, lambda: tf.matmul(placeholder(), variable("w", W), name="y")))
+    model = ps.load(
+        checkpoint(tmp_path, lambda: tf.matmul(placeholder(), variable("w", W), name="y"))
+    )
     model.graph.add("Unheard", "y", model.graph.add("VariableV2", dtype="float32", shape=[1]))
-    assert ops_of(ps.freeze(model, outputs="y", verify=True)) == ["Placeholder", "Const", "Identity", "MatMul"]
+    assert ops_of(ps.freeze(model, outputs="y", verify=True)) == [
+        "Placeholder",
+        "Const",
+        "Identity",
+        "MatMul",
+    ]
 
 
 def pipeline():
@@ -97,15 +110,22 @@ def test_a_pipeline_is_refused_until_it_is_cut(tmp_path):
     saved = checkpoint(tmp_path, pipeline)
     with pytest.raises(ps.SurgeryError, match="--inputs IteratorGetNext:0,IteratorGetNext:2"):
         ps.freeze(saved, outputs="y")
-    frozen = ps.freeze(saved, inputs="IteratorGetNext:0, IteratorGetNext:2", outputs="y", verify=True)
+    frozen = ps.freeze(
+        saved, inputs="IteratorGetNext:0, IteratorGetNext:2", outputs="y", verify=True
+    )
     assert frozen.graph["IteratorGetNext"].op == "IdentityN"
     assert len(frozen.graph.library) == 0
     for first, second in ((":0", ":2"), ("/input_0", "/input_2")):
-        assert_close(run(frozen, "y", {f"IteratorGetNext{first}": X, f"IteratorGetNext{second}": X * 2}), X @ W - X * 2)
+        assert_close(
+            run(frozen, "y", {f"IteratorGetNext{first}": X, f"IteratorGetNext{second}": X * 2}),
+            X @ W - X * 2,
+        )
 
 
 def test_a_constant_can_be_an_input(tmp_path):
-    saved = checkpoint(tmp_path, lambda: tf.matmul(tf.constant(X * 0, name="x"), variable("w", W), name="y"))
+    saved = checkpoint(
+        tmp_path, lambda: tf.matmul(tf.constant(X * 0, name="x"), variable("w", W), name="y")
+    )
     frozen = ps.freeze(saved, inputs="x", verify=True)
     assert frozen.graph["x"].op == "Placeholder"
     assert_close(run(frozen, "y", {"x": X}), X @ W)
@@ -134,8 +154,12 @@ def two_layers():
 def test_only_and_keep(tmp_path):
     saved = checkpoint(tmp_path, two_layers)
     for options in ({"only": "first/*"}, {"keep": "second/w"}, {"only": "*/w", "keep": "s*"}):
-        assert [node.name for node in ps.freeze(saved, verify=True, **options).variables] == ["second/w"]
-    with pytest.raises(ps.SurgeryError, match=r"no variable like 'frist/w'. Did you mean 'first/w'"):
+        assert [node.name for node in ps.freeze(saved, verify=True, **options).variables] == [
+            "second/w"
+        ]
+    with pytest.raises(
+        ps.SurgeryError, match=r"no variable like 'frist/w'. Did you mean 'first/w'"
+    ):
         ps.freeze(saved, only="frist/w")
 
 
@@ -150,7 +174,9 @@ def test_moving_averages(scope, tmp_path):
         tf.assign(averages.average(w), W * 5, name="drift")
 
     saved = checkpoint(tmp_path, make, prepare="drift")
-    raw, averaged = (ps.freeze(saved, outputs="y", moving_averages=flag, verify=True) for flag in (False, True))
+    raw, averaged = (
+        ps.freeze(saved, outputs="y", moving_averages=flag, verify=True) for flag in (False, True)
+    )
     assert_close([run(model, "y", {"x": X}) for model in (raw, averaged)], [X @ W, X @ W * 5])
     assert "--moving-averages" in " ".join(raw.notes)
     with pytest.raises(ps.SurgeryError, match="no moving average"):
@@ -213,9 +239,15 @@ def test_large_values_go_straight_to_the_file_and_give_the_same_bytes(dtype, tmp
     assert streamed.unread
     ps.save(ps.freeze(saved, outputs="y"), tmp_path / "whole.pb")
     assert (tmp_path / "streamed.pb").read_bytes() == (tmp_path / "whole.pb").read_bytes()
-    assert streamed.graph["w"].value.tobytes() == run(tmp_path / "streamed.pb", "y").tobytes() == value.tobytes()
+    assert (
+        streamed.graph["w"].value.tobytes()
+        == run(tmp_path / "streamed.pb", "y").tobytes()
+        == value.tobytes()
+    )
 
 
 def test_a_resource_variable_can_be_an_input(tmp_path):
-    saved = checkpoint(tmp_path, lambda: tf.multiply(tf.gather(w := variable("w", W, True), [1]), w, name="y"))
+    saved = checkpoint(
+        tmp_path, lambda: tf.multiply(tf.gather(w := variable("w", W, True), [1]), w, name="y")
+    )
     assert_close(run(ps.freeze(saved, inputs="w", outputs="y"), "y", {"w": W * 2}), 4 * W[1] * W)

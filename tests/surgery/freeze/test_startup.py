@@ -3,7 +3,17 @@
 import numpy as np
 import plain_tensorflow
 import pytest
-from support import assert_close, build, checkpoint, placeholder, run, saved_module, tf, tf2, variable
+from support import (
+    assert_close,
+    build,
+    checkpoint,
+    placeholder,
+    run,
+    saved_module,
+    tf,
+    tf2,
+    variable,
+)
 from tensorflow.python.saved_model import builder_impl
 
 import protosurgeon as ps
@@ -19,8 +29,12 @@ def served(folder, make):
             value, init_op = make(session.run)
             y = tf.multiply(x := placeholder(shape=()), value, name="y")
             builder = builder_impl._SavedModelBuilder(str(folder))
-            signatures = {"serving_default": tf.saved_model.predict_signature_def({"x": x}, {"y": y})}
-            builder.add_meta_graph_and_variables(session, ["serve"], signatures, init_op=tf.group(init_op))
+            signatures = {
+                "serving_default": tf.saved_model.predict_signature_def({"x": x}, {"y": y})
+            }
+            builder.add_meta_graph_and_variables(
+                session, ["serve"], signatures, init_op=tf.group(init_op)
+            )
             builder.save()
 
     build(export)
@@ -40,7 +54,9 @@ def legacy_op_beside_the_init_signature(perform):
 def import_that_nothing_runs(perform):
     table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, -1.0)
     perform(table.insert(np.array([1]), [10.0]))
-    tf.raw_ops.LookupTableImportV2(table_handle=table.resource_handle, keys=np.array([1]), values=[0.0])
+    tf.raw_ops.LookupTableImportV2(
+        table_handle=table.resource_handle, keys=np.array([1]), values=[0.0]
+    )
     return table.lookup(np.int64(1)), []
 
 
@@ -52,12 +68,20 @@ def two_assignments(perform):
 
 def one_name_for_two_kinds(perform):
     handle = tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[], shared_name="v", name="other")
-    total = stored(perform, resource=False) + tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32)
+    total = stored(perform, resource=False) + tf.raw_ops.ReadVariableOp(
+        resource=handle, dtype=tf.float32
+    )
     return total, tf.raw_ops.AssignVariableOp(resource=handle, value=100.0)
 
 
 @pytest.mark.parametrize(
-    "make", [legacy_op_beside_the_init_signature, import_that_nothing_runs, two_assignments, one_name_for_two_kinds]
+    "make",
+    [
+        legacy_op_beside_the_init_signature,
+        import_that_nothing_runs,
+        two_assignments,
+        one_name_for_two_kinds,
+    ],
 )
 def test_the_steps_of_loading(make, tmp_path):
     folder = served(tmp_path / "model", make)
@@ -88,13 +112,17 @@ def test_a_saver_that_reshapes_still_names_the_keys(tmp_path):
         tf.train.Saver({"average": w}, reshape=True).export_meta_graph(str(tmp_path / "graph.meta"))
 
     prefix = checkpoint(tmp_path, make)
-    assert_close(run(ps.freeze(tmp_path / "graph.meta", checkpoint=prefix, outputs="y"), "y", FEEDS), [9])
+    assert_close(
+        run(ps.freeze(tmp_path / "graph.meta", checkpoint=prefix, outputs="y"), "y", FEEDS), [9]
+    )
 
 
 @pytest.mark.parametrize("kind", ["MutableHashTable", "DenseHashTable"])
 def test_an_anonymous_table_keeps_its_rows(kind, tmp_path):
     markers = [-5, -6] if kind == "DenseHashTable" else []
-    table = getattr(tf2.lookup.experimental, kind)(tf.int64, tf.int64, -1, *markers, experimental_is_anonymous=True)
+    table = getattr(tf2.lookup.experimental, kind)(
+        tf.int64, tf.int64, -1, *markers, experimental_is_anonymous=True
+    )
     table.insert(np.array([1, 2]), np.array([10, 20]))
     spec = tf.TensorSpec([None], tf.int64, "x")
     folder = saved_module(tmp_path / "model", lambda x: {"y": table.lookup(x)}, spec, table=table)

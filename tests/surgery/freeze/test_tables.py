@@ -2,7 +2,17 @@ import shutil
 
 import numpy as np
 import pytest
-from support import assert_close, checkpoint, ops_of, placeholder, run, saved_module, tf, tf2, variable
+from support import (
+    assert_close,
+    checkpoint,
+    ops_of,
+    placeholder,
+    run,
+    saved_module,
+    tf,
+    tf2,
+    variable,
+)
 
 import protosurgeon as ps
 
@@ -26,7 +36,9 @@ def from_file(path, key=LINE, value=NUMBER, dtype=tf.int64, **options):
 def assert_fills_itself_from_constants(frozen):
     assert not [op for op in ops_of(frozen) if op.startswith(("Mutable", "Initialize"))]
     imports = frozen.graph.find(op="LookupTableImportV2")
-    assert [[tensor.node.op for tensor in node.inputs] for node in imports] == [["HashTableV2", "Const", "Const"]]
+    assert [[tensor.node.op for tensor in node.inputs] for node in imports] == [
+        ["HashTableV2", "Const", "Const"]
+    ]
 
 
 def test_a_table_from_computed_constants(tmp_path):
@@ -45,8 +57,16 @@ def test_a_table_from_computed_constants(tmp_path):
     [
         (b"a\r\nb\r\nzebra", {}, [1, 2, 0]),
         (b"a\nb\nzebra\n", {"vocab_size": 2, "value_index_offset": 10}, [11, -1, 10]),
-        (b"1\ta\n2\tb", {"key": 1, "value": 0, "dtype": tf.int32, "value_index_offset": 10}, [12, -1, 11]),
-        (b"0.5,a\n-2,b\n", {"key": 1, "value": 0, "dtype": tf.float32, "delimiter": ","}, [-2, -1, 0.5]),
+        (
+            b"1\ta\n2\tb",
+            {"key": 1, "value": 0, "dtype": tf.int32, "value_index_offset": 10},
+            [12, -1, 11],
+        ),
+        (
+            b"0.5,a\n-2,b\n",
+            {"key": 1, "value": 0, "dtype": tf.float32, "delimiter": ","},
+            [-2, -1, 0.5],
+        ),
     ],
 )
 def test_a_vocabulary_is_found_by_name_in_the_moved_folder(content, options, expected, tmp_path):
@@ -66,23 +86,32 @@ def test_a_model_cannot_pull_in_a_file_from_elsewhere(stored, tmp_path):
     with pytest.raises(ps.SurgeryError, match="--assets"):
         ps.freeze(saved, outputs="y")
     if "secret" in stored:
-        assert run(ps.freeze(saved, outputs="y", assets=tmp_path), "y", {"words": WORDS}).tolist() == [1, -1, 0]
+        assert run(
+            ps.freeze(saved, outputs="y", assets=tmp_path), "y", {"words": WORDS}
+        ).tolist() == [1, -1, 0]
 
 
 def test_the_asset_of_a_saved_model(tmp_path):
     (tmp_path / "vocab.txt").write_text("a\nb\n")
     table = tf2.lookup.StaticHashTable(
-        tf.lookup.TextFileInitializer(str(tmp_path / "vocab.txt"), tf.string, LINE, tf.int64, NUMBER), -1
+        tf.lookup.TextFileInitializer(
+            str(tmp_path / "vocab.txt"), tf.string, LINE, tf.int64, NUMBER
+        ),
+        -1,
     )
     spec = tf.TensorSpec([None], tf.string, "words")
-    folder = saved_module(tmp_path / "model", lambda words: {"y": table.lookup(words)}, spec, table=table)
+    folder = saved_module(
+        tmp_path / "model", lambda words: {"y": table.lookup(words)}, spec, table=table
+    )
     (tmp_path / "vocab.txt").unlink()
     frozen = ps.freeze(folder, verify=True)
     assert_fills_itself_from_constants(frozen)
     assert run(frozen, "y", {"words": WORDS}).tolist() == [1, -1, 0]
 
 
-@pytest.mark.parametrize("values", [[1.0, 2.0], [[1.0, 2.0], [3.0, 4.0]]], ids=["scalars", "vectors"])
+@pytest.mark.parametrize(
+    "values", [[1.0, 2.0], [[1.0, 2.0], [3.0, 4.0]]], ids=["scalars", "vectors"]
+)
 @pytest.mark.parametrize("dense", [False, True])
 @pytest.mark.parametrize("in_branch", [False, True])
 def test_a_mutable_table_keeps_its_rows(values, dense, in_branch, tmp_path):
@@ -94,11 +123,16 @@ def test_a_mutable_table_keeps_its_rows(values, dense, in_branch, tmp_path):
 
     def serve(words):
         if in_branch:
-            return {"y": tf2.cond(tf.size(words) > 0, lambda: table.lookup(words), lambda: table.lookup(words[:0]))}
+            return {
+                "y": tf2.cond(
+                    tf.size(words) > 0, lambda: table.lookup(words), lambda: table.lookup(words[:0])
+                )
+            }
         return {"y": table.lookup(words)}
 
     frozen = ps.freeze(
-        saved_module(tmp_path, serve, tf.TensorSpec([None], tf.string, "words"), table=table), verify=True
+        saved_module(tmp_path, serve, tf.TensorSpec([None], tf.string, "words"), table=table),
+        verify=True,
     )
     assert_fills_itself_from_constants(frozen)
     assert_close(run(frozen, "y", {"words": WORDS}), [values[1], default, values[0]])
@@ -131,7 +165,10 @@ def test_values_that_no_immutable_table_takes(tmp_path):
     table = tf2.lookup.experimental.DenseHashTable(tf.int64, tf.bool, False, -1, -2)
     table.insert(tf.constant([3], tf.int64), [True])
     folder = saved_module(
-        tmp_path, lambda key: {"y": table.lookup(key)}, tf.TensorSpec([2], tf.int64, "key"), table=table
+        tmp_path,
+        lambda key: {"y": table.lookup(key)},
+        tf.TensorSpec([2], tf.int64, "key"),
+        table=table,
     )
     assert run(ps.freeze(folder), "y", {"key": [3, 4]}).tolist() == [True, False]
 
@@ -140,5 +177,7 @@ def test_an_anonymous_table(tmp_path):
     rows = tf2.lookup.KeyValueTensorInitializer(["a", "b"], [0, 1])
     table = tf2.lookup.StaticHashTable(rows, -1, experimental_is_anonymous=True)
     spec = tf.TensorSpec([None], tf.string, "words")
-    frozen = ps.freeze(saved_module(tmp_path, lambda words: {"y": table.lookup(words)}, spec, table=table))
+    frozen = ps.freeze(
+        saved_module(tmp_path, lambda words: {"y": table.lookup(words)}, spec, table=table)
+    )
     assert run(frozen, "y", {"words": WORDS}).tolist() == [1, -1, 0]

@@ -11,7 +11,11 @@ needs_graphviz = pytest.mark.skipif(not shutil.which("dot"), reason="Graphviz is
 
 
 def texts(svg):
-    return [element.text.strip() for element in ElementTree.fromstring(svg).iter() if element.tag.endswith("text")]
+    return [
+        element.text.strip()
+        for element in ElementTree.fromstring(svg).iter()
+        if element.tag.endswith("text")
+    ]
 
 
 def test_depth_collapses_scopes_and_edges_have_types():
@@ -55,7 +59,9 @@ def test_names_stay_text_and_a_model_shows_in_a_notebook():
 
 
 @needs_graphviz
-@pytest.mark.parametrize(("suffix", "start"), [(".svg", b"<?xml"), (".png", b"\x89PNG"), (".dot", b"digraph")])
+@pytest.mark.parametrize(
+    ("suffix", "start"), [(".svg", b"<?xml"), (".png", b"\x89PNG"), (".dot", b"digraph")]
+)
 def test_the_suffix_picks_the_format(suffix, start, tmp_path):
     assert cli("draw", A, "-o", tmp_path / f"a{suffix}").returncode == 0
     assert (tmp_path / f"a{suffix}").read_bytes().startswith(start)

@@ -7,18 +7,19 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import calls, kinds, recorded, walks
+from protosurgeon.graph import calls, recorded, walks
+from protosurgeon.graph.analyses.evaluation import evaluate
 from protosurgeon.graph.effects import Effects
 from protosurgeon.graph.frames import Frame
 from protosurgeon.graph.function import Body, Function
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.inference import Shapes
 from protosurgeon.graph.node import Node, Tensor
-from protosurgeon.graph.ops import is_random
+from protosurgeon.ops import kinds
+from protosurgeon.ops.registry import is_random
+from protosurgeon.passes.control_flow.inline import copy_nodes, inline_body
 from protosurgeon.passes.fold import fold_shapes
-from protosurgeon.passes.inline import copy_nodes, inline_body
 from protosurgeon.passes.inputs import reset
-from protosurgeon.passes.kernels import evaluate
 
 MAX_TURNS = 2000
 MAX_NODES = 500_000
@@ -93,7 +94,9 @@ def _reseed(copies: Iterable[Node], turn: int) -> None:
 def unroll_while(graph: Graph) -> int:
     """Unrolls each While whose number of turns is known."""
     effects, known = Effects(graph.library), Shapes()
-    return _unroll_all(lambda: (_functional_loop(node, effects, known) for node in graph.find(op=kinds.WHILES)))
+    return _unroll_all(
+        lambda: (_functional_loop(node, effects, known) for node in graph.find(op=kinds.WHILES))
+    )
 
 
 def _functional_loop(node: Node, effects: Effects, known: Shapes) -> _Loop | None:
@@ -104,12 +107,16 @@ def _functional_loop(node: Node, effects: Effects, known: Shapes) -> _Loop | Non
         return None  # each turn would bring another loop
     condition, body = _with_shapes_folded(functions[0], node, known), functions[1].body
     arguments = zip(condition.arguments, body.arguments, strict=True)
-    variables = list(map(_Variable, node.inputs, arguments, (result.inputs[0] for result in body.results)))
+    variables = list(
+        map(_Variable, node.inputs, arguments, (result.inputs[0] for result in body.results))
+    )
 
     def unroll(turns: int) -> None:
         state, controls = node.inputs, node.controls
         for turn in range(turns):
-            step = graph.add("IdentityN", *state, name=graph.unique_name(f"{node.name}/turn_{turn}"))
+            step = graph.add(
+                "IdentityN", *state, name=graph.unique_name(f"{node.name}/turn_{turn}")
+            )
             step.controls = controls
             _reseed(inline_body(step, body, state, effects, graph.frames.has_branches), turn)
             state, controls = step.inputs, ()
@@ -147,7 +154,9 @@ def unroll_frames(graph: Graph) -> int:
 def _frame_loop(loop_condition: Node, enters: Sequence[Node]) -> _Loop | None:
     graph = loop_condition.graph
     switches = [node for node in loop_condition.consumers if node.op == "Switch"]
-    merges = [reader for enter in enters if not enter.attrs["is_constant"] for reader in enter.consumers]
+    merges = [
+        reader for enter in enters if not enter.attrs["is_constant"] for reader in enter.consumers
+    ]
     exits = [reader for switch in switches for reader in switch.consumers if reader.op == "Exit"]
     if not exits or any(merge.op != "Merge" or len(merge.inputs) != 2 for merge in merges):
         return None
@@ -155,7 +164,9 @@ def _frame_loop(loop_condition: Node, enters: Sequence[Node]) -> _Loop | None:
         return None
     variables = []
     for merge in merges:
-        enter, back = sorted((tensor.node for tensor in merge.inputs), key=lambda node: node.op != "Enter")
+        enter, back = sorted(
+            (tensor.node for tensor in merge.inputs), key=lambda node: node.op != "Enter"
+        )
         variables.append(_Variable(enter.inputs[0], (merge,), back.inputs[0]))
     frontier = {*switches, *merges, *enters}
     inside = walks.reach(
@@ -169,7 +180,9 @@ def _frame_loop(loop_condition: Node, enters: Sequence[Node]) -> _Loop | None:
             outside = {enter: enter.inputs[0] for enter in enters} | state
             outside |= {switch: state[switch.inputs[0].node] for switch in switches}
             new_names = {node: f"{node.name}/turn_{turn}" for node in inside}
-            copies = copy_nodes(graph, new_names, {node.name: tensor for node, tensor in outside.items()})
+            copies = copy_nodes(
+                graph, new_names, {node.name: tensor for node, tensor in outside.items()}
+            )
             _reseed(copies.values(), turn)
             for merge, variable in zip(merges, variables, strict=True):
                 source, port = variable.next
@@ -178,4 +191,6 @@ def _frame_loop(loop_condition: Node, enters: Sequence[Node]) -> _Loop | None:
             last = state[result.inputs[0].node.inputs[0].node]
             reset(result).redefine("Identity", [last])
 
-    return _Loop(enters[0].attrs["frame_name"], variables, loop_condition.inputs[0], len(inside), unroll)
+    return _Loop(
+        enters[0].attrs["frame_name"], variables, loop_condition.inputs[0], len(inside), unroll
+    )

@@ -6,10 +6,15 @@ import protosurgeon as ps
 
 def test_inputs_outputs_ops_and_weights():
     summary = ps.inspect(TESTDATA / "a.pb")
-    assert [(port.name, port.dtype, port.shape) for port in summary.inputs] == [("image", "float32", (None, 8, 8, 3))]
+    assert [(port.name, port.dtype, port.shape) for port in summary.inputs] == [
+        ("image", "float32", (None, 8, 8, 3))
+    ]
     assert [(port.name, port.shape) for port in summary.outputs] == [("logits", (None, 4))]
     assert summary.ops["Conv2D"] == 1
-    assert (summary.scopes["dense"].parameters, summary.scopes["dense"].bytes) == (64 * 4 + 4, 4 * (64 * 4 + 4))
+    assert (summary.scopes["dense"].parameters, summary.scopes["dense"].bytes) == (
+        64 * 4 + 4,
+        4 * (64 * 4 + 4),
+    )
 
 
 def test_a_training_graph_has_its_prediction_first_and_no_chores():

@@ -39,7 +39,9 @@ def test_calls_in_branches_and_loops(v1_flow, flag):
     def make():
         x, taken = placeholder(), placeholder("flag", (), "bool")
         start = tf.cond(taken, lambda: constant(x), lambda: x * 2)
-        _, y = tf.while_loop(lambda i, _: i < 2, lambda i, h: (i + 1, h * constant(h) + twice(h)[0, 0]), (0, start))
+        _, y = tf.while_loop(
+            lambda i, _: i < 2, lambda i, h: (i + 1, h * constant(h) + twice(h)[0, 0]), (0, start)
+        )
         tf.identity(y, name="y")
 
     inlined = assert_inlines(build(make, v1_flow=v1_flow), {"x": X + 1, "flag": flag})
@@ -50,9 +52,14 @@ def test_effects_still_happen_and_in_order():
     def make():
         table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, 0.0)
         key = tf.constant(0, tf.int64)
-        store, load = function(lambda value: table.insert(key, value) and None), function(lambda: table.lookup(key))
+        store, load = (
+            function(lambda value: table.insert(key, value) and None),
+            function(lambda: table.lookup(key)),
+        )
         tf.identity(
-            function(lambda x: (store(x), first := load(), store(x * 3), first + load())[-1])(placeholder(shape=())),
+            function(lambda x: (store(x), first := load(), store(x * 3), first + load())[-1])(
+                placeholder(shape=())
+            ),
             name="y",
         )
 

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from protosurgeon.analysis import text
-from protosurgeon.analysis.pairing import explicit_attrs, pair_nodes
-from protosurgeon.errors import count
-from protosurgeon.graph import attrs, names, shapes
+from protosurgeon.graph import attrs, names
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node
+from protosurgeon.ops import shapes
+from protosurgeon.reports.pairing import explicit_attrs, pair_nodes
+from protosurgeon.support import terminal
+from protosurgeon.support.wording import count
 
 if TYPE_CHECKING:
     from protosurgeon.graph.arrays import Array
@@ -49,12 +50,14 @@ class Diff:
         if not self.changes:
             return "No differences."
         if len(self.changes) <= _LINES:
-            return text.lines(text.table([[c.kind, c.path, c.detail] for c in self.changes], indent=""))
+            return terminal.lines(
+                terminal.table([[c.kind, c.path, c.detail] for c in self.changes], indent="")
+            )
         groups = self._by_scope()
         rows = [[scope, _tally(changes)] for scope, changes in list(groups.items())[:_LINES]]
         more = f", and {len(groups) - _LINES:,} more scopes" if len(groups) > _LINES else ""
         total = f"{count(len(self.changes), 'change')}{more}: {_tally(self.changes)}. --json lists each."
-        return text.lines([*text.table(rows, indent=""), total])
+        return terminal.lines([*terminal.table(rows, indent=""), total])
 
     def _by_scope(self) -> dict[str, list[Change]]:
         """At the greatest depth that fits a screen."""
@@ -62,14 +65,20 @@ class Diff:
         for depth in range(1, 6):
             groups: dict[str, list[Change]] = {}
             for change in self.changes:
-                groups.setdefault("/".join(change.path.split("/")[:-1][:depth]) or "(top level)", []).append(change)
+                groups.setdefault(
+                    "/".join(change.path.split("/")[:-1][:depth]) or "(top level)", []
+                ).append(change)
             best = groups if depth == 1 or len(groups) <= _LINES else best
         return best
 
 
 def _tally(changes: list[Change]) -> str:
-    tally = ", ".join(f"{number:,} {kind}" for kind, number in Counter(change.kind for change in changes).items())
-    differences = [change.largest_difference for change in changes if change.largest_difference is not None]
+    tally = ", ".join(
+        f"{number:,} {kind}" for kind, number in Counter(change.kind for change in changes).items()
+    )
+    differences = [
+        change.largest_difference for change in changes if change.largest_difference is not None
+    ]
     return f"{tally} (largest difference {max(differences):.3g})" if differences else tally
 
 
@@ -81,18 +90,31 @@ def compare(a: Model, b: Model) -> Diff:
         if name not in old:
             changes.append(Change("function", name, "added"))
         elif old[name].proto != new[name].proto:
-            changes += [replace(change, function=name) for change in _graph_changes(old[name].view(), new[name].view())]
+            changes += [
+                replace(change, function=name)
+                for change in _graph_changes(old[name].view(), new[name].view())
+            ]
     if a.graph.versions.producer != b.graph.versions.producer:
-        changes.append(Change("versions", "producer", f"{a.graph.versions.producer} -> {b.graph.versions.producer}"))
+        changes.append(
+            Change(
+                "versions",
+                "producer",
+                f"{a.graph.versions.producer} -> {b.graph.versions.producer}",
+            )
+        )
     return Diff(changes)
 
 
 def _graph_changes(a: Graph, b: Graph) -> Iterator[Change]:
     new_names: dict[str, str] = {}
     originals: Iterable[Node | None] = a  # two trainings of one model line up, and need no tables
-    if len(a) != len(b) or any(old.proto.name != new.proto.name for old, new in zip(a, b, strict=True)):
+    if len(a) != len(b) or any(
+        old.proto.name != new.proto.name for old, new in zip(a, b, strict=True)
+    ):
         pairs = pair_nodes(a, b)
-        new_names = {old.name: new.name for old, new in pairs.items() if old.proto.name != new.proto.name}
+        new_names = {
+            old.name: new.name for old, new in pairs.items() if old.proto.name != new.proto.name
+        }
         originals = map({new: old for old, new in pairs.items()}.get, b)
         yield from (Change("removed", node.name, node.op) for node in a if node not in pairs)
     for original, node in zip(originals, b, strict=True):
@@ -103,7 +125,11 @@ def _graph_changes(a: Graph, b: Graph) -> Iterator[Change]:
     if a.owner and b.owner:
         for name, value in a.owner.values.items():
             twin = new_names.get(name, name)
-            if twin in b.owner.values and (before := value.found()) and (after := b.owner.values[twin].found()):
+            if (
+                twin in b.owner.values
+                and (before := value.found())
+                and (after := b.owner.values[twin].found())
+            ):
                 yield from _weight_change(twin, before.read(), after.read())
 
 
@@ -114,7 +140,9 @@ def _node_changes(old: Node, new: Node, new_names: Mapping[str, str]) -> Iterato
     if old.op != new.op:
         yield Change("op", name, f"{old.op} -> {new.op}")
     if _edges(old, new_names) != _edges(new, {}):
-        yield Change("rewired", name, f"({', '.join(old.proto.input)}) -> ({', '.join(new.proto.input)})")
+        yield Change(
+            "rewired", name, f"({', '.join(old.proto.input)}) -> ({', '.join(new.proto.input)})"
+        )
     if old.device != new.device:
         yield Change("attr", name, f"device: {old.device!r} -> {new.device!r}")
     if old.op == new.op:
@@ -125,16 +153,18 @@ def _attr_changes(old: Node, new: Node, new_names: Mapping[str, str]) -> Iterato
     name = new.name
     before, after = explicit_attrs(old), explicit_attrs(new)
     for key in sorted({*before, *after}):
-        if key == "_class" and {new_names.get(n, n) for n in names.colocated_with(old.proto)} == set(
-            names.colocated_with(new.proto)
-        ):
+        if key == "_class" and {
+            new_names.get(n, n) for n in names.colocated_with(old.proto)
+        } == set(names.colocated_with(new.proto)):
             continue
         if before.get(key) == after.get(key):
             continue
         if new.op == "Const" and key == "value" and key in before and key in after:
             yield from _weight_change(name, old.value, new.value)
         else:
-            was, now = (attrs.show(raw) if (raw := node.attrs.raw(key)) else "none" for node in (old, new))
+            was, now = (
+                attrs.show(raw) if (raw := node.attrs.raw(key)) else "none" for node in (old, new)
+            )
             yield Change("attr", name, f"{key}: {was} -> {now}")
 
 
@@ -147,7 +177,13 @@ def _weight_change(name: str, old: Array, new: Array) -> Iterable[Change]:
     import numpy as np
 
     if (old.shape, old.dtype) != (new.shape, new.dtype):
-        return [Change("weights", name, f"{old.dtype}{shapes.show(old.shape)} -> {new.dtype}{shapes.show(new.shape)}")]
+        return [
+            Change(
+                "weights",
+                name,
+                f"{old.dtype}{shapes.show(old.shape)} -> {new.dtype}{shapes.show(new.shape)}",
+            )
+        ]
     if old.dtype == object:
         return [] if old.tolist() == new.tolist() else [Change("weights", name, "other strings")]
     if old.tobytes() == new.tobytes():

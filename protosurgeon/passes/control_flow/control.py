@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from protosurgeon.graph import kinds, names, walks
+from protosurgeon.graph import names, walks
 from protosurgeon.graph.effects import Effects
 from protosurgeon.graph.flow import Places
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
+from protosurgeon.ops import kinds
 
 
 def drop_needless_controls(graph: Graph, even_after_effects: bool = False) -> int:
@@ -15,7 +16,9 @@ def drop_needless_controls(graph: Graph, even_after_effects: bool = False) -> in
     if not waiting:
         return 0
     effects, places = Effects(graph.library), Places()
-    after_effects = walks.downstream(node for node in graph if effects.matters(node.proto) and not even_after_effects)
+    after_effects = walks.downstream(
+        node for node in graph if effects.matters(node.proto) and not even_after_effects
+    )
     dropped = 0
     for node in waiting:
         controls = node.controls
@@ -28,7 +31,9 @@ def drop_needless_controls(graph: Graph, even_after_effects: bool = False) -> in
     return dropped
 
 
-def _with_anchors(node: Node, controls: tuple[Node, ...], kept: list[Node], places: Places) -> list[Node]:
+def _with_anchors(
+    node: Node, controls: tuple[Node, ...], kept: list[Node], places: Places
+) -> list[Node]:
     if node.op in kinds.MERGES or node.op == "ControlTrigger":
         return list(controls)
     settled = [places[tensor] for tensor in node.inputs] + [places[control] for control in kept]
@@ -36,7 +41,9 @@ def _with_anchors(node: Node, controls: tuple[Node, ...], kept: list[Node], plac
     for control in controls:
         place = places[control]
         has_frame = not place.frames or any(other.frames == place.frames for other in settled)
-        if not has_frame or not all(any(gate in other.gates for other in settled) for gate in place.gates):
+        if not has_frame or not all(
+            any(gate in other.gates for other in settled) for gate in place.gates
+        ):
             anchors.add(control)
             settled.append(place)
     return [control for control in controls if control in anchors]

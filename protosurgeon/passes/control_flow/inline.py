@@ -7,13 +7,14 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import bounds, calls, kinds, names, walks
+from protosurgeon.graph import bounds, calls, names, walks
 from protosurgeon.graph.effects import Effects
 from protosurgeon.graph.flow import OUTSIDE, Places
 from protosurgeon.graph.function import Body
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.renaming import Renaming
+from protosurgeon.ops import kinds
 from protosurgeon.passes.inputs import reset
 from protosurgeon.runtime.schemas import NodeDef
 
@@ -25,7 +26,9 @@ def inline_calls(graph: Graph, keep: Collection[str] = ()) -> int:
     if not graph.library:
         return 0
     inlined, effects = 0, Effects(graph.library)
-    if graph.owner and graph.owner.outputs:  # signatures may share a function, and the first copy gets the short names
+    if (
+        graph.owner and graph.owner.outputs
+    ):  # signatures may share a function, and the first copy gets the short names
         chosen = walks.upstream(filter(None, map(graph.get, graph.owner.outputs.keys_by_node)))
         inlined += _inline_all([node for node in graph if node in chosen], effects, keep)
     pending, seen = [graph], set()
@@ -52,12 +55,20 @@ def _inline_all(nodes: Iterable[Node], effects: Effects, keep: Collection[str]) 
     places = Places() if graph.frames.has_branches else None
     pending = [(call, places is not None and places[call] != OUTSIDE) for call in found]
     for call, is_guarded in pending:
-        added = _expand(call, calls.callees(call)[0].function.body, call.inputs, effects, is_guarded)
+        added = _expand(
+            call, calls.callees(call)[0].function.body, call.inputs, effects, is_guarded
+        )
         has_flow = is_guarded or any(node.op in kinds.SWITCHES for node in added)
         pending += [(node, has_flow) for node in added if _can_inline(node)]
     expanded = [call for call, _ in pending]
     _read_through(expanded)
-    graph.discard([call for call in expanded if not (graph.is_read(call) or call.name in keep or graph.exposes(call))])
+    graph.discard(
+        [
+            call
+            for call in expanded
+            if not (graph.is_read(call) or call.name in keep or graph.exposes(call))
+        ]
+    )
     return len(pending)
 
 
@@ -68,7 +79,9 @@ def _can_inline(node: Node) -> bool:
     return not function.is_template and function.body.has_known_ports()
 
 
-def inline_body(call: Node, body: Body, inputs: Sequence[Tensor], effects: Effects, is_guarded: bool) -> list[Node]:
+def inline_body(
+    call: Node, body: Body, inputs: Sequence[Tensor], effects: Effects, is_guarded: bool
+) -> list[Node]:
     """Puts a body in the place of a node, whose readers then read the results. Returns the copies."""
     copies = _expand(call, body, inputs, effects, is_guarded)
     _read_through([call])
@@ -77,13 +90,19 @@ def inline_body(call: Node, body: Body, inputs: Sequence[Tensor], effects: Effec
 
 def _read_through(expanded: Sequence[Node]) -> None:
     """For all at once, since one node may read thousands of them."""
-    moves = {Tensor(call, port): result for call in expanded for port, result in enumerate(call.inputs)}
-    for tensor in walks.ordered(moves, lambda tensor: [moves[tensor]] if moves[tensor] in moves else []):
+    moves = {
+        Tensor(call, port): result for call in expanded for port, result in enumerate(call.inputs)
+    }
+    for tensor in walks.ordered(
+        moves, lambda tensor: [moves[tensor]] if moves[tensor] in moves else []
+    ):
         moves[tensor] = moves.get(moves[tensor], moves[tensor])
     expanded[0].graph.redirect(moves)
 
 
-def _expand(call: Node, body: Body, inputs: Sequence[Tensor], effects: Effects, is_guarded: bool) -> list[Node]:
+def _expand(
+    call: Node, body: Body, inputs: Sequence[Tensor], effects: Effects, is_guarded: bool
+) -> list[Node]:
     """Leaves the node as an IdentityN of the results.
 
     `is_guarded` says that the node lies in a TensorFlow 1 loop or branch, which the whole body must share.
@@ -92,14 +111,27 @@ def _expand(call: Node, body: Body, inputs: Sequence[Tensor], effects: Effects, 
     if len(inputs) != len(body.arguments):
         raise SurgeryError(f"Node '{call.name}' does not fit its function. `check` says more.")
     if is_guarded:
-        controls = (*controls, *(_passed_on(tensor, f"{call.name}/input") for tensor in call.inputs))
+        controls = (
+            *controls,
+            *(_passed_on(tensor, f"{call.name}/input") for tensor in call.inputs),
+        )
     else:  # an effect that leads to an unread argument must still happen
-        unused = (tensor for tensor, argument in zip(inputs, body.arguments, strict=True) if not body.is_read(argument))
-        controls = (*controls, *(tensor.node for tensor in unused if effects.lie_above(tensor.node)))
+        unused = (
+            tensor
+            for tensor, argument in zip(inputs, body.arguments, strict=True)
+            if not body.is_read(argument)
+        )
+        controls = (
+            *controls,
+            *(tensor.node for tensor in unused if effects.lie_above(tensor.node)),
+        )
     start = _join(graph, controls, f"{call.name}/start") if controls else None
     if start:
         name = f"{call.name}/argument"
-        inputs = [_passed_on(t, name, start).output if is_guarded or walks.is_alias(t) else t for t in inputs]
+        inputs = [
+            _passed_on(t, name, start).output if is_guarded or walks.is_alias(t) else t
+            for t in inputs
+        ]
 
     copies = copy_body(body, graph, inputs, call.name)
     for node in copies.nodes.values():
@@ -107,8 +139,12 @@ def _expand(call: Node, body: Body, inputs: Sequence[Tensor], effects: Effects, 
         if start and (not node.proto.input if is_guarded else effects.matters(node.proto)):
             node.controls = [*node.controls, start]
 
-    unread = [node for node in body.operations() if not node.consumers and effects.matters(node.proto)]
-    must_run = [copies.nodes[node] for node in (*body.effects.controls, *unread) if node in copies.nodes]
+    unread = [
+        node for node in body.operations() if not node.consumers and effects.matters(node.proto)
+    ]
+    must_run = [
+        copies.nodes[node] for node in (*body.effects.controls, *unread) if node in copies.nodes
+    ]
     must_run += filter(None, [start])
     results = copies.results
     if must_run:
@@ -133,23 +169,37 @@ def copy_body(body: Body, graph: Graph, inputs: Sequence[Tensor], scope: str) ->
     for node in body.operations():
         # A name with scopes of its own says enough, and is better off without "StatefulPartitionedCall/".
         short = names.legalize(_UNNAMED_CALL.sub("", f"{scope}/") + node.name)
-        new_names[node] = short if "/" in node.name and short not in graph else names.legalize(f"{scope}/{node.name}")
+        new_names[node] = (
+            short
+            if "/" in node.name and short not in graph
+            else names.legalize(f"{scope}/{node.name}")
+        )
     outside = dict(zip(body.arguments, inputs, strict=True))
     nodes = copy_nodes(graph, new_names, {node.name: tensor for node, tensor in outside.items()})
     results = (result.inputs[0] for result in body.results)
     return Copies(nodes, [outside.get(node) or Tensor(nodes[node], port) for node, port in results])
 
 
-def copy_nodes(graph: Graph, new_names: Mapping[Node, str], outside: dict[str, Tensor]) -> dict[Node, Node]:
+def copy_nodes(
+    graph: Graph, new_names: Mapping[Node, str], outside: dict[str, Tensor]
+) -> dict[Node, Node]:
     """Copies nodes, into loop frames of their own. What they read from a node in `outside` is replaced."""
-    nodes = {node: graph.adopt(NodeDef(name=graph.unique_name(name))) for node, name in new_names.items()}
-    frames = {node.attrs["frame_name"]: copy.name for node, copy in nodes.items() if node.op in kinds.ENTERS}
+    nodes = {
+        node: graph.adopt(NodeDef(name=graph.unique_name(name))) for node, name in new_names.items()
+    }
+    frames = {
+        node.attrs["frame_name"]: copy.name
+        for node, copy in nodes.items()
+        if node.op in kinds.ENTERS
+    }
     renaming = _Splicing({node.name: copy.name for node, copy in nodes.items()}, frames, outside)
     for node, copy in nodes.items():
         with copy.editing() as proto:
             proto.CopyFrom(node.proto)
             if "_class" in proto.attr:
-                names.colocate(proto, [name for name in names.colocated_with(proto) if name in renaming.nodes])
+                names.colocate(
+                    proto, [name for name in names.colocated_with(proto) if name in renaming.nodes]
+                )
             renaming.apply(proto)
             if "var_name" in proto.attr:  # scratch space, which two copies must not share
                 proto.attr["var_name"].s += f"/{next(iter(nodes.values())).name}".encode()
@@ -157,7 +207,9 @@ def copy_nodes(graph: Graph, new_names: Mapping[Node, str], outside: dict[str, T
 
 
 class _Splicing(Renaming):
-    def __init__(self, nodes: dict[str, str], frames: dict[str, str], arguments: dict[str, Tensor]) -> None:
+    def __init__(
+        self, nodes: dict[str, str], frames: dict[str, str], arguments: dict[str, Tensor]
+    ) -> None:
         super().__init__(nodes, frames)
         self._arguments = arguments
 

@@ -3,7 +3,7 @@ import pytest
 from support import run, tf
 
 import protosurgeon as ps
-from protosurgeon.passes.kernels import KERNELS, compute
+from protosurgeon.graph.analyses.evaluation import KERNELS, compute
 
 FLOATS, INTEGERS = ["float32", "float64"], ["int8", "uint8", "int32", "int64"]
 SHAPES = [(), (2, 3), (0, 3), (2, 1, 3)]
@@ -19,7 +19,10 @@ def values(rng, dtype, shape):
         return rng.random(shape) < 0.5
     if dtype in FLOATS:
         return np.asarray(
-            np.where(rng.random(shape) < 0.3, rng.integers(-5, 5, shape) / 2, rng.normal(0, 3, shape)), dtype
+            np.where(
+                rng.random(shape) < 0.3, rng.integers(-5, 5, shape) / 2, rng.normal(0, 3, shape)
+            ),
+            dtype,
         )
     limits = np.iinfo(dtype)
     wide = rng.integers(limits.min, limits.max, shape, dtype)
@@ -38,15 +41,25 @@ def calls(op, rng):
             elif op in BINARY.split() or op in ("LogicalAnd", "LogicalOr"):
                 yield [x, values(rng, dtype, shape[-1:])], {}
             elif op in ("All", "Any", "Max", "Mean", "Min", "Prod", "Sum"):
-                yield from (([x, axes], {"keep_dims": rank == 3}) for axes in (i(), i(0), i(-1), i(1, 0)))
+                yield from (
+                    ([x, axes], {"keep_dims": rank == 3}) for axes in (i(), i(0), i(-1), i(1, 0))
+                )
             elif op == "Cast":
-                yield from (([x], {"DstT": target}) for target in ("bool", "float16", "float32", "int8", "int64"))
+                yield from (
+                    ([x], {"DstT": target})
+                    for target in ("bool", "float16", "float32", "int8", "int64")
+                )
             elif op == "StridedSlice":
                 for _ in range(12):
                     masks = {
-                        f"{mask}_mask": int(rng.integers(4)) for mask in ("begin", "end", "new_axis", "shrink_axis")
+                        f"{mask}_mask": int(rng.integers(4))
+                        for mask in ("begin", "end", "new_axis", "shrink_axis")
                     }
-                    bounds = [i(*rng.integers(-4, 4, 2)), i(*rng.integers(-4, 4, 2)), i(*rng.choice([1, 1, 2, -1], 2))]
+                    bounds = [
+                        i(*rng.integers(-4, 4, 2)),
+                        i(*rng.integers(-4, 4, 2)),
+                        i(*rng.choice([1, 1, 2, -1], 2)),
+                    ]
                     yield [x, *bounds], {**masks, "ellipsis_mask": int(rng.choice([0, 0, 1, 2]))}
             else:
                 condition = values(rng, "bool", shape[:1])
@@ -64,13 +77,17 @@ def calls(op, rng):
                     "Pack": [([x, y], {"axis": -1})],
                     "Pad": [([x, rng.integers(3, size=(rank, 2)).astype(np.int32)], {})],
                     "Range": [
-                        (list(np.array(bounds).astype(dtype)), {}) for bounds in ([1, 8, 3], [5, -2, -2], [3, 1, 1])
+                        (list(np.array(bounds).astype(dtype)), {})
+                        for bounds in ([1, 8, 3], [5, -2, -2], [3, 1, 1])
                     ],
                     "Reshape": [([x, i(-1, 3)], {}), ([x, i()], {})],
                     "ReverseV2": [([x, i(-1)], {})],
                     "Select": [([condition, x, y], {})],
                     "SelectV2": [([values(rng, "bool", shape[-1:]), x, y], {})],
-                    "Slice": [([x, i(*[0] * (rank - 1), 1), i(*[-1] * (rank - 1), size)], {}) for size in (2, 3)],
+                    "Slice": [
+                        ([x, i(*[0] * (rank - 1), 1), i(*[-1] * (rank - 1), size)], {})
+                        for size in (2, 3)
+                    ],
                     "Split": [([-1, x], {"num_split": 3}), ([0, x], {"num_split": 2})],
                     "Squeeze": [([x], {}), ([x], {"squeeze_dims": [-2]})],
                     "Tile": [([x, i(*range(1, rank + 1))], {})],

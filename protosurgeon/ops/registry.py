@@ -11,7 +11,7 @@ from typing import Any
 
 from google.protobuf import text_format
 
-from protosurgeon.graph.dtypes import REF
+from protosurgeon.ops.dtypes import REF
 from protosurgeon.runtime.schemas import AttrValue, DataType, NodeDef, OpDef, OpList
 
 MAX_LIST_ARGUMENT = 1_000_000
@@ -22,10 +22,14 @@ class Ports:
 
     def __init__(self, op: OpDef, values: Mapping[str, Any]) -> None:
         self._outputs = {argument.name: _dtypes(argument, values) for argument in op.output_arg}
-        self.inputs = tuple(chain.from_iterable(_dtypes(argument, values) for argument in op.input_arg))
+        self.inputs = tuple(
+            chain.from_iterable(_dtypes(argument, values) for argument in op.input_arg)
+        )
         """The DataType enum of each."""
         self.outputs = tuple(chain.from_iterable(self._outputs.values()))
-        self.takes_handle = any(dtype > REF or dtype == DataType.DT_RESOURCE for dtype in self.inputs)
+        self.takes_handle = any(
+            dtype > REF or dtype == DataType.DT_RESOURCE for dtype in self.inputs
+        )
         self.refused = [
             attr.name
             for attr in op.attr
@@ -37,14 +41,20 @@ class Ports:
     @cached_property
     def output_names(self) -> list[str]:
         """Each `argument:index`, as function bodies spell them."""
-        return [f"{name}:{index}" for name, dtypes in self._outputs.items() for index in range(len(dtypes))]
+        return [
+            f"{name}:{index}"
+            for name, dtypes in self._outputs.items()
+            for index in range(len(dtypes))
+        ]
 
 
 def _dtypes(argument: OpDef.ArgDef, values: Mapping[str, Any]) -> list[int]:
     if argument.type_list_attr:
         dtypes = list(AttrValue.FromString(values[argument.type_list_attr]).list.type)
     else:
-        dtypes = [values.get(argument.type_attr, argument.type)] * values.get(argument.number_attr, 1)
+        dtypes = [values.get(argument.type_attr, argument.type)] * values.get(
+            argument.number_attr, 1
+        )
     return [dtype % REF + REF if argument.is_ref else dtype for dtype in dtypes]
 
 
@@ -54,24 +64,32 @@ class Op:
     def __init__(self, proto: OpDef) -> None:
         self.proto = proto
         self.attrs = {attr.name: attr for attr in proto.attr}
-        self.defaults = {attr.name: attr.default_value for attr in proto.attr if attr.HasField("default_value")}
+        self.defaults = {
+            attr.name: attr.default_value for attr in proto.attr if attr.HasField("default_value")
+        }
         self.required = [name for name in self.attrs if name not in self.defaults]
         self.function_attrs = [attr.name for attr in proto.attr if "func" in attr.type]
-        self.list_lengths = {argument.number_attr for argument in (*proto.input_arg, *proto.output_arg)} - {""}
+        self.list_lengths = {
+            argument.number_attr for argument in (*proto.input_arg, *proto.output_arg)
+        } - {""}
         self.is_stateful = proto.is_stateful
         self.refused_from = proto.deprecation.version if proto.HasField("deprecation") else None
         self._typing: dict[str, Callable[[AttrValue], Any]] = {}
         for argument in (*proto.input_arg, *proto.output_arg):
             self._typing[argument.type_attr] = attrgetter("type")
             self._typing[argument.number_attr] = attrgetter("i")
-            self._typing[argument.type_list_attr] = AttrValue.SerializeToString  # quick even for thousands
+            self._typing[argument.type_list_attr] = (
+                AttrValue.SerializeToString
+            )  # quick even for thousands
         self._typing.pop("", None)
         self._ports: dict[tuple[Any, ...], Ports | None] = {}
 
     def ports(self, node: NodeDef) -> Ports | None:
         """None where the attrs that decide them are missing or absurd."""
         attr = node.attr
-        key = tuple([read(attr[name]) if name in attr else None for name, read in self._typing.items()])
+        key = tuple(
+            [read(attr[name]) if name in attr else None for name, read in self._typing.items()]
+        )
         try:
             return self._ports[key]
         except KeyError:
@@ -97,7 +115,11 @@ class Registry(Mapping[str, Op]):
 
     @cached_property
     def _lines(self) -> dict[str, str]:
-        return {line.split('"', 2)[1]: line for line in self._path.read_text("ascii").splitlines() if line[:2] == "op"}
+        return {
+            line.split('"', 2)[1]: line
+            for line in self._path.read_text("ascii").splitlines()
+            if line[:2] == "op"
+        }
 
     def __getitem__(self, name: str) -> Op:
         if name not in self._parsed:
@@ -111,7 +133,7 @@ class Registry(Mapping[str, Op]):
         return len(self._lines)
 
 
-registered = cache(Registry(Path(__file__).with_name("ops.pbtxt")).get)
+registered = cache(Registry(Path(__file__).with_name("registry.pbtxt")).get)
 """The facts about one of TensorFlow's ops, or None."""
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
-from protosurgeon.errors import NotFoundError, SurgeryError
+from protosurgeon.errors import SurgeryError
 from protosurgeon.runtime.schemas import DataType
+from protosurgeon.support.wording import not_found
 
 if TYPE_CHECKING:
     import numpy as np
@@ -16,7 +17,9 @@ REF = 100
 
 _SPELLINGS = {"float": "float32", "double": "float64", "half": "float16"}
 _NAMES = {
-    int(enum): _SPELLINGS.get(name[3:].lower(), name[3:].lower()) for name, enum in DataType.items() if enum < REF
+    int(enum): _SPELLINGS.get(name[3:].lower(), name[3:].lower())
+    for name, enum in DataType.items()
+    if enum < REF
 }
 _NAMES |= {enum + REF: f"{name}_ref" for enum, name in _NAMES.items()}
 _ENUMS = {name: enum for enum, name in _NAMES.items()}
@@ -37,16 +40,20 @@ class DType(str):
 
             dtype = np.dtype(value)
             # TensorFlow spells a quantized type as a record with one field of that name.
-            value = "string" if dtype.kind in "OSUT" else dtype.names[0] if dtype.names else dtype.name
+            value = (
+                "string" if dtype.kind in "OSUT" else dtype.names[0] if dtype.names else dtype.name
+            )
         name = value.lower().removeprefix("dt_")
         name = _SPELLINGS.get(name, name)
         if name not in _ENUMS:
-            raise NotFoundError("dtype", value, _ENUMS)
+            raise not_found("dtype", value, _ENUMS)
         return _from_enum(_ENUMS[name])
 
     @property
     def enum(self) -> DataType.ValueType:
-        return DataType.ValueType(_ENUMS[self] if self in _ENUMS else int(self.removeprefix("dtype_")))
+        return DataType.ValueType(
+            _ENUMS[self] if self in _ENUMS else int(self.removeprefix("dtype_"))
+        )
 
     @property
     def is_ref(self) -> bool:

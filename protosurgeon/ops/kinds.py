@@ -17,9 +17,13 @@ CASES = frozenset({"Case", "StatelessCase"})
 WHILES = frozenset({"While", "StatelessWhile"})
 
 IDENTITIES = frozenset({"Identity", "RefIdentity", "Snapshot", "StopGradient", "PreventGradient"})
-SHAPE_READERS = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "VariableShape"})
+SHAPE_READERS = frozenset(
+    {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "VariableShape"}
+)
 
-SAVES = frozenset({"Save", "SaveSlices", "SaveV2", "MergeV2Checkpoints", "ShardedFilename", "ShardedFilespec"})
+SAVES = frozenset(
+    {"Save", "SaveSlices", "SaveV2", "MergeV2Checkpoints", "ShardedFilename", "ShardedFilespec"}
+)
 RESTORES = frozenset({"Restore", "RestoreSlice", "RestoreV2"})
 
 IMMUTABLE_TABLES = frozenset({"HashTable", "HashTableV2"})
@@ -30,7 +34,9 @@ TABLES = IMMUTABLE_TABLES | {
 }
 TABLE_IMPORTS = frozenset({"LookupTableImport", "LookupTableImportV2"})
 TEXT_FILE_INITIALIZERS = frozenset({"InitializeTableFromTextFile", "InitializeTableFromTextFileV2"})
-TABLE_INITIALIZERS = TABLE_IMPORTS | TEXT_FILE_INITIALIZERS | {"InitializeTable", "InitializeTableV2"}
+TABLE_INITIALIZERS = (
+    TABLE_IMPORTS | TEXT_FILE_INITIALIZERS | {"InitializeTable", "InitializeTableV2"}
+)
 ASSIGNMENTS = frozenset({"Assign", "AssignVariableOp"})
 IN_PLACE = frozenset({"InplaceAdd", "InplaceSub", "InplaceUpdate"})
 """They write into the memory of their first input."""
@@ -40,7 +46,16 @@ PIPELINE_ENDS = ("IteratorGetNext", "QueueDequeue")
 XLA_CLUSTER = "_xla_compile_id"
 """The attr of the nodes that `xla.compile` has marked to be compiled as one."""
 
-_WRITES = ("Assign", "Apply", "SparseApply", "Scatter", "CountUpTo", "StridedSliceAssign", "Rng", "Stateful")
+_WRITES = (
+    "Assign",
+    "Apply",
+    "SparseApply",
+    "Scatter",
+    "CountUpTo",
+    "StridedSliceAssign",
+    "Rng",
+    "Stateful",
+)
 _NO_WRITES = ("ScatterNd", "ScatterNdNonAliasingAdd", "StatefulPartitionedCall")
 
 

@@ -8,14 +8,16 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass
 from pathlib import Path
 
-from protosurgeon.analysis import text
-from protosurgeon.analysis.diff import compare
-from protosurgeon.errors import SurgeryError, count, listing
-from protosurgeon.formats.files import replacing
-from protosurgeon.graph import kinds, names, shapes, walks
+from protosurgeon.errors import SurgeryError
+from protosurgeon.graph import names, walks
 from protosurgeon.graph.inference import Shapes
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.ops import kinds, shapes
+from protosurgeon.reports.diff import compare
+from protosurgeon.support import terminal
+from protosurgeon.support.files import replacing
+from protosurgeon.support.wording import count, listing
 
 SUFFIXES = (".svg", ".png", ".dot")
 COMFORTABLE_BOXES = 45
@@ -52,26 +54,36 @@ class Drawing:
         if format == "dot":
             return self.dot.encode()
         try:
-            done = subprocess.run(["dot", f"-T{format}"], input=self.dot.encode(), capture_output=True, timeout=120)
+            done = subprocess.run(
+                ["dot", f"-T{format}"], input=self.dot.encode(), capture_output=True, timeout=120
+            )
         except FileNotFoundError as error:
             raise SurgeryError(
                 "Drawing needs Graphviz: apt install graphviz, or brew install graphviz. Or write a .dot."
             ) from error
         except subprocess.TimeoutExpired as error:
-            raise SurgeryError("Graphviz takes too long on this. Draw less with --depth or --around.") from error
+            raise SurgeryError(
+                "Graphviz takes too long on this. Draw less with --depth or --around."
+            ) from error
         if done.returncode:
-            raise SurgeryError(f"Graphviz failed: {done.stderr.decode(errors='replace').strip()[:200]}")
+            raise SurgeryError(
+                f"Graphviz failed: {done.stderr.decode(errors='replace').strip()[:200]}"
+            )
         return done.stdout
 
     def save(self, path: Path) -> None:
         if path.suffix.lower() not in SUFFIXES:
-            raise SurgeryError(f"A picture's name must end in {listing(SUFFIXES, last='or')}, unlike '{path}'.")
+            raise SurgeryError(
+                f"A picture's name must end in {listing(SUFFIXES, last='or')}, unlike '{path}'."
+            )
         picture = self.render(path.suffix.lower()[1:])
         with replacing(path) as file:
             file.write(picture)
 
 
-def draw(model: Model, depth: int | None, around: Sequence[Node], radius: int, against: Model | None) -> Drawing:
+def draw(
+    model: Model, depth: int | None, around: Sequence[Node], radius: int, against: Model | None
+) -> Drawing:
     status: dict[Node, str] = {}
     if against:
         for change in compare(against, model).changes:
@@ -79,13 +91,18 @@ def draw(model: Model, depth: int | None, around: Sequence[Node], radius: int, a
             if node and not change.function:
                 status[node] = change.kind if change.kind in ("added", "removed") else "changed"
     nodes = _near(around, radius) if around else _main_path(model, status)
-    ports = {model.graph[name] for name in (*model.likely_inputs().values(), *model.likely_outputs().values())}
+    ports = {
+        model.graph[name]
+        for name in (*model.likely_inputs().values(), *model.likely_outputs().values())
+    }
     box_of = _grouping(nodes, depth or (10**9 if around else None), alone={*ports, *around})
     boxes: dict[str, list[Node]] = {}
     for node in nodes:
         boxes.setdefault(box_of[node], []).append(node)
     if len(boxes) > MAX_BOXES:
-        raise SurgeryError(f"{len(boxes):,} boxes would not be legible. Draw less with --depth or --around.")
+        raise SurgeryError(
+            f"{len(boxes):,} boxes would not be legible. Draw less with --depth or --around."
+        )
     return Drawing("\n".join(_dot(model, boxes, status, ports | set(around))), len(boxes))
 
 
@@ -104,7 +121,9 @@ def _main_path(model: Model, status: Mapping[Node, str]) -> list[Node]:
     graph = model.graph
     inputs = [graph[name] for name in model.likely_inputs().values()]
     needed = walks.upstream(graph[name] for name in model.likely_outputs().values()) or graph
-    fed = walks.downstream([*inputs, *(node for node in graph if node.op.startswith(kinds.PIPELINE_ENDS))])
+    fed = walks.downstream(
+        [*inputs, *(node for node in graph if node.op.startswith(kinds.PIPELINE_ENDS))]
+    )
     path = [node for node in graph if node in needed and node in fed] or list(needed)
     return list(dict.fromkeys([*inputs, *path, *status]))
 
@@ -140,12 +159,19 @@ def _by_stems(boxes: dict[Node, str]) -> dict[Node, str]:
             stem = "_".join(own.split("_")[:words])
             stems[node] = box if box.endswith("\0") or stem == own else f"{scope}{slash}{stem}_*"
         if len(set(stems.values())) <= COMFORTABLE_BOXES:
-            return stems if len(set(stems.values())) > 8 or len(set(boxes.values())) > MAX_BOXES else boxes
+            return (
+                stems
+                if len(set(stems.values())) > 8 or len(set(boxes.values())) > MAX_BOXES
+                else boxes
+            )
     return boxes
 
 
 def _dot(
-    model: Model, boxes: Mapping[str, list[Node]], status: Mapping[Node, str], marked: Collection[Node]
+    model: Model,
+    boxes: Mapping[str, list[Node]],
+    status: Mapping[Node, str],
+    marked: Collection[Node],
 ) -> Iterator[str]:
     yield "digraph {"
     yield 'graph [fontname="Helvetica", fontsize=11, ranksep=0.25, color="#9ca3af", style=rounded, labeljust=l]'
@@ -155,7 +181,9 @@ def _dot(
     for number, (name, members) in enumerate(boxes.items()):
         states = {status.get(node, "") for node in members}
         state = states.pop() if len(states) == 1 else "changed"
-        fill = _FILLS[state or ("port" if members[0] in marked else "scope" if len(members) > 1 else "")]
+        fill = _FILLS[
+            state or ("port" if members[0] in marked else "scope" if len(members) > 1 else "")
+        ]
         name = members[0].name if len(members) == 1 else name.rstrip("\0")
         scope, _, own = name.partition("/") if "/" in name else ("", "", name)
         clusters.setdefault(scope, []).append((number, own, name, _ops(members), fill))
@@ -172,7 +200,12 @@ def _dot(
 def _ops(members: Sequence[Node]) -> str:
     if len(members) == 1:
         return members[0].op
-    ops = [op for op, _ in Counter(node.op for node in members if node.op not in _BLAND_OPS).most_common(3)]
+    ops = [
+        op
+        for op, _ in Counter(node.op for node in members if node.op not in _BLAND_OPS).most_common(
+            3
+        )
+    ]
     return f"{count(len(members), 'node')}{': ' if ops else ''}{', '.join(ops)}"
 
 
@@ -207,7 +240,11 @@ def _edges(model: Model, boxes: Sequence[list[Node]], status: Mapping[Node, str]
 
 def _quoted(*lines: str) -> str:
     """Text stays text: Graphviz reads backslashes and HTML entities even between quotes."""
-    plain = (text.printable(text.shortened(line)) for line in dict.fromkeys(lines))
+    plain = (terminal.printable(terminal.shortened(line)) for line in dict.fromkeys(lines))
     return (
-        '"' + "\\n".join(line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in plain) + '"'
+        '"'
+        + "\\n".join(
+            line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in plain
+        )
+        + '"'
     )

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any, TypeAlias
 
 from protosurgeon.graph import walks
+from protosurgeon.graph.analyses.evaluation import evaluate
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.guards import staying_in_branch
 from protosurgeon.graph.inference import Shapes
 from protosurgeon.graph.node import Node, Tensor
-from protosurgeon.passes.kernels import evaluate
 
 SEQUENCE_READS = (
     "TensorListGetItem",
@@ -61,7 +61,9 @@ class _Sequences:
             case "TensorListReserve" | "TensorArrayV3":
                 items = [None] * _length(_number(inputs[-1]))
             case "TensorListFromTensor":
-                items = [(inputs[0], row) for row in range(_length((self._shapes[inputs[0]] or ())[0]))]
+                items = [
+                    (inputs[0], row) for row in range(_length((self._shapes[inputs[0]] or ())[0]))
+                ]
             case "TensorListPushBack":
                 items = [*self._of(inputs[0]), inputs[1]]
             case "TensorListSetItem":
@@ -70,7 +72,8 @@ class _Sequences:
                 items = _with(self._of(inputs[3]), {_number(inputs[1]): inputs[2]})
             case "TensorArrayScatterV3":
                 items = _with(
-                    self._of(inputs[3]), {index: (inputs[2], row) for row, index in enumerate(_number(inputs[1]))}
+                    self._of(inputs[3]),
+                    {index: (inputs[2], row) for row, index in enumerate(_number(inputs[1]))},
                 )
             case _:
                 return
@@ -103,13 +106,17 @@ class _Sequences:
         if length is None:
             return graph.add_under(whole.node, "GatherV2", whole, row, 0, name="row").output
         if whole not in self._rows:
-            self._rows[whole] = graph.add_under(whole.node, "Unpack", whole, num=length, name="rows")
+            self._rows[whole] = graph.add_under(
+                whole.node, "Unpack", whole, num=length, name="rows"
+            )
         return self._rows[whole].outputs[row]
 
 
 def _is_sequence_op(node: Node) -> bool:
     if node.op.startswith("TensorArray") and node.op != "TensorArrayV3":
-        return walks.origin(node.inputs[0]).node.op == "TensorArrayV3"  # a gradient's array shares the flow
+        return (
+            walks.origin(node.inputs[0]).node.op == "TensorArrayV3"
+        )  # a gradient's array shares the flow
     return node.op.startswith(("TensorList", "TensorArray", "EmptyTensorList"))
 
 

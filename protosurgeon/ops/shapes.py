@@ -15,14 +15,18 @@ ShapeLike: TypeAlias = str | Iterable[int | None] | None
 
 def from_proto(proto: TensorShapeProto) -> Shape:
     return (
-        None if proto.unknown_rank else tuple([length if (length := dim.size) >= 0 else None for dim in proto.dim[:]])
+        None
+        if proto.unknown_rank
+        else tuple([length if (length := dim.size) >= 0 else None for dim in proto.dim[:]])
     )
 
 
 def to_proto(shape: Iterable[int | None] | None) -> TensorShapeProto:
     if shape is None:
         return TensorShapeProto(unknown_rank=True)
-    return TensorShapeProto(dim=[TensorShapeProto.Dim(size=-1 if size is None else size) for size in shape])
+    return TensorShapeProto(
+        dim=[TensorShapeProto.Dim(size=-1 if size is None else size) for size in shape]
+    )
 
 
 def parse(shape: ShapeLike) -> Shape:
@@ -35,12 +39,18 @@ def parse(shape: ShapeLike) -> Shape:
     sizes = [size.strip() for size in text.split(",")] if text else []
     unknown = ("?", "-1", "None")
     if not all(size in unknown or (size.isdecimal() and len(size) < 19) for size in sizes):
-        raise SurgeryError(f"'{shape}' is not a shape. Write sizes between commas, and ? for unknown: ?,224,224,3.")
+        raise SurgeryError(
+            f"'{shape}' is not a shape. Write sizes between commas, and ? for unknown: ?,224,224,3."
+        )
     return tuple(None if size in unknown else int(size) for size in sizes)
 
 
 def show(shape: Shape) -> str:
-    return "[...]" if shape is None else f"[{','.join('?' if size is None else str(size) for size in shape)}]"
+    return (
+        "[...]"
+        if shape is None
+        else f"[{','.join('?' if size is None else str(size) for size in shape)}]"
+    )
 
 
 def size(shape: Shape) -> int | None:
@@ -52,7 +62,9 @@ def compatible(a: Shape, b: Shape) -> bool:
     """Whether one tensor could have both shapes."""
     if a is None or b is None:
         return True
-    return len(a) == len(b) and all(x is None or y is None or x == y for x, y in zip(a, b, strict=True))
+    return len(a) == len(b) and all(
+        x is None or y is None or x == y for x, y in zip(a, b, strict=True)
+    )
 
 
 def narrowest(a: Shape, b: Shape) -> Shape:

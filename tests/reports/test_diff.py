@@ -49,7 +49,8 @@ def test_a_whole_graph_under_a_new_scope_is_only_renamed():
     model = ps.load(DEC)
     model.graph.move_scope("", "moved")
     assert {
-        (change.kind, change.node.removeprefix("moved/") == change.detail[4:]) for change in ps.diff(DEC, model).changes
+        (change.kind, change.node.removeprefix("moved/") == change.detail[4:])
+        for change in ps.diff(DEC, model).changes
     } == {("renamed", True)}
 
 
@@ -61,15 +62,22 @@ def test_long_diffs_are_grouped_by_scope():
 
 
 def test_checkpoints_and_function_bodies(tmp_path):
-    a, b = (checkpoint(tmp_path / str(value), lambda value=value: variable("w", value)) for value in (1.0, 3.0))
+    a, b = (
+        checkpoint(tmp_path / str(value), lambda value=value: variable("w", value))
+        for value in (1.0, 3.0)
+    )
     assert ("weights", "w") in changes(a, b)
     before = build(lambda: function(tf.exp)(placeholder()))
     after = ps.load(before)
     (called,) = after.graph.library.values()
     called.body["Exp"].op = "Sin"
-    assert [(change.kind, change.function) for change in ps.diff(before, after).changes] == [("op", called.name)]
+    assert [(change.kind, change.function) for change in ps.diff(before, after).changes] == [
+        ("op", called.name)
+    ]
 
 
 def test_weights_that_became_nan():
-    before, after = (build(lambda: tf.constant([1.0, value], name="w")) for value in (2.0, float("nan")))
+    before, after = (
+        build(lambda: tf.constant([1.0, value], name="w")) for value in (2.0, float("nan"))
+    )
     assert "1 of 2 values are finite on one side only" in str(ps.diff(before, after))

@@ -22,7 +22,9 @@ def table(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:
 
 
 def shortened(name: str, width: int = 60) -> str:
-    return name if len(name) <= width else f"{name[: width // 3]}...{name[width // 3 + 3 - width :]}"
+    return (
+        name if len(name) <= width else f"{name[: width // 3]}...{name[width // 3 + 3 - width :]}"
+    )
 
 
 def byte_size(size: float, sign: str = "") -> str:

@@ -8,15 +8,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from protosurgeon.analysis import text
-from protosurgeon.errors import count
-from protosurgeon.graph import attrs, constants, kinds, shapes
-from protosurgeon.graph.dtypes import DType
+from protosurgeon.graph import attrs, constants
 from protosurgeon.graph.inference import Shapes
 from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node
-from protosurgeon.graph.shapes import Shape
 from protosurgeon.graph.versions import declared_shape
+from protosurgeon.ops import kinds, shapes
+from protosurgeon.ops.dtypes import DType
+from protosurgeon.ops.shapes import Shape
+from protosurgeon.support import terminal
+from protosurgeon.support.wording import count
 
 Row = TypeVar("Row")
 
@@ -71,10 +72,10 @@ class Summary:
     nodes: list[NodeDetail] | None
 
     def __str__(self) -> str:
-        return text.lines(self._overview() if self.nodes is None else _listing(self.nodes))
+        return terminal.lines(self._overview() if self.nodes is None else _listing(self.nodes))
 
     def _overview(self) -> Iterable[str]:
-        title = f"{text.shortened(self.path, 50)}: " if self.path else ""
+        title = f"{terminal.shortened(self.path, 50)}: " if self.path else ""
         if self.variables and not self.node_count:
             yield f"{title}a checkpoint without a graph"
             yield from _section("Tensors", self.variables, _port_row, rows=20)
@@ -82,8 +83,10 @@ class Summary:
         yield f"{title}{self.format}, producer {self.producer}, {count(self.node_count, 'node')}"
         yield from _section("Inputs", self.inputs, _port_row)
         yield from _section("Outputs", self.outputs, _port_row)
-        total = f"Weights: {count(self.weights.parameters, 'parameter')}, {text.byte_size(self.weights.bytes)}"
-        yield from _section(total, list(self.scopes.items()), _weights_row) if self.scopes else [total]
+        total = f"Weights: {count(self.weights.parameters, 'parameter')}, {terminal.byte_size(self.weights.bytes)}"
+        yield from (
+            _section(total, list(self.scopes.items()), _weights_row) if self.scopes else [total]
+        )
         yield _one_line("Ops", [f"{op} {number:,}" for op, number in self.ops.items()])
         extras = {
             "Signatures": list(self.signatures),
@@ -100,14 +103,23 @@ def summarize(model: Model, selected: Sequence[Node] | None = None) -> Summary:
     protos = [node.proto for node in graph]
     protos += [proto for function in graph.library.values() for proto in function.node_protos()]
     ops = dict(Counter(proto.op for proto in protos).most_common())
-    weights = {node.name: _weights(node) for node in graph if node.op == "Const" or node.op in kinds.VARIABLES}
+    weights = {
+        node.name: _weights(node)
+        for node in graph
+        if node.op == "Const" or node.op in kinds.VARIABLES
+    }
     for function in graph.library.values():
         inner = (proto for proto in function.node_protos() if proto.op == "Const")
-        weights |= {f"(functions)/{function.name}/{proto.name}": Weights(*constants.measure(proto)) for proto in inner}
+        weights |= {
+            f"(functions)/{function.name}/{proto.name}": Weights(*constants.measure(proto))
+            for proto in inner
+        }
 
     def ports(tensors: Mapping[str, str]) -> list[Port]:
         found = {key: graph.tensor(name) for key, name in tensors.items()}
-        return [Port(key, tensor.node.op, tensor.dtype, known[tensor]) for key, tensor in found.items()]
+        return [
+            Port(key, tensor.node.op, tensor.dtype, known[tensor]) for key, tensor in found.items()
+        ]
 
     return Summary(
         path=str(model.path) if model.path else None,
@@ -133,8 +145,14 @@ def summarize(model: Model, selected: Sequence[Node] | None = None) -> Summary:
 
 def _variables(model: Model) -> list[Port]:
     if model.checkpoint and not len(model.graph):
-        return [Port(key, "", DType.of(dtype), shape) for key, (dtype, shape) in model.checkpoint.entries.items()]
-    return [Port(node.name, node.op, node.attrs.get("dtype"), declared_shape(node)) for node in model.variables]
+        return [
+            Port(key, "", DType.of(dtype), shape)
+            for key, (dtype, shape) in model.checkpoint.entries.items()
+        ]
+    return [
+        Port(node.name, node.op, node.attrs.get("dtype"), declared_shape(node))
+        for node in model.variables
+    ]
 
 
 def _brief(port: Port) -> str:
@@ -181,24 +199,30 @@ def _listing(nodes: Iterable[NodeDetail]) -> Iterable[str]:
             yield "    " + ", ".join(f"{name}={value}" for name, value in node.attrs.items())
 
 
-def _section(title: str, items: Sequence[Row], row: Callable[[Row], list[str]], rows: int = _ROWS) -> list[str]:
+def _section(
+    title: str, items: Sequence[Row], row: Callable[[Row], list[str]], rows: int = _ROWS
+) -> list[str]:
     if not items:
         return [f"{title}: none"]
     more = f" (the first {rows} of {len(items):,}; --json has all)" if len(items) > rows else ""
-    return [title + more, *text.table([row(item) for item in items[:rows]])]
+    return [title + more, *terminal.table([row(item) for item in items[:rows]])]
 
 
 def _port_row(port: Port) -> list[str]:
     op = "" if port.op == "Placeholder" else port.op
-    return [text.shortened(port.name, 50), port.dtype or "?", shapes.show(port.shape), op]
+    return [terminal.shortened(port.name, 50), port.dtype or "?", shapes.show(port.shape), op]
 
 
 def _weights_row(item: tuple[str, Weights]) -> list[str]:
-    return [text.shortened(item[0]), f"{item[1].parameters:>11,}", f"{text.byte_size(item[1].bytes):>9}"]
+    return [
+        terminal.shortened(item[0]),
+        f"{item[1].parameters:>11,}",
+        f"{terminal.byte_size(item[1].bytes):>9}",
+    ]
 
 
 def _one_line(title: str, items: Sequence[str]) -> str:
-    line = f"{title}: {text.shortened(items[0]) if items else 'none'}"
+    line = f"{title}: {terminal.shortened(items[0]) if items else 'none'}"
     for index, item in enumerate(items[1:], 1):
         if len(line) + len(item) > _WIDTH - 18:
             return f"{line} and {len(items) - index:,} more"

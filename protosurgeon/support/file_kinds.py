@@ -18,4 +18,6 @@ _SIGNATURES = {
 
 def identify(head: bytes | memoryview) -> str | None:
     """What it is, and the way out."""
-    return next((meaning for signature, meaning in _SIGNATURES.items() if re.match(signature, head)), None)
+    return next(
+        (meaning for signature, meaning in _SIGNATURES.items() if re.match(signature, head)), None
+    )

@@ -8,12 +8,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from protosurgeon.errors import SurgeryError, explained
+from protosurgeon.errors import SurgeryError
 
 
-def as_path(typed: str | os.PathLike[str]) -> Path:
-    """With `~` for the home folder. Path.expanduser would fail on a name that only begins with one."""
-    return Path(os.path.expanduser(typed))  # noqa: PTH111
+@contextmanager
+def explained(verb: str, path: object) -> Iterator[None]:
+    """Turns what the operating system refuses into a refusal of ours."""
+    try:
+        yield
+    except OSError as error:
+        way_out = " Mend that, or write elsewhere." if verb == "write" else ""
+        reason = error.strerror or error
+        raise SurgeryError(f"Cannot {verb} '{path}': {reason}.{way_out}") from error
 
 
 @contextmanager

@@ -7,9 +7,10 @@ from contextlib import suppress
 from typing import Any
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import kinds, names, walks
+from protosurgeon.graph import names, walks
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
+from protosurgeon.ops import kinds
 from protosurgeon.runtime.schemas import AttrValue
 
 _FOLLOW_THE_NAME = ("_class", "_output_shapes", "frame_name", "shared_name", "debug_name")
@@ -26,7 +27,10 @@ def pair_nodes(a: Graph, b: Graph) -> dict[Node, Node]:
     pairs = {node: twin for node in a if (twin := b.get(node.name))}
     if len(pairs) == len(a):
         return pairs
-    old, new = (dict.fromkeys(node for node in ours if node.name not in theirs) for ours, theirs in ((a, b), (b, a)))
+    old, new = (
+        dict.fromkeys(node for node in ours if node.name not in theirs)
+        for ours, theirs in ((a, b), (b, a))
+    )
     if not new:
         return pairs
     numbers: dict[Any, int] = {}
@@ -70,13 +74,17 @@ def _fingerprints(nodes: Collection[Node], numbers: dict[Any, int]) -> dict[Node
     prints: dict[Node, int] = {}
     order = list(nodes)
     with suppress(walks.CycleError):
-        order = walks.ordered(nodes, lambda node: [p for p in walks.forward_producers(node) if p in nodes])
+        order = walks.ordered(
+            nodes, lambda node: [p for p in walks.forward_producers(node) if p in nodes]
+        )
     for node in order:
         inputs = []
         for name, port in map(names.split, node.proto.input):
             source = node.graph.get(name)
             is_back_edge = source is not None and source.op in kinds.NEXT_ITERATIONS
-            inputs.append((None if is_back_edge else prints.get(source, name) if source else name, port))
+            inputs.append(
+                (None if is_back_edge else prints.get(source, name) if source else name, port)
+            )
         prints[node] = numbers.setdefault((node.op, _content(node), *inputs), len(numbers))
     return prints
 

@@ -4,17 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from protosurgeon.graph import calls, kinds, shapes, walks
+from protosurgeon.graph import calls, walks
+from protosurgeon.graph.analyses.evaluation import KERNELS
 from protosurgeon.graph.flow import Places
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.inference import Shapes
 from protosurgeon.graph.node import Node, Tensor
 from protosurgeon.graph.usage import SAME_SHAPE
-from protosurgeon.passes.inline import copy_body
+from protosurgeon.ops import kinds, shapes
+from protosurgeon.passes.control_flow.inline import copy_body
 from protosurgeon.passes.inputs import reset
-from protosurgeon.passes.kernels import KERNELS
 
-_FAIL_ON_VALUES = {"Gather", "GatherV2", "Slice", "StridedSlice", "Range", "Div", "FloorDiv", "FloorMod"}
+_FAIL_ON_VALUES = {
+    "Gather",
+    "GatherV2",
+    "Slice",
+    "StridedSlice",
+    "Range",
+    "Div",
+    "FloorDiv",
+    "FloorMod",
+}
 _FAIL_ON_SIZES = {"BroadcastTo", "Fill", "Pad", "Reshape", "Split", "Squeeze", "Tile", "Unpack"}
 _CANNOT_FAIL = KERNELS.keys() - _FAIL_ON_VALUES - _FAIL_ON_SIZES
 _CANNOT_FAIL |= kinds.IDENTITIES | {"Const", "Switch", "Merge", "Conv2D", "Softmax", "Relu6"}
@@ -30,21 +40,52 @@ _ON_SIZES = {
     "LogicalNot",
     "LogicalOr",
 }
-_ON_SIZES |= {"Add", "AddV2", "All", "Any", "Cast", "Gather", "GatherV2", "Identity", "Prod", "StridedSlice", "Sub"}
+_ON_SIZES |= {
+    "Add",
+    "AddV2",
+    "All",
+    "Any",
+    "Cast",
+    "Gather",
+    "GatherV2",
+    "Identity",
+    "Prod",
+    "StridedSlice",
+    "Sub",
+}
 """What a question about sizes is made of."""
-_ROW_WISE = SAME_SHAPE | {"Abs", "BiasAdd", "Exp", "Neg", "Relu", "Relu6", "Sigmoid", "Sin", "Square", "Tanh"}
+_ROW_WISE = SAME_SHAPE | {
+    "Abs",
+    "BiasAdd",
+    "Exp",
+    "Neg",
+    "Relu",
+    "Relu6",
+    "Sigmoid",
+    "Sin",
+    "Square",
+    "Tanh",
+}
 
 
 def _may_always_run(nodes: Iterable[Node], predicates: Iterable[Tensor]) -> bool:
     """What cannot fail, or has sizes that are all known to fit."""
-    asked = walks.reach((tensor.node for tensor in predicates), lambda node: node.producers * (node.op in _ON_SIZES))
+    asked = walks.reach(
+        (tensor.node for tensor in predicates), lambda node: node.producers * (node.op in _ON_SIZES)
+    )
     guards_sizes = any(node.op in kinds.SHAPE_READERS for node in asked)
 
     def is_safe(node: Node) -> bool:
-        may_clash = guards_sizes and node.op in KERNELS and sum(tensor.shape != () for tensor in node.inputs) > 1
+        may_clash = (
+            guards_sizes
+            and node.op in KERNELS
+            and sum(tensor.shape != () for tensor in node.inputs) > 1
+        )
         return _has_fixed_sizes(node) if node.op in _FAIL_ON_SIZES or may_clash else True
 
-    return all((node.op in _CANNOT_FAIL or node.op in _FAIL_ON_SIZES) and is_safe(node) for node in nodes)
+    return all(
+        (node.op in _CANNOT_FAIL or node.op in _FAIL_ON_SIZES) and is_safe(node) for node in nodes
+    )
 
 
 def _has_fixed_sizes(node: Node) -> bool:
@@ -64,7 +105,9 @@ def _shaped_by(tensor: Tensor) -> Tensor:
     """The tensor further up that has the same first size, since only rows are mapped from there on."""
     while True:
         tensor = walks.origin(tensor)
-        varying = [source for source in tensor.node.inputs if walks.origin(source).node.op != "Const"]
+        varying = [
+            source for source in tensor.node.inputs if walks.origin(source).node.op != "Const"
+        ]
         if len(varying) != 1 or tensor.node.op not in _ROW_WISE:
             return tensor
         tensor = varying[0]
@@ -77,7 +120,10 @@ def select_for_merge(graph: Graph) -> int:
     gated = [node for node in graph if places[node].gates and not places[node].frames]
     choices = {}
     for merge in (node for node in flow if node.op == "Merge"):
-        own = [[gate for gate in places[tensor].gates if gate not in places[merge].gates] for tensor in merge.inputs]
+        own = [
+            [gate for gate in places[tensor].gates if gate not in places[merge].gates]
+            for tensor in merge.inputs
+        ]
         if (
             len(own) != 2
             or not all(own)

@@ -15,16 +15,18 @@ import numpy as np
 from protosurgeon.graph import walks
 from protosurgeon.graph.arrays import Array
 from protosurgeon.graph.attrs import Attrs
-from protosurgeon.graph.dtypes import DType
 from protosurgeon.graph.inference import strided_index
 from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.ops.dtypes import DType
 
 Kernel: TypeAlias = Callable[..., Any]
 """From a node's attrs and inputs to an array, or to a list of arrays for several outputs."""
 
 MAX_ELEMENTS = 2**27
 
-_ORDINARY = frozenset({"bool", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16"})
+_ORDINARY = frozenset(
+    {"bool", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16"}
+)
 
 
 def compute(node: Node, inputs: Sequence[Array]) -> list[Array] | None:
@@ -40,7 +42,9 @@ def compute(node: Node, inputs: Sequence[Array]) -> list[Array] | None:
         with np.errstate(all="ignore"):
             result = KERNELS[node.op](node.attrs, *inputs)
             results = result if isinstance(result, list) else [result]
-            typed = [np.asarray(array, dtype.numpy) for array, dtype in zip(results, dtypes, strict=True)]
+            typed = [
+                np.asarray(array, dtype.numpy) for array, dtype in zip(results, dtypes, strict=True)
+            ]
             return typed if node.op in _MOVES else list(map(_flushed, typed))
     except (ValueError, TypeError, IndexError, OverflowError):
         return None
@@ -74,7 +78,9 @@ def _binary(function: Callable[[Array, Array], Any]) -> Kernel:
     return kernel
 
 
-def _dividing(of_integers: Callable[[Array, Array], Any], of_floats: Callable[[Array, Array], Any]) -> Kernel:
+def _dividing(
+    of_integers: Callable[[Array, Array], Any], of_floats: Callable[[Array, Array], Any]
+) -> Kernel:
     def divide(x: Array, y: Array) -> Any:
         if x.dtype.kind == "f":
             return of_floats(x, y)
@@ -100,7 +106,9 @@ def _reduction(function: Callable[..., Any]) -> Kernel:
     def kernel(attrs: Attrs, x: Array, axes: Array) -> Any:
         _require(x.size or function in (np.sum, np.prod, np.all, np.any))
         _require(x.dtype.kind == "f" or function is not np.mean)
-        return np.asarray(function(x, tuple(axes.flat), keepdims=attrs["keep_dims"])).astype(x.dtype)
+        return np.asarray(function(x, tuple(axes.flat), keepdims=attrs["keep_dims"])).astype(
+            x.dtype
+        )
 
     return kernel
 
@@ -114,7 +122,9 @@ def _cast(attrs: Attrs, x: Array) -> Array:
 
 
 def _range(_: Attrs, start: Array, limit: Array, delta: Array) -> Array:
-    _require(start.dtype.kind == "i" and delta and (start <= limit if delta > 0 else start >= limit))
+    _require(
+        start.dtype.kind == "i" and delta and (start <= limit if delta > 0 else start >= limit)
+    )
     _bounded([len(range(start, limit, delta))])
     return np.arange(int(start), int(limit), int(delta))
 
@@ -279,10 +289,16 @@ def evaluate(tensor: Tensor, given: Mapping[Node, Array] | None = None) -> Array
     values = {node: [value] for node, value in (given or {}).items()}
 
     def sources(node: Node) -> list[Tensor]:
-        return list(map(walks.origin, node.inputs)) if node.op in KERNELS and node not in values else []
+        return (
+            list(map(walks.origin, node.inputs))
+            if node.op in KERNELS and node not in values
+            else []
+        )
 
     tensor = walks.origin(tensor)
-    for node in walks.ordered([tensor.node], lambda node: [source.node for source in sources(node)]):
+    for node in walks.ordered(
+        [tensor.node], lambda node: [source.node for source in sources(node)]
+    ):
         if node not in values:
             inputs = [values[source][port] for source, port in sources(node)]
             outputs = [node.value] if node.op == "Const" else compute(node, inputs)

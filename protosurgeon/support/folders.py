@@ -14,8 +14,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from protosurgeon.errors import SurgeryError, explained
-from protosurgeon.formats.files import draft_in
+from protosurgeon.errors import SurgeryError
+from protosurgeon.support.files import draft_in, explained
+from protosurgeon.support.paths import stays_in
 
 
 @contextmanager
@@ -39,16 +40,28 @@ def replacing_in_folder(path: Path, own_files: re.Pattern[str]) -> Iterator[Path
 
 
 def _affected(new: Path, target: Path, own_files: re.Pattern[str]) -> list[Path]:
-    present = (path.relative_to(target) for pattern in ("*", "variables/*") for path in target.glob(pattern))
-    names = {name for name in present if own_files.fullmatch(name.as_posix()) and (target / name).is_file()}
+    present = (
+        path.relative_to(target)
+        for pattern in ("*", "variables/*")
+        for path in target.glob(pattern)
+    )
+    names = {
+        name
+        for name in present
+        if own_files.fullmatch(name.as_posix()) and (target / name).is_file()
+    }
     written = {path.relative_to(new) for path in new.rglob("*") if path.is_file()}
     for name in () if names else sorted(written):  # with no model there, any file is the user's
         if (target / name).is_file() and not filecmp.cmp(target / name, new / name, shallow=False):
-            raise SurgeryError(f"'{target / name}' is in the way, and belongs to no model. Move that away.")
+            raise SurgeryError(
+                f"'{target / name}' is in the way, and belongs to no model. Move that away."
+            )
     names |= written
     for path in (target / name for name in names):
-        if not path.parent.resolve().is_relative_to(target) or path.is_dir():
-            raise SurgeryError(f"'{path}' is a folder, or lies behind a link that leads out. Move that away.")
+        if not stays_in(path.parent, target) or path.is_dir():
+            raise SurgeryError(
+                f"'{path}' is a folder, or lies behind a link that leads out. Move that away."
+            )
     return sorted(names)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import cache
 
-from protosurgeon.graph import kinds
+from protosurgeon.ops import kinds
 from protosurgeon.runtime.schemas import NodeDef
 
 _EFFECTS = {
@@ -36,7 +36,11 @@ _HARMLESS_VALUES = {
 def side_effect(node: NodeDef) -> str | None:
     """What a node does beyond computing, such as "writes files"."""
     for key, harmless in _HARMLESS_VALUES.items():
-        if key in node.attr and node.attr[key].s not in harmless and not node.attr[key].s.startswith(b"bytes://"):
+        if (
+            key in node.attr
+            and node.attr[key].s not in harmless
+            and not node.attr[key].s.startswith(b"bytes://")
+        ):
             return "writes files" if key == "output_stream" else "reads files"
     return _effect_of(node.op.removeprefix("Experimental"))
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from protosurgeon.graph import calls, constants, kinds
+from protosurgeon.graph import calls, constants
 from protosurgeon.graph.effects import Effects
 from protosurgeon.graph.flow import Places
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node, Tensor
-from protosurgeon.passes.inline import inline_body
+from protosurgeon.ops import kinds
+from protosurgeon.passes.control_flow.inline import inline_body
 
 BRANCHING = kinds.IFS | kinds.CASES
 
@@ -28,18 +29,32 @@ def remove_dead_switches(graph: Graph) -> int:
     if any(map(graph.exposes, [*dead, *decided])) or any(node.op == "_Retval" for node in dead):
         return 0  # an output that is never computed stays an error
 
-    survivors = dict.fromkeys(reader for node in (*dead, *decided) for reader in node.consumers if reader not in dead)
+    survivors = dict.fromkeys(
+        reader for node in (*dead, *decided) for reader in node.consumers if reader not in dead
+    )
     for node in survivors:
         node.controls = [control for control in node.controls if control not in dead]
     for merge in [node for node in survivors if node.op in kinds.MERGES]:
-        _narrow(merge, [index for index, t in enumerate(merge.inputs) if t.node not in dead and t not in dead_ports])
+        _narrow(
+            merge,
+            [
+                index
+                for index, t in enumerate(merge.inputs)
+                if t.node not in dead and t not in dead_ports
+            ],
+        )
     graph.keep(node for node in graph if node not in dead)
     for switch, predicate in decided.items():
         if switch in graph:
-            switch.controls = [*switch.controls, *(a for a in predicate.anchors() if a is not switch)]
+            switch.controls = [
+                *switch.controls,
+                *(a for a in predicate.anchors() if a is not switch),
+            ]
     for switch in filter(graph.__contains__, decided):
         graph.redirect(dict.fromkeys(switch.outputs[1:], switch.output))
-        switch.redefine("RefIdentity" if switch.op == "RefSwitch" else "Identity", switch.inputs[:1])
+        switch.redefine(
+            "RefIdentity" if switch.op == "RefSwitch" else "Identity", switch.inputs[:1]
+        )
     return len(decided)
 
 
@@ -54,7 +69,9 @@ def _dead_nodes(dead_ports: set[Tensor]) -> dict[Node, None]:
     pending = [reader for tensor in dead_ports for reader in tensor.consumers]
     for node in pending:
         if node.op in kinds.MERGES:
-            forward = (tensor for tensor in node.inputs if tensor.node.op not in kinds.NEXT_ITERATIONS)
+            forward = (
+                tensor for tensor in node.inputs if tensor.node.op not in kinds.NEXT_ITERATIONS
+            )
             if not all(tensor.node in dead or tensor in dead_ports for tensor in forward):
                 continue
         if node not in dead and node.op != "ControlTrigger":
@@ -70,15 +87,25 @@ def _narrow(merge: Node, live: list[int]) -> None:
     if readers := Tensor(merge, 1).consumers:  # which input was taken
         positions = graph.constant(live, name=graph.unique_name(f"{merge.name}/positions"))
         positions.controls = [merge]
-        index = graph.add_under(merge, "GatherV2", positions, Tensor(merge, 1) if live[1:] else 0, 0, name="index")
+        index = graph.add_under(
+            merge, "GatherV2", positions, Tensor(merge, 1) if live[1:] else 0, 0, name="index"
+        )
         graph.redirect({Tensor(merge, 1): index.output}, spare=set(merge.consumers) - set(readers))
-    outlives_a_control = any(Places()[control].gates for control in merge.controls)  # which an Identity would not
+    outlives_a_control = any(
+        Places()[control].gates for control in merge.controls
+    )  # which an Identity would not
     stays = (
         len(live) > 1
         or outlives_a_control
-        or (graph.owner is not None and f"{merge.name}:1" in graph.owner.outputs.tensors_at(merge.name))
+        or (
+            graph.owner is not None
+            and f"{merge.name}:1" in graph.owner.outputs.tensors_at(merge.name)
+        )
     )
-    merge.redefine(merge.op if stays else merge.op.replace("Merge", "Identity"), [inputs[index] for index in live])
+    merge.redefine(
+        merge.op if stays else merge.op.replace("Merge", "Identity"),
+        [inputs[index] for index in live],
+    )
 
 
 def remove_dead_branches(graph: Graph) -> int:
@@ -88,8 +115,13 @@ def remove_dead_branches(graph: Graph) -> int:
         source, branches = constants.known(node.inputs[0]), calls.callees(node)
         if source is None or (choice := source.value).ndim or choice.dtype == object:
             continue
-        function = branches[bool(choice) if node.op in kinds.IFS else _taken(int(choice), len(branches))].function
-        if not (function.is_template or graph.library.is_recursive(function)) and function.body.has_known_ports():
+        function = branches[
+            bool(choice) if node.op in kinds.IFS else _taken(int(choice), len(branches))
+        ].function
+        if (
+            not (function.is_template or graph.library.is_recursive(function))
+            and function.body.has_known_ports()
+        ):
             node.controls = [*node.controls, *source.anchors()]
             inline_body(node, function.body, node.inputs[1:], effects, graph.frames.has_branches)
             removed += 1
@@ -99,7 +131,9 @@ def remove_dead_branches(graph: Graph) -> int:
 def pass_constants_down(graph: Graph) -> int:
     """Copies small constants into the bodies of If, Case and While, where they can be folded."""
     library, copied = graph.library, 0
-    sites = [(node, list(_constant_arguments(node))) for node in graph.find(op=BRANCHING | kinds.WHILES)]
+    sites = [
+        (node, list(_constant_arguments(node))) for node in graph.find(op=BRANCHING | kinds.WHILES)
+    ]
     if not any(found for _, found in sites):
         return 0
     mentions = library.call_counts()
@@ -107,7 +141,11 @@ def pass_constants_down(graph: Graph) -> int:
         for callee, argument, constant in found:
             if mentions[callee.function.name] == 1:
                 body = callee.function.body
-                copy = body.constant(constant.value, constant.output.dtype, body.unique_name(f"{argument.name}/value"))
+                copy = body.constant(
+                    constant.value,
+                    constant.output.dtype,
+                    body.unique_name(f"{argument.name}/value"),
+                )
                 body.redirect({argument.output: copy.output}, spare=_passing_back(argument))
                 copied += 1
     return copied
@@ -124,5 +162,10 @@ def _constant_arguments(call: Node) -> Iterator[tuple[calls.Callee, Node, Node]]
             source, argument = constants.known(tensor), callee.function.body.arguments[index]
             is_small = source is not None and constants.measure(source.constant.proto)[1] <= 64
             is_read = set(argument.output.consumers) - set(_passing_back(argument))
-            if source and is_small and is_read and (call.op not in kinds.WHILES or calls.is_invariant(call, index)):
+            if (
+                source
+                and is_small
+                and is_read
+                and (call.op not in kinds.WHILES or calls.is_invariant(call, index))
+            ):
                 yield callee, argument, source.constant

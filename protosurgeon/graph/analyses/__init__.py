@@ -1,0 +1,1 @@
+"""Facts that are derived from a graph, and the cache that owns them."""

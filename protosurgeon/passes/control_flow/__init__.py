@@ -1,0 +1,1 @@
+"""The passes that rewrite calls, conds, loops and control edges."""

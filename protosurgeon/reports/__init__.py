@@ -1,0 +1,1 @@
+"""Descriptions of models. Nothing here changes its arguments."""
