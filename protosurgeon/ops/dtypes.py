@@ -13,14 +13,31 @@ if TYPE_CHECKING:
     import numpy as np
 
 REF = 100
-"""What a ref type's enum adds to that of its value type."""
+"""The enum of a ref type is this much more than that of its value type."""
 
 _SPELLINGS = {"float": "float32", "double": "float64", "half": "float16"}
-_NAMES = {
-    int(enum): _SPELLINGS.get(name[3:].lower(), name[3:].lower())
-    for name, enum in DataType.items()
-    if enum < REF
-}
+_STRING_KINDS = "OSUT"
+"""The kinds of numpy dtypes that hold strings."""
+
+
+def _plain_name(name: str) -> str:
+    """Returns the usual name of a dtype: `float32` for `DT_FLOAT`."""
+    name = name.lower().removeprefix("dt_")
+    return _SPELLINGS.get(name, name)
+
+
+def _numpy_name(value: Any) -> str:
+    """Returns the name of anything that numpy takes for a dtype."""
+    import numpy as np
+
+    dtype = np.dtype(value)
+    if dtype.kind in _STRING_KINDS:
+        return "string"
+    # TensorFlow spells a quantized type as a record with one field of that name.
+    return str(dtype.names[0] if dtype.names else dtype.name)
+
+
+_NAMES = {int(enum): _plain_name(name) for name, enum in DataType.items() if enum < REF}
 _NAMES |= {enum + REF: f"{name}_ref" for enum, name in _NAMES.items()}
 _ENUMS = {name: enum for enum, name in _NAMES.items()}
 
@@ -30,33 +47,27 @@ class DType(str):
 
     @staticmethod
     def of(value: Any) -> DType:
-        """From a name, a DataType enum, or a numpy or TensorFlow dtype."""
+        """Returns the dtype for a name, a DataType enum, or a numpy or TensorFlow dtype."""
         if isinstance(value, int):
             return _from_enum(value)
         if hasattr(value, "as_datatype_enum"):
             return _from_enum(value.as_datatype_enum)
         if not isinstance(value, str):
-            import numpy as np
-
-            dtype = np.dtype(value)
-            # TensorFlow spells a quantized type as a record with one field of that name.
-            value = (
-                "string" if dtype.kind in "OSUT" else dtype.names[0] if dtype.names else dtype.name
-            )
-        name = value.lower().removeprefix("dt_")
-        name = _SPELLINGS.get(name, name)
+            value = _numpy_name(value)
+        name = _plain_name(value)
         if name not in _ENUMS:
             raise not_found("dtype", value, _ENUMS)
         return _from_enum(_ENUMS[name])
 
     @property
     def enum(self) -> DataType.ValueType:
-        return DataType.ValueType(
-            _ENUMS[self] if self in _ENUMS else int(self.removeprefix("dtype_"))
-        )
+        """The number that stands for it in a proto."""
+        number = _ENUMS[self] if self in _ENUMS else int(self.removeprefix("dtype_"))
+        return DataType.ValueType(number)
 
     @property
     def is_ref(self) -> bool:
+        """Whether it is the type of a reference to a TensorFlow 1 variable."""
         return self.endswith("_ref")
 
     @cached_property
@@ -66,10 +77,12 @@ class DType(str):
 
     @property
     def is_float(self) -> bool:
+        """Whether it is a real floating-point type."""
         return self.startswith(("float", "bfloat"))
 
     @property
     def is_integer(self) -> bool:
+        """Whether it is an integer type that is not quantized."""
         return self.startswith(("int", "uint"))
 
     @cached_property
@@ -79,13 +92,16 @@ class DType(str):
 
     @cached_property
     def itemsize(self) -> int:
-        """Bytes an element, or 0 where that varies."""
-        bits = "".join(filter(str.isdigit, self.split("_")[0]))
-        return max(1, int(bits) // 8) if bits else int(self.base == "bool")
+        """The bytes that one element takes, or 0 where that varies."""
+        if self.base == "bool":
+            return 1
+        stem = self.partition("_")[0]
+        bits = "".join(letter for letter in stem if letter.isdigit())
+        return max(1, int(bits) // 8) if bits else 0
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        """How numpy holds it: strings as objects, quantized types as plain integers."""
+        """The numpy dtype that holds it: objects for strings, integers for quantized types."""
         import numpy as np
 
         if self.is_opaque:

@@ -1,63 +1,85 @@
-"""Families of ops that the registry does not mark."""
+"""Sets of ops, derived from their records. `records.Trait` says what each trait means."""
 
-PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
-REF_VARIABLES = frozenset({"Variable", "VariableV2"})
-VARIABLES = REF_VARIABLES | {"VarHandleOp"}
+from collections import defaultdict
 
-SWITCHES = frozenset({"Switch", "RefSwitch", "_SwitchN"})
-"""The last has a port for each branch of a Case, and an index for its predicate."""
-MERGES = frozenset({"Merge", "RefMerge"})
-ENTERS = frozenset({"Enter", "RefEnter"})
-EXITS = frozenset({"Exit", "RefExit"})
-NEXT_ITERATIONS = frozenset({"NextIteration", "RefNextIteration"})
+from protosurgeon.ops.catalog import RECORDS, record_of
+from protosurgeon.ops.records import Trait
 
-CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
-IFS = frozenset({"If", "StatelessIf"})
-CASES = frozenset({"Case", "StatelessCase"})
-WHILES = frozenset({"While", "StatelessWhile"})
 
-IDENTITIES = frozenset({"Identity", "RefIdentity", "Snapshot", "StopGradient", "PreventGradient"})
-SHAPE_READERS = frozenset(
-    {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "VariableShape"}
+def _ops_by_trait() -> dict[Trait, frozenset[str]]:
+    ops = defaultdict(list)
+    for op, record in RECORDS.items():
+        for trait in record.traits:
+            ops[trait].append(op)
+    return {trait: frozenset(names) for trait, names in ops.items()}
+
+
+_WITH = _ops_by_trait()
+
+UNARY = _WITH[Trait.UNARY]
+BINARY = _WITH[Trait.BINARY]
+ELEMENTWISE = UNARY | BINARY
+ARITHMETIC = _WITH[Trait.ARITHMETIC]
+ADDITIONS = _WITH[Trait.ADDITION]
+COMPARISONS = _WITH[Trait.COMPARISON]
+LOGICAL = _WITH[Trait.LOGICAL]
+COMMUTATIVE = _WITH[Trait.COMMUTATIVE]
+REDUCTIONS = _WITH[Trait.REDUCTION]
+IDENTITIES = _WITH[Trait.IDENTITY]
+MOVING = _WITH[Trait.MOVES_VALUES]
+RESHAPES = _WITH[Trait.RESHAPE]
+GATHERS = _WITH[Trait.GATHER]
+SHAPE_READERS = _WITH[Trait.READS_SHAPE]
+FUSED_BATCH_NORMS = _WITH[Trait.FUSED_BATCH_NORM]
+UNIFORM_RANDOM = _WITH[Trait.UNIFORM_RANDOM]
+
+WITH_KERNEL = frozenset(op for op, record in RECORDS.items() if record.kernel)
+WITH_LAYOUT = frozenset(op for op, record in RECORDS.items() if record.layout)
+WITH_WEIGHTS = frozenset(op for op, record in RECORDS.items() if record.weights)
+
+INEXACT = _WITH[Trait.INEXACT]
+DISCONTINUOUS = _WITH[Trait.DISCONTINUOUS]
+SAFE = _WITH[Trait.SAFE]
+SAFE_ON_FLOATS = _WITH[Trait.SAFE_ON_FLOATS]
+SAFE_IF_SIZES_FIT = _WITH[Trait.SAFE_IF_SIZES_FIT]
+
+SWITCHES = _WITH[Trait.SWITCH]
+MERGES = _WITH[Trait.MERGE]
+ENTERS = _WITH[Trait.ENTER]
+EXITS = _WITH[Trait.EXIT]
+NEXT_ITERATIONS = _WITH[Trait.NEXT_ITERATION]
+CALLS = _WITH[Trait.CALL]
+IFS = _WITH[Trait.IF]
+CASES = _WITH[Trait.CASE]
+WHILES = _WITH[Trait.WHILE]
+
+PLACEHOLDERS = _WITH[Trait.PLACEHOLDER]
+EXAMPLE_PARSERS = _WITH[Trait.EXAMPLE_PARSER]
+VARIABLES = _WITH[Trait.VARIABLE]
+REF_VARIABLES = _WITH[Trait.REF_VARIABLE]
+ASSIGNMENTS = _WITH[Trait.ASSIGNMENT]
+INITIALIZATION_TESTS = _WITH[Trait.TESTS_INITIALIZATION]
+IN_PLACE = _WITH[Trait.IN_PLACE]
+SCRATCH = _WITH[Trait.SCRATCH]
+TABLES = _WITH[Trait.TABLE]
+IMMUTABLE_TABLES = _WITH[Trait.IMMUTABLE_TABLE]
+TABLE_READS = _WITH[Trait.READS_TABLE]
+TABLE_IMPORTS = _WITH[Trait.IMPORTS_TABLE]
+TABLE_INITIALIZERS = _WITH[Trait.INITIALIZES_TABLE]
+TEXT_FILE_INITIALIZERS = frozenset(
+    op for op in TABLE_INITIALIZERS if RECORDS[op].effect == "reads files"
 )
+SAVES = _WITH[Trait.SAVE]
+RESTORES = _WITH[Trait.RESTORE]
+REPORTS = _WITH[Trait.REPORTS]
 
-SAVES = frozenset(
-    {"Save", "SaveSlices", "SaveV2", "MergeV2Checkpoints", "ShardedFilename", "ShardedFilespec"}
-)
-RESTORES = frozenset({"Restore", "RestoreSlice", "RestoreV2"})
-
-IMMUTABLE_TABLES = frozenset({"HashTable", "HashTableV2"})
-TABLES = IMMUTABLE_TABLES | {
-    f"Mutable{kind}{version}"
-    for kind in ("HashTable", "HashTableOfTensors", "DenseHashTable")
-    for version in ("", "V2")
-}
-TABLE_IMPORTS = frozenset({"LookupTableImport", "LookupTableImportV2"})
-TEXT_FILE_INITIALIZERS = frozenset({"InitializeTableFromTextFile", "InitializeTableFromTextFileV2"})
-TABLE_INITIALIZERS = (
-    TABLE_IMPORTS | TEXT_FILE_INITIALIZERS | {"InitializeTable", "InitializeTableV2"}
-)
-ASSIGNMENTS = frozenset({"Assign", "AssignVariableOp"})
-IN_PLACE = frozenset({"InplaceAdd", "InplaceSub", "InplaceUpdate"})
-"""They write into the memory of their first input."""
 PIPELINE_ENDS = ("IteratorGetNext", "QueueDequeue")
-"""How the ops begin that take a batch from an input pipeline."""
+"""The prefixes of the ops that take a batch from an input pipeline."""
 
 XLA_CLUSTER = "_xla_compile_id"
 """The attr of the nodes that `xla.compile` has marked to be compiled as one."""
 
-_WRITES = (
-    "Assign",
-    "Apply",
-    "SparseApply",
-    "Scatter",
-    "CountUpTo",
-    "StridedSliceAssign",
-    "Rng",
-    "Stateful",
-)
-_NO_WRITES = ("ScatterNd", "ScatterNdNonAliasingAdd", "StatefulPartitionedCall")
-
 
 def writes_variable(op: str) -> bool:
-    return op.removeprefix("Resource").startswith(_WRITES) and op not in _NO_WRITES
+    """Returns whether the op changes a variable. Patterns name most of these, so no set does."""
+    return Trait.WRITES_VARIABLE in record_of(op).traits

@@ -22,25 +22,21 @@ class Ports:
 
     def __init__(self, op: OpDef, values: Mapping[str, Any]) -> None:
         self._outputs = {argument.name: _dtypes(argument, values) for argument in op.output_arg}
-        self.inputs = tuple(
-            chain.from_iterable(_dtypes(argument, values) for argument in op.input_arg)
-        )
-        """The DataType enum of each."""
+        inputs = [_dtypes(argument, values) for argument in op.input_arg]
+        self.inputs = tuple(chain.from_iterable(inputs))
+        """The DataType enum of each input."""
         self.outputs = tuple(chain.from_iterable(self._outputs.values()))
+        """The DataType enum of each output."""
         self.takes_handle = any(
             dtype > REF or dtype == DataType.DT_RESOURCE for dtype in self.inputs
         )
-        self.refused = [
-            attr.name
-            for attr in op.attr
-            if attr.type == "type" and attr.name in values and attr.allowed_values.list.type
-            if values[attr.name] not in attr.allowed_values.list.type
-        ]
+        """Whether an input is a resource or a ref."""
+        self.refused = [attr.name for attr in op.attr if _is_refused(attr, values)]
         """The attrs that hold a dtype which the op does not take."""
 
     @cached_property
     def output_names(self) -> list[str]:
-        """Each `argument:index`, as function bodies spell them."""
+        """The name of each output as a function body spells it: `argument:index`."""
         return [
             f"{name}:{index}"
             for name, dtypes in self._outputs.items()
@@ -48,13 +44,20 @@ class Ports:
         ]
 
 
+def _is_refused(attr: OpDef.AttrDef, values: Mapping[str, Any]) -> bool:
+    if attr.type != "type" or attr.name not in values:
+        return False
+    allowed = attr.allowed_values.list.type
+    return bool(allowed) and values[attr.name] not in allowed
+
+
 def _dtypes(argument: OpDef.ArgDef, values: Mapping[str, Any]) -> list[int]:
+    """Returns the dtype of each tensor that an argument stands for."""
     if argument.type_list_attr:
         dtypes = list(AttrValue.FromString(values[argument.type_list_attr]).list.type)
     else:
-        dtypes = [values.get(argument.type_attr, argument.type)] * values.get(
-            argument.number_attr, 1
-        )
+        dtype = values.get(argument.type_attr, argument.type)
+        dtypes = [dtype] * values.get(argument.number_attr, 1)
     return [dtype % REF + REF if argument.is_ref else dtype for dtype in dtypes]
 
 
@@ -69,27 +72,27 @@ class Op:
         }
         self.required = [name for name in self.attrs if name not in self.defaults]
         self.function_attrs = [attr.name for attr in proto.attr if "func" in attr.type]
-        self.list_lengths = {
-            argument.number_attr for argument in (*proto.input_arg, *proto.output_arg)
-        } - {""}
+        arguments = [*proto.input_arg, *proto.output_arg]
+        self.list_lengths = {argument.number_attr for argument in arguments} - {""}
+        """The attrs that give the number of tensors in an argument."""
         self.is_stateful = proto.is_stateful
         self.refused_from = proto.deprecation.version if proto.HasField("deprecation") else None
+        """The producer version from which TensorFlow refuses the op."""
+
+        # How to read each attr that decides the ports, as a value that can be a key.
         self._typing: dict[str, Callable[[AttrValue], Any]] = {}
-        for argument in (*proto.input_arg, *proto.output_arg):
+        for argument in arguments:
             self._typing[argument.type_attr] = attrgetter("type")
             self._typing[argument.number_attr] = attrgetter("i")
-            self._typing[argument.type_list_attr] = (
-                AttrValue.SerializeToString
-            )  # quick even for thousands
+            self._typing[argument.type_list_attr] = AttrValue.SerializeToString
         self._typing.pop("", None)
         self._ports: dict[tuple[Any, ...], Ports | None] = {}
 
     def ports(self, node: NodeDef) -> Ports | None:
-        """None where the attrs that decide them are missing or absurd."""
+        """Returns a node's ports, or None if the attrs that decide them are missing or absurd."""
         attr = node.attr
-        key = tuple(
-            [read(attr[name]) if name in attr else None for name, read in self._typing.items()]
-        )
+        readers = self._typing.items()
+        key = tuple([read(attr[name]) if name in attr else None for name, read in readers])
         try:
             return self._ports[key]
         except KeyError:
@@ -115,11 +118,9 @@ class Registry(Mapping[str, Op]):
 
     @cached_property
     def _lines(self) -> dict[str, str]:
-        return {
-            line.split('"', 2)[1]: line
-            for line in self._path.read_text("ascii").splitlines()
-            if line[:2] == "op"
-        }
+        """The line of each op, by the name that is the first thing quoted in it."""
+        lines = self._path.read_text("ascii").splitlines()
+        return {line.split('"', 2)[1]: line for line in lines if line.startswith("op")}
 
     def __getitem__(self, name: str) -> Op:
         if name not in self._parsed:
@@ -134,9 +135,10 @@ class Registry(Mapping[str, Op]):
 
 
 registered = cache(Registry(Path(__file__).with_name("registry.pbtxt")).get)
-"""The facts about one of TensorFlow's ops, or None."""
+"""Returns the facts about one of TensorFlow's ops, or None."""
 
 
 def is_random(op: str) -> bool:
+    """Returns whether an op draws new random numbers each time that it runs."""
     facts = registered(op)
     return bool(facts and facts.is_stateful and "seed2" in facts.attrs)

@@ -12,16 +12,21 @@ from protosurgeon.runtime.schemas import TensorShapeProto
 Shape: TypeAlias = tuple[int | None, ...] | None
 ShapeLike: TypeAlias = str | Iterable[int | None] | None
 
+_UNKNOWN_SIZES = ("?", "-1", "None")
+_MAX_DIGITS = 18
+"""Any number of this many digits fits the int64 that holds a size."""
+
 
 def from_proto(proto: TensorShapeProto) -> Shape:
-    return (
-        None
-        if proto.unknown_rank
-        else tuple([length if (length := dim.size) >= 0 else None for dim in proto.dim[:]])
-    )
+    """Returns the shape that a proto holds."""
+    if proto.unknown_rank:
+        return None
+    sizes = [dim.size for dim in proto.dim[:]]  # a slice is quicker to iterate than the field
+    return tuple([size if size >= 0 else None for size in sizes])
 
 
 def to_proto(shape: Iterable[int | None] | None) -> TensorShapeProto:
+    """Returns the proto of a shape."""
     if shape is None:
         return TensorShapeProto(unknown_rank=True)
     return TensorShapeProto(
@@ -30,36 +35,41 @@ def to_proto(shape: Iterable[int | None] | None) -> TensorShapeProto:
 
 
 def parse(shape: ShapeLike) -> Shape:
-    """From sizes, or from text such as `?,224,224,3`, which is empty for a scalar."""
+    """Returns a shape from sizes or from text like `?,224,224,3`, which is empty for a scalar."""
     if shape is None:
         return None
     if not isinstance(shape, str):
         return tuple(None if size is None or size < 0 else int(size) for size in shape)
     text = shape.strip().strip("[]()").strip().removesuffix(",")
     sizes = [size.strip() for size in text.split(",")] if text else []
-    unknown = ("?", "-1", "None")
-    if not all(size in unknown or (size.isdecimal() and len(size) < 19) for size in sizes):
+    if not all(_is_size(size) for size in sizes):
         raise SurgeryError(
             f"'{shape}' is not a shape. Write sizes between commas, and ? for unknown: ?,224,224,3."
         )
-    return tuple(None if size in unknown else int(size) for size in sizes)
+    return tuple(None if size in _UNKNOWN_SIZES else int(size) for size in sizes)
+
+
+def _is_size(text: str) -> bool:
+    return text in _UNKNOWN_SIZES or (text.isdecimal() and len(text) <= _MAX_DIGITS)
 
 
 def show(shape: Shape) -> str:
-    return (
-        "[...]"
-        if shape is None
-        else f"[{','.join('?' if size is None else str(size) for size in shape)}]"
-    )
+    """Returns a shape as people read it: `[?,3]`, or `[...]` for an unknown rank."""
+    if shape is None:
+        return "[...]"
+    sizes = ["?" if size is None else str(size) for size in shape]
+    return f"[{','.join(sizes)}]"
 
 
 def size(shape: Shape) -> int | None:
-    """The number of elements, where it is known."""
-    return None if shape is None or None in shape else math.prod(cast("tuple[int, ...]", shape))
+    """Returns the number of elements, where it is known."""
+    if shape is None or None in shape:
+        return None
+    return math.prod(cast("tuple[int, ...]", shape))
 
 
 def compatible(a: Shape, b: Shape) -> bool:
-    """Whether one tensor could have both shapes."""
+    """Returns whether one tensor could have both shapes."""
     if a is None or b is None:
         return True
     return len(a) == len(b) and all(
@@ -68,12 +78,12 @@ def compatible(a: Shape, b: Shape) -> bool:
 
 
 def narrowest(a: Shape, b: Shape) -> Shape:
-    """All that two compatible shapes say."""
+    """Returns all that two compatible shapes say."""
     if a is None or b is None:
         return b if a is None else a
     return tuple(y if x is None else x for x, y in zip(a, b, strict=True))
 
 
 def implies(a: Shape, b: Shape) -> bool:
-    """Whether every tensor of shape `a` also has shape `b`."""
+    """Returns whether every tensor of shape `a` also has shape `b`."""
     return compatible(a, b) and narrowest(a, b) == a

@@ -26,7 +26,7 @@ _FAIL_ON_VALUES = {
     "FloorMod",
 }
 _FAIL_ON_SIZES = {"BroadcastTo", "Fill", "Pad", "Reshape", "Split", "Squeeze", "Tile", "Unpack"}
-_CANNOT_FAIL = KERNELS.keys() - _FAIL_ON_VALUES - _FAIL_ON_SIZES
+_CANNOT_FAIL = KERNELS - _FAIL_ON_VALUES - _FAIL_ON_SIZES
 _CANNOT_FAIL |= kinds.IDENTITIES | {"Const", "Switch", "Merge", "Conv2D", "Softmax", "Relu6"}
 """A cond may be there to keep its branch from the inputs that it fails on."""
 _ON_SIZES = {

@@ -1,0 +1,121 @@
+"""Ops that reduce, scan, sort or count along axes or segments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from protosurgeon.ops import sizes
+from protosurgeon.ops.facts import Attrs, Fact, Value, ValueRule, open_shape, stored_as
+from protosurgeon.ops.kernels import Array, Kernel, np, require
+from protosurgeon.ops.records import Record, Trait
+from protosurgeon.ops.rules import VECTOR, axis_in, like_first, replaced, scalar
+from protosurgeon.ops.sizes import Size, Sizes
+
+
+def reduced_shape(attrs: Attrs, x: Fact, axes: Fact) -> Sizes:
+    """Infers the shape of a reduction over the axes in its second input."""
+    keeps_axes = attrs.get("keep_dims", False)
+    if not axes.is_known:
+        if keeps_axes:
+            return tuple(1 if size == 1 else None for size in x.sizes)
+        require(len(axes.elements) == 1)
+        return open_shape(x.rank - 1)
+    reduced = {axis_in(axis, x.rank) for axis in axes.integers}
+    if keeps_axes:
+        return tuple(1 if axis in reduced else size for axis, size in enumerate(x.sizes))
+    return tuple(size for axis, size in enumerate(x.sizes) if axis not in reduced)
+
+
+def _top_k_shape(attrs: Attrs, x: Fact, k: Fact | None = None) -> list[Sizes]:
+    shape = replaced(x.sizes, -1, attrs["k"] if k is None else k.as_size)
+    return [shape, shape]
+
+
+def _segment_shape(_: Attrs, data: Fact, *_ids: Fact) -> Sizes:
+    return replaced(data.sizes, 0, None)
+
+
+def _counted_segment_shape(_: Attrs, data: Fact, *others: Fact) -> Sizes:
+    return replaced(data.sizes, 0, others[-1].as_size)
+
+
+def _unsorted_segment_shape(_: Attrs, data: Fact, ids: Fact, count: Fact) -> Sizes:
+    return (count.as_size, *data.sizes[ids.rank :])
+
+
+def _unique_shape(_: Attrs, x: Fact) -> list[Sizes]:
+    return [VECTOR, x.of_rank(1), VECTOR]
+
+
+def _unique_slices_shape(_: Attrs, x: Fact, axis: Fact) -> list[Sizes]:
+    along = axis.integers[0] if axis.integers else 0
+    return [replaced(x.sizes, along, None), (x.sizes[along],), VECTOR]
+
+
+def _dense_bincount_shape(_: Attrs, x: Fact, size: Fact, _weights: Fact) -> Sizes:
+    return (*x.sizes[:-1], size.as_size)
+
+
+def _over_vector(combine: Callable[[Sizes], Size]) -> ValueRule:
+    """Returns the rule of a reduction of a vector of integers to one number."""
+
+    def rule(attrs: Attrs, x: Fact, axes: Fact) -> list[Value]:
+        require(x.rank == 1 and len(axes.integers) == 1)
+        dtype = attrs.get("T", "bool")
+        require(not dtype.startswith("float"))
+        return [stored_as(combine(x.as_sizes), dtype)]
+
+    return rule
+
+
+def _of_numbers(combine: Callable[[Iterable[int]], int]) -> ValueRule:
+    return _over_vector(lambda values: combine(Fact(values=values).integers))
+
+
+def _kernel(name: str) -> Kernel:
+    """Returns the kernel that reduces with the numpy function of this name."""
+
+    def kernel(attrs: Attrs, x: Array, axes: Array) -> Any:
+        require(x.size or name in ("sum", "prod", "all", "any"))
+        require(x.dtype.kind == "f" or name != "mean")
+        result = getattr(np, name)(x, tuple(axes.flat), keepdims=attrs["keep_dims"])
+        return np.asarray(result).astype(x.dtype)
+
+    return kernel
+
+
+_REDUCTION = {Trait.REDUCTION, Trait.SAFE}
+
+RECORDS = [
+    Record("All", _REDUCTION | {Trait.LOGICAL}, reduced_shape, _of_numbers(all), _kernel("all")),
+    Record("Any", _REDUCTION | {Trait.LOGICAL}, reduced_shape, _of_numbers(any), _kernel("any")),
+    Record("Max", _REDUCTION, reduced_shape, _of_numbers(max), _kernel("max")),
+    Record("Min", _REDUCTION, reduced_shape, _of_numbers(min), _kernel("min")),
+    Record("Mean", _REDUCTION, reduced_shape, kernel=_kernel("mean")),
+    Record("Prod", _REDUCTION, reduced_shape, _over_vector(sizes.product), _kernel("prod")),
+    Record("Sum", _REDUCTION, reduced_shape, _over_vector(sizes.total), _kernel("sum")),
+    Record("ArgMax ArgMin EuclideanNorm", shape=reduced_shape),
+    Record("L2Loss", shape=scalar),
+    Record("Cumprod Cumsum CumulativeLogsumexp", shape=like_first),
+    # Order
+    Record("TopK TopKV2", shape=_top_k_shape),
+    Record("NthElement", shape=lambda _, x, _n: x.sizes[:-1]),
+    Record(
+        "InTopK InTopKV2",
+        shape=lambda _, scores, ids, *_k: (sizes.agreed(scores.size_at(0), ids.size_at(0)),),
+    ),
+    Record("LowerBound UpperBound", shape=lambda _, _sorted, values: values.of_rank(2)),
+    # Segments
+    Record("SegmentMax SegmentMean SegmentMin SegmentProd SegmentSum", shape=_segment_shape),
+    Record("SparseSegmentMean SparseSegmentSqrtN SparseSegmentSum", shape=_segment_shape),
+    Record("SegmentMaxV2 SegmentMinV2 SegmentProdV2 SegmentSumV2", shape=_counted_segment_shape),
+    Record("SparseSegment*WithNumSegments SparseSegment*Grad", shape=_counted_segment_shape),
+    Record("UnsortedSegment*", shape=_unsorted_segment_shape),
+    # Counts
+    Record("Unique UniqueWithCounts", shape=_unique_shape),
+    Record("UniqueV2 UniqueWithCountsV2", shape=_unique_slices_shape),
+    Record("Bincount", shape=lambda _, _x, size, _weights: (size.as_size,)),
+    Record("DenseBincount", shape=_dense_bincount_shape),
+    Record("HistogramFixedWidth", shape=lambda _, _x, _range, bins: (bins.as_size,)),
+]
