@@ -117,7 +117,7 @@ def _file_at(path: Path) -> Path:
     return path
 
 
-def _model_of(message: protos.Message, path: Path | None, is_text: bool, how: How) -> Model:
+def _model_of(message: protos.ModelProto, path: Path | None, is_text: bool, how: How) -> Model:
     if isinstance(message, GraphDef):
         return Model(Graph(message), "pbtxt" if is_text else "pb", path)
     is_saved = isinstance(message, SavedModel)

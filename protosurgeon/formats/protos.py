@@ -2,136 +2,171 @@
 
 from __future__ import annotations
 
-import mmap
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, TypeAlias, TypeVar, cast
+from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar, cast
 
 from google.protobuf import text_format, unknown_fields
 from google.protobuf.message import DecodeError
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.formats import text
+from protosurgeon.formats import text, wire
 from protosurgeon.runtime.schemas import GraphDef, MetaGraphDef, OpList, SavedModel, SaverDef
 from protosurgeon.support import file_kinds
 from protosurgeon.support.files import explained
 
-Message: TypeAlias = GraphDef | MetaGraphDef | SavedModel
-Known = TypeVar("Known", OpList, SaverDef)
+ModelProto: TypeAlias = GraphDef | MetaGraphDef | SavedModel
+Message = TypeVar("Message", bound=ModelProto | OpList | SaverDef)
 
 MAX_BYTES = 2**31 - 1
-"""The most that protobuf parses."""
+"""Protobuf parses no message that is larger than this."""
 
-_HEAD = 65536
 _SCHEMAS = (GraphDef, MetaGraphDef, SavedModel)
+_HEAD_BYTES = 65536
+_QUOTED_ERROR_LENGTH = 200
+_CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
+_PARSE_ERRORS = (DecodeError, text_format.ParseError, UnicodeDecodeError, RecursionError)
 
 
 class Content(NamedTuple):
-    message: Message
+    """Holds the message in a file, and says how it was stored."""
+
+    message: ModelProto
     is_text: bool
 
 
 def read(path: Path) -> Content:
-    """The model in a file."""
-    with _content_of(path, "a TensorFlow model") as (data, is_text):
-        return Content(_parse_text(data) if is_text else _parse_binary(data), is_text)
+    """Returns the GraphDef, MetaGraphDef or SavedModel in a file."""
+    with _opened(path, "a TensorFlow model") as file:
+        if _is_text(file):
+            return Content(_parse_text_model(_text_of(file)), is_text=True)
+        return Content(_parse_binary_model(file), is_text=False)
 
 
-def read_as(message: Known, path: Path) -> Known:
-    """Fills a message from a file."""
-    with _content_of(path, f"a valid {message.DESCRIPTOR.name}") as (data, is_text):
-        if is_text:
-            return text_format.Parse(str(data, "utf-8-sig"), message)
-        message.ParseFromString(cast("bytes", data))
-        return message
+def read_as(message: Message, path: Path) -> Message:
+    """Fills an empty message from a file, and returns it."""
+    with _opened(path, f"a valid {message.DESCRIPTOR.name}") as file:
+        if _is_text(file):
+            return text_format.Parse(_text_of(file), message)
+        return _parse_binary(file, message)
 
 
 @contextmanager
-def _content_of(path: Path, kind: str) -> Iterator[tuple[memoryview, bool]]:
-    """Yields the bytes and whether they are text. What fails to parse inside is refused for what it is."""
+def _opened(path: Path, expected: str) -> Iterator[BinaryIO]:
+    """Yields the open file. If the block cannot parse it, the refusal says what the file is."""
     with explained("read", path), path.open("rb") as file:
-        size = path.stat().st_size
-        if size > MAX_BYTES:
+        before = os.fstat(file.fileno())
+        if before.st_size > MAX_BYTES:
             raise SurgeryError(
                 f"'{path}' is larger than the 2 GiB that a protobuf can be, so it is no graph."
             )
-        # Mapping spares a copy, which takes as long as parsing does.
-        data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b"")
-    # A binary node always holds a control character: the tag of its op is 0x12.
-    is_text = not re.search(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]", data[:_HEAD])
-    try:
-        yield data, is_text
-    except (DecodeError, text_format.ParseError, UnicodeDecodeError, RecursionError) as error:
-        raise SurgeryError(f"'{path}' is {_diagnosis(data, error, kind)}.") from error
+        try:
+            yield file
+        except _PARSE_ERRORS as error:
+            _require_unwritten(path, file, before)
+            raise SurgeryError(f"'{path}' is {_diagnosis(file, error, expected)}.") from error
+        _require_unwritten(path, file, before)
 
 
-def _parse_binary(data: memoryview) -> Message:
-    """Protobuf parses much that it was not meant to, so each guess must also make sense."""
+def _require_unwritten(path: Path, file: BinaryIO, before: os.stat_result) -> None:
+    """Refuses a file that was written while it was read, since a part or a mix may well parse."""
+    after = os.fstat(file.fileno())
+    if (after.st_size, after.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
+        raise SurgeryError(f"'{path}' changed while it was read. Load it once it is written.")
+
+
+def _head_of(file: BinaryIO) -> bytes:
+    file.seek(0)
+    return file.read(_HEAD_BYTES)
+
+
+def _is_text(file: BinaryIO) -> bool:
+    # A binary node always holds a control character, since the tag of its op is 0x12.
+    return not _CONTROL_CHARACTER.search(_head_of(file))
+
+
+def _text_of(file: BinaryIO) -> str:
+    file.seek(0)
+    return file.read().decode("utf-8-sig")
+
+
+def _parse_binary(file: BinaryIO, message: Message) -> Message:
+    for piece in wire.read_in_pieces(file):
+        message.MergeFromString(cast("bytes", piece))
+    return message
+
+
+def _parse_binary_model(file: BinaryIO) -> ModelProto:
+    """Tries each schema. Protobuf parses much that it should not, so a guess must be plausible."""
     for schema in _SCHEMAS:
         try:
-            message = schema.FromString(cast("bytes", data))
+            message = _parse_binary(file, schema())
         except DecodeError as error:
             if _is_too_deep(error):
                 raise
             continue
-        if _makes_sense(message):
+        if _is_plausible(message):
             return message
     raise DecodeError
 
 
-def _parse_text(data: memoryview) -> Message:
-    content = str(data, "utf-8-sig")
-    first_field = re.search(r"^[ \t]*(\w+)", content, re.MULTILINE)
-    schemas = [
-        schema
-        for schema in _SCHEMAS
-        if first_field and first_field[1] in schema.DESCRIPTOR.fields_by_name
-    ]
-    message = (
-        text_format.Parse(content, schemas[0]())
-        if schemas and GraphDef not in schemas
-        else text.parse(content)
-    )
+def _parse_text_model(content: str) -> ModelProto:
+    schema = _schema_of_text(content)
+    message = text.parse(content) if schema is GraphDef else text_format.Parse(content, schema())
     if not message.ListFields():
         raise text_format.ParseError("it holds no nodes")
     try:
-        return type(message).FromString(
-            message.SerializeToString()
-        )  # only the binary parser limits the depth
+        # Only the binary parser limits the depth of nesting.
+        return schema.FromString(message.SerializeToString())
     except DecodeError as error:
         raise RecursionError from error
 
 
+def _schema_of_text(content: str) -> type[ModelProto]:
+    """Returns the schema that has the text's first field, or GraphDef if none has."""
+    first_field = re.search(r"^[ \t]*(\w+)", content, re.MULTILINE)
+    for schema in _SCHEMAS:
+        if first_field and first_field[1] in schema.DESCRIPTOR.fields_by_name:
+            return schema
+    return GraphDef
+
+
 def _is_too_deep(error: Exception) -> bool:
-    return isinstance(error, RecursionError) or (
-        isinstance(error, DecodeError) and "MaxDepth" in str(error)
-    )
+    if isinstance(error, DecodeError):
+        return "MaxDepth" in str(error)
+    return isinstance(error, RecursionError)
 
 
-def _makes_sense(message: Message) -> bool:
+def _is_plausible(message: ModelProto) -> bool:
     if isinstance(message, SavedModel):
-        return bool(message.meta_graphs) and all(map(_makes_sense, message.meta_graphs))
+        return bool(message.meta_graphs) and all(map(_is_plausible, message.meta_graphs))
     if isinstance(message, MetaGraphDef):
-        return _makes_sense(message.graph_def)
+        return _is_plausible(message.graph_def)
     if message.node:
-        return any(node.op and node.name.isprintable() and node.name for node in message.node)
-    return (
-        bool(message.ListFields())
-        and not message.library.function
-        and not unknown_fields.UnknownFieldSet(message)
-    )
+        return any(node.op and node.name and node.name.isprintable() for node in message.node)
+    # An empty graph has at least its versions, and nothing that looks like another message.
+    if message.library.function or unknown_fields.UnknownFieldSet(message):
+        return False
+    return bool(message.ListFields())
 
 
-def _diagnosis(data: memoryview, error: Exception, kind: str) -> str:
-    if impostor := file_kinds.identify(data[:_HEAD]):
-        return impostor
+def _diagnosis(file: BinaryIO, error: Exception, expected: str) -> str:
+    """Returns what a file that does not parse is, and the way out."""
+    if kind := file_kinds.identify(_head_of(file)):
+        return kind
     if isinstance(error, text_format.ParseError):
         where = f"line {error.GetLine()}: " if error.GetLine() else ""
-        return f"not a valid text graph: {where}{re.sub(r'^[0-9:]+ : ', '', str(error))[:200].rstrip('.')}"
+        reason = re.sub(r"^[0-9:]+ : ", "", str(error))[:_QUOTED_ERROR_LENGTH].rstrip(".")
+        return f"not a valid text graph: {where}{reason}"
     if isinstance(error, UnicodeDecodeError):
-        return f"not UTF-8 text, from line {len(bytes(data[: error.start + 1]).splitlines())} on. Save it as UTF-8"
+        line = len(error.object[: error.start + 1].splitlines())
+        return f"not UTF-8 text, from line {line} on. Save it as UTF-8"
     if _is_too_deep(error):
-        return "nested deeper than the 100 levels that a protobuf can be, so TensorFlow did not write it"
-    return f"not {kind}, or is cut short or corrupt. Save or download it again"
+        return (
+            "nested deeper than the 100 levels that a protobuf can be, "
+            "so TensorFlow did not write it"
+        )
+    return f"not {expected}, or is cut short or corrupt. Save or download it again"

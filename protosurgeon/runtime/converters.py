@@ -1,54 +1,82 @@
-"""What the ONNX and the LiteRT converter have in common."""
+"""Holds what the ONNX converter and the LiteRT converter have in common."""
 
 from __future__ import annotations
 
-import io
+import importlib.util
+import logging
+import os
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
-from importlib import import_module
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, TypeAlias
 
 from protosurgeon.errors import RunError, SurgeryError
-from protosurgeon.runtime.engine import gist, quiet
-from protosurgeon.runtime.schemas import GraphDef
+from protosurgeon.runtime.engine import gist
+from protosurgeon.support.silence import silenced
 
-Labels = Mapping[str, str]
-"""From each name in the converted file to a tensor's full name, in order."""
+Labels: TypeAlias = Mapping[str, str]
+"""Maps each input or output name of the converted file to a tensor's full name, in order."""
 
-RunFile = Callable[[Mapping[str, Any]], dict[str, Any]]
+RunFile: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Any]]
+"""Runs a converted file. It takes the inputs and returns the outputs, both by label."""
+
+_OP_IN_ERROR = re.compile(r"(?<='tf\.)\w+(?=' op)|(?<=No Op registered for )\w+")
+_LOG_LEVEL_VARIABLE = "TF_CPP_MIN_LOG_LEVEL"
+
+_conversion_lock = threading.Lock()
 
 
 class UnconvertedError(RunError):
+    """A converter or its runtime failed. `ops` lists the ops that it blamed."""
+
     def __init__(self, message: str, ops: Iterable[str]) -> None:
         super().__init__(message)
         self.ops = sorted(set(ops))
 
 
 def require(extra: str, *modules: str) -> None:
-    from importlib.util import find_spec
-
-    if missing := next((module for module in modules if find_spec(module) is None), None):
-        raise SurgeryError(f"This target needs {missing}: pip install 'protosurgeon[{extra}]'")
+    """Refuses to go on unless the modules are installed, and names the extra that has them."""
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            raise SurgeryError(f"This target needs {module}: pip install 'protosurgeon[{extra}]'")
 
 
 @contextmanager
 def third_party(failure: str) -> Iterator[None]:
-    with quiet(), redirect_stdout(io.StringIO()):
+    """Silences the block, and turns its error into an UnconvertedError that says `failure`."""
+    with silenced():
         try:
             yield
         except SurgeryError:
             raise
-        except Exception as error:  # they raise every kind
-            ops = re.findall(r"'tf\.(\w+)' op|No Op registered for (\w+)", str(error))
-            raise UnconvertedError(
-                f"{failure}: {gist(error)}.", ("".join(op) for op in ops)
-            ) from error
+        except Exception as error:  # These libraries raise errors of every kind.
+            ops = _OP_IN_ERROR.findall(str(error))
+            raise UnconvertedError(f"{failure}: {gist(error)}.", ops) from error
 
 
 @contextmanager
-def imported(graph_def: GraphDef) -> Iterator[Any]:
-    tf = import_module("tensorflow").compat.v1
-    with tf.Graph().as_default() as graph:
-        tf.import_graph_def(graph_def, name="")
-        yield graph
+def converting(failure: str) -> Iterator[None]:
+    """Runs one converter at a time, since they keep global state, and leaves no trace of it."""
+    with _conversion_lock, _log_settings_kept(), third_party(failure):
+        yield
+
+
+@contextmanager
+def _log_settings_kept() -> Iterator[None]:
+    """Undoes that tf2onnx sets TensorFlow's log level, and keeps absl from configuring logging."""
+    level = os.environ.get(_LOG_LEVEL_VARIABLE)
+    # absl calls logging.basicConfig if the root has no handler. This is the one used in that case.
+    handler = logging.lastResort or logging.NullHandler()
+    needs_handler = not logging.root.handlers
+    if needs_handler:
+        logging.root.addHandler(handler)
+    try:
+        yield
+    finally:
+        if needs_handler:
+            logging.root.removeHandler(handler)
+        if level is None:
+            os.environ.pop(_LOG_LEVEL_VARIABLE, None)
+        else:
+            os.environ[_LOG_LEVEL_VARIABLE] = level

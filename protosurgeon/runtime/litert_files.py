@@ -1,4 +1,4 @@
-"""TensorFlow's LiteRT converter, and the runtime that runs what it makes."""
+"""Converts graphs to LiteRT with TensorFlow's converter, and runs the result."""
 
 from __future__ import annotations
 
@@ -7,8 +7,12 @@ from copy import copy
 from importlib import import_module
 from typing import Any
 
-from protosurgeon.runtime.converters import Labels, RunFile, imported, third_party
+from protosurgeon.runtime import private_api
+from protosurgeon.runtime.converters import Labels, RunFile, converting, third_party
 from protosurgeon.runtime.schemas import GraphDef
+
+_FILE_IDENTIFIER = b"TFL3"
+_EMPTY_BUFFER = 0
 
 
 def to_litert(
@@ -18,68 +22,104 @@ def to_litert(
     quantize: str | None = None,
     samples: Sequence[Sequence[Any]] = (),
 ) -> bytes:
-    with third_party("The LiteRT converter failed"), imported(graph_def) as graph:
-        tf = import_module("tensorflow")
-        ends = (
-            [graph.get_tensor_by_name(name) for name in tensors.values()]
-            for tensors in (inputs, outputs)
+    """Returns the content of a .tflite file. The samples calibrate int8 quantization."""
+    with converting("The LiteRT converter failed"):
+        converter = private_api.litert_converter(
+            graph_def, list(inputs.values()), list(outputs.values())
         )
-        converter = tf.compat.v1.lite.TFLiteConverter(graph_def, *ends)
-        converter._set_batch_size = lambda batch_size: None  # it would fix an open batch size at 1
         if quantize:
-            converter.optimizations = [tf.lite.Optimize.DEFAULT]
-            converter.target_spec.supported_types = [tf.float16] if quantize == "float16" else []
-            converter.representative_dataset = (
-                (lambda: iter(samples)) if quantize == "int8" else None
-            )
-        flatbuffers = import_module("tensorflow.lite.tools.flatbuffer_utils")
-        model = flatbuffers.convert_bytearray_to_object(converter.convert())
-        main = model.subgraphs[0]
-        main.outputs, taken = list(main.outputs), set(main.inputs)
-        for position, index in enumerate(main.outputs):
-            main.outputs[position] = _copy_of(index, model) if index in taken else index
-            taken.add(index)
-        for label, index in zip([*inputs, *outputs], [*main.inputs, *main.outputs], strict=True):
-            main.tensors[index].name = label.encode()
-        return bytes(flatbuffers.convert_object_to_bytearray(model))
+            _set_quantization(converter, quantize, samples)
+        model = _schema().ModelT.InitFromPackedBuf(converter.convert())
+        _separate_outputs(model)
+        _name_tensors(model, [*inputs, *outputs])
+        return _serialized(model)
 
 
-def _copy_of(index: int, model: Any) -> int:
-    """The converter drops an Identity, but a tensor has only one name. A Cast to the same dtype gives it another."""
-    schema, main = import_module("tensorflow.lite.python.schema_py_generated"), model.subgraphs[0]
-    code, cast, tensor = schema.OperatorCodeT(), schema.OperatorT(), copy(main.tensors[index])
-    code.builtinCode = code.deprecatedBuiltinCode = schema.BuiltinOperator.CAST
-    cast.opcodeIndex, cast.inputs, cast.outputs = (
-        len(model.operatorCodes or ()),
-        [index],
-        [len(main.tensors)],
-    )
-    tensor.buffer = 0
-    model.operatorCodes, main.operators = (
-        [*(model.operatorCodes or ()), code],
-        [*(main.operators or ()), cast],
-    )
-    main.tensors.append(tensor)
-    return len(main.tensors) - 1
+def _schema() -> Any:
+    return import_module("ai_edge_litert.schema_py_generated")
+
+
+def _set_quantization(converter: Any, quantize: str, samples: Sequence[Sequence[Any]]) -> None:
+    tf = import_module("tensorflow")
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    if quantize == "float16":
+        converter.target_spec.supported_types = [tf.float16]
+    if quantize == "int8":
+        converter.representative_dataset = lambda: iter(samples)
+
+
+def _separate_outputs(model: Any) -> None:
+    """Gives each output a tensor of its own, since a tensor has only one name.
+
+    The converter drops an Identity, after which an output may be an input or another output.
+    """
+    subgraph = model.subgraphs[0]
+    taken = set(subgraph.inputs)
+    outputs = []
+    for index in subgraph.outputs:
+        outputs.append(_add_copy(model, index) if index in taken else index)
+        taken.add(index)
+    subgraph.outputs = outputs
+
+
+def _add_copy(model: Any, index: int) -> int:
+    """Adds a Cast of a tensor to its own dtype, and returns the index of the result."""
+    schema = _schema()
+    subgraph = model.subgraphs[0]
+
+    tensor = copy(subgraph.tensors[index])
+    tensor.buffer = _EMPTY_BUFFER
+    subgraph.tensors.append(tensor)
+    copy_index = len(subgraph.tensors) - 1
+
+    code = schema.OperatorCodeT()
+    code.builtinCode = schema.BuiltinOperator.CAST
+    code.deprecatedBuiltinCode = schema.BuiltinOperator.CAST
+    model.operatorCodes = model.operatorCodes or []
+    model.operatorCodes.append(code)
+
+    cast = schema.OperatorT()
+    cast.opcodeIndex = len(model.operatorCodes) - 1
+    cast.inputs = [index]
+    cast.outputs = [copy_index]
+    subgraph.operators = subgraph.operators or []
+    subgraph.operators.append(cast)
+    return copy_index
+
+
+def _name_tensors(model: Any, labels: Sequence[str]) -> None:
+    """Names the model's inputs and then its outputs."""
+    subgraph = model.subgraphs[0]
+    for label, index in zip(labels, [*subgraph.inputs, *subgraph.outputs], strict=True):
+        subgraph.tensors[index].name = label.encode()
+
+
+def _serialized(model: Any) -> bytes:
+    builder = import_module("flatbuffers").Builder()
+    builder.Finish(model.Pack(builder), file_identifier=_FILE_IDENTIFIER)
+    return bytes(builder.Output())
 
 
 def open_litert(data: bytes, inputs: Labels, outputs: Labels) -> RunFile:
+    """Loads the content of a .tflite file, and returns a function that runs it."""
     with third_party("LiteRT cannot load the model"):
         interpreter = import_module("ai_edge_litert.interpreter").Interpreter(model_content=data)
+        input_indices = _indices(inputs, interpreter.get_input_details())
+        output_indices = _indices(outputs, interpreter.get_output_details())
 
     def run(feeds: Mapping[str, Any]) -> dict[str, Any]:
         with third_party("LiteRT cannot run the model"):
-            slots = {
-                label: slot["index"]
-                for label, slot in zip(inputs, interpreter.get_input_details(), strict=True)
-            }
-            for label, index in slots.items():
+            for label, index in input_indices.items():
                 interpreter.resize_tensor_input(index, feeds[label].shape)
             interpreter.allocate_tensors()
-            for label, index in slots.items():
+            for label, index in input_indices.items():
                 interpreter.set_tensor(index, feeds[label])
             interpreter.invoke()
-            results = zip(outputs, interpreter.get_output_details(), strict=True)
-            return {label: interpreter.get_tensor(slot["index"]) for label, slot in results}
+            return {label: interpreter.get_tensor(index) for label, index in output_indices.items()}
 
     return run
+
+
+def _indices(labels: Labels, details: Sequence[Mapping[str, Any]]) -> dict[str, int]:
+    """Returns the interpreter's tensor index for each label."""
+    return {label: detail["index"] for label, detail in zip(labels, details, strict=True)}

@@ -1,8 +1,8 @@
 """TensorFlow's own protobuf classes."""
 
-from protosurgeon.runtime.standin import without_starting_tensorflow
+from protosurgeon.runtime.private_api import importing_protobufs
 
-with without_starting_tensorflow():
+with importing_protobufs():
     from tensorflow.core.example.example_pb2 import Example
     from tensorflow.core.framework.attr_value_pb2 import AttrValue, NameAttrList
     from tensorflow.core.framework.function_pb2 import FunctionDef, FunctionDefLibrary

@@ -1,20 +1,19 @@
-"""Runs a GraphDef."""
+"""Runs a GraphDef in a TensorFlow session."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
-from importlib import import_module
 from typing import Any, TypeAlias
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.runtime.engine import tensorflow, unoptimized
+from protosurgeon.runtime import private_api
+from protosurgeon.runtime.engine import tensorflow, unoptimized_config
+from protosurgeon.runtime.private_api import SessionApi
 from protosurgeon.runtime.schemas import GraphDef
-from protosurgeon.runtime.standin import without_starting_tensorflow
 
 Run: TypeAlias = Callable[[Sequence[str], Mapping[str, Any]], list[Any]]
-"""From the names to fetch and the values to feed, to the values fetched."""
+"""Takes the names to fetch and the values to feed, and returns the fetched values."""
 
 RUN_TIMEOUT_SECONDS = 120
 _MANY_FETCHES = 1000
@@ -22,94 +21,76 @@ _MANY_FETCHES = 1000
 
 @contextmanager
 def session(graph_def: GraphDef, title: str) -> Iterator[Run]:
+    """Loads a graph, and yields a function that runs it. Errors call the graph by its title."""
     with tensorflow(f"load {title}") as tf:
-        with _lazy_graph(tf).as_default() as graph:
+        graph = private_api.graph_class()()
+        with graph.as_default():
             tf.import_graph_def(graph_def, name="")
-        del graph_def
-        config = unoptimized(
+        del graph_def  # TensorFlow has its own copy of the weights now.
+        config = unoptimized_config(
             tf, allow_soft_placement=True, operation_timeout_in_ms=RUN_TIMEOUT_SECONDS * 1000
         )
-        opened = tf.Session(graph=graph, config=config)
+        tf_session = tf.Session(graph=graph, config=config)
+    try:
+        yield _Runner(tf_session, title).run
+    finally:
+        tf_session.close()
 
-    fetch = _fetcher(opened)
 
-    def run(fetches: Sequence[str], feeds: Mapping[str, Any]) -> list[Any]:
-        with tensorflow(f"run {title}") as tf:
+class _Runner:
+    """Fetches tensors from one session."""
+
+    def __init__(self, tf_session: Any, title: str) -> None:
+        self._session = tf_session
+        self._title = title
+        self._receivers: dict[tuple[str, ...], Any] = {}
+        self._received: list[tuple[Any, ...]] = []
+
+    def run(self, fetches: Sequence[str], feeds: Mapping[str, Any]) -> list[Any]:
+        with tensorflow(f"run {self._title}") as tf:
             try:
-                return fetch(fetches, feeds)
-            except (
-                tf.errors.DeadlineExceededError
-            ) as error:  # no RunError, after which other feeds would be tried
+                if len(fetches) >= _MANY_FETCHES and all(":" in name for name in fetches):
+                    return self._fetch_many(tuple(fetches), feeds)
+                return list(self._session.run(list(fetches), dict(feeds)))
+            except tf.errors.DeadlineExceededError as error:
+                # This is not a RunError, since callers try other feeds after one of those.
                 raise SurgeryError(
-                    f"One run of {title} takes over {RUN_TIMEOUT_SECONDS} seconds. Give a smaller --batch-size or "
-                    "--input-shape, or cut a long loop or a queue off with --inputs."
+                    f"One run of {self._title} takes over {RUN_TIMEOUT_SECONDS} seconds. Give a "
+                    "smaller --batch-size or --input-shape, or cut a long loop or a queue off "
+                    "with --inputs."
                 ) from error
 
-    try:
-        yield run
-    finally:
-        opened.close()
-
-
-def _fetcher(opened: Any) -> Run:
-    """TensorFlow compares every fetch with every node. So many tensors go to one op, which hands them to Python."""
-    received: list[tuple[Any, ...]] = []
-
-    @cache
-    def receiver(fetches: tuple[str, ...]) -> Any:
-        with without_starting_tensorflow(), opened.graph.as_default() as graph:
-            py_func = import_module("tensorflow.python.ops.script_ops").py_func_common
-            return py_func(
-                lambda *values: received.append(values), map(graph.get_tensor_by_name, fetches), []
-            )
-
-    def fetch(fetches: Sequence[str], feeds: Mapping[str, Any]) -> list[Any]:
-        if len(fetches) < _MANY_FETCHES or not all(":" in name for name in fetches):
-            return list(opened.run(list(fetches), dict(feeds)))
-        opened.run(receiver(tuple(fetches)), dict(feeds))
-        if not received:
+    def _fetch_many(self, fetches: tuple[str, ...], feeds: Mapping[str, Any]) -> list[Any]:
+        """Fetches through one op, because TensorFlow compares every fetch with every node."""
+        if fetches not in self._receivers:
+            self._receivers[fetches] = self._add_receiver(fetches)
+        self._session.run(self._receivers[fetches], dict(feeds))
+        if not self._received:
             raise RuntimeError("a fetched tensor lies in a branch that was not taken")
-        return list(received.pop())
+        return list(self._received.pop())
 
-    return fetch
-
-
-def _lazy_graph(tf: Any) -> Any:
-    """Makes Python objects only of the ops that are fed or fetched. The others would be most of an import's time."""
-    unmade: dict[str, Any] = {}
-
-    class Graph(tf.Graph):  # type: ignore[misc]
-        def _add_new_tf_operations(self, **_: Any) -> list[Any]:
-            unmade.update((tf.name_of(op), op) for op in self.new_operations())
-            return [
-                self._get_operation_by_name(name) for name in list(unmade)[:1]
-            ]  # or it would count as empty
-
-        def _get_operation_by_name(self, name: str) -> Any:
-            if name in unmade:
-                return self._create_op_from_tf_operation(unmade.pop(name), compute_device=False)
-            return super()._get_operation_by_name(name)
-
-    return Graph()
+    def _add_receiver(self, fetches: Sequence[str]) -> Any:
+        """Adds an op that hands the values of the tensors to Python."""
+        received = self._received  # The graph must not refer to `self`, or it is never freed.
+        numpy_function = private_api.numpy_function()
+        with self._session.graph.as_default() as graph:
+            tensors = [graph.get_tensor_by_name(name) for name in fetches]
+            return numpy_function(lambda *values: received.append(values), tensors, [])
 
 
-def read_variables(live: Any, names: Sequence[str]) -> dict[str, Any]:
-    """From a session of the user's. Their graph gets a read op only for a handle that has none of its own."""
-    with tensorflow("read the session's variables") as tf, live.graph.as_default():
-        tensors = {}
-        for name in names:
-            tensor = live.graph.get_tensor_by_name(f"{name}:0")
-            if tensor.dtype.name == "resource":
-                reads = [
-                    op
-                    for op in tensor.consumers()
-                    if op.type == "ReadVariableOp" and not op.control_inputs
-                ]
-                dtype = tensor.op.get_attr("dtype")
-                tensor = (
-                    reads[0].outputs[0]
-                    if reads
-                    else tf.variable_ops.read_variable_op(tensor, dtype)
-                )
-            tensors[name] = tensor
-        return dict(live.run(tensors))
+def read_variables(live_session: Any, names: Sequence[str]) -> dict[str, Any]:
+    """Returns the values of the named variables in a session of the user's."""
+    graph = live_session.graph
+    with tensorflow("read the session's variables") as tf, graph.as_default():
+        reads = {name: _read_of(tf, graph.get_tensor_by_name(f"{name}:0")) for name in names}
+        return dict(live_session.run(reads))
+
+
+def _read_of(tf: SessionApi, variable: Any) -> Any:
+    """Returns a tensor with the variable's value. It adds an op only if the graph has none."""
+    if variable.dtype.name != "resource":
+        return variable
+    for consumer in variable.consumers():
+        if consumer.type == "ReadVariableOp" and not consumer.control_inputs:
+            return consumer.outputs[0]
+    return tf.raw_ops.ReadVariableOp(resource=variable, dtype=variable.op.get_attr("dtype"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,3 +44,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 def draft_in(folder: Path) -> Path:
     return folder / f".protosurgeon-{os.urandom(6).hex()}.tmp"
+
+
+def link_or_copy(source: Path, alias: Path) -> None:
+    """Makes a file readable under a second name."""
+    try:
+        alias.symlink_to(source.absolute())
+    except OSError:  # Windows denies links by default.
+        shutil.copyfile(source, alias)

@@ -1,0 +1,174 @@
+"""Holds every use of a private API of TensorFlow, each beside the public way to do the same.
+
+The private ways only save time. Each is a function that first tries out what it relies on, and
+`_private_or_public` takes the public way if that fails.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cache
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Any, NamedTuple, TypeVar
+
+from protosurgeon.runtime.standin import import_part, standing_in
+from protosurgeon.support.silence import silenced
+
+Result = TypeVar("Result")
+
+
+def _private_or_public(private: Callable[[], Result], public: Callable[[], Result]) -> Result:
+    try:
+        return private()
+    except Exception:  # A private API can change in any way.
+        return public()
+
+
+def _public_api() -> Any:
+    """Imports all of TensorFlow, and returns its API for graphs and sessions."""
+    with silenced():
+        return import_module("tensorflow").compat.v1
+
+
+def importing_protobufs() -> AbstractContextManager[None]:
+    """Returns a context in which to import the `tensorflow.core` modules."""
+    return _private_or_public(_tried_stand_in, silenced)
+
+
+def _tried_stand_in() -> AbstractContextManager[None]:
+    import_part("core.framework.graph_pb2")
+    return standing_in()
+
+
+@cache
+def checkpoint_reader() -> Any:
+    """Returns `tf.compat.v1.train.NewCheckpointReader`."""
+    return _private_or_public(
+        lambda: import_part("python.training.py_checkpoint_reader").NewCheckpointReader,
+        lambda: _public_api().train.NewCheckpointReader,
+    )
+
+
+class SessionApi(NamedTuple):
+    """The part of `tf.compat.v1` that loads and runs graphs."""
+
+    ConfigProto: Any
+    Graph: Any
+    Session: Any
+    errors: Any
+    import_graph_def: Any
+    raw_ops: Any
+
+
+@cache
+def session_api() -> SessionApi:
+    """Returns the part of `tf.compat.v1` that loads and runs graphs."""
+    return _private_or_public(_private_session_api, _public_session_api)
+
+
+def _private_session_api() -> SessionApi:
+    io_ops = import_part("python.ops.gen_io_ops")
+    variable_ops = import_part("python.ops.gen_resource_variable_ops")
+    return SessionApi(
+        ConfigProto=import_part("core.protobuf.config_pb2").ConfigProto,
+        Graph=import_part("python.framework.ops").Graph,
+        Session=import_part("python.client.session").Session,
+        errors=import_part("python.framework.errors"),
+        import_graph_def=import_part("python.framework.importer").import_graph_def,
+        raw_ops=SimpleNamespace(
+            MergeV2Checkpoints=io_ops.MergeV2Checkpoints,
+            ReadVariableOp=variable_ops.ReadVariableOp,
+            RestoreV2=io_ops.RestoreV2,
+            SaveV2=io_ops.SaveV2,
+        ),
+    )
+
+
+def _public_session_api() -> SessionApi:
+    tf = _public_api()
+    return SessionApi(*(getattr(tf, name) for name in SessionApi._fields))
+
+
+@cache
+def graph_class() -> Any:
+    """Returns a `tf.Graph` class for graphs whose ops are only ever looked up by name."""
+    return _private_or_public(_lazy_graph_class, lambda: session_api().Graph)
+
+
+def _lazy_graph_class() -> Any:
+    tf = session_api()
+    name_of = import_part("python.client.pywrap_tf_session").TF_OperationName
+
+    class LazyGraph(tf.Graph):  # type: ignore[misc, name-defined]
+        """Wraps an op in a Python object only on demand, which saves most of an import's time."""
+
+        def __init__(self) -> None:
+            super().__init__()
+            self._unwrapped: dict[str, Any] = {}
+
+        def _add_new_tf_operations(self, **_: Any) -> list[Any]:
+            for op in self.new_operations():
+                self._unwrapped[name_of(op)] = op
+            # One op is wrapped at once, or a session would take the graph for an empty one.
+            first_names = list(self._unwrapped)[:1]
+            return [self._get_operation_by_name(name) for name in first_names]
+
+        def _get_operation_by_name(self, name: str) -> Any:
+            if name not in self._unwrapped:
+                return super()._get_operation_by_name(name)
+            op = self._unwrapped.pop(name)
+            return self._create_op_from_tf_operation(op, compute_device=False)
+
+    probe = tf.Graph().as_graph_def()
+    probe.node.add(name="first", op="NoOp")
+    probe.node.add(name="second", op="NoOp")
+    with LazyGraph().as_default() as graph:
+        tf.import_graph_def(probe, name="")
+    graph.get_operation_by_name("second")
+    return LazyGraph
+
+
+@cache
+def numpy_function() -> Any:
+    """Returns `tf.numpy_function`, or the function behind it, which needs less of TensorFlow."""
+    return _private_or_public(_py_func_common, lambda: _public_api().numpy_function)
+
+
+def _py_func_common() -> Any:
+    py_func_common = import_part("python.ops.script_ops").py_func_common
+    # The first call with an argument makes imports of its own.
+    with standing_in(), session_api().Graph().as_default():
+        py_func_common(id, [0], [])
+    return py_func_common
+
+
+def litert_converter(graph_def: Any, inputs: list[str], outputs: list[str]) -> Any:
+    """Returns a `TFLiteConverter` for the named tensors, which leaves an open batch size open."""
+    return _private_or_public(
+        lambda: _graph_converter(graph_def, inputs, outputs),
+        lambda: _function_converter(graph_def, inputs, outputs),
+    )
+
+
+def _graph_converter(graph_def: Any, inputs: list[str], outputs: list[str]) -> Any:
+    tf = _public_api()
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(graph_def, name="")
+    converter = tf.lite.TFLiteConverter(
+        graph_def,
+        [graph.get_tensor_by_name(name) for name in inputs],
+        [graph.get_tensor_by_name(name) for name in outputs],
+    )
+    if not hasattr(converter, "_set_batch_size"):
+        raise AttributeError("_set_batch_size")
+    converter._set_batch_size = lambda batch_size: None
+    return converter
+
+
+def _function_converter(graph_def: Any, inputs: list[str], outputs: list[str]) -> Any:
+    tf = _public_api()
+    whole = tf.wrap_function(lambda: tf.import_graph_def(graph_def, name=""), signature=[])
+    function = whole.prune(inputs, outputs)
+    return import_module("tensorflow").lite.TFLiteConverter.from_concrete_functions([function])
