@@ -17,7 +17,7 @@ from protosurgeon.support import terminal
 from protosurgeon.support.wording import count
 
 if TYPE_CHECKING:
-    from protosurgeon.graph.model import Model
+    from protosurgeon.model.model import Model
 
 _PATIENCE_SECONDS = 0.7
 

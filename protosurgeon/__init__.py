@@ -34,9 +34,9 @@ if TYPE_CHECKING:
     from protosurgeon.errors import VerificationError as VerificationError
     from protosurgeon.graph.check import Fault as Fault
     from protosurgeon.graph.graph import Graph as Graph
-    from protosurgeon.graph.model import Model as Model
     from protosurgeon.graph.node import Node as Node
-    from protosurgeon.graph.node import Tensor as Tensor
+    from protosurgeon.graph.tensor import Tensor as Tensor
+    from protosurgeon.model.model import Model as Model
     from protosurgeon.ops.dtypes import DType as DType
     from protosurgeon.reports.diff import Diff as Diff
     from protosurgeon.reports.drawing import Drawing as Drawing
@@ -65,10 +65,11 @@ _MODULES = {
     "api.questions": "check diff draw inspect verify",
     "errors": "NotFoundError RunError SurgeryError VerificationError",
     "graph.check": "Fault",
-    "graph.dtypes": "DType",
+    "ops.dtypes": "DType",
     "graph.graph": "Graph",
-    "graph.model": "Model",
-    "graph.node": "Node Tensor",
+    "model.model": "Model",
+    "graph.node": "Node",
+    "graph.tensor": "Tensor",
     "rewrite.matching": "Match",
     "rewrite.patterns": "capture const op optional",
     "rewrite.rules": "Rule match rule",

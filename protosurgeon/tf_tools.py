@@ -13,9 +13,9 @@ from protosurgeon.api.optimizing import optimize, transform
 from protosurgeon.api.options import Rewriting, assignments, name_list
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import protos, restores
-from protosurgeon.graph import arrays, walks
-from protosurgeon.graph.model import Model
-from protosurgeon.graph.values import Held
+from protosurgeon.graph import tensor_protos, walks
+from protosurgeon.model.model import Model
+from protosurgeon.model.values import Held
 from protosurgeon.ops import kinds
 from protosurgeon.ops.dtypes import DType
 from protosurgeon.passes import identities, inputs
@@ -76,16 +76,16 @@ def freeze_graph_with_def_protos(
     source = input_saved_model_dir or input_meta_graph_def or input_graph_def or input_checkpoint
     tags = None if saved_model_tags is None else ",".join(saved_model_tags)
     model = load(source, checkpoint=None if input_saved_model_dir else input_checkpoint, tags=tags)
-    if input_saved_model_dir and isinstance(input_graph_def, GraphDef) and model.checkpoint:
+    if input_saved_model_dir and isinstance(input_graph_def, GraphDef) and model.weights.checkpoint:
         meta = (
-            model.records.proto
+            model.collections.proto
         )  # the graph may have been edited, so the folder gives only the rest
         meta.graph_def.CopyFrom(input_graph_def)
-        stored, model = model, load(meta, checkpoint=model.checkpoint.prefix)
+        stored, model = model, load(meta, checkpoint=model.weights.checkpoint.prefix)
         model.assets = stored.assets
-    if input_saver_def and model.checkpoint:
-        model.records.proto.saver_def.CopyFrom(input_saver_def)
-        restores.bind(model, model.checkpoint)
+    if input_saver_def and model.weights.checkpoint:
+        model.collections.proto.saver_def.CopyFrom(input_saver_def)
+        restores.bind(model, model.weights.checkpoint)
     model.initializers += model.resolve(name_list(initializer_nodes)).values()
     denied = name_list(variable_names_denylist or variable_names_blacklist)
     _freeze(
@@ -117,7 +117,7 @@ def convert_variables_to_constants(
     )
     for name, value in read_variables(sess, wanted).items():
         dtype = model.graph[name].attrs["dtype"].base
-        model.values[name] = Held(arrays.as_array(value, dtype), dtype)
+        model.weights.variables[name] = Held(tensor_protos.as_array(value, dtype), dtype)
     _freeze(model, output_node_names, wanted, None, keep_devices=True)
     return model.graph.to_graph_def()
 
@@ -151,8 +151,8 @@ def _freeze(
             keep_pipelines=True,
         ),
     )
-    model.read_values()
-    model.values = {}
+    model.weights.read_constants()
+    model.weights.variables = {}
     job.finish(model)
 
 

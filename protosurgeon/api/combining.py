@@ -12,7 +12,7 @@ from protosurgeon.api.options import Names, Rewriting, name_list
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats.loading import Source
 from protosurgeon.formats.saving import FOLDER_FORMATS
-from protosurgeon.graph.model import Model
+from protosurgeon.model.model import Model
 from protosurgeon.support.paths import stays_in
 from protosurgeon.surgery import ensemble as ensembles
 from protosurgeon.surgery.ensemble import Selection
@@ -79,7 +79,7 @@ def _bring_along(job: Job, last: Model, files: Sequence[str]) -> None:
         raise SurgeryError(
             "--copy needs a folder to copy into: write a checkpoint or a SavedModel."
         )
-    folder = last.file.parent if last.file else Path()
+    folder = last.origin.file.parent if last.origin.file else Path()
     job.destination.side_files = [folder / name for name in files]
     for path in job.destination.side_files:
         if not path.is_file():

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, overload
 from protosurgeon.api.job import Job
 from protosurgeon.api.options import Names, Rewriting
 from protosurgeon.formats.loading import Source
-from protosurgeon.graph.graph import Graph, TensorLike
-from protosurgeon.graph.model import Model
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.graph import Graph
+from protosurgeon.graph.node import Node, TensorLike
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.model.model import Model, model_of
 from protosurgeon.ops import kinds
 from protosurgeon.surgery import clone as cloning
 from protosurgeon.surgery.extract import publish, trim
@@ -74,8 +75,9 @@ def clone(
 
 
 def _resolve(graph: Graph, item: TensorLike) -> Node | Tensor:
-    if isinstance(item, str) and graph.owner:
-        item = graph.owner.resolve([item.strip()])[item.strip()]
+    model = model_of(graph)
+    if isinstance(item, str) and model:
+        item = model.resolve([item.strip()])[item.strip()]
     return graph.tensor(item) if graph[item].outputs else graph[item]
 
 

@@ -17,7 +17,7 @@ from protosurgeon.errors import SurgeryError, VerificationError
 from protosurgeon.formats.loading import Source
 from protosurgeon.formats.saving import Destination
 from protosurgeon.graph.check import Fault
-from protosurgeon.graph.model import Model
+from protosurgeon.model.model import Model
 from protosurgeon.passes import training
 from protosurgeon.support.files import replacing
 from protosurgeon.support.paths import PathLike, as_path

@@ -9,7 +9,7 @@ from protosurgeon.api.options import Converting, Loading
 from protosurgeon.formats import loading
 from protosurgeon.formats.loading import How, Source
 from protosurgeon.formats.saving import Destination
-from protosurgeon.graph.model import Model
+from protosurgeon.model.model import Model, require_graph
 from protosurgeon.passes.annotate import annotate_shapes
 from protosurgeon.support.paths import PathLike
 from protosurgeon.support.wording import count
@@ -34,7 +34,7 @@ def save(
 ) -> None:
     """Writes a model as it stands, faults and all. The suffix picks the format, unless `format` does."""
     destination, opened = Destination(output, format, force, name), loading.view(model, How())
-    opened.require_graph()
+    require_graph(opened)
     destination.protect(opened.files())
     destination.require_room_for(opened)
     write(opened, destination)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from protosurgeon.api.job import Job
 from protosurgeon.api.options import Names, Rewriting, name_list
 from protosurgeon.formats.loading import Source
-from protosurgeon.graph.model import Model
+from protosurgeon.graph.edit.pruning import drop_unused_functions
+from protosurgeon.model.model import Model
 from protosurgeon.passes.control_flow.inline import inline_calls
-from protosurgeon.passes.prune import drop_unused_functions
 from protosurgeon.support.wording import count
 from protosurgeon.surgery import unfreeze as unfreezing
 from protosurgeon.surgery.extract import adjust_inputs, publish

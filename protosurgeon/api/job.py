@@ -20,9 +20,10 @@ from protosurgeon.errors import SurgeryError, VerificationError
 from protosurgeon.formats import loading
 from protosurgeon.formats.loading import How, Source
 from protosurgeon.formats.saving import BARE_FORMATS, FOLDER_FORMATS, Destination
-from protosurgeon.graph import calls, names
+from protosurgeon.graph import names
 from protosurgeon.graph.check import find_faults, refusal
-from protosurgeon.graph.model import Model
+from protosurgeon.graph.functions import calls
+from protosurgeon.model.model import Model, require_graph
 from protosurgeon.passes.annotate import annotate_for_cuts
 from protosurgeon.support.wording import count, listing
 from protosurgeon.surgery.extract import adjust_inputs, bring_out_of_functions, declare
@@ -88,7 +89,7 @@ class Job:
     def _opened_by(self, opener: Callable[[Source, How], Model]) -> list[Model]:
         models = list(map(opener, self.sources, self._hows))
         for model in models if self._needs_graph else ():
-            model.require_graph()
+            require_graph(model)
         return models
 
     @property
@@ -138,7 +139,7 @@ class Job:
     def compare(self, result: Model) -> Verification:
         """With the one source, which is changed on purpose as the result was."""
         (source,), copy = self.load(), result.copy()
-        copy.path = None
+        copy.origin.path = None
         for prepare in self.preparations:
             prepare(source)
         outputs = [key for key, name in result.outputs.items() if name not in result.state.values()]
@@ -195,7 +196,7 @@ class Job:
         if self.destination:
             write(result, self.destination)
         else:
-            result.read_values()  # the checkpoint may be gone by the time they are asked for
+            result.weights.read_constants()  # the checkpoint may be gone by the time they are asked for
         return result
 
     def check(self, result: Model) -> None:
@@ -245,7 +246,7 @@ def write(model: Model, destination: Destination) -> None:
     """TensorFlow cannot take gradients through the calls of an imported graph, so a trainable result has none."""
     if (
         destination.format in FOLDER_FORMATS
-        and model.values
+        and model.weights.variables
         and model.graph.find(where=calls.is_plain_call)
     ):
         from protosurgeon.formats.saver import remove_savers

@@ -11,9 +11,10 @@ from protosurgeon.api.options import Names, Rewriting, assignments, name_list
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import loading
 from protosurgeon.formats.loading import Source
-from protosurgeon.graph import boundary, names
-from protosurgeon.graph.model import Model
-from protosurgeon.graph.node import Tensor
+from protosurgeon.graph import names
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.model import guessing
+from protosurgeon.model.model import Model
 from protosurgeon.ops import kinds
 from protosurgeon.support.wording import listing
 from protosurgeon.surgery import wiring
@@ -70,7 +71,7 @@ def merge(
         merged.inputs = {
             key: name for key, name in merged.inputs.items() if _is_placeholder(merged, name)
         }
-        merged.forget_missing()
+        merged.restrict()
         adjust_inputs(merged, job.input_shape, job.values)
         if combine:
             combined = wiring.combine(merged.graph, combine, operands)
@@ -108,7 +109,7 @@ def _connections(
             f"{scope}/{name}" for scope in scopes if _has(merged, f"{scope}/{name}")
         ]
         if len(members) < 2:
-            inputs = listing(boundary.placeholders(merged.graph), most=6)
+            inputs = listing(guessing.placeholders(merged.graph), most=6)
             raise SurgeryError(
                 f"Fewer than two of the models have an input '{name}' to share. Their inputs are {inputs}; "
                 f"name the ones you mean, as in --share {name}=a/x,b/input."
@@ -155,7 +156,7 @@ def _likely_outputs(
             key: name for key, name in merged.outputs.items() if name.startswith(f"{scope}/")
         }
         own = declared or {
-            node.name: node.name for node in boundary.likely_outputs(merged.graph.find(scope=scope))
+            node.name: node.name for node in guessing.likely_outputs(merged.graph.find(scope=scope))
         }
         own = {key: name for key, name in own.items() if merged.graph.tensor(name) not in feeding}
         if one_each and len(own) > 1:

@@ -11,11 +11,11 @@ from protosurgeon.errors import SurgeryError
 from protosurgeon.formats.loading import Source
 from protosurgeon.formats.saving import BARE_FORMATS
 from protosurgeon.graph import names
-from protosurgeon.graph.model import Model, graphs_of
+from protosurgeon.graph.edit.pruning import drop_unused_functions, prune
+from protosurgeon.model.model import Model
 from protosurgeon.passes import layout, quantize, standard, training
 from protosurgeon.passes.control_flow import control
 from protosurgeon.passes.control_flow.inline import inline_calls
-from protosurgeon.passes.prune import drop_unused_functions, prune_graph
 from protosurgeon.rewrite.pipeline import Ledger, Pass
 from protosurgeon.support import terminal
 from protosurgeon.support.paths import PathLike
@@ -64,7 +64,7 @@ def optimize(
 def simplified(job: Job, inputs: Names, outputs: Names, inference: bool) -> tuple[Model, Ledger]:
     """The job's model after the standard passes. The job learns what to change in the reference."""
     result = job.open(inputs, outputs)
-    ledger = Ledger(result.graph, prune_graph)
+    ledger = Ledger(result.graph, prune)
     publish(result)
     if inference:
         declared = {
@@ -73,7 +73,7 @@ def simplified(job: Job, inputs: Names, outputs: Names, inference: bool) -> tupl
         _pin(job, result, training.training_inputs(result.graph, declared))
     if result.is_trained and (job.destination is None or job.destination.format in BARE_FORMATS):
         job.freeze(result)
-        result.read_values()
+        result.weights.read_constants()
         ledger.record("freeze", 1)
     before = len(result.graph)
     control.drop_dangling_colocation(result.graph)
@@ -101,7 +101,7 @@ def simplified(job: Job, inputs: Names, outputs: Names, inference: bool) -> tupl
         ledger.record("inference", 1)
     ledger.run_to_fixed_point(standard.PASSES)
     drop_unused_functions(result.graph)
-    result.forget_missing()
+    result.restrict()
     return result, ledger
 
 
@@ -124,7 +124,7 @@ def _without_dropout(source: Model, protected: Sequence[str]) -> None:
 
 def make_runnable(source: Model) -> None:
     """Most CPUs have no kernels for NCHW, so the reference gets bare transposes around those ops."""
-    for graph in graphs_of(source):
+    for graph in source.graph.with_bodies():
         layout.to_channels_last(graph)
 
 
@@ -159,7 +159,9 @@ def transform(
         result = job.open(inputs, outputs, cut=False)
         publish(result)
         job.freeze_if_bare(result)
-        for graph in graphs_of(result):  # whatever the recipe, a cluster does not survive an edit
+        for (
+            graph
+        ) in result.graph.with_bodies():  # whatever the recipe, a cluster does not survive an edit
             control.dissolve_clusters(graph)
         ledger, ends = Ledger(result.graph), [*result.inputs, *result.outputs]
         for name, run, ignore_errors in steps:
@@ -173,7 +175,7 @@ def transform(
                 result, ledger.graph = spare, spare.graph
         if len(ends) == len(now := [*result.inputs, *result.outputs]):
             job.former_names = {new: old for old, new in zip(ends, now, strict=True) if old != new}
-        result.forget_missing()
+        result.restrict()
         result.notes += account(result, ledger)
         return job.finish_rewrite(result)
 

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops.shapes import ShapeLike
 from protosurgeon.support.paths import PathLike
 

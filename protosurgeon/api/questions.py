@@ -8,10 +8,11 @@ from protosurgeon.api.job import Job
 from protosurgeon.api.options import Checking, Loading, Names, Verifying, name_list
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats.loading import Source
-from protosurgeon.graph import values, walks
+from protosurgeon.graph import walks
 from protosurgeon.graph.check import Fault, find_faults
-from protosurgeon.graph.model import Model, graphs_of
 from protosurgeon.graph.node import Node
+from protosurgeon.model import values
+from protosurgeon.model.model import Model
 from protosurgeon.reports.diff import Diff, compare
 from protosurgeon.reports.summary import Summary, summarize
 from protosurgeon.support.paths import PathLike, as_path
@@ -31,7 +32,7 @@ def inspect(model: Source, *, nodes: Names = None, **options: Unpack[Loading]) -
     for glob in name_list(nodes):
         pattern = glob.removesuffix(":0")
         found = opened.graph.find(pattern) or [
-            node for graph in graphs_of(opened) for node in graph.find(pattern)
+            node for graph in opened.graph.with_bodies() for node in graph.find(pattern)
         ]
         if not found:
             raise not_found("node like", glob, (node.name for node in opened.graph))
@@ -63,12 +64,12 @@ def check(
 
 def _require_values(model: Model) -> None:
     """Reads what the outputs need, since only that shows damage. A saver may leave variables out on purpose."""
-    if not model.values:
+    if not model.weights.variables:
         return
-    has_some = any(value.found() for value in model.values.values())
+    has_some = any(value.found() for value in model.weights.variables.values())
     needed = walks.upstream(map(model.graph.__getitem__, model.likely_outputs().values()))
     for node in model.variables:
-        value = model.values.get(node.name)
+        value = model.weights.variables.get(node.name)
         is_left_out = (
             has_some and isinstance(value, values.Stored) and value.is_guess and not value.found()
         )
@@ -114,7 +115,7 @@ def draw(
     centres = [opened.graph[name] for name in opened.resolve(name_list(around)).values()]
     picture = drawing.draw(opened, depth, centres, radius, other[0] if other else None)
     if output is not None:
-        if opened.file and as_path(output).resolve() == opened.file.resolve():
+        if opened.origin.file and as_path(output).resolve() == opened.origin.file.resolve():
             raise SurgeryError(
                 f"'{output}' is the model itself. Write the picture to another path."
             )

@@ -9,9 +9,9 @@ from typing import BinaryIO
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import text
 from protosurgeon.formats.protos import MAX_BYTES
-from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node
-from protosurgeon.graph.values import Value
+from protosurgeon.model.model import Model
+from protosurgeon.model.values import Value
 from protosurgeon.ops import shapes
 from protosurgeon.runtime.schemas import NodeDef, TensorProto
 
@@ -31,7 +31,7 @@ def write_binary(model: Model, file: BinaryIO) -> None:
 
 def pieces(model: Model) -> Iterator[bytes | memoryview]:
     """Serialised GraphDefs concatenate, so the whole is never in memory twice."""
-    graph, unread = model.outline, model.unread
+    graph, unread = model.outline, model.weights.unread
     for node in graph:
         if node in unread:
             yield from _constant(node, unread[node])

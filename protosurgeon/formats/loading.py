@@ -12,7 +12,8 @@ from typing import TypeAlias
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import checkpoint, metagraph, protos, restores, saved_model
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.model import Model
+from protosurgeon.model.model import Model
+from protosurgeon.model.origin import Origin
 from protosurgeon.runtime.checkpoints import Checkpoint
 from protosurgeon.runtime.schemas import GraphDef, MetaGraphDef, SavedModel
 from protosurgeon.support.files import explained
@@ -59,7 +60,7 @@ def view(source: Source, how: How) -> Model:
 
 def path_of(source: Source) -> Path | None:
     if isinstance(source, Model):
-        return source.path
+        return source.origin.path
     return as_path(source) if isinstance(source, str | os.PathLike) else None
 
 
@@ -72,7 +73,7 @@ def _open(path: Path, how: How) -> Model:
     if prefix:
         file = path if path.suffix == ".meta" and path.is_file() else checkpoint.graph_of(prefix)
         if file is None:
-            return _completed(Model(Graph(), "checkpoint", path), how, prefix)
+            return _completed(Model(Graph(), Origin("checkpoint", path)), how, prefix)
     file = file or _file_at(path)
     with file.open("rb") as opened:
         if opened.read(4) in (b"\x89HDF", b"PK\x03\x04") and (model := _from_keras(file, how)):
@@ -84,11 +85,11 @@ def _open(path: Path, how: How) -> Model:
         is_whole = (
             path.is_dir() or variables.parent.exists()
         )  # saved_model.pb alone is a structure, as a .meta is
-        is_expected = is_whole and model.records.proto.HasField("saver_def") and model.variables
+        is_expected = is_whole and model.collections.proto.HasField("saver_def") and model.variables
         prefix = checkpoint.prefix_of(variables) or (variables if is_expected else None)
     elif isinstance(message, MetaGraphDef) and not prefix and not how.checkpoint:
         prefix = checkpoint.later_step_of(file) or checkpoint.without_index(file)
-    model.file = file
+    model.origin.file = file
     return _completed(model, how, prefix, file.parent)
 
 
@@ -119,7 +120,7 @@ def _file_at(path: Path) -> Path:
 
 def _model_of(message: protos.ModelProto, path: Path | None, is_text: bool, how: How) -> Model:
     if isinstance(message, GraphDef):
-        return Model(Graph(message), "pbtxt" if is_text else "pb", path)
+        return Model(Graph(message), Origin("pbtxt" if is_text else "pb", path))
     is_saved = isinstance(message, SavedModel)
     meta = saved_model.pick(message, how.tags, path) if isinstance(message, SavedModel) else message
     model = metagraph.model_of(meta, "saved-model" if is_saved else "meta", path)
@@ -133,8 +134,12 @@ def _completed(
     """With its variables bound to their checkpoint, and its assets found."""
     prefix = _named_checkpoint(how.checkpoint) if how.checkpoint else prefix
     if prefix:
-        restores.bind(model, Checkpoint(prefix, None if how.checkpoint else _home(model.file)))
-        model.format = model.format if model.format == "saved-model" else "checkpoint"
+        restores.bind(
+            model, Checkpoint(prefix, None if how.checkpoint else _home(model.origin.file))
+        )
+        model.origin.format = (
+            model.origin.format if model.origin.format == "saved-model" else "checkpoint"
+        )
     assets = as_path(how.assets) if how.assets else None
     if assets and not assets.is_dir():
         raise SurgeryError(f"--assets names '{how.assets}', which is not a folder.")
@@ -168,8 +173,13 @@ def _from_keras(path: Path, how: How) -> Model | None:
         return None
     export = keras.export(path, how.allow_code)
     model = _open(export.path, replace(how, signature=None, tags=None))
-    model.format, model.path, model.file, model.temporary_files = "keras", path, path, [export]
+    model.origin.format, model.origin.path, model.origin.file, model.origin.temporary_files = (
+        "keras",
+        path,
+        path,
+        (export,),
+    )
     model.inputs = {layer: model.inputs[key] for layer, key in export.inputs.items()}
     model.outputs = {layer: model.outputs[key] for layer, key in export.outputs.items()}
-    model.records.proto.ClearField("signature_def")
+    model.collections.proto.ClearField("signature_def")
     return model

@@ -7,14 +7,19 @@ from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import names, records, walks
+from protosurgeon.graph import names, walks
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.model import Asset, Model
-from protosurgeon.graph.node import Node, Tensor
-from protosurgeon.graph.records import Records
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.model import collections
+from protosurgeon.model.assets import Asset
+from protosurgeon.model.collections import Collections
+from protosurgeon.model.model import Model
+from protosurgeon.model.origin import Origin
+from protosurgeon.model.signature import tensors_of
 from protosurgeon.ops import kinds
-from protosurgeon.ops.registry import Op
-from protosurgeon.runtime.schemas import MetaGraphDef
+from protosurgeon.ops.registry import Op, registered
+from protosurgeon.runtime.schemas import MetaGraphDef, OpDef
 from protosurgeon.support.paths import stays_in
 from protosurgeon.support.wording import not_found
 
@@ -26,52 +31,59 @@ def model_of(meta: MetaGraphDef, format: str, path: Path | None) -> Model:
     """Takes the proto over."""
     graph_def = meta.graph_def
     meta.ClearField("graph_def")
-    model = Model(Graph(graph_def), format, path)
+    model = Model(Graph(graph_def), Origin(format, path))
     library = model.graph.library
     library.declared = {
-        op.name: Op(op)
-        for op in meta.meta_info_def.stripped_op_list.op
-        if library.is_custom(op.name)
+        op.name: Op(op) for op in meta.meta_info_def.stripped_op_list.op if _is_news(op)
     }
-    model.records = Records(meta)
+    model.collections = Collections(meta)
     if meta.HasField("object_graph_def"):
         _name_tables(model.graph)
     model.initializers = [
-        name for name in map(names.node_of, _init_ops(model.records)) if name in model.graph
+        name for name in map(names.node_of, _init_ops(model.collections)) if name in model.graph
     ]
     return model
+
+
+def _is_news(op: OpDef) -> bool:
+    """Tells whether an op is a custom one, or has attrs from a newer TensorFlow than ours."""
+    ours = registered(op.name)
+    return ours is None or any(attr.name not in ours.attrs for attr in op.attr)
 
 
 def _name_tables(graph: Graph) -> None:
     """TensorFlow 2 makes an anonymous table once, on loading. Run as a graph, it would be a new one every time."""
     for node in graph.find(op=[f"Anonymous{op.removesuffix('V2')}" for op in kinds.TABLES]):
-        node.proto.op = f"{node.op.removeprefix('Anonymous')}V2"
+        with node.unchecked.editing() as proto:
+            proto.op = f"{node.op.removeprefix('Anonymous')}V2"
         node.attrs["shared_name"] = node.name
 
 
-def _init_ops(stored: Records) -> list[str]:
+def _init_ops(stored: Collections) -> list[str]:
     """TensorFlow's loaders run only the first kind that is there."""
-    if signature := stored.proto.signature_def.get(records.INIT_SIGNATURE):
-        return list(records.tensors_of(signature.outputs).values())
+    if signature := stored.proto.signature_def.get(collections.INIT_SIGNATURE):
+        return list(tensors_of(signature.outputs).values())
     return next(filter(None, map(stored.names, (*INIT_COLLECTIONS, "table_initializer"))), [])
 
 
 def choose_signature(model: Model, key: str | None) -> None:
     """Declares the inputs and outputs of a signature: by default the only one, or that for serving."""
-    signatures = model.records.signatures
+    signatures = model.collections.signatures
     if key is not None and key not in signatures:
-        raise not_found("signature", key, signatures, f"'{model.path}'" if model.path else "")
+        raise not_found(
+            "signature", key, signatures, f"'{model.origin.path}'" if model.origin.path else ""
+        )
     key = key or (next(iter(signatures)) if len(signatures) == 1 else DEFAULT_SIGNATURE)
     if key in signatures:
-        model.inputs = records.tensors_of(signatures[key].inputs)
-        model.outputs = records.tensors_of(signatures[key].outputs)
+        model.inputs = tensors_of(signatures[key].inputs)
+        model.outputs = tensors_of(signatures[key].outputs)
 
 
 def find_assets(model: Model, home: Path | None, named: Path | None) -> None:
     """Finds the declared assets, and the files of vocabularies, in the named folder or the model's own."""
     stored = {
         names.node_of(asset.tensor_info.name): asset.filename
-        for asset in model.records.asset_files()
+        for asset in model.collections.asset_files()
     }
     stored |= {node: asset.name for node, asset in model.assets.items()}
     for reader in model.graph.find(op=kinds.TEXT_FILE_INITIALIZERS | {"ReadFile"}):
@@ -87,8 +99,8 @@ def find_assets(model: Model, home: Path | None, named: Path | None) -> None:
         ):
             model.assets[name] = Asset(file, path)
     # From here on the model keeps these, and writes them anew.
-    model.records.proto.ClearField("asset_file_def")
-    model.records.set_names(records.ASSETS, [])
+    model.collections.proto.ClearField("asset_file_def")
+    model.collections.set_names(collections.ASSETS, [])
 
 
 def _sources_of_path(tensor: Tensor) -> list[Node]:

@@ -14,9 +14,11 @@ from protosurgeon.formats import graphdef, metagraph, saver
 from protosurgeon.formats.checkpoint import STATE_FILE
 from protosurgeon.formats.protos import MAX_BYTES
 from protosurgeon.formats.saver import Saved
-from protosurgeon.graph import constants, names, records, startup, values
-from protosurgeon.graph.inference import Shapes
-from protosurgeon.graph.model import Model
+from protosurgeon.graph import names
+from protosurgeon.graph.analyses import constants
+from protosurgeon.model import collections, contexts, initializers, values
+from protosurgeon.model.model import Model
+from protosurgeon.model.signature import tensors_of
 from protosurgeon.ops import kinds, shapes
 from protosurgeon.runtime import checkpoints
 from protosurgeon.runtime.schemas import AssetFileDef, SavedModel, SignatureDef, TensorInfo
@@ -29,10 +31,10 @@ SHARD_TENSORS = 2000
 def write_meta(model: Model, file: BinaryIO) -> None:
     """The structure alone. Its saver still fits the checkpoint that the model came with."""
     model = _own_copy(model)
-    saved = saver.tensors_to_save(model, keep_keys=model.checkpoint is not None)
-    if saved and not model.records.proto.HasField("saver_def"):
+    saved = saver.tensors_to_save(model, keep_keys=model.weights.checkpoint is not None)
+    if saved and not model.collections.proto.HasField("saver_def"):
         saver.add_saver(model, saved)
-    model.records.set_names("table_initializer", model.initializers)
+    model.collections.set_names("table_initializer", model.initializers)
     _sign(model, always=False)
     _write_proto(model, file, wrapped=False)
 
@@ -40,8 +42,10 @@ def write_meta(model: Model, file: BinaryIO) -> None:
 def write_checkpoint(model: Model, draft: Path, target: Path, name: str) -> None:
     model, saved = _prepared(model)
     for node, asset_name in _copy_assets(model, draft).items():
-        model.graph[node].redefine_constant(os.fsencode(target.absolute() / "assets" / asset_name))
-    model.records.set_names("table_initializer", model.initializers)
+        model.graph[node].unchecked.become_constant(
+            os.fsencode(target.absolute() / "assets" / asset_name)
+        )
+    model.collections.set_names("table_initializer", model.initializers)
     _sign(model, always=False)
     with (draft / f"{name}.meta").open("wb") as file:
         _write_proto(model, file, wrapped=False)
@@ -55,18 +59,23 @@ def write_checkpoint(model: Model, draft: Path, target: Path, name: str) -> None
 
 def write_saved_model(model: Model, draft: Path) -> None:
     model, saved = _prepared(model)
-    meta = model.records.proto
+    meta = model.collections.proto
     for node, asset_name in _copy_assets(model, draft).items():
-        model.graph[node].redefine_constant(os.fsencode(asset_name))
+        model.graph[node].unchecked.become_constant(os.fsencode(asset_name))
         asset = AssetFileDef(tensor_info=TensorInfo(name=f"{node}:0"), filename=asset_name)
         meta.asset_file_def.append(asset)
-        meta.collection_def[records.ASSETS].any_list.value.add().Pack(asset)
-    if steps := [*model.initializers, *(node.name for node in startup.local_initializers(model))]:
+        meta.collection_def[collections.ASSETS].any_list.value.add().Pack(asset)
+    if steps := [
+        *model.initializers,
+        *(node.name for node in initializers.local_initializers(model)),
+    ]:
         group = model.graph.add("NoOp", name=model.graph.unique_name("initialize"))
         group.controls = steps
         model.initializers = [group.name]
-        meta.signature_def[records.INIT_SIGNATURE].outputs[records.INIT_SIGNATURE].name = group.name
-    model.records.set_names(metagraph.INIT_COLLECTIONS[0], model.initializers)
+        meta.signature_def[collections.INIT_SIGNATURE].outputs[
+            collections.INIT_SIGNATURE
+        ].name = group.name
+    model.collections.set_names(metagraph.INIT_COLLECTIONS[0], model.initializers)
     _sign(model, always=True)
     if not meta.meta_info_def.tags:
         meta.meta_info_def.tags.append("serve")
@@ -80,12 +89,12 @@ def write_saved_model(model: Model, draft: Path) -> None:
 def _own_copy(model: Model) -> Model:
     """Writing adds nodes and records, and must leave its argument as it was."""
     model = model.copy()
-    model.forget_missing()
-    model.records.claim_new_nodes(model.graph)
-    meta = model.records.proto
-    meta.signature_def.pop(records.INIT_SIGNATURE, None)
+    model.restrict()
+    contexts.claim_new_nodes(model.collections, model.graph)
+    meta = model.collections.proto
+    meta.signature_def.pop(collections.INIT_SIGNATURE, None)
     for key in metagraph.INIT_COLLECTIONS:
-        model.records.set_names(key, [])
+        model.collections.set_names(key, [])
     meta.ClearField(
         "object_graph_def"
     )  # Python objects, described by names that an edit may have changed
@@ -98,17 +107,17 @@ def _prepared(model: Model) -> tuple[Model, list[Saved]]:
     saved = saver.with_values(model, saver.tensors_to_save(model, keep_keys=False))
     with_value = {item.owner.name for item in saved}
     for key in ("variables", "trainable_variables"):
-        model.records.set_entries(
-            key, [e for name, e in model.records.variables(key).items() if name in with_value]
+        model.collections.set_entries(
+            key, [e for name, e in model.collections.variables(key).items() if name in with_value]
         )
-    known = model.records.variables("variables")
+    known = model.collections.variables("variables")
     unrecorded = [
         item for item in saved if item.owner.op in kinds.VARIABLES and item.owner.name not in known
     ]
     saver.record_variables(
         model,
         {
-            item.owner: item.dtype.is_float and item.owner.name not in model.untrainable
+            item.owner: item.dtype.is_float and item.owner.name not in model.weights.untrainable
             for item in unrecorded
         },
     )
@@ -130,10 +139,10 @@ def _copy_assets(model: Model, folder: Path) -> dict[str, str]:
 
 def _sign(model: Model, always: bool) -> None:
     """The declared inputs and outputs become the default signature, unless a stored one says the same."""
-    stored = model.records.signatures
+    stored = model.collections.signatures
     if not model.outputs and (stored or not always):
         return
-    known = Shapes()
+    known = model.graph.analyses.shapes
 
     def describe(tensors: dict[str, str]) -> dict[str, TensorInfo]:
         found = {
@@ -160,16 +169,16 @@ def _sign(model: Model, always: bool) -> None:
             node = model.graph[info.name]
             if node.op == "PlaceholderWithDefault" and (default := constants.known(node.inputs[0])):
                 new.defaults[key].CopyFrom(default.constant.proto.attr["value"].tensor)
-        model.records.proto.signature_def[metagraph.DEFAULT_SIGNATURE].CopyFrom(new)
+        model.collections.proto.signature_def[metagraph.DEFAULT_SIGNATURE].CopyFrom(new)
 
 
 def _tensors(signature: SignatureDef) -> list[dict[str, str]]:
-    return [records.tensors_of(signature.inputs), records.tensors_of(signature.outputs)]
+    return [tensors_of(signature.inputs), tensors_of(signature.outputs)]
 
 
 def _write_proto(model: Model, file: BinaryIO, wrapped: bool) -> None:
     """A MetaGraphDef, or a SavedModel around it. Serialised messages concatenate, which spares a copy of the graph."""
-    meta = model.records.proto
+    meta = model.collections.proto
     declared = meta.meta_info_def.stripped_op_list.op
     listed = {op.name for op in declared}
     declared.extend(

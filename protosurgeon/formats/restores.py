@@ -7,11 +7,13 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import calls, names, walks
-from protosurgeon.graph.model import Model
-from protosurgeon.graph.node import Node, Tensor
-from protosurgeon.graph.startup import resource_of
-from protosurgeon.graph.values import Stored
+from protosurgeon.graph import names, walks
+from protosurgeon.graph.functions import calls
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.model.initializers import resource_of
+from protosurgeon.model.model import Model
+from protosurgeon.model.values import Stored
 from protosurgeon.ops import kinds
 from protosurgeon.runtime.checkpoints import Checkpoint
 from protosurgeon.runtime.schemas import VariableDef
@@ -25,7 +27,7 @@ class Restored(NamedTuple):
 
 def bind(model: Model, checkpoint: Checkpoint) -> None:
     """Says where each variable's value is. The checkpoint stays closed."""
-    model.checkpoint = checkpoint
+    model.weights.checkpoint = checkpoint
     by_resource: dict[tuple[str, ...], list[Stored]] = {}
     with suppress(SurgeryError):  # a broken graph must still open
         for target, sources in restored_by(restore_ops(model)):
@@ -36,25 +38,27 @@ def bind(model: Model, checkpoint: Checkpoint) -> None:
             elif (
                 target.graph is model.graph and "Iterator" not in target.op
             ):  # a pipeline may begin anew
-                model.opaque[target.name] = target.op
-    records = model.records.variables("variables")
-    local = model.records.variables("local_variables")
-    knows_all = bool(by_resource) and model.records.proto.HasField("object_graph_def")
+                model.weights.opaque[target.name] = target.op
+    records = model.collections.variables("variables")
+    local = model.collections.variables("local_variables")
+    knows_all = bool(by_resource) and model.collections.proto.HasField("object_graph_def")
     for node in model.graph.find(op=kinds.VARIABLES | kinds.TABLES):
         stored = by_resource.get(resource_of(node), [])
-        if node.name in model.opaque:
+        if node.name in model.weights.opaque:
             continue
         if node.op in kinds.TABLES:
             if len(stored) == 2 and node.op not in kinds.IMMUTABLE_TABLES:
-                model.rows[node.name] = (stored[0], stored[1])
+                model.weights.tables[node.name] = (stored[0], stored[1])
         elif stored or not (node.name in local or knows_all):
             key, spec = key_of(node.name, records.get(node.name))
-            model.values[node.name] = (
+            model.weights.variables[node.name] = (
                 stored[0] if stored else Stored(checkpoint, key, spec, is_guess=True)
             )
-    fixed = _untrainable_keys(model.records.proto.object_graph_def.nodes)
-    model.untrainable = {
-        name: None for name, value in model.values.items() if getattr(value, "key", None) in fixed
+    fixed = _untrainable_keys(model.collections.proto.object_graph_def.nodes)
+    model.weights.untrainable = {
+        name: None
+        for name, value in model.weights.variables.items()
+        if getattr(value, "key", None) in fixed
     }
 
 
@@ -94,7 +98,7 @@ def key_of(name: str, record: VariableDef | None) -> tuple[str, str]:
 
 def restore_ops(model: Model) -> list[Node]:
     """The saver's, else those that look like a saver's. Others warm-start from another checkpoint."""
-    name = names.node_of(model.records.proto.saver_def.restore_op_name)
+    name = names.node_of(model.collections.proto.saver_def.restore_op_name)
     return (
         [model.graph[name]] if name in model.graph else model.graph.find("*restore_all", op="NoOp")
     )

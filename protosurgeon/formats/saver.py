@@ -8,12 +8,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from protosurgeon.formats.restores import key_of
-from protosurgeon.graph import boundary, names, startup, values, walks
-from protosurgeon.graph.model import Model
-from protosurgeon.graph.node import Node, Tensor
-from protosurgeon.graph.records import tensors_of
-from protosurgeon.graph.values import Stored, Value
+from protosurgeon.graph import names, walks
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.graph.versions import declared_shape
+from protosurgeon.model import guessing, initializers, values
+from protosurgeon.model.model import Model
+from protosurgeon.model.signature import tensors_of
+from protosurgeon.model.values import Stored, Value
 from protosurgeon.ops import kinds, shapes
 from protosurgeon.ops.dtypes import DType
 from protosurgeon.runtime.schemas import NodeDef, SaverDef, VariableDef
@@ -35,14 +37,14 @@ class Saved(NamedTuple):
 def remove_savers(model: Model) -> None:
     """A saver knows the keys of one checkpoint, which are wrong in any other."""
     graph = model.graph
-    filename = names.node_of(model.records.proto.saver_def.filename_tensor_name)
+    filename = names.node_of(model.collections.proto.saver_def.filename_tensor_name)
     sources = [
         node
         for name, node in graph.index.named.items()
-        if name == filename or boundary.is_saver_input(name)
+        if name == filename or guessing.is_saver_input(name)
     ]
     gone = walks.reach(
-        sources, lambda node: (reader for reader in node.consumers if not graph.exposes(reader))
+        sources, lambda node: (reader for reader in node.consumers if not reader.is_exposed)
     )
     for name in model.initializers:
         graph[name].controls = [control for control in graph[name].controls if control not in gone]
@@ -53,30 +55,30 @@ def remove_savers(model: Model) -> None:
             or node.op == "Const"
             or node.op.startswith("LookupTableExport")
         )
-        if is_part and all(reader in gone for reader in node.consumers) and not graph.exposes(node):
+        if is_part and all(reader in gone for reader in node.consumers) and not node.is_exposed:
             gone[node] = None
-    graph.keep(node for node in graph if node not in gone)
+    graph.unchecked.keep(node for node in graph if node not in gone)
     graph.library.keep(graph.library.reachable_from(node.proto for node in graph))
-    model.records.proto.ClearField("saver_def")
-    model.forget_missing()
+    model.collections.proto.ClearField("saver_def")
+    model.restrict()
 
 
 def tensors_to_save(model: Model, keep_keys: bool) -> list[Saved]:
     """Keys are the nodes' names, or with `keep_keys` those of the checkpoint that the model came with."""
     records, local = (
-        model.records.variables("variables"),
-        model.records.variables("local_variables"),
+        model.collections.variables("variables"),
+        model.collections.variables("local_variables"),
     )
     saved, seen = [], set()
     for node in model.variables:
-        value = model.values.get(node.name)
-        if (value or node.name not in local) and startup.resource_of(node) not in seen:
-            seen.add(startup.resource_of(node))
+        value = model.weights.variables.get(node.name)
+        if (value or node.name not in local) and initializers.resource_of(node) not in seen:
+            seen.add(initializers.resource_of(node))
             key, spec = key_of(node.name, records.get(node.name))
             if keep_keys and isinstance(value, Stored):
                 key, spec = value.key, value.slice_spec
             saved.append(Saved(node, key, spec, node.attrs["dtype"].base, value))
-    for name, rows in model.rows.items():
+    for name, rows in model.weights.tables.items():
         table = model.graph[name]
         for role, stored in zip(("key", "value"), rows, strict=True):
             saved.append(
@@ -97,11 +99,11 @@ def with_values(model: Model, saved: Sequence[Saved]) -> list[Saved]:
     needed = walks.upstream(graph[name] for name in model.likely_outputs().values())
     served = (
         name
-        for one in model.records.signatures.values()
+        for one in model.collections.signatures.values()
         for name in tensors_of(one.outputs).values()
     )
-    model.require_readable([*needed, *walks.upstream(map(graph.__getitem__, served))])
-    assigned = startup.initial_values(model, startup.all_steps(model))
+    model.weights.require_readable([*needed, *walks.upstream(map(graph.__getitem__, served))])
+    assigned = initializers.initial_values(model, initializers.all_initializers(model))
     kept = []
     for item in saved:
         found = item.value and item.value.found()
@@ -167,7 +169,7 @@ def add_saver(model: Model, saved: Sequence[Saved]) -> None:
     done.controls = [add("SaveV2", filename, *keys_and_slices(saved), *current)]
     restore_all = add("NoOp", name="restore_all")
     restore_all.controls = assignments
-    model.records.proto.saver_def.CopyFrom(
+    model.collections.proto.saver_def.CopyFrom(
         SaverDef(
             filename_tensor_name=filename.output.name,
             save_tensor_name=done.output.name,
@@ -210,7 +212,7 @@ def _zeros(variable: Node, dtype: DType) -> Node:
     tensor = proto.attr["value"].tensor
     proto.attr["dtype"].type = tensor.dtype = dtype.enum
     tensor.tensor_shape.CopyFrom(shapes.to_proto(shape if is_small else ()))
-    constant = graph.adopt(proto)
+    constant = graph.unchecked.adopt(proto)
     return constant if is_small else graph.add("Fill", shape, constant, name=name)
 
 
@@ -221,4 +223,4 @@ def record_variables(model: Model, trainable: dict[Node, bool]) -> None:
         ("variables", added),
         ("trainable_variables", [entry for entry in added if entry.trainable]),
     ):
-        model.records.set_entries(key, [*model.records.entries(key), *entries])
+        model.collections.set_entries(key, [*model.collections.entries(key), *entries])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import graphdef
-from protosurgeon.graph.model import Model
+from protosurgeon.model.model import Model
 from protosurgeon.runtime.checkpoints import SHARD
 from protosurgeon.support.files import explained, replacing
 from protosurgeon.support.paths import PathLike, as_path
@@ -79,7 +79,7 @@ class Destination:
         if self.format in BARE_FORMATS and (
             held := [
                 name
-                for name in (*model.values, *model.rows, *model.opaque)
+                for name in (*model.weights.variables, *model.weights.tables, *model.weights.opaque)
                 if name in model.outline
             ]
         ):

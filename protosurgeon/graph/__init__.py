@@ -1,1 +1,1 @@
-"""Graphs, nodes and functions as an index over real protobufs, and the facts about them."""
+"""The graph: an index over real NodeDefs, and the ways to question and to edit it."""

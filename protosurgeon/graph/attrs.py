@@ -7,24 +7,40 @@ from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 from protosurgeon.errors import SurgeryError
+from protosurgeon.graph import names
 from protosurgeon.ops import shapes
 from protosurgeon.ops.dtypes import DType
-from protosurgeon.runtime.schemas import AttrValue, NameAttrList
+from protosurgeon.ops.registry import Op
+from protosurgeon.runtime.schemas import AttrValue, NameAttrList, NodeDef
 from protosurgeon.support.wording import not_found
 
 if TYPE_CHECKING:
     from protosurgeon.graph.node import Node
 
 _FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}
-_WELL_KNOWN = {"_output_shapes": "list(shape)", "_class": "list(string)"}
+"""The field of AttrValue for each kind of attr, where it has another name than the kind."""
+
+_ANNOTATION_KINDS = {"_output_shapes": "list(shape)", "_class": "list(string)"}
+_ITEMS_SHOWN = 8
+_CHARACTERS_SHOWN = 60
 
 
 class FunctionName(str):
     """The value of an attr that names a function."""
 
 
+_KINDS_OF_TYPES = {
+    FunctionName: "func",
+    str: "string",
+    bytes: "string",
+    bool: "bool",
+    Integral: "int",
+    Real: "float",
+}
+
+
 class Attrs(MutableMapping[str, Any]):
-    """Looking up an absent attr gives its default; iterating gives only those that are written out."""
+    """An absent attr reads as its default. Iterating gives only the attrs that are written out."""
 
     __slots__ = ("_node",)
 
@@ -32,9 +48,13 @@ class Attrs(MutableMapping[str, Any]):
         self._node = node
 
     def raw(self, name: str) -> AttrValue | None:
-        """The attr, or its default, as a protobuf."""
-        attr, facts = self._node.proto.attr, self._node.facts
-        return attr[name] if name in attr else facts.defaults.get(name) if facts else None
+        """Returns the attr, or its default, as a protobuf."""
+        attr = self._node.proto.attr
+        return attr[name] if name in attr else self._default(name)
+
+    def _default(self, name: str) -> AttrValue | None:
+        facts = self._node.facts
+        return facts.defaults.get(name) if facts else None
 
     def __getitem__(self, name: str) -> Any:
         value = self.raw(name)
@@ -50,37 +70,38 @@ class Attrs(MutableMapping[str, Any]):
         return self.raw(str(name)) is not None
 
     def __setitem__(self, name: str, value: Any) -> None:
-        facts = self._node.facts
-        declared = (
-            facts.attrs[name].type if facts and name in facts.attrs else _WELL_KNOWN.get(name)
-        )
-        try:
-            encoded = encode(value, declared)
-        except (TypeError, ValueError) as error:
-            takes = f"takes {declared}, not" if declared else "cannot hold"
-            raise SurgeryError(
-                f"Attr '{name}' of node '{self._node.name}' {takes} {value!r}."
-            ) from error
-        with self._node.editing() as proto:
+        node = self._node
+        encoded = encode_for(node.proto, node.facts, name, value)
+        is_change = encoded != self.raw(name)
+        with node.unchecked.editing() as proto:
             proto.attr[name].CopyFrom(encoded)
+        if is_change:
+            self._forget_stale_shapes(name)
 
     def __delitem__(self, name: str) -> None:
         if name not in self:
             raise not_found("attr", name, self, f"node '{self._node.name}'")
         self.discard(name)
 
-    def of_op(self, **changes: Any) -> dict[str, Any]:
-        """The attrs as protobufs, less annotations such as `_class`, to hand to a new node."""
-        return {
-            name: value for name, value in self._node.proto.attr.items() if name[:1] != "_"
-        } | changes
-
-    def discard(self, *names: str) -> None:
+    def discard(self, *attr_names: str) -> None:
         """Deletes those of the attrs that are written out."""
-        for name in names:
+        for name in attr_names:
             if name in self._node.proto.attr:
-                with self._node.editing() as proto:
+                is_change = self.raw(name) != self._default(name)
+                with self._node.unchecked.editing() as proto:
                     del proto.attr[name]
+                if is_change:
+                    self._forget_stale_shapes(name)
+
+    def of_op(self, **changes: Any) -> dict[str, Any]:
+        """Returns the attrs to hand to a new node: as protobufs, and without annotations."""
+        attr = self._node.proto.attr
+        return {name: attr[name] for name in attr if not names.is_annotation(name)} | changes
+
+    def _forget_stale_shapes(self, changed: str) -> None:
+        node = self._node
+        if not names.is_annotation(changed) and node in node.graph:
+            node.graph.analyses.recorded_shapes.forget_downstream([node])
 
     def __iter__(self) -> Iterator[str]:
         return iter(sorted(self._node.proto.attr))
@@ -89,30 +110,26 @@ class Attrs(MutableMapping[str, Any]):
         return len(self._node.proto.attr)
 
     def __repr__(self) -> str:
-        return "{" + ", ".join(f"{name}={show(self._node.proto.attr[name])}" for name in self) + "}"
+        shown = [f"{name}={show(self._node.proto.attr[name])}" for name in self]
+        return "{" + ", ".join(shown) + "}"
 
 
 def decode(value: AttrValue) -> Any:
+    """Returns an attr as a Python value."""
     field = value.WhichOneof("value")
+    if field is None:
+        return []  # early graphs leave an empty list unset
     if field == "list":
-        return [
-            _decode(kind.name, item) for kind, items in value.list.ListFields() for item in items
-        ]
-    return (
-        _decode(field, getattr(value, field)) if field else []
-    )  # early graphs leave an empty list unset
+        return [_decode_item(*item) for item in _list_items(value)]
+    return _decode_item(field, getattr(value, field))
 
 
-def is_of_kind(value: AttrValue, kind: str) -> bool:
-    """`kind` is an attr's type as an OpDef spells it."""
-    field = value.WhichOneof("value")
-    if not kind.startswith("list("):
-        return field == _FIELDS.get(kind, kind)
-    own = _FIELDS.get(kind[5:-1], kind[5:-1])
-    return field in (None, "list") and all(held.name == own for held, _ in value.list.ListFields())
+def _list_items(value: AttrValue) -> list[tuple[str, Any]]:
+    """Returns each item of a list attr, with the name of the field that holds it."""
+    return [(field.name, item) for field, items in value.list.ListFields() for item in items]
 
 
-def _decode(field: str, item: Any) -> Any:
+def _decode_item(field: str, item: Any) -> Any:
     match field:
         case "s":
             return item.decode(errors="surrogateescape")
@@ -123,51 +140,72 @@ def _decode(field: str, item: Any) -> Any:
         case "func":
             return FunctionName(item.name)
         case "tensor":
-            from protosurgeon.graph import arrays
+            from protosurgeon.graph import tensor_protos
 
-            return arrays.decode(item)
+            return tensor_protos.decode(item)
     return item
 
 
+def is_of_kind(value: AttrValue, kind: str) -> bool:
+    """Tells whether an attr has a kind, as an OpDef spells it: `int`, `list(type)` and so on."""
+    item_kind = _item_kind(kind)
+    wanted = _FIELDS.get(item_kind, item_kind)
+    field = value.WhichOneof("value")
+    if item_kind == kind:
+        return field == wanted
+    held = [held_field.name for held_field, _ in value.list.ListFields()]
+    return field in (None, "list") and held in ([], [wanted])
+
+
+def _item_kind(kind: str) -> str:
+    return kind.removeprefix("list(").removesuffix(")")
+
+
+def encode_for(proto: NodeDef, facts: Op | None, name: str, value: Any) -> AttrValue:
+    """Returns a value as one attr of a node, of the kind that the node's op declares."""
+    kind = facts.attrs[name].type if facts and name in facts.attrs else _ANNOTATION_KINDS.get(name)
+    try:
+        return encode(value, kind)
+    except (TypeError, ValueError) as error:
+        takes = f"takes {kind}, not" if kind else "cannot hold"
+        raise SurgeryError(f"Attr '{name}' of node '{proto.name}' {takes} {value!r}.") from error
+
+
 def encode(value: Any, kind: str | None = None) -> AttrValue:
-    """`kind` is the attr's type as an OpDef spells it. Without it, the Python type decides."""
+    """Returns a value as an attr of a kind. Without a kind, the Python type decides."""
     if isinstance(value, AttrValue):
         return value
-    if kind is None and isinstance(value, list | tuple):
-        kinds = {_kind_of(item) for item in value}
-        kind = f"list({'float' if 'float' in kinds else min(kinds, default='int')})"
     kind = kind or _kind_of(value)
-    item_kind = kind.removeprefix("list(").removesuffix(")")
+    item_kind = _item_kind(kind)
     field = _FIELDS.get(item_kind, item_kind)
     if item_kind == kind:
-        return AttrValue(**{field: _encode(kind, value)})
+        return AttrValue(**{field: _encode_item(kind, value)})
     if isinstance(value, str | bytes):
         raise TypeError(value)
-    items: dict[str, Any] = {field: [_encode(item_kind, item) for item in value]}
+    items: dict[str, Any] = {field: [_encode_item(item_kind, item) for item in value]}
     return AttrValue(list=AttrValue.ListValue(**items))
 
 
 def _kind_of(value: Any) -> str:
-    if (
-        isinstance(value, DType | type)
-        or hasattr(value, "as_datatype_enum")
-        or hasattr(value, "isbuiltin")
-    ):
+    if not isinstance(value, list | tuple):
+        return _kind_of_item(value)
+    item_kinds = {_kind_of_item(item) for item in value}
+    item_kind = "float" if "float" in item_kinds else min(item_kinds, default="int")
+    return f"list({item_kind})"
+
+
+def _kind_of_item(value: Any) -> str:
+    is_tensorflow_dtype = hasattr(value, "as_datatype_enum")
+    is_numpy_dtype = hasattr(value, "isbuiltin")
+    if isinstance(value, DType | type) or is_tensorflow_dtype or is_numpy_dtype:
         return "type"
-    plain = {
-        FunctionName: "func",
-        str: "string",
-        bytes: "string",
-        bool: "bool",
-        Integral: "int",
-        Real: "float",
-    }
-    return next(
-        (kind for python_type, kind in plain.items() if isinstance(value, python_type)), "tensor"
-    )
+    for python_type, kind in _KINDS_OF_TYPES.items():
+        if isinstance(value, python_type):
+            return kind
+    return "tensor"
 
 
-def _encode(kind: str, item: Any) -> Any:
+def _encode_item(kind: str, item: Any) -> Any:
     match kind:
         case "string":
             return item.encode(errors="surrogateescape") if isinstance(item, str) else item
@@ -178,31 +216,33 @@ def _encode(kind: str, item: Any) -> Any:
         case "func":
             return NameAttrList(name=item)
         case "tensor":
-            from protosurgeon.graph import arrays
+            from protosurgeon.graph import tensor_protos
 
-            return arrays.encode(item)
+            return tensor_protos.encode(item)
     return item
 
 
 def show(value: AttrValue) -> str:
-    """A short form for people. Tensors are described, not decoded."""
+    """Returns a short form of an attr for people. Tensors are described, not decoded."""
     field = value.WhichOneof("value")
-    if field == "list":
-        items = [
-            _show(kind.name, item) for kind, items in value.list.ListFields() for item in items
-        ]
-        return f"[{', '.join(items[:8])}{', ...' if len(items) > 8 else ''}]"
-    return _show(field, getattr(value, field)) if field else "[]"
+    if field is not None and field != "list":
+        return _show_item(field, getattr(value, field))
+    items = _list_items(value)
+    shown = [_show_item(*item) for item in items[:_ITEMS_SHOWN]]
+    if len(items) > _ITEMS_SHOWN:
+        shown.append("...")
+    return f"[{', '.join(shown)}]"
 
 
-def _show(field: str, item: Any) -> str:
+def _show_item(field: str, item: Any) -> str:
     match field:
         case "tensor":
             return DType.of(item.dtype) + shapes.show(shapes.from_proto(item.tensor_shape))
         case "shape":
             return shapes.show(shapes.from_proto(item))
         case "s":
-            return repr(_decode(field, item[:60])) + ("..." if len(item) > 60 else "")
+            beginning = repr(_decode_item(field, item[:_CHARACTERS_SHOWN]))
+            return f"{beginning}..." if len(item) > _CHARACTERS_SHOWN else beginning
         case "f":
             return f"{item:.7g}"
-    return str(_decode(field, item))
+    return str(_decode_item(field, item))

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import attrs, constants, names, walks
-from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.node import Node
+from protosurgeon.graph import attrs, names, walks
+from protosurgeon.graph.analyses import constants
+from protosurgeon.graph.functions import calls
+from protosurgeon.graph.functions.function import Function
 from protosurgeon.ops import kinds
 from protosurgeon.ops.dtypes import REF, DType
 from protosurgeon.ops.registry import Op, Ports
-from protosurgeon.support.wording import count, listing
+from protosurgeon.runtime.schemas import AttrValue, OpDef
+from protosurgeon.support.wording import count, listing, not_found
+
+if TYPE_CHECKING:
+    from protosurgeon.graph.graph import Graph
+    from protosurgeon.graph.node import Node
 
 
 @dataclass(frozen=True)
@@ -31,18 +38,18 @@ class Fault:
 
 
 def find_faults(graph: Graph, every_attr: bool = False) -> list[Fault]:
-    """The faults of a graph and of its functions. Looking at every attr takes as long again."""
+    """Returns the faults of a graph and its functions. Looking at every attr doubles the time."""
 
-    def found(one: Graph) -> list[Fault]:
-        return [
-            *_faults(one, in_function=one is not graph),
-            *(_attr_faults(one) if every_attr else ()),
-        ]
+    def faults_in(one: Graph) -> Iterator[Fault]:
+        yield from _structure_faults(one, in_function=one is not graph)
+        if every_attr:
+            for node in one:
+                yield from _attr_faults(node)
 
-    faults = found(graph)
+    faults = list(faults_in(graph))
     for function in graph.library.values():
         if not function.is_template:
-            faults += [replace(fault, function=function.name) for fault in found(function.view())]
+            faults += [replace(one, function=function.name) for one in faults_in(function.view())]
     return faults
 
 
@@ -54,127 +61,161 @@ def _fault(kind: str, node: Node, message: str) -> Fault:
     return Fault(kind, node.name, node.op, message)
 
 
-def _faults(graph: Graph, in_function: bool) -> Iterator[Fault]:
-    """Every command runs this, so a sound node that follows its inputs is dealt with in one short loop."""
+def _structure_faults(graph: Graph, in_function: bool) -> Iterator[Fault]:
+    """Every command runs this, so one short loop deals with a sound node that follows its inputs."""
     facts_of: dict[str, Op | None] = {}
     ports_of: dict[str, Ports | None] = {}
-    first_output: dict[str, int] = {}
-    needs_a_closer_look = []
+    first_output_dtypes: dict[str, int] = {}
+    suspects = []
     for node in graph:
         proto = node.proto
-        name, op, attr = proto.name, proto.op, proto.attr
+        name = proto.name
+        op = proto.op
         if name in ports_of:
             yield _fault("duplicate name", node, "has the name of an earlier node.")
-        if not names.is_legal(name) and not (in_function and names.is_legal(f"x{name}")):
-            yield _fault(
-                "illegal name",
-                node,
-                f"is not a name that TensorFlow takes. '{names.legalize(name)}' is.",
-            )
+        if not names.is_legal(name):
+            yield from _name_faults(node, in_function)
         if op not in facts_of:
             facts_of[op] = graph.library.facts(op)
         facts = facts_of[op]
         if facts is None or facts.function_attrs:
             yield from call_faults(node)
-        ports = facts.ports(proto) if facts else None
-        for required in facts.required if facts else ():
-            if required not in attr:
-                yield _fault("missing attr", node, f"lacks attr '{required}'.")
-        if (
-            facts
-            and facts.refused_from is not None
-            and graph.versions.producer >= facts.refused_from
-        ):
-            yield _fault(
-                "retired op",
-                node,
-                f"is refused in graphs of producer {facts.refused_from} and later.",
-            )
-        if op == "Const" and constants.is_mistyped(proto):
-            yield _fault("dtype mismatch", node, "holds a value of another dtype than it declares.")
-        for refused in ports.refused if ports else ():
-            yield _fault(
-                "unsupported dtype",
-                node,
-                f"has {refused}={node.attrs[refused]}, which {op} does not take.",
-            )
-        if ports is None or tuple(map(first_output.get, proto.input[:])) != ports.inputs:
-            needs_a_closer_look.append(node)
-        if not in_function and "_class" in attr:  # in a body, colocation may name a node outside
-            for missing in [other for other in names.colocated_with(proto) if other not in graph]:
-                yield _fault(
-                    "dangling colocation",
-                    node,
-                    f"is colocated with '{missing}', which does not exist.",
-                )
+        ports = None
+        if facts:
+            ports = facts.ports(proto)
+            yield from _op_faults(node, facts, ports)
+        if ports is None or tuple(map(first_output_dtypes.get, proto.input[:])) != ports.inputs:
+            suspects.append(node)
+        if not in_function and "_class" in proto.attr:  # in a body, it may name a node outside
+            yield from _colocation_faults(node)
         ports_of[name] = ports
         if ports and ports.outputs:
-            first_output[name] = ports.outputs[0]
+            first_output_dtypes[name] = ports.outputs[0]
 
-    for node in needs_a_closer_look:
+    for node in suspects:
         yield from _input_faults(node, ports_of)
-    yield from _cycle_faults(graph, needs_a_closer_look)
+    yield from _cycle_faults(graph, suspects)
 
 
-def _attr_faults(graph: Graph) -> Iterator[Fault]:
-    for node in graph:
-        facts, attr = node.facts, node.proto.attr
-        for name in attr if facts else ():
-            if (
-                facts
-                and name in facts.attrs
-                and not attrs.is_of_kind(attr[name], kind := facts.attrs[name].type)
-            ):
-                yield _fault(
-                    "malformed attr",
-                    node,
-                    f"has {name}={attrs.show(attr[name])}, which is no {kind}.",
-                )
+def _name_faults(node: Node, in_function: bool) -> Iterator[Fault]:
+    # Inlining puts a scope before a name in a function, so that may begin with any legal character.
+    if not (in_function and names.is_legal(f"scope/{node.name}")):
+        message = f"is not a name that TensorFlow takes. '{names.legalize(node.name)}' is."
+        yield _fault("illegal name", node, message)
 
 
-def _input_faults(node: Node, ports_of: dict[str, Ports | None]) -> Iterator[Fault]:
+def _op_faults(node: Node, facts: Op, ports: Ports | None) -> list[Fault]:
+    proto = node.proto
+    faults = []
+    for name in facts.required:
+        if name not in proto.attr:
+            faults.append(_fault("missing attr", node, f"lacks attr '{name}'."))
+    if facts.refused_from is not None and node.graph.versions.producer >= facts.refused_from:
+        message = f"is refused in graphs of producer {facts.refused_from} and later."
+        faults.append(_fault("retired op", node, message))
+    if proto.op == "Const" and constants.is_mistyped(proto):
+        message = "holds a value of another dtype than it declares."
+        faults.append(_fault("dtype mismatch", node, message))
+    if ports:
+        for name in ports.refused:
+            message = f"has {name}={node.attrs[name]}, which {proto.op} does not take."
+            faults.append(_fault("unsupported dtype", node, message))
+    return faults
+
+
+def _colocation_faults(node: Node) -> Iterator[Fault]:
+    for name in names.colocated_with(node.proto):
+        if name not in node.graph:
+            message = f"is colocated with '{name}', which does not exist."
+            yield _fault("dangling colocation", node, message)
+
+
+def _attr_faults(node: Node) -> Iterator[Fault]:
+    facts = node.facts
+    if facts is None or node.op in node.graph.library:
+        return
+    for name, value in sorted(node.proto.attr.items()):
+        declared = facts.attrs.get(name)
+        if declared is None:
+            yield from _undeclared_attr_faults(node, facts, name)
+        elif problem := _attr_problem(value, declared):
+            yield _fault("malformed attr", node, f"has {name}={attrs.show(value)}, {problem}.")
+
+
+def _undeclared_attr_faults(node: Node, facts: Op, name: str) -> Iterator[Fault]:
+    """An attr that the model's own file declares comes from a newer TensorFlow, and is no fault."""
+    own = node.graph.library.declared.get(node.op)
+    if names.is_annotation(name) or (own and name in own.attrs):
+        return
+    problem = not_found("attr", name, facts.attrs, node.op)
+    yield _fault("unknown attr", node, f"has attr '{name}'. {problem}")
+
+
+def _attr_problem(value: AttrValue, declared: OpDef.AttrDef) -> str | None:
+    if not attrs.is_of_kind(value, declared.type):
+        return f"which is no {declared.type}"
+    if allowed := declared.allowed_values.list.s:
+        given = [value.s] if declared.type == "string" else value.list.s
+        if not set(given).issubset(allowed):
+            choices = listing((choice.decode() for choice in allowed), most=10, last="or")
+            return f"where the op takes {choices}"
+    if declared.has_minimum:
+        if declared.type == "int" and value.i < declared.minimum:
+            return f"where the op takes at least {declared.minimum}"
+        length = sum(len(items) for _, items in value.list.ListFields())
+        if declared.type != "int" and length < declared.minimum:
+            return f"where the op takes at least {count(declared.minimum, 'item')}"
+    return None
+
+
+def _input_faults(node: Node, ports_of: Mapping[str, Ports | None]) -> Iterator[Fault]:
     edges = [names.split(edge) for edge in node.proto.input[:]]
-    data = [edge for edge in edges if edge[1] != names.CONTROL]
+    data = [(name, port) for name, port in edges if port != names.CONTROL]
     if edges[: len(data)] != data:
         yield _fault("input order", node, "has a control input before a data input.")
     for name in dict.fromkeys(name for name, _ in edges if name not in ports_of):
         yield _fault("dangling input", node, f"reads '{name}', which does not exist.")
     ports = node.ports
-    if ports and len(data) != len(ports.inputs):
-        yield _fault(
-            "input count", node, f"takes {count(len(ports.inputs), 'input')} but has {len(data)}."
-        )
+    if problem := _input_count_problem(node, len(data)):
+        yield _fault("input count", node, problem)
         ports = None
-    elif (
-        ports is None
-        and (facts := node.facts)
-        and all(name in node.proto.attr for name in facts.required)
-    ):
-        yield _fault(
-            "input count", node, "has an attr that gives an impossible number of inputs or outputs."
-        )
     for index, (name, port) in enumerate(data):
-        source = ports_of.get(name)
-        if source is None:
+        producer = ports_of.get(name)
+        if producer is None:
             continue
-        if port >= len(source.outputs):
-            has = count(len(source.outputs), "output")
+        if port >= len(producer.outputs):
+            has = count(len(producer.outputs), "output")
             yield _fault("dangling port", node, f"reads '{name}:{port}', but '{name}' has {has}.")
-        elif ports and ports.inputs[index] not in (
-            source.outputs[port],
-            source.outputs[port] - REF,
-        ):
-            wanted, actual = DType.of(ports.inputs[index]), DType.of(source.outputs[port])
+        elif ports and not _takes(ports.inputs[index], producer.outputs[port]):
+            wanted = DType.of(ports.inputs[index])
+            actual = DType.of(producer.outputs[port])
             message = f"takes {wanted} as input {index}, but '{name}:{port}' is {actual}."
             if (wanted.is_ref or wanted == "resource") and not actual.is_ref:
                 message += " If another tool froze this graph, `protosurgeon freeze` mends it."
             yield _fault("dtype mismatch", node, message)
 
 
+def _takes(wanted: int, actual: int) -> bool:
+    """A ref may be read as its value."""
+    return wanted in (actual, actual - REF)
+
+
+def _input_count_problem(node: Node, given: int) -> str | None:
+    if ports := node.ports:
+        wanted = len(ports.inputs)
+        return None if given == wanted else f"takes {count(wanted, 'input')} but has {given}."
+    facts = node.facts
+    if facts and all(name in node.proto.attr for name in facts.required):
+        return "has an attr that gives an impossible number of inputs or outputs."
+    return None
+
+
 def call_faults(node: Node) -> Iterator[Fault]:
+    """Yields the functions that a node lacks, or does not fit."""
     library = node.graph.library
-    called = [value.func.name for value in node.proto.attr.values() if value.HasField("func")]
-    called += [function.name for value in node.proto.attr.values() for function in value.list.func]
+    values = node.proto.attr.values()
+    called = [value.func.name for value in values if value.HasField("func")]
+    called += [function.name for value in values for function in value.list.func]
     if missing := sorted({name for name in called if name and library.facts(name) is None}):
         yield _fault(
             "missing function", node, f"calls {listing(missing)}, which the library lacks."
@@ -183,30 +224,29 @@ def call_faults(node: Node) -> Iterator[Fault]:
     if node.facts is None and node.op.startswith("__inference_"):
         yield _fault("missing function", node, f"calls '{node.op}', which the library lacks.")
     ports = node.ports
-    if ports is None or node.op not in kinds.CALLS | kinds.IFS | kinds.CASES | kinds.WHILES:
+    if ports is None or node.op not in calls.CALLERS:
         return
-    passed = ports.inputs[1:] if node.op in kinds.IFS | kinds.CASES else ports.inputs
     for name in sorted(called):
-        if name in library and not library[name].is_template:
-            signature = library[name].facts.proto
-            takes, gives = (
-                tuple(arg.type for arg in args)
-                for args in (signature.input_arg, signature.output_arg)
-            )
-            is_condition = node.op in kinds.WHILES and name == node.attrs["cond"]
-            if takes != passed or not (len(gives) == 1 if is_condition else gives == ports.outputs):
-                yield _fault(
-                    "dtype mismatch",
-                    node,
-                    f"does not fit the arguments and results of function '{name}'.",
-                )
+        if name in library and not _fits(node, ports, library[name]):
+            message = f"does not fit the arguments and results of function '{name}'."
+            yield _fault("dtype mismatch", node, message)
+
+
+def _fits(call: Node, ports: Ports, function: Function) -> bool:
+    if function.is_template:
+        return True
+    signature = function.facts.proto
+    takes = tuple(argument.type for argument in signature.input_arg)
+    gives = tuple(result.type for result in signature.output_arg)
+    passed = ports.inputs[1:] if call.op in calls.BRANCHING else ports.inputs
+    if call.op in kinds.WHILES and function.name == call.attrs["cond"]:
+        return takes == passed and len(gives) == 1
+    return takes == passed and gives == ports.outputs
 
 
 def _cycle_faults(graph: Graph, suspects: list[Node]) -> Iterator[Fault]:
-    """A cycle has a node that comes before one of its inputs, and all such nodes are among the suspects."""
-    if not suspects:
-        return
-    position = {node: index for index, node in enumerate(graph)}
+    """A cycle has a node that comes before one of its inputs, and every such node is a suspect."""
+    position = graph.index.order
     early = [
         node
         for node in suspects
@@ -215,8 +255,5 @@ def _cycle_faults(graph: Graph, suspects: list[Node]) -> Iterator[Fault]:
     try:
         walks.topological(early)
     except walks.CycleError as error:
-        yield _fault(
-            "cycle",
-            error.cycle[0],
-            f"is on a cycle that is not a while loop: {listing(error.cycle)}.",
-        )
+        message = f"is on a cycle that is not a while loop: {listing(error.cycle)}."
+        yield _fault("cycle", error.cycle[0], message)

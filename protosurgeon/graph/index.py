@@ -4,13 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from itertools import count
+from typing import TYPE_CHECKING, TypeAlias
 
 from protosurgeon.graph import names
-from protosurgeon.graph.node import Node
+
+if TYPE_CHECKING:
+    from protosurgeon.graph.node import Node
+
+Mentions: TypeAlias = "dict[str, dict[Node, bool]]"
+Uses: TypeAlias = "dict[tuple[str, int], dict[Node, list[int]]]"
 
 
 class Index:
-    """The lookups are built when they are first needed: a plain merge needs none."""
+    """Each lookup is built when it is first needed, since a plain merge needs none."""
 
     def __init__(self, nodes: Iterable[Node]) -> None:
         self._serials = count()
@@ -18,45 +24,51 @@ class Index:
         """Each node, with a number that grows along the file and with every addition."""
         self._named: dict[str, Node] | None = None
         self._has_duplicates = False
-        self._mentions: dict[str, dict[Node, bool]] | None = None
-        self._uses: dict[tuple[str, int], dict[Node, list[int]]] | None = None
-        self.ranks: dict[Node, int] | None = None
-        """Numbers that never fall along an edge. `ranks.py` keeps them."""
+        self._mentions: Mentions | None = None
+        self._uses: Uses | None = None
 
     def __iter__(self) -> Iterator[Node]:
-        return filter(self.order.__contains__, list(self.order))
+        """Yields the nodes that are there now, less those that are removed in the meantime."""
+        return (node for node in list(self.order) if node in self.order)
 
     @property
     def named(self) -> dict[str, Node]:
+        """The node of each name."""
         if self._named is None:
             self._named = {node.proto.name: node for node in self.order}
             self._has_duplicates = len(self._named) < len(self.order)
         return self._named
 
     @property
-    def mentions(self) -> dict[str, dict[Node, bool]]:
-        """For each name, the nodes that mention it: True as an input, False only for colocation."""
+    def mentions(self) -> Mentions:
+        """The nodes that mention each name: True as an input, False only for colocation."""
         if self._mentions is None:
-            self._mentions = {}
+            mentions: Mentions = {}
             for node in self.order:
-                _add_mentions(node, self._mentions)
+                _add_mentions(node, mentions)
+            self._mentions = mentions
         return self._mentions
 
     @property
-    def uses(self) -> dict[tuple[str, int], dict[Node, list[int]]]:
-        """For each name and port, the nodes that read it, and at which of their inputs."""
+    def uses(self) -> Uses:
+        """The nodes that read each name and port, with the indices of their inputs that do."""
         if self._uses is None:
-            self._uses = {}
+            uses: Uses = {}
             for node in self.order:
-                _add_uses(node, self._uses)
+                _add_uses(node, uses)
+            self._uses = uses
         return self._uses
 
     def append(self, node: Node) -> None:
         self.order[node] = next(self._serials)
         self.enter(node)
 
+    def remove(self, node: Node) -> None:
+        self.leave(node)
+        del self.order[node]
+
     def enter(self, node: Node) -> None:
-        """Looks a node up by what it says now."""
+        """Files a node under the name and the inputs that it has now."""
         if self._named is not None and self._named.setdefault(node.proto.name, node) is not node:
             self._named = None
         if self._mentions is not None:
@@ -65,14 +77,14 @@ class Index:
             _add_uses(node, self._uses)
 
     def leave(self, node: Node) -> None:
-        """Forgets what a node says, before that changes."""
+        """Forgets a node's name and inputs, before they change."""
         proto = node.proto
         if self._named is not None:
             self._named.pop(proto.name, None)
             if self._has_duplicates:
-                self._named = None  # a namesake may have to take its place
+                self._named = None  # a node of the same name may have to take its place
         if self._mentions is not None:
-            for name in {*names.colocated_with(proto), *node.sources}:
+            for name in {*names.colocated_with(proto), *map(names.node_of, proto.input[:])}:
                 mentioning = self._mentions[name]
                 del mentioning[node]
                 if not mentioning:
@@ -82,21 +94,23 @@ class Index:
                 self._uses[names.split(edge)].pop(node, None)
 
     def reset(self, nodes: Iterable[Node]) -> None:
-        """After a change to so many nodes that starting afresh is quicker."""
+        """Starts afresh with these nodes, which is quicker after a change to most of them."""
         self.order = dict(zip(nodes, self._serials, strict=False))
-        self._named = self._mentions = self._uses = self.ranks = None
+        self._named = None
+        self._mentions = None
+        self._uses = None
 
 
-def _add_mentions(node: Node, mentions: dict[str, dict[Node, bool]]) -> None:
+def _add_mentions(node: Node, mentions: Mentions) -> None:
     proto = node.proto
-    for name in names.colocated_with(proto) if "_class" in proto.attr else ():
-        mentions.setdefault(name, {})[node] = False
+    if "_class" in proto.attr:
+        for name in names.colocated_with(proto):
+            mentions.setdefault(name, {})[node] = False
     for edge in proto.input[:]:
-        mentions.setdefault(names.node_of(edge) if ":" in edge or "^" in edge else edge, {})[
-            node
-        ] = True
+        name = names.node_of(edge) if ":" in edge or "^" in edge else edge
+        mentions.setdefault(name, {})[node] = True
 
 
-def _add_uses(node: Node, uses: dict[tuple[str, int], dict[Node, list[int]]]) -> None:
+def _add_uses(node: Node, uses: Uses) -> None:
     for index, edge in enumerate(node.proto.input[:]):
         uses.setdefault(names.split(edge), {}).setdefault(node, []).append(index)

@@ -1,24 +1,27 @@
-"""Nodes, and the tensors that they produce."""
+"""A node: one NodeDef in a graph."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import names, recorded
+from protosurgeon.graph import names
 from protosurgeon.graph.attrs import Attrs
-from protosurgeon.ops import kinds
-from protosurgeon.ops.dtypes import DType
+from protosurgeon.graph.edit import build, preconditions, rewire
+from protosurgeon.graph.edit.branches import staying_in_branch
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops.registry import Op, Ports
-from protosurgeon.ops.shapes import Shape
-from protosurgeon.runtime.schemas import AttrValue, NodeDef
-from protosurgeon.support.wording import count
+from protosurgeon.runtime.schemas import NodeDef
 
 if TYPE_CHECKING:
-    from protosurgeon.graph.arrays import Array
-    from protosurgeon.graph.graph import Graph, NodeLike, Operand, TensorLike
+    from protosurgeon.graph.graph import Graph
+    from protosurgeon.graph.tensor_protos import Array
+
+Operand: TypeAlias = Any
+"""A tensor, a node or a name; or a number or an array, which becomes a constant."""
 
 
 class Node:
@@ -28,15 +31,13 @@ class Node:
 
     def __init__(self, graph: Graph, proto: NodeDef) -> None:
         self.graph = graph
+        """The graph or function body that holds the node."""
         self.proto = proto
-
-    def editing(self) -> AbstractContextManager[NodeDef]:
-        """Yields the NodeDef for raw changes to its name, inputs or colocation, and indexes them after."""
-        return self.graph.editing(self)
+        """The raw NodeDef. Change it inside `with node.editing()`."""
 
     @property
     def name(self) -> str:
-        """Assigning one renames every mention of the node."""
+        """The node's name. Assigning one renames every mention of the node."""
         return self.proto.name
 
     @name.setter
@@ -45,16 +46,16 @@ class Node:
 
     @property
     def op(self) -> str:
-        """Assigning one is `become` with the same inputs."""
+        """The node's op. Assigning one is `become` with the same inputs."""
         return self.proto.op
 
     @op.setter
     def op(self, op: str) -> None:
-        self.redefine(op)
+        self.become(op)
 
     @property
     def device(self) -> str:
-        """Where it must run. Empty for anywhere."""
+        """The device that the node must run on, or an empty string for any."""
         return self.proto.device
 
     @device.setter
@@ -63,169 +64,166 @@ class Node:
 
     @property
     def attrs(self) -> Attrs:
-        """A mutable mapping of Python values. An absent attr reads as its default."""
+        """The attrs, as a mutable mapping of Python values. An absent attr reads as its default."""
         return Attrs(self)
 
     @property
     def facts(self) -> Op | None:
-        """What is known about the op, or None for a custom one."""
+        """The op's definition in TensorFlow's registry, or None for a custom op."""
         return self.graph.library.facts(self.proto.op)
 
     @property
     def ports(self) -> Ports | None:
-        facts = self.facts
+        """The dtypes of the inputs and outputs, or None where the op and attrs do not say."""
+        facts = self.graph.library.facts(self.proto.op)
         return facts.ports(self.proto) if facts else None
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
-        """The tensors that it reads."""
-        named, tensors = self.graph.index.named, []
+        """The tensors that the node reads."""
+        named = self.graph.index.named
+        tensors = []
         for edge in self.proto.input[:]:
-            name, port = (edge, 0) if edge in named else names.split(edge)
-            if port != names.CONTROL:
-                tensors.append(Tensor(named.get(name) or self._source(name), port))
+            if producer := named.get(edge):
+                tensors.append(Tensor(producer, 0))
+            elif not names.is_control(edge):
+                name, port = names.split(edge)
+                tensors.append(Tensor(self._producer(name), port))
         return tuple(tensors)
 
     @inputs.setter
     def inputs(self, tensors: Iterable[Operand]) -> None:
         self.become(self.op, tensors)
-        recorded.forget_from([self])
 
     def input(self, index: int) -> Tensor:
-        """`inputs[index]`, without a look at thousands of others."""
+        """Returns `inputs[index]`, in constant time for a node with thousands of inputs."""
         name, port = names.split(self.proto.input[index])
-        return (
-            self.inputs[index]
-            if port == names.CONTROL or index < 0
-            else Tensor(self._source(name), port)
-        )
+        if port == names.CONTROL or index < 0:
+            return self.inputs[index]
+        return Tensor(self._producer(name), port)
 
     def set_input(self, index: int, tensor: TensorLike) -> None:
         """Changes one input, even while others dangle."""
-        from protosurgeon.graph.definition import require_dtype
-        from protosurgeon.graph.guards import require_no_cycle, staying_in_branch
-
-        positions = [position for position, edge in enumerate(self.proto.input) if edge[:1] != "^"]
-        if not -len(positions) <= index < len(positions):
-            raise SurgeryError(
-                f"Node '{self.name}' has {count(len(positions), 'input')}, so no input {index}."
-            )
-        tensor = self.graph.tensor(tensor)
-        if (ports := self.ports) and len(ports.inputs) == len(positions):
-            require_dtype(self, DType.of(ports.inputs[index]), tensor)
-        require_no_cycle(self, [tensor])
-        if self.op not in kinds.ENTERS:
-            (tensor,) = self.graph.frames.align([tensor], self)
-        recorded.forget_from([self])
-        with staying_in_branch(self), self.editing() as proto:
-            proto.input[positions[index]] = tensor.reference
+        rewire.set_input(self, index, self.graph.tensor(tensor))
 
     @property
     def controls(self) -> tuple[Node, ...]:
-        """The nodes that must run before it."""
-        return tuple(self._source(edge[1:]) for edge in self.proto.input[:] if edge[:1] == "^")
+        """The nodes that must run before this one."""
+        return tuple([self._producer(edge[1:]) for edge in names.control_edges(self.proto)])
 
     @controls.setter
     def controls(self, nodes: Iterable[NodeLike]) -> None:
-        from protosurgeon.graph.guards import require_no_cycle
-
-        sources = dict.fromkeys(map(self.graph.__getitem__, nodes))
-        require_no_cycle(self, sources)
-        controls = [f"^{source.name}" for source in sources]
-        with self.editing() as proto:
-            proto.input[:] = [edge for edge in proto.input if edge[:1] != "^"] + controls
+        controls = dict.fromkeys(self.graph[item] for item in nodes)
+        preconditions.require_no_cycle(self, controls)
+        with self.unchecked.editing() as proto:
+            proto.input[:] = names.data_edges(proto) + [f"^{node.name}" for node in controls]
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
-        """The tensors that it produces. For a custom op: up to the last one that is read."""
+        """The tensors that the node produces. For a custom op, they end at the last one read."""
         if ports := self.ports:
-            return tuple(Tensor(self, port) for port in range(len(ports.outputs)))
-        edges = (names.split(edge) for reader in self.consumers for edge in reader.proto.input)
-        last = max((port for name, port in edges if name == self.name), default=0)
-        return tuple(Tensor(self, port) for port in range(max(last, 0) + 1))
+            return tuple([Tensor(self, port) for port in range(len(ports.outputs))])
+        edges = [names.split(edge) for consumer in self.consumers for edge in consumer.proto.input]
+        read_ports = [port for name, port in edges if name == self.name]
+        last = max([0, *read_ports])
+        return tuple([Tensor(self, port) for port in range(last + 1)])
 
     @property
     def output(self) -> Tensor:
-        """Its first output."""
+        """The node's first output."""
         return self.graph.tensor(self)
 
     @property
     def producers(self) -> list[Node]:
-        """The nodes that it reads or waits for. Dangling inputs are left out."""
-        find, found = self.graph.index.named.get, []
+        """The nodes that this one reads or waits for. Dangling inputs are left out."""
+        named = self.graph.index.named
+        found = []
         for edge in self.proto.input[:]:
-            if node := find(edge) or find(names.node_of(edge)):
-                found.append(node)
+            if producer := named.get(edge) or named.get(names.node_of(edge)):
+                found.append(producer)
         return list(dict.fromkeys(found)) if len(found) > 1 else found
 
     @property
-    def sources(self) -> list[str]:
-        """The names of the nodes that it reads or waits for, whether they exist or not."""
-        return list(map(names.node_of, self.proto.input[:]))
+    def consumers(self) -> list[Node]:
+        """The nodes that read this one or wait for it."""
+        mentions = self.graph.index.mentions.get(self.proto.name, {})
+        return [node for node, is_input in mentions.items() if is_input]
 
     @property
-    def consumers(self) -> list[Node]:
-        """The nodes that read it or wait for it."""
-        return self.graph.readers(self.name)
+    def has_consumers(self) -> bool:
+        """True where any node reads this one or waits for it. It takes constant time."""
+        return any(self.graph.index.mentions.get(self.proto.name, {}).values())
+
+    @property
+    def is_fed(self) -> bool:
+        """True where the model gives the node another value than the one that it computes."""
+        return self.graph.boundary.is_fed(self.proto.name)
+
+    @property
+    def is_exposed(self) -> bool:
+        """True where the model declares the node as an input, an output or an initializer."""
+        return self.graph.boundary.is_exposed(self.proto.name)
 
     @property
     def value(self) -> Array:
         """A constant's value, decoded now and read-only. Assign a new array to change it."""
-        from protosurgeon.graph import arrays
+        from protosurgeon.graph import tensor_protos
 
         self._require_constant()
         try:
-            return arrays.decode(self.proto.attr["value"].tensor)
+            return tensor_protos.decode(self.proto.attr["value"].tensor)
         except SurgeryError as error:
             raise SurgeryError(f"Node '{self.name}' cannot be decoded. {error}") from error
 
     @value.setter
     def value(self, value: Any) -> None:
-        from protosurgeon.graph import arrays
+        from protosurgeon.graph import tensor_protos
 
         self._require_constant()
-        array = arrays.as_array(value, self.attrs["dtype"])
-        if array.shape != recorded.recorded(Tensor(self, 0)):
-            recorded.forget_from([self])
-        arrays.encode(array, self.attrs["dtype"], into=self.proto.attr["value"].tensor)
+        dtype = self.attrs["dtype"]
+        array = tensor_protos.as_array(value, dtype)
+        with self.unchecked.editing() as proto:
+            tensor_protos.encode(array, dtype, into=proto.attr["value"].tensor)
+        self.graph.analyses.recorded_shapes.notice_new_values(self.output, array.shape, [self])
 
     def become(self, op: str, inputs: Iterable[Operand] | None = None, /, **attrs: Any) -> Node:
-        """Changes the op, under the same name. Attrs that the new op lacks go, and its types are inferred."""
-        from protosurgeon.graph.guards import require_no_cycle, staying_in_branch
-
-        operands = list(self.inputs if inputs is None else inputs)
-        require_no_cycle(self, operands)
+        """Changes the op, under the same name. Attrs that it lacks go, and dtypes are inferred."""
+        operands = as_operands(self.graph, self.inputs if inputs is None else inputs)
+        producers = [operand.node for operand in operands if isinstance(operand, Tensor)]
+        preconditions.require_no_cycle(self, producers)
         with staying_in_branch(self):
-            return self.redefine(op, operands, **attrs)
+            build.redefine(self, op, operands, attrs)
+        self.graph.analyses.recorded_shapes.forget_downstream([self])
+        return self
 
     def become_constant(self, value: Any, dtype: Any = None) -> Node:
-        """Replaces the node by a Const of the same name, which keeps its control inputs and its branch."""
-        from protosurgeon.graph.guards import staying_in_branch
-
+        """Replaces the node by a Const of the same name, with its control inputs and its branch."""
         with staying_in_branch(self):
-            return self.redefine_constant(value, dtype)
-
-    def redefine(self, op: str, inputs: Iterable[Operand] | None = None, /, **attrs: Any) -> Node:
-        """`become` for passes, which see to branches and cycles themselves."""
-        from protosurgeon.graph.definition import redefine
-
-        redefine(self, op, self.inputs if inputs is None else inputs, attrs)
+            build.redefine_as_constant(self, value, dtype)
+        self.graph.analyses.recorded_shapes.forget_downstream([self])
         return self
 
-    def redefine_constant(self, value: Any, dtype: Any = None) -> Node:
-        from protosurgeon.graph import arrays
+    @contextmanager
+    def editing(self) -> Iterator[NodeDef]:
+        """Yields the NodeDef for changes by hand, and then updates all that is derived from it."""
+        before = deepcopy(self.proto)
+        try:
+            with self.unchecked.editing() as proto:
+                yield proto
+        finally:
+            if self in self.graph and _computation(before) != _computation(self.proto):
+                self.graph.analyses.recorded_shapes.forget_downstream([self])
 
-        array = arrays.as_array(value, dtype)
-        dtype = DType.of(dtype or getattr(value, "dtype", array.dtype)).base
-        self.redefine("Const", [], dtype=dtype, value=AttrValue())
-        arrays.encode(array, dtype, into=self.proto.attr["value"].tensor)
-        return self
+    @property
+    def unchecked(self) -> UncheckedNode:
+        """The edits for passes, which skip the checks. They are no stable interface."""
+        return UncheckedNode(self)
 
     def _require_constant(self) -> None:
         if self.op != "Const" or "value" not in self.proto.attr:
             raise SurgeryError(f"Node '{self.name}' ({self.op}) is not a Const with a value.")
 
-    def _source(self, name: str) -> Node:
+    def _producer(self, name: str) -> Node:
         node = self.graph.get(name)
         if node is None:
             raise SurgeryError(
@@ -240,52 +238,54 @@ class Node:
         return f"<Node {self.name} = {self.op}({', '.join(self.proto.input)})>"
 
 
-class Tensor(NamedTuple):
-    """One output of a node. `str()` gives its full name."""
+class UncheckedNode:
+    """Edits of one node that trust their caller.
 
-    node: Node
-    port: int
+    The caller sees to it that no cycle is closed, that the node stays in its branch, and that its
+    outputs keep the shapes that are recorded downstream.
+    """
 
-    @property
-    def name(self) -> str:
-        """With its port, as `Session.run` takes it."""
-        return f"{self.node.name}:{self.port}"
+    __slots__ = ("_node",)
 
-    @property
-    def reference(self) -> str:
-        """The name as a NodeDef spells it, without `:0`."""
-        return names.join(self.node.name, self.port)
+    def __init__(self, node: Node) -> None:
+        self._node = node
 
-    @property
-    def dtype(self) -> DType | None:
-        """Declared by the producer or, for a custom op, by a reader. None where neither says."""
-        if ports := self.node.ports:
-            return DType.of(ports.outputs[self.port]) if self.port < len(ports.outputs) else None
-        for reader, index in self.uses:
-            if (ports := reader.ports) and index < len(ports.inputs):
-                return DType.of(ports.inputs[index])
-        return None
+    def editing(self) -> AbstractContextManager[NodeDef]:
+        """Yields the NodeDef for raw changes."""
+        return self._node.graph.unchecked.editing(self._node)
 
-    @property
-    def shape(self) -> Shape:
-        """What annotations and the common ops above it say, worked out now and without TensorFlow."""
-        from protosurgeon.graph.inference import Shapes
+    def become(self, op: str, inputs: Iterable[Operand] | None = None, /, **attrs: Any) -> Node:
+        """Changes the op, the inputs and the attrs. Control inputs stay."""
+        node = self._node
+        operands = as_operands(node.graph, node.inputs if inputs is None else inputs)
+        build.redefine(node, op, operands, attrs)
+        return node
 
-        return (self.node.graph.known_shapes or Shapes())[self]
+    def become_constant(self, value: Any, dtype: Any = None) -> Node:
+        """Turns the node into a Const. Control inputs stay."""
+        build.redefine_as_constant(self._node, value, dtype)
+        return self._node
 
-    @property
-    def uses(self) -> list[tuple[Node, int]]:
-        """Each reader, with the index of the input at which it reads."""
-        readers = self.node.graph.index.uses.get((self.node.name, self.port), {})
-        return [(reader, index) for reader, indices in readers.items() for index in indices]
+    def reset(self) -> UncheckedNode:
+        """Makes the node a bare NoOp of the same name, ready to become something else."""
+        with self.editing() as proto:
+            name = proto.name
+            proto.Clear()
+            proto.name = name
+            proto.op = "NoOp"
+        return self
 
-    @property
-    def consumers(self) -> list[Node]:
-        """The nodes that read it."""
-        return list(self.node.graph.index.uses.get((self.node.name, self.port), ()))
 
-    def __str__(self) -> str:
-        return self.name
+NodeLike: TypeAlias = Node | Tensor | str
+TensorLike: TypeAlias = Node | Tensor | str
 
-    def __repr__(self) -> str:
-        return f"<Tensor {self.name} {self.dtype or '?'}>"
+
+def as_operands(graph: Graph, items: Iterable[Operand]) -> list[Operand]:
+    """Turns nodes and names into tensors, and leaves numbers and arrays as they are."""
+    return [graph.tensor(item) if isinstance(item, TensorLike) else item for item in items]
+
+
+def _computation(proto: NodeDef) -> object:
+    """Returns the parts of a NodeDef that decide its outputs."""
+    attrs = {name: value for name, value in proto.attr.items() if not names.is_annotation(name)}
+    return proto.op, names.data_edges(proto), attrs

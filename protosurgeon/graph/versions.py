@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from protosurgeon.graph.node import Node
-from protosurgeon.ops import registry
+from protosurgeon.graph import attrs
+from protosurgeon.ops.registry import registered
 from protosurgeon.ops.shapes import Shape
 from protosurgeon.runtime.schemas import VersionDef
 
 if TYPE_CHECKING:
     from protosurgeon.graph.graph import Graph
+    from protosurgeon.graph.node import Node
 
 SCALAR_PLACEHOLDERS = 22
 """Before this producer, a placeholder's shape `[]` means unknown."""
@@ -23,73 +24,76 @@ _REDUCTIONS = frozenset({"All", "Any", "Max", "Mean", "Min", "Prod", "Sum"})
 
 
 def declared_shape(node: Node) -> Shape:
-    """The `shape` attr of a placeholder or variable, as TensorFlow understands it."""
+    """Returns the `shape` attr of a placeholder or variable, as TensorFlow understands it."""
     shape: Shape = node.attrs.get("shape")
-    is_legacy = node.op == "Variable" or (
-        node.op == "Placeholder" and _is_legacy(node.graph.versions.producer)
-    )
-    return None if shape == () and is_legacy else shape
+    return None if shape == () and _cannot_declare_scalars(node) else shape
 
 
 def declare_shape(placeholder: Node, shape: Shape) -> None:
-    """Sets a placeholder's shape, in a way that the graph's version can express."""
-    placeholder.attrs["shape"] = shape
-    placeholder.attrs.discard("_output_shapes")
+    """Sets a placeholder's shape, as the graph's version can express it.
+
+    The shapes that are recorded downstream stay, so the caller drops those that no longer hold.
+    """
+    with placeholder.unchecked.editing() as proto:
+        proto.attr["shape"].CopyFrom(attrs.encode(shape, "shape"))
+        proto.attr.pop("_output_shapes", None)
     if declared_shape(placeholder) != shape:
         placeholder.attrs["_output_shapes"] = [shape]
 
 
 def reconcile(graphs: Sequence[Graph]) -> VersionDef:
-    """Moves the graphs to one version, the newest under which each keeps its meaning, and returns it."""
+    """Moves graphs to the newest version under which each keeps its meaning, and returns that."""
     newest = max(graph.versions.producer for graph in graphs)
     older = [graph for graph in graphs if graph.versions.producer < newest]
-    producer = min([newest, *(limit - 1 for graph in older for limit in _refused_from(graph))])
+    last_allowed = [refused - 1 for graph in older for refused in _refusing_producers(graph)]
+    producer = min([newest, *last_allowed])
     for graph in graphs:
         _move(graph, producer)
+    bad_consumers = {consumer for graph in graphs for consumer in graph.versions.bad_consumers}
     return VersionDef(
         producer=producer,
         min_consumer=max(graph.versions.min_consumer for graph in graphs),
-        bad_consumers=sorted(
-            {consumer for graph in graphs for consumer in graph.versions.bad_consumers}
-        ),
+        bad_consumers=sorted(bad_consumers),
     )
 
 
 def modernize(graph: Graph) -> None:
-    """Moves an early graph past the version at which `[]` became a scalar, where its ops allow that."""
-    if all(limit > SCALAR_PLACEHOLDERS for limit in _refused_from(graph)):
+    """Moves an early graph to the version where `[]` became a scalar, if its ops allow that."""
+    if all(refused > SCALAR_PLACEHOLDERS for refused in _refusing_producers(graph)):
         _move(graph, max(graph.versions.producer, SCALAR_PLACEHOLDERS))
 
 
-def _is_legacy(producer: int) -> bool:
+def _cannot_declare_scalars(node: Node) -> bool:
+    if node.op == "Placeholder":
+        return _is_early(node.graph.versions.producer)
+    return node.op == "Variable"
+
+
+def _is_early(producer: int) -> bool:
     return producer < SCALAR_PLACEHOLDERS
 
 
-def _refused_from(graph: Graph) -> Iterator[int]:
-    """The later producers from which TensorFlow would refuse something in the graph."""
+def _refusing_producers(graph: Graph) -> Iterator[int]:
+    """Yields the later producers from which TensorFlow would refuse something in the graph."""
     producer = graph.versions.producer
-    used = {node.op for node in graph} | {
-        node.op for f in graph.library.values() for node in f.node_protos()
-    }
-    for facts in filter(None, map(registry.registered, used)):
-        if facts.refused_from is not None and facts.refused_from > producer:
+    ops = {node.op for node in graph}
+    for function in graph.library.values():
+        ops |= {proto.op for proto in function.node_protos()}
+    for op in ops:
+        facts = registered(op)
+        if facts and facts.refused_from is not None and facts.refused_from > producer:
             yield facts.refused_from
-    if producer < FLAT_REDUCTION_AXES and used & _REDUCTIONS:
-        from protosurgeon.graph.inference import Shapes
-
-        known = Shapes()
-        if any(len(known[node.inputs[-1]] or ()) > 1 for node in graph if node.op in _REDUCTIONS):
+    if producer < FLAT_REDUCTION_AXES:
+        axes = [node.inputs[-1] for node in graph.find(op=_REDUCTIONS)]
+        if any(len(tensor.shape or ()) > 1 for tensor in axes):
             yield FLAT_REDUCTION_AXES
 
 
 def _move(graph: Graph, producer: int) -> None:
-    crosses = _is_legacy(graph.versions.producer) != _is_legacy(producer)
-    ambiguous = (
-        [node for node in graph if node.op == "Placeholder" and node.attrs["shape"] == ()]
-        if crosses
-        else []
-    )
-    meanings = [node.output.shape for node in ambiguous]
+    meanings = {}
+    if _is_early(graph.versions.producer) != _is_early(producer):
+        ambiguous = graph.find(op="Placeholder", where=lambda node: node.attrs["shape"] == ())
+        meanings = {node: node.output.shape for node in ambiguous}
     graph.versions.producer = producer
-    for placeholder, shape in zip(ambiguous, meanings, strict=True):
+    for placeholder, shape in meanings.items():
         declare_shape(placeholder, shape)

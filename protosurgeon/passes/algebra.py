@@ -7,13 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from protosurgeon.graph import constants, walks
+from protosurgeon.graph import walks
+from protosurgeon.graph.analyses import constants
+from protosurgeon.graph.analyses.inference import Shapes
+from protosurgeon.graph.edit.branches import constant_anchors, pivot
+from protosurgeon.graph.edit.pruning import sweep
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.inference import Shapes
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds, shapes
 from protosurgeon.rewrite.patterns import const, op
-from protosurgeon.rewrite.rules import rule, sweep
+from protosurgeon.rewrite.rules import rule
 
 
 def _neutral(element: int, *positions: int) -> Callable[[Node, Shapes], int | None]:
@@ -82,7 +86,7 @@ TRIVIAL_OPS = frozenset(_UNCHANGED_INPUT)
 def remove_no_ops(graph: Graph) -> int:
     """Turns x+0, x*1, and reshapes, casts and transposes to what is there already into an Identity."""
     known, has_refs, removed = (
-        Shapes(trust_recorded=False),
+        graph.analyses.proven_shapes,
         bool(graph.find(op=kinds.REF_VARIABLES)),
         0,
     )
@@ -95,7 +99,7 @@ def remove_no_ops(graph: Graph) -> int:
                 *node.controls,
                 *(a for t in inputs if t != inputs[kept] for a in _anchors(t)),
             ]
-            node.redefine("Identity", [inputs[kept]])
+            node.unchecked.become("Identity", [inputs[kept]])
             sweep(former)
             removed += 1
     return removed
@@ -103,7 +107,7 @@ def remove_no_ops(graph: Graph) -> int:
 
 def _anchors(tensor: Tensor) -> list[Node]:
     source = constants.known(tensor)
-    return source.anchors() if source else [constants.pivot(tensor)]
+    return constant_anchors(source) if source else [pivot(tensor)]
 
 
 @rule(op.Reshape(op("Reshape", "Squeeze", "ExpandDims")("x", ...), "shape"))
@@ -119,13 +123,13 @@ def join_reshapes(x: Tensor, shape: Tensor) -> Any:
 
 def join_axis_changes(graph: Graph) -> int:
     """Turns a series of ExpandDims and Squeeze into one Reshape, where the shape that it ends in is known."""
-    known, joined = Shapes(trust_recorded=False), 0
+    known, joined = graph.analyses.proven_shapes, 0
     for node in graph.find(op=AXIS_CHANGES):
         inner, shape = node.inputs[0].node, known[node.output]
         is_series = (
             inner.op in (*AXIS_CHANGES, "Reshape")
             and len(inner.consumers) == 1
-            and not graph.exposes(inner)
+            and not inner.is_exposed
         )
         if is_series and shape is not None and shape.count(None) <= 1 and 0 not in shape:
             former = node.producers
@@ -133,7 +137,7 @@ def join_axis_changes(graph: Graph) -> int:
                 *node.controls,
                 *(anchor for tensor in node.inputs[1:] for anchor in _anchors(tensor)),
             ]
-            node.redefine(
+            node.unchecked.become(
                 "Reshape", [node.inputs[0], np.array([size or -1 for size in shape], np.int32)]
             )
             sweep(former)

@@ -6,30 +6,34 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from protosurgeon.errors import RunError, SurgeryError
-from protosurgeon.graph import bounds, recorded, walks
+from protosurgeon.graph import importability, walks
+from protosurgeon.graph.analyses import recorded_shapes
+from protosurgeon.graph.analyses.control_flow import frames_of
+from protosurgeon.graph.edit.pruning import drop_unused_functions
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.passes.control_flow.control import drop_dangling_colocation
 from protosurgeon.passes.inputs import cut, is_input
-from protosurgeon.passes.prune import drop_unused_functions
 from protosurgeon.runtime.inference import output_shapes
 
 
 def annotate_shapes(graph: Graph) -> int:
     """Returns the number of nodes annotated. What a custom op gives has an unknown shape."""
     scratch = graph.copy()
-    bounds.require_importable(scratch)
+    importability.require_importable(scratch)
     _drop_custom_ops(scratch)
     try:
         shapes = output_shapes(scratch.to_graph_def())
     except RunError:
-        recorded.forget(scratch)  # the old annotations may be what is wrong
+        recorded_shapes.forget(scratch)  # the old annotations may be what is wrong
         shapes = output_shapes(scratch.to_graph_def())
-        recorded.forget(graph)
+        recorded_shapes.forget(graph)
     nodes = [node for node in graph if shapes.get(node.name) and node.op == scratch[node.name].op]
     for node in nodes:
-        node.attrs.discard("_output_shapes")
-        node.proto.attr["_output_shapes"].list.shape.extend(shapes[node.name])
+        with node.unchecked.editing() as proto:
+            proto.attr.pop("_output_shapes", None)
+            proto.attr["_output_shapes"].list.shape.extend(shapes[node.name])
     return len(nodes)
 
 
@@ -46,14 +50,11 @@ def _drop_custom_ops(graph: Graph) -> None:
 
     custom = graph.find(where=needs_custom_op)
     typed = [
-        tensor
-        for node in custom
-        for tensor in node.outputs
-        if tensor.dtype and not graph.frames.of(node)
+        tensor for node in custom for tensor in node.outputs if tensor.dtype and not frames_of(node)
     ]
     cut(typed, [node.outputs[0] for node in graph if node.outputs and node not in custom])
     lost = walks.downstream(graph.find(where=needs_custom_op))
-    graph.keep(node for node in graph if node not in lost)
+    graph.unchecked.keep(node for node in graph if node not in lost)
     drop_unused_functions(graph)
     drop_dangling_colocation(graph)
 

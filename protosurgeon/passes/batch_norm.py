@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from protosurgeon.graph import constants
-from protosurgeon.graph.arrays import Array
+from protosurgeon.graph.analyses import constants
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.rewrite.patterns import Call, const, op, optional
 from protosurgeon.rewrite.rules import rule
 

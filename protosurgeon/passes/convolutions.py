@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import constants
-from protosurgeon.graph.arrays import Array
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.analyses import constants
+from protosurgeon.graph.limits import MAX_CONSTANT_BYTES
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.ops import shapes
 from protosurgeon.rewrite.patterns import capture, const, op
 from protosurgeon.rewrite.rules import rule
@@ -129,7 +131,7 @@ def dilated(kernel: Array, rates: Any) -> Array:
     window = [
         (size - 1) * int(rate) + 1 for size, rate in zip(kernel.shape[:2], rates, strict=True)
     ]
-    if min(rates) < 1 or math.prod(window) * kernel[:1, :1].nbytes > constants.MAX_CONSTANT_BYTES:
+    if min(rates) < 1 or math.prod(window) * kernel[:1, :1].nbytes > MAX_CONSTANT_BYTES:
         raise SurgeryError(
             f"A kernel cannot be dilated by {list(map(int, rates))}. Mend the convolution's rates."
         )

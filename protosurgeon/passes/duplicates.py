@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping
 
 from protosurgeon.graph import names
-from protosurgeon.graph.effects import Effects
+from protosurgeon.graph.analyses.effects import Effects
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds
 
 _HAVE_IDENTITY = kinds.PLACEHOLDERS | kinds.MERGES | kinds.EXITS | kinds.NEXT_ITERATIONS
@@ -30,23 +31,23 @@ def merge_duplicates(graph: Graph) -> int:
         )  # those readers were judged before their inputs
     twins: dict[Node, Node] = {}
     for group in groups:
-        kept = next(filter(graph.exposes, group), group[0])
-        twins |= {node: kept for node in group if node is not kept and not graph.exposes(node)}
+        kept = next((node for node in group if node.is_exposed), group[0])
+        twins |= {node: kept for node in group if node is not kept and not node.is_exposed}
     ports = {node: [names.CONTROL, *range(len(node.outputs))] for node in twins}
-    graph.redirect(
+    graph.unchecked.redirect(
         {
             Tensor(node, port): Tensor(twin, port)
             for node, twin in twins.items()
             for port in ports[node]
         }
     )
-    graph.discard(twins)
+    graph.unchecked.discard(twins)
     return len(twins)
 
 
 def _groups(graph: Graph, nodes: Iterable[Node]) -> list[list[Node]]:
     """The sets of duplicates. Few nodes share an outline, and only those are looked at closely."""
-    effects, reads_refs = Effects(graph.library), bool(graph.find(op=kinds.REF_VARIABLES))
+    effects, reads_refs = graph.analyses.effects, bool(graph.find(op=kinds.REF_VARIABLES))
     first_of: dict[str, str] = {}
     outlines: dict[Hashable, Node | None] = {}
     groups: dict[Hashable, list[Node]] = {}
@@ -95,7 +96,7 @@ def _can_merge(node: Node, effects: Effects, reads_refs: bool) -> bool:
         return False
     if reads_refs and any(tensor.dtype and tensor.dtype.is_ref for tensor in node.inputs):
         return False
-    is_fed = node.graph.is_fed(node)
+    is_fed = node.is_fed
     return (
         effects.is_pure(node.proto)
         and not is_fed

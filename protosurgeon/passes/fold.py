@@ -11,14 +11,17 @@ from typing import Any
 import numpy as np
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import constants, walks
+from protosurgeon.graph import walks
+from protosurgeon.graph.analyses import constants
+from protosurgeon.graph.analyses.constants import Known
 from protosurgeon.graph.analyses.evaluation import KERNELS, compute
-from protosurgeon.graph.constants import Known
+from protosurgeon.graph.analyses.inference import SLICINGS, Shapes
+from protosurgeon.graph.edit.branches import constant_anchors, pivot
+from protosurgeon.graph.edit.pruning import sweep
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.inference import SLICINGS, Shapes
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds, shapes
-from protosurgeon.rewrite.rules import sweep
 
 FOLDABLE = frozenset(KERNELS) - {"Identity"}
 SHAPE_OPS = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
@@ -77,11 +80,11 @@ def _inexact_sources(step: Node) -> list[Node]:
 
 
 def _anchors(sources: Sequence[Known]) -> list[Node]:
-    return [anchor for source in sources for anchor in source.anchors()]
+    return [anchor for source in sources for anchor in constant_anchors(source)]
 
 
 def _pivots(node: Node) -> list[Node]:
-    return list(map(constants.pivot, node.inputs))
+    return list(map(pivot, node.inputs))
 
 
 def _compute(node: Node, sources: Sequence[Known]) -> list[Any] | None:
@@ -109,7 +112,7 @@ def _freed(node: Node, sources: Sequence[Known]) -> int:
 
 def _replace(node: Node, values: Sequence[Any], anchors: Callable[[], list[Node]]) -> bool:
     graph, former = node.graph, node.producers
-    if graph.is_fed(node) or (graph.owner and len(values) > 1 and graph.exposes(node)):
+    if node.is_fed or (len(values) > 1 and node.is_exposed):
         return False
     controls, dtypes = [*node.controls, *anchors()], [tensor.dtype for tensor in node.outputs]
     for port in range(1, len(values)):
@@ -117,9 +120,9 @@ def _replace(node: Node, values: Sequence[Any], anchors: Callable[[], list[Node]
             values[port], dtypes[port], graph.unique_name(f"{node.name}/{port}")
         )
         constant.controls = controls
-        graph.redirect({Tensor(node, port): constant.output})
+        graph.unchecked.redirect({Tensor(node, port): constant.output})
     node.controls = controls
-    node.redefine_constant(values[0], dtypes[0])
+    node.unchecked.become_constant(values[0], dtypes[0])
     sweep(former)
     return True
 
@@ -128,7 +131,7 @@ def fold_shapes(
     graph: Graph, skip: Callable[[Node], bool] | None = None, trust_recorded: bool = False
 ) -> int:
     """Replaces questions about shapes, and slices of their answers, where the answer is known."""
-    known, folded = Shapes(trust_recorded), 0
+    known, folded = graph.analyses.shapes if trust_recorded else graph.analyses.proven_shapes, 0
     for node in graph.find(op=(*SHAPE_OPS, *SLICINGS)):
         if (
             node in graph
@@ -163,15 +166,15 @@ def _answer(node: Node, known: Shapes) -> list[Any] | None:
 
 def fold_reshape_targets(graph: Graph) -> int:
     """Makes the target of a Reshape constant where only one of its sizes is unknown, since -1 can stand for that."""
-    known, folded = Shapes(trust_recorded=False), 0
+    known, folded = graph.analyses.proven_shapes, 0
     for node in graph.find(op="Reshape"):
         x, target = node.inputs
         if target.node.op in ("Pack", "ConcatV2") and (
             sizes := _with_one_unknown(target, x, known)
         ):
             former = node.producers
-            node.controls = [*node.controls, constants.pivot(target)]
-            node.redefine(
+            node.controls = [*node.controls, pivot(target)]
+            node.unchecked.become(
                 "Reshape", [x, np.array(sizes, target.dtype.numpy if target.dtype else None)]
             )
             sweep(former)

@@ -6,7 +6,8 @@ from collections.abc import Collection
 
 from protosurgeon.graph import names, walks
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds
 
 PASSING = (kinds.IDENTITIES - {"RefIdentity"}) | {"CheckNumerics", "CheckNumericsV2", "IdentityN"}
@@ -21,9 +22,7 @@ def remove_identities(graph: Graph) -> int:
 
 def _take_over_outputs(graph: Graph) -> int:
     """An Identity that only gives an output its name hands that name to the node before it."""
-    outputs = dict.fromkeys(
-        map(graph.__getitem__, graph.owner.outputs.values() if graph.owner else ())
-    )
+    outputs = dict.fromkeys(map(graph.__getitem__, graph.boundary.outputs()))
     taken = 0
     for node in [node for node in outputs if node.op == "Identity" and len(node.proto.input) == 1]:
         source, name = node.inputs[0].node, node.name
@@ -31,15 +30,13 @@ def _take_over_outputs(graph: Graph) -> int:
             len(source.outputs) == 1 and source.output.dtype == node.output.dtype and source.facts
         )
         has_own_name = (
-            graph.exposes(source)
-            or source.op in kinds.PLACEHOLDERS
-            or "shared_name" in source.attrs
+            source.is_exposed or source.op in kinds.PLACEHOLDERS or "shared_name" in source.attrs
         )
-        if is_plain and not has_own_name and graph.owner and not graph.owner.is_fed(name):
-            graph.redirect(
+        if is_plain and not has_own_name and not node.is_fed:
+            graph.unchecked.redirect(
                 {Tensor(node, port): Tensor(source, port) for port in (0, names.CONTROL)}
             )
-            graph.discard([node])
+            graph.unchecked.discard([node])
             source.name = name
             taken += 1
     return taken
@@ -47,15 +44,14 @@ def _take_over_outputs(graph: Graph) -> int:
 
 def splice_out(graph: Graph, nodes: Collection[Node]) -> int:
     """Readers get each node's first input instead, where that changes nothing but what the node itself did."""
-    exposed = set(map(names.node_of, graph.owner.exposed() if graph.owner else ()))
     reads_refs = bool(graph.find(op=kinds.REF_VARIABLES))
-    is_flat = not graph.frames.has_branches
+    is_flat = not graph.analyses.places.has_control_flow
     plain = []
     spliced = 0
     for node in nodes:
         proto = node.proto
         edges = proto.input[:]
-        if proto.name in exposed or not edges or edges[0][:1] == "^":
+        if node.is_exposed or not edges or edges[0][:1] == "^":
             continue
         if reads_refs and any(tensor.dtype and tensor.dtype.is_ref for tensor in node.inputs):
             continue
@@ -82,13 +78,8 @@ def _splice_all(graph: Graph, plain: Collection[str]) -> int:
         sources[name] = sources.get(names.node_of(sources[name]), sources[name])
     moves = sources | {f"{name}:0": source for name, source in sources.items()}
     moves |= {f"^{name}": f"^{names.node_of(source)}" for name, source in sources.items()}
-    for node in graph.index.order:
-        edges = node.proto.input[:]
-        if not moves.keys().isdisjoint(edges):
-            edges = [moves.get(edge, edge) for edge in edges]
-            node.proto.input[:] = names.data_first(edges) if edges[-1][:1] == "^" else edges
-    graph.reorder(graph.index.order)
-    graph.keep(node for node in graph.index.order if node.proto.name not in sources)
+    graph.unchecked.respell_edges(moves)
+    graph.unchecked.keep(node for node in graph.index.order if node.proto.name not in sources)
     return len(sources)
 
 
@@ -103,7 +94,7 @@ def _can_go(node: Node) -> bool:
         or inputs[0].dtype != node.output.dtype
     ):
         return False
-    if len(inputs) > 1 and node.graph.frames.has_branches:
+    if len(inputs) > 1 and node.graph.analyses.places.has_control_flow:
         return False  # any one of them may be what keeps it in its branch
     controls = node.controls
     return not controls or (
@@ -121,5 +112,5 @@ def _splice_one(node: Node) -> None:
             *waits,
             *controls,
         ]
-    graph.redirect({Tensor(node, port): source for port, source in enumerate(passed)})
+    graph.unchecked.redirect({Tensor(node, port): source for port, source in enumerate(passed)})
     graph.remove(node)

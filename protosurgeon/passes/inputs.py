@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import names, recorded, walks
-from protosurgeon.graph.flow import Place, Places
-from protosurgeon.graph.inference import Shapes
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph import names, walks
+from protosurgeon.graph.analyses import recorded_shapes
+from protosurgeon.graph.analyses.control_flow import Place, place_of
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.graph.versions import declare_shape, declared_shape
 from protosurgeon.ops import kinds, shapes
 from protosurgeon.ops.dtypes import DType
@@ -28,16 +29,13 @@ def cut(
     needed = walks.upstream(
         (tensor.node for tensor in outputs if tensor not in tensors), stop=tensors
     )
-    known, places = Shapes(), Places()
     by_node: dict[Node, dict[int, tuple[DType, Shape]]] = {}
     branches = {}
     for tensor in tensors:
         by_node.setdefault(tensor.node, {})[tensor.port] = (
-            (dtypes[tensor], known[tensor])
-            if dtypes and tensor in dtypes
-            else _as_input(tensor, known)
+            (dtypes[tensor], tensor.shape) if dtypes and tensor in dtypes else _as_input(tensor)
         )
-        place = outside_loops(tensor, places)
+        place = outside_loops(tensor)
         if place.gates and any(
             node.op in kinds.MERGES and node in needed for node in walks.downstream([tensor.node])
         ):
@@ -45,18 +43,20 @@ def cut(
     for tensor, place in branches.items():
         readers = tensor.consumers
         gated = behind(tensor, place)
-        tensor.node.graph.redirect({tensor: gated}, spare=set(tensor.node.consumers) - set(readers))
+        tensor.node.graph.unchecked.redirect(
+            {tensor: gated}, spare=set(tensor.node.consumers) - set(readers)
+        )
     for node, ports in by_node.items():
         if any(tensor.node is node and tensor.port not in ports for tensor in outputs):
             continue  # another port is fetched by this name, so the node stays, and TensorFlow feeds past it
         _cut_ports(node, ports, is_needed=node in needed and len(node.outputs) > len(ports))
 
 
-def _as_input(tensor: Tensor, known: Shapes) -> tuple[DType, Shape]:
+def _as_input(tensor: Tensor) -> tuple[DType, Shape]:
     """What is fed for a resource variable is its value."""
     if tensor.node.op == "VarHandleOp":
         return tensor.node.attrs["dtype"], declared_shape(tensor.node)
-    return feedable_dtype(tensor), known[tensor]
+    return feedable_dtype(tensor), tensor.shape
 
 
 def is_input(node: Node) -> bool:
@@ -77,11 +77,11 @@ def feedable_dtype(tensor: Tensor) -> DType:
     return dtype.base
 
 
-def outside_loops(tensor: Tensor, places: Places) -> Place:
-    place = places[tensor]
+def outside_loops(tensor: Tensor) -> Place:
+    place = place_of(tensor)
     if place.frames:
         raise SurgeryError(
-            f"'{tensor}' lies inside the while loop '{place.frames[-1]}', where it has a value on each turn. "
+            f"'{tensor}' lies inside the while loop '{place.frames[-1].name}', where it has a value on each turn. "
             "Take a tensor before or after the loop."
         )
     return place
@@ -104,9 +104,9 @@ def _cut_ports(node: Node, ports: dict[int, tuple[DType, Shape]], is_needed: boo
     graph, name = node.graph, node.name
     others = [tensor for tensor in node.outputs if tensor.port not in ports] if is_needed else []
     if others:
-        original = graph.duplicate(node, f"{name}/uncut")
+        original = graph.unchecked.duplicate(node, f"{name}/uncut")
         moved = [*others, Tensor(node, names.CONTROL)]
-        graph.redirect({tensor: Tensor(original, tensor.port) for tensor in moved})
+        graph.unchecked.redirect({tensor: Tensor(original, tensor.port) for tensor in moved})
     if list(ports) == [0]:
         _become_placeholder(node, *ports[0])
         for read in [
@@ -114,7 +114,7 @@ def _cut_ports(node: Node, ports: dict[int, tuple[DType, Shape]], is_needed: boo
             for reader in node.consumers
             if reader.op == "ReadVariableOp" and ports[0][0] != "resource"
         ]:
-            read.redefine("Identity")
+            read.unchecked.become("Identity")
         return
     feeds = {
         port: graph.add("NoOp", name=graph.unique_name(f"{name}/input_{port}"))
@@ -136,20 +136,11 @@ def pass_on_ports(node: Node, sources: Mapping[int, Tensor]) -> None:
         return graph.constant([], name=graph.unique_name(f"{node.name}/unused_{port}")).output
 
     tensors = [sources.get(port) or unused(port) for port in range(max(sources) + 1)]
-    reset(node).redefine("IdentityN" if len(tensors) > 1 else "Identity", tensors)
-
-
-def reset(node: Node) -> Node:
-    """Leaves nothing of a node but its name, ready to become something else."""
-    with node.editing() as proto:
-        name = proto.name
-        proto.Clear()
-        proto.name, proto.op = name, "NoOp"
-    return node
+    node.unchecked.reset().become("IdentityN" if len(tensors) > 1 else "Identity", tensors)
 
 
 def _become_placeholder(node: Node, dtype: DType, shape: Shape) -> None:
-    declare_shape(reset(node).redefine("Placeholder", dtype=dtype), shape)
+    declare_shape(node.unchecked.reset().become("Placeholder", dtype=dtype), shape)
 
 
 def drop_default(tensor: Tensor) -> None:
@@ -162,7 +153,7 @@ def set_shape(tensor: Tensor, shape: Shape) -> None:
     """Changes the shape of an input, and drops the annotations that this makes stale."""
     placeholder = placeholder_behind(tensor)
     if not shapes.implies(shape, placeholder.output.shape):
-        recorded.forget(walks.downstream([placeholder]))
+        recorded_shapes.forget(walks.downstream([placeholder]))
     if placeholder.op == "PlaceholderWithDefault" and not shapes.compatible(
         placeholder.inputs[0].shape, shape
     ):
@@ -181,19 +172,21 @@ def placeholder_behind(tensor: Tensor) -> Node:
 
 def pin(tensor: Tensor, value: Any) -> None:
     """Replaces an input by a constant."""
-    placeholder_behind(tensor).redefine_constant(value_for(tensor, value), feedable_dtype(tensor))
+    placeholder_behind(tensor).unchecked.become_constant(
+        value_for(tensor, value), feedable_dtype(tensor)
+    )
 
 
 def value_for(tensor: Tensor, value: Any) -> Any:
     """A value as an array that fits a tensor. Text is read as JSON, unless the tensor holds strings."""
     import json
 
-    from protosurgeon.graph import arrays
+    from protosurgeon.graph import tensor_protos
 
     dtype = feedable_dtype(tensor)
     try:
         is_literal = isinstance(value, str) and dtype != "string"
-        array = arrays.as_array(json.loads(value.lower()) if is_literal else value, dtype)
+        array = tensor_protos.as_array(json.loads(value.lower()) if is_literal else value, dtype)
     except (ValueError, SurgeryError) as error:
         raise SurgeryError(
             f"'{tensor}' is {dtype}, and cannot be set to {str(value)[:40]}."

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from protosurgeon.graph import constants
+from protosurgeon.graph.analyses import constants
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.rewrite.matching import other_outputs_in_use
 from protosurgeon.rewrite.patterns import const, op
 from protosurgeon.rewrite.rules import rule
@@ -73,7 +74,7 @@ def _convert(node: Node) -> None:
     for index in _SIZE_INPUTS.get(node.op, ()):
         if inputs[index].shape != (2,):
             inputs[index] = add("GatherV2", inputs[index], inward, 0)
-    twin = graph.duplicate(node, f"{node.name}/channels_last")
+    twin = graph.unchecked.duplicate(node, f"{node.name}/channels_last")
     attrs = {
         key: [node.attrs[key][axis] for axis in inward]
         for key in ("strides", "ksize", "dilations")
@@ -81,13 +82,13 @@ def _convert(node: Node) -> None:
     }
     if margins := node.attrs.get("explicit_paddings"):
         attrs["explicit_paddings"] = np.reshape(margins, (-1, 2))[inward].ravel().tolist()
-    twin.redefine(node.op, inputs, data_format=f"N{layout[2:]}C", **attrs)
+    twin.unchecked.become(node.op, inputs, data_format=f"N{layout[2:]}C", **attrs)
     results = [add("Transpose", twin, np.argsort(inward).tolist()).output, *twin.outputs[1:]]
-    if graph.exposes(node) and other_outputs_in_use(node):
-        node.redefine("IdentityN", results)
+    if node.is_exposed and other_outputs_in_use(node):
+        node.unchecked.become("IdentityN", results)
         return
-    graph.redirect(dict(zip(node.outputs[1:], results[1:], strict=True)))
-    node.redefine("Identity", results[:1])
+    graph.unchecked.redirect(dict(zip(node.outputs[1:], results[1:], strict=True)))
+    node.unchecked.become("Identity", results[:1])
 
 
 def _spell_out_bias(node: Node) -> None:
@@ -95,7 +96,7 @@ def _spell_out_bias(node: Node) -> None:
     graph, (x, bias) = node.graph, node.inputs
     add = partial(graph.add_under, node)
     ones = add("Fill", add("Reshape", add("Sub", add("Rank", x), 2), [1]), 1)
-    node.redefine("Add", [x, add("Reshape", bias, add("ConcatV2", [-1], ones, 0))])
+    node.unchecked.become("Add", [x, add("Reshape", bias, add("ConcatV2", [-1], ones, 0))])
 
 
 def _inverse(order: Any) -> Any:

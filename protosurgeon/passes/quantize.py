@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from protosurgeon.graph import constants
+from protosurgeon.graph.analyses import constants
+from protosurgeon.graph.analyses.usage import uses
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
-from protosurgeon.graph.usage import uses
 from protosurgeon.ops import kinds
 from protosurgeon.passes.batch_norm import channel_axes
 
@@ -58,7 +58,7 @@ def quantize_float16(graph: Graph) -> int:
         node for node, _ in _weights(graph) if np.abs(node.value).max() <= np.finfo(np.float16).max
     ]
     for node in fitting:
-        node.redefine(
+        node.unchecked.become(
             "Cast", [_beside(node, "/float16", node.value.astype(np.float16))], DstT="float32"
         )
     return len(fitting)
@@ -76,7 +76,7 @@ def quantize_int8(graph: Graph) -> int:
         )
         stored = _beside(node, "/int8", np.rint(value / scale).astype(np.int8))
         widened = graph.add_under(node, "Cast", stored, DstT="float32")
-        node.redefine("Mul", [widened, _beside(node, "/scale", scale)])
+        node.unchecked.become("Mul", [widened, _beside(node, "/scale", scale)])
     return len(found)
 
 
@@ -94,7 +94,7 @@ def quantize_quint8(graph: Graph, minimum_size: int = MINIMUM_SIZE) -> int:
             _beside(node, "_quantized_min", low),
             _beside(node, "_quantized_max", high),
         )
-        node.redefine("Dequantize", parts, mode="MIN_FIRST")
+        node.unchecked.become("Dequantize", parts, mode="MIN_FIRST")
     return len(found)
 
 

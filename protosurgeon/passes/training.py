@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from protosurgeon.graph import calls, walks
+from protosurgeon.graph import walks
 from protosurgeon.graph.analyses.evaluation import KERNELS, evaluate
+from protosurgeon.graph.analyses.usage import uses
+from protosurgeon.graph.functions import calls
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.model import graphs_of
-from protosurgeon.graph.node import Node, Tensor
-from protosurgeon.graph.usage import uses
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds
 from protosurgeon.ops.registry import is_random
 from protosurgeon.passes.batch_norm import FUSED_NORMS
@@ -165,7 +166,7 @@ def _has_batch_statistics(node: Node) -> bool:
 
 def what_remains(graph: Graph) -> Iterator[str]:
     """Notes on the training behaviour that is still in a graph."""
-    graphs = graphs_of(graph)
+    graphs = graph.with_bodies()
     norms = [
         node for one in graphs for node in one.find(op=FUSED_NORMS, where=_has_batch_statistics)
     ]

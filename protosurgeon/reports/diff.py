@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 from protosurgeon.graph import attrs, names
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.model import Model
 from protosurgeon.graph.node import Node
+from protosurgeon.model.model import Model, model_of
 from protosurgeon.ops import shapes
 from protosurgeon.reports.pairing import explicit_attrs, pair_nodes
 from protosurgeon.support import terminal
 from protosurgeon.support.wording import count
 
 if TYPE_CHECKING:
-    from protosurgeon.graph.arrays import Array
+    from protosurgeon.graph.tensor_protos import Array
 
 _LINES = 40
 
@@ -122,13 +122,15 @@ def _graph_changes(a: Graph, b: Graph) -> Iterator[Change]:
             yield Change("added", node.name, node.op)
         elif original.proto != node.proto:
             yield from _node_changes(original, node, new_names)
-    if a.owner and b.owner:
-        for name, value in a.owner.values.items():
+    old_model = model_of(a)
+    new_model = model_of(b)
+    if old_model and new_model:
+        for name, value in old_model.weights.variables.items():
             twin = new_names.get(name, name)
             if (
-                twin in b.owner.values
+                twin in new_model.weights.variables
                 and (before := value.found())
-                and (after := b.owner.values[twin].found())
+                and (after := new_model.weights.variables[twin].found())
             ):
                 yield from _weight_change(twin, before.read(), after.read())
 

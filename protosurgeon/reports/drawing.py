@@ -10,9 +10,9 @@ from pathlib import Path
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import names, walks
-from protosurgeon.graph.inference import Shapes
-from protosurgeon.graph.model import Model
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.model.model import Model
 from protosurgeon.ops import kinds, shapes
 from protosurgeon.reports.diff import compare
 from protosurgeon.support import terminal
@@ -211,7 +211,6 @@ def _ops(members: Sequence[Node]) -> str:
 
 def _edges(model: Model, boxes: Sequence[list[Node]], status: Mapping[Node, str]) -> Iterable[str]:
     number_of = {node: number for number, members in enumerate(boxes) for node in members}
-    known = Shapes()
     edges: dict[tuple[int | None, int | None], str] = {}
 
     def number(node: Node) -> int | None:
@@ -230,7 +229,7 @@ def _edges(model: Model, boxes: Sequence[list[Node]], status: Mapping[Node, str]
                 edges.setdefault((start, target), "style=dotted")
             else:
                 tensor = Tensor(source, port)
-                shape = "" if known[tensor] is None else shapes.show(known[tensor])
+                shape = "" if tensor.shape is None else shapes.show(tensor.shape)
                 edges[start, target] = "label=" + _quoted(f" {tensor.dtype or ''}{shape}")
         for end in map(number, node.consumers if status.get(node) == "removed" else ()):
             if end not in (None, target):

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from protosurgeon.graph import attrs, constants
-from protosurgeon.graph.inference import Shapes
-from protosurgeon.graph.model import Model
+from protosurgeon.graph import attrs
+from protosurgeon.graph.analyses import constants
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.versions import declared_shape
+from protosurgeon.model.model import Model
 from protosurgeon.ops import kinds, shapes
 from protosurgeon.ops.dtypes import DType
 from protosurgeon.ops.shapes import Shape
@@ -99,7 +99,7 @@ class Summary:
 
 
 def summarize(model: Model, selected: Sequence[Node] | None = None) -> Summary:
-    graph, known = model.graph, Shapes()
+    graph = model.graph
     protos = [node.proto for node in graph]
     protos += [proto for function in graph.library.values() for proto in function.node_protos()]
     ops = dict(Counter(proto.op for proto in protos).most_common())
@@ -118,12 +118,12 @@ def summarize(model: Model, selected: Sequence[Node] | None = None) -> Summary:
     def ports(tensors: Mapping[str, str]) -> list[Port]:
         found = {key: graph.tensor(name) for key, name in tensors.items()}
         return [
-            Port(key, tensor.node.op, tensor.dtype, known[tensor]) for key, tensor in found.items()
+            Port(key, tensor.node.op, tensor.dtype, tensor.shape) for key, tensor in found.items()
         ]
 
     return Summary(
-        path=str(model.path) if model.path else None,
-        format=model.format,
+        path=str(model.origin.path) if model.origin.path else None,
+        format=model.origin.format,
         producer=graph.versions.producer,
         node_count=len(graph),
         inputs=ports(model.likely_inputs()),
@@ -136,7 +136,7 @@ def summarize(model: Model, selected: Sequence[Node] | None = None) -> Summary:
         unknown_ops=sorted(op for op in ops if graph.library.is_custom(op)),
         signatures={
             key: {"inputs": sorted(signature.inputs), "outputs": sorted(signature.outputs)}
-            for key, signature in model.records.signatures.items()
+            for key, signature in model.collections.signatures.items()
         },
         variables=_variables(model),
         nodes=None if selected is None else list(map(_detail, selected)),
@@ -144,10 +144,10 @@ def summarize(model: Model, selected: Sequence[Node] | None = None) -> Summary:
 
 
 def _variables(model: Model) -> list[Port]:
-    if model.checkpoint and not len(model.graph):
+    if model.weights.checkpoint and not len(model.graph):
         return [
             Port(key, "", DType.of(dtype), shape)
-            for key, (dtype, shape) in model.checkpoint.entries.items()
+            for key, (dtype, shape) in model.weights.checkpoint.entries.items()
         ]
     return [
         Port(node.name, node.op, node.attrs.get("dtype"), declared_shape(node))

@@ -7,14 +7,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from protosurgeon.graph import constants
-from protosurgeon.graph.constants import Known
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.analyses import constants
+from protosurgeon.graph.analyses.constants import Known
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.rewrite.patterns import Call, Capture, Constant, Either
 from protosurgeon.support.wording import count, listing
 
 if TYPE_CHECKING:
-    from protosurgeon.graph.arrays import Array
+    from protosurgeon.graph.tensor_protos import Array
 
 _COMMUTATIVE = frozenset(
     {"Add", "AddV2", "Maximum", "Minimum"}
@@ -154,11 +155,11 @@ def _objection(match: Match) -> str | None:
     """The one guard for every rule: nothing outside may depend on what the replacement takes away."""
     root, graph = match.root, match.root.graph
     for node, is_shared in match.nodes.items():
-        if graph.is_fed(node):
+        if node.is_fed:
             return f"'{node.name}' is an input"
         if node is root or is_shared:
             continue
-        if graph.exposes(node):
+        if node.is_exposed:
             return f"the inner node '{node.name}' is an output"
         for reader, reads in graph.index.mentions[node.name].items():
             if reads and reader not in match.nodes:
@@ -171,9 +172,7 @@ def other_outputs_in_use(root: Node) -> str | None:
     for tensor in root.outputs[1:]:
         if readers := tensor.consumers:
             return f"its output '{tensor}' is read by {listing(readers)}"
-        if graph.owner and {root.name, tensor.name} & set(
-            graph.owner.outputs.tensors_at(root.name)
-        ):
+        if {root.name, tensor.name} & set(graph.boundary.outputs_at(root.name)):
             return f"its output '{tensor}' is an output of the model"
     return None
 

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 
 if TYPE_CHECKING:
-    from protosurgeon.graph.arrays import Array
+    from protosurgeon.graph.tensor_protos import Array
 
 
 class Pattern:

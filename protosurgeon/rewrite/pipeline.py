@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from protosurgeon.graph import constants
+from protosurgeon.graph.analyses import constants
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.model import graphs_of
 from protosurgeon.graph.node import Node
+from protosurgeon.model.report import Step
 
 _MAX_ROUNDS = 50
 
@@ -28,16 +27,6 @@ class Size(NamedTuple):
     bytes: int
 
 
-@dataclass
-class Step:
-    """What one pass did, over all rounds. Bytes are those of the constants."""
-
-    name: str
-    changes: int = 0
-    nodes: int = 0
-    bytes: int = 0
-
-
 class Ledger:
     """`tidy` removes what a pass leaves unread, so that the pass gets the credit."""
 
@@ -49,7 +38,7 @@ class Ledger:
         self.before = self.size
 
     def _survey(self) -> None:
-        self._graphs = graphs_of(self.graph)
+        self._graphs = self.graph.with_bodies()
         self._ops = [{node.proto.op for node in graph.index.order} for graph in self._graphs]
         found = [node for graph in self._graphs for node in graph.find(op="Const")]
         known = self._bytes
@@ -70,8 +59,7 @@ class Ledger:
         for graph, ops in zip(self._graphs, self._ops, strict=True):
             if one.triggers and ops.isdisjoint(one.triggers):
                 continue
-            with graph.keeping_shapes():
-                own = one.run(graph)
+            own = one.run(graph)
             if own and self._tidy and one.leaves_unread:
                 self._tidy(graph)
             changes += own

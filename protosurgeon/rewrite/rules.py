@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from typing import Any
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph.constants import pivot
+from protosurgeon.graph.edit.branches import constant_anchors, pivot
+from protosurgeon.graph.edit.pruning import sweep
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.model import Model, graphs_of
-from protosurgeon.graph.node import Node, Tensor
-from protosurgeon.ops import kinds
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.model.model import Model, graph_of
 from protosurgeon.rewrite.matching import Match, Matcher, could_match, other_outputs_in_use
 from protosurgeon.rewrite.patterns import Call, Capture, Constant, Either, Pattern, parts
 from protosurgeon.support.wording import listing
@@ -26,7 +27,11 @@ def root_ops(pattern: Any) -> set[str]:
 
 def match(pattern: Pattern, target: Model | Graph) -> list[Match]:
     """Every place where a rule with this pattern could fire, in function bodies too."""
-    roots = (node for graph in graphs_of(target) for node in graph.find(op=root_ops(pattern)))
+    roots = (
+        node
+        for graph in graph_of(target).with_bodies()
+        for node in graph.find(op=root_ops(pattern))
+    )
     return [found for root in roots if (found := next(Matcher().matches(pattern, root), None))]
 
 
@@ -57,7 +62,7 @@ class Rule:
 
     def apply(self, target: Model | Graph) -> int:
         """Rewrites every match once, in place and in function bodies too. Returns how many there were."""
-        return sum(map(self, graphs_of(target)))
+        return sum(map(self, graph_of(target).with_bodies()))
 
     def __call__(self, graph: Graph, where: Callable[[Node], object] | None = None) -> int:
         """As a pass over one graph."""
@@ -114,7 +119,7 @@ def _substitute(found: Match, expression: Any) -> None:
     root, graph = found.root, found.root.graph
     former = [source for node in found.nodes for source in node.producers]
     controls = [control for node in found.nodes for control in node.controls]
-    controls += [anchor for source in found.constants for anchor in source.anchors()]
+    controls += [anchor for source in found.constants for anchor in constant_anchors(source)]
     outer = [
         tensor for node in found.nodes for tensor in node.inputs if tensor.node not in found.nodes
     ]
@@ -122,22 +127,22 @@ def _substitute(found: Match, expression: Any) -> None:
     builder, original = _Builder(found), deepcopy(root.proto)
     try:
         if type(expression) is tuple:
-            root.redefine("IdentityN", list(map(builder.operand, expression)))
+            root.unchecked.become("IdentityN", list(map(builder.operand, expression)))
         elif isinstance(expression, Call) and expression.port == 0:
             operands = list(map(builder.operand, expression.operands))
             if expression.ops[0] != root.op:
                 expression = _without_inherited_attrs(expression, root)
-            root.redefine(expression.ops[0], operands, **expression.attrs)
+            root.unchecked.become(expression.ops[0], operands, **expression.attrs)
         elif isinstance(last := builder.operand(expression), Node | Tensor):
-            root.redefine("Identity", [last])
+            root.unchecked.become("Identity", [last])
         else:
-            root.redefine_constant(last, dtype)
+            root.unchecked.become_constant(last, dtype)
         if dtype and root.outputs and (given := root.output.dtype) and given.base != dtype.base:
             raise SurgeryError(
                 f"A rule would turn '{root.name}' from {dtype} into {given}. End it with a Cast."
             )
     except SurgeryError:
-        with root.editing() as proto:
+        with root.unchecked.editing() as proto:
             proto.CopyFrom(original)
         graph.remove(*list(graph)[size:])
         raise
@@ -146,7 +151,7 @@ def _substitute(found: Match, expression: Any) -> None:
     read = {tensor for node in made for tensor in node.inputs}
     read |= {source.chain[0] for source in found.constants}
     dropped = [tensor for tensor in outer if tensor not in read]
-    if dropped and graph.frames.has_branches:
+    if dropped and graph.analyses.places.has_control_flow:
         controls += map(pivot, dropped)  # one of them may be all that keeps the match in its branch
     controls = [
         control for control in controls if control not in found.nodes or found.nodes[control]
@@ -192,18 +197,3 @@ class _Builder:
             self.nodes[key] = root.graph.add(op, *operands, name=name, **expression.attrs)
             self.nodes[key].device = root.device
         return Tensor(self.nodes[key], expression.port)
-
-
-def sweep(nodes: Iterable[Node]) -> None:
-    """Removes those of the nodes that nothing needs any more, and then what only they needed."""
-    pending = list(nodes)
-    while pending:
-        node = pending.pop()
-        graph = node.graph
-        is_spare = node in graph and not graph.is_read(node) and not graph.exposes(node)
-        if is_spare and node.op not in _NEVER_SWEPT:
-            pending += node.producers
-            graph.remove(node)
-
-
-_NEVER_SWEPT = kinds.PLACEHOLDERS | kinds.VARIABLES | kinds.TABLES | {"_Arg"}

@@ -7,11 +7,16 @@ from functools import partial
 from typing import Any
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import names, recorded, records, walks
-from protosurgeon.graph.flow import OUTSIDE, Places
+from protosurgeon.graph import names, walks
+from protosurgeon.graph.analyses import recorded_shapes
+from protosurgeon.graph.analyses.control_flow import OUTSIDE, Places
+from protosurgeon.graph.edit.preconditions import require_free_name
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.node import Node
 from protosurgeon.graph.renaming import Renaming
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.model import contexts, entries
+from protosurgeon.model.model import model_of
 from protosurgeon.ops import kinds, shapes
 from protosurgeon.runtime.schemas import NodeDef
 
@@ -36,7 +41,7 @@ def clone(
     replace: Mapping[Tensor, Tensor],
 ) -> dict[Node, Node]:
     """Returns the copy of each node that was copied. A refusal leaves the graph as it was."""
-    places = Places()
+    places = graph.analyses.places
     for old, new in replace.items():
         if old.dtype and new.dtype and old.dtype.base != new.dtype.base:
             raise SurgeryError(
@@ -46,9 +51,7 @@ def clone(
             raise SurgeryError(
                 f"'{inner}' lies inside a while loop or a cond. Replace a tensor outside it."
             )
-    contexts = (
-        {key: graph.owner.records.entries(key) for key in records.CONTEXTS} if graph.owner else {}
-    )
+    model = model_of(graph)
     originals = _to_copy(graph, outputs, replace, places)
     renaming = _Cloning(graph, originals, to_scope, from_scope, replace)
 
@@ -57,14 +60,14 @@ def clone(
         proto = NodeDef()
         proto.CopyFrom(node.proto)
         renaming.apply(proto)
-        copies[node] = graph.adopt(proto)
+        copies[node] = graph.unchecked.adopt(proto)
     if any(not shapes.implies(new.shape, old.shape) for old, new in replace.items()):
-        recorded.forget(copies.values())
-    for key, entries in contexts.items():
-        if graph.owner and (
-            cloned := [c for entry in entries if (c := _cloned_context(entry, renaming))]
-        ):
-            graph.owner.records.set_entries(key, [*graph.owner.records.entries(key), *cloned])
+        recorded_shapes.forget(copies.values())
+    if model:
+        for key in contexts.KEYS:
+            cloned = [_cloned_context(one, renaming) for one in model.collections.entries(key)]
+            cloned = [context for context in cloned if context]
+            model.collections.set_entries(key, [*model.collections.entries(key), *cloned])
     return copies
 
 
@@ -112,8 +115,8 @@ def _completion(graph: Graph, copied: Collection[Node], places: Places) -> Itera
             places[t].gates for t in node.inputs
         ):
             yield node
-    if graph.owner:
-        yield from graph.owner.records.for_gradients(graph, copied)
+    if model := model_of(graph):
+        yield from contexts.needed_for_gradients(model.collections, graph, copied)
 
 
 class _Cloning(Renaming):
@@ -128,7 +131,9 @@ class _Cloning(Renaming):
         self._to, self._from = (
             f"{scope.strip('/')}/".lstrip("/") for scope in (to_scope, from_scope)
         )
-        new_names = {node.name: graph.free_name(self._moved(node.name)) for node in originals}
+        new_names = {node.name: self._moved(node.name) for node in originals}
+        for name in new_names.values():
+            require_free_name(graph, name)
         if len(set(new_names.values())) < len(new_names):
             raise SurgeryError(
                 f"Two copies would get the same name once '{from_scope}' is taken off. Leave it on."
@@ -159,18 +164,18 @@ def _cloned_context(context: Any, renaming: Renaming) -> Any:
     if names.node_of(context.pivot_name) not in renaming.nodes:
         return None
     outer = {
-        name for inner in records.with_nested(context) for name in inner.values_def.external_values
+        name for inner in entries.with_nested(context) for name in inner.values_def.external_values
     }
     outer.add(getattr(context, "maximum_iterations_name", ""))
-    if not records.trim_record(
+    if not entries.trim_entry(
         context, lambda name: names.node_of(name) in renaming.nodes or name in outer
     ):
         return None
-    for inner in records.with_nested(context):
+    for inner in entries.with_nested(context):
         values = inner.values_def
         values.values[:] = [
             v
             for v in values.values
             if v in values.external_values or names.node_of(v) in renaming.nodes
         ]
-    return records.rename_record(context, renaming)
+    return entries.rename_entry(context, renaming)

@@ -9,11 +9,11 @@ from protosurgeon.errors import SurgeryError
 from protosurgeon.formats.saver import remove_savers
 from protosurgeon.graph import names
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.model import Model
-from protosurgeon.graph.node import Tensor
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.model.model import Model
 from protosurgeon.ops import kinds
+from protosurgeon.passes.devices import clear_devices
 from protosurgeon.passes.inputs import feedable_dtype, pass_on_ports, placeholder_behind
-from protosurgeon.passes.prune import clear_devices
 from protosurgeon.support.wording import count, listing, not_found
 from protosurgeon.surgery import wiring
 from protosurgeon.surgery.extract import declare, trim
@@ -81,10 +81,10 @@ def ensemble(
     for index, member in enumerate(members):
         member.outputs = {key: column[index].name for key, column in fetched.items()}
         member.notes = []
-        member.records.proto.ClearField("signature_def")
+        member.collections.proto.ClearField("signature_def")
         remove_savers(member)
-        trained = [name for name, value in member.values.items() if value.found()]
-        trim(member, also=map(member.graph.__getitem__, [*trained, *member.rows]))
+        trained = [name for name, value in member.weights.variables.items() if value.found()]
+        trim(member, also=map(member.graph.__getitem__, [*trained, *member.weights.tables]))
         clear_devices(member.graph)
     model = side_by_side({f"model_{index}": member for index, member in enumerate(members)})
     graph, model.notes = model.graph, notes
@@ -107,10 +107,10 @@ def ensemble(
         wiring.connect(graph, connections, keep=list(sums.values()))
     model.inputs, model.outputs = _give_ports(graph, common), _give_ports(graph, sums)
     for collection, key in in_collections:
-        model.records.set_names(
+        model.collections.set_names(
             collection, [model.tensor(key, model.inputs if key in fed else model.outputs).name]
         )
-    model.forget_missing()
+    model.restrict()
     wires = {name: common[key].name for key, own in member_inputs.items() for name in own}
     return Ensemble(
         model, wires, {graph.tensor(model.outputs[key]).name: own for key, own in terms.items()}
@@ -120,17 +120,17 @@ def ensemble(
 def _named(member: Model, ends: Selection) -> list[str]:
     found = []
     for key in ends.collections:
-        held = member.records.names(key)
+        held = member.collections.names(key)
         if not held:
             raise not_found(
                 "collection of tensors",
                 key,
-                member.records.proto.collection_def,
-                f"'{member.path}'",
+                member.collections.proto.collection_def,
+                f"'{member.origin.path}'",
             )
         if len(set(held)) > 1:
             raise SurgeryError(
-                f"The collection '{key}' of '{member.path}' holds {listing(held)}. Name one tensor instead."
+                f"The collection '{key}' of '{member.origin.path}' holds {listing(held)}. Name one tensor instead."
             )
         found.append(held[0])
     return [*found, *ends.names]
@@ -145,8 +145,8 @@ def _columns(members: Sequence[Model], role: str, is_ordered: bool) -> dict[str,
         by_name = own.keys() == set(keys) and not is_ordered
         if not by_name and (len(own) != len(keys) or not (is_ordered or len(keys) == 1)):
             raise SurgeryError(
-                f"The {role} do not fit each other: '{members[0].path}' has {listing(keys)}, and "
-                f"'{member.path}' has {listing(own)}. Name common ones with --{role}, or "
+                f"The {role} do not fit each other: '{members[0].origin.path}' has {listing(keys)}, and "
+                f"'{member.origin.path}' has {listing(own)}. Name common ones with --{role}, or "
                 "rename them: `transform` has rename_node."
             )
         for key, own_key in zip(keys, keys if by_name else own, strict=True):
@@ -184,7 +184,7 @@ def _give_ports(graph: Graph, tensors: Mapping[str, Tensor]) -> dict[str, str]:
                 )
             node = graph.add("NoOp", name=name)
             pass_on_ports(node, ports)
-            graph.redirect(
+            graph.unchecked.redirect(
                 {tensor: Tensor(node, port) for port, tensor in ports.items()}, spare=[node]
             )
     return {

@@ -6,15 +6,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import boundary, names, startup, walks
-from protosurgeon.graph.model import Model
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph import names, walks
+from protosurgeon.graph.analyses.control_flow import frames_of
+from protosurgeon.graph.edit.pruning import drop_unused_functions, prune
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.model import guessing, liveness
+from protosurgeon.model.model import Model
 from protosurgeon.ops import kinds, shapes
 from protosurgeon.ops.shapes import ShapeLike
 from protosurgeon.passes import inputs as feeding
 from protosurgeon.passes.control_flow.control import drop_needless_controls
 from protosurgeon.passes.control_flow.inline import inline_calls
-from protosurgeon.passes.prune import drop_unused_functions, prune_body
 from protosurgeon.support.wording import listing
 
 
@@ -28,7 +31,7 @@ def declare(
         model.resolve(outputs, model.outputs),
     )
     if not named_outputs and not model.outputs:
-        if signatures := model.records.signatures:
+        if signatures := model.collections.signatures:
             raise SurgeryError(
                 f"The model has the signatures {listing(signatures, 12)}. Pick one with --signature."
             )
@@ -39,9 +42,7 @@ def declare(
             )
         model.notes.append(f"Took {listing(model.outputs)} as the outputs. --outputs names others.")
     model.outputs = named_outputs or model.outputs
-    for name in (
-        name for name in named_outputs.values() if model.graph.frames.of(model.graph[name])
-    ):
+    for name in (name for name in named_outputs.values() if frames_of(model.graph[name])):
         raise SurgeryError(
             f"'{name}' lies inside a while loop, where it cannot be fetched. Name the loop's Exit."
         )
@@ -58,7 +59,7 @@ def declare(
     taken = {tensor.node.name for tensor in fed} | model.assets.keys()
     unnamed = [
         node.name
-        for node in boundary.placeholders(model.graph)
+        for node in guessing.placeholders(model.graph)
         if node in needed and node.name not in taken
     ]
     if model.inputs:
@@ -82,7 +83,9 @@ def bring_out_of_functions(model: Model, typed: Sequence[str]) -> None:
     if not (
         unknown
         and any(
-            f"/{name}".endswith(f"/{inner}") for inner in model.inner_names() for name in unknown
+            f"/{name}".endswith(f"/{inner}")
+            for inner in model.graph.library.node_names()
+            for name in unknown
         )
     ):
         return
@@ -124,33 +127,15 @@ def adjust_inputs(
 
 def trim(model: Model, also: Iterable[Node] = ()) -> None:
     """Removes all that the declared inputs and outputs can do without. What sets up the rest stays."""
-    graph = model.graph
-    ends = [*(graph[name] for name in (*model.inputs.values(), *model.outputs.values())), *also]
-    needed = walks.upstream(ends)
-    steps = startup.steps_for(model, needed)
-    local = startup.local_initializers(model)
-    model.initializers = [step.name for step in steps if step not in local]
-    if model.values:
-        records = model.records.variables("variables") | model.records.variables("local_variables")
-        own = (
-            records[node.name] for node in walks.upstream([*ends, *steps]) if node.name in records
-        )
-        named = (
-            names.node_of(name)
-            for record in own
-            for name in (record.initializer_name, record.snapshot_name)
-        )
-        steps += [*filter(None, map(graph.get, named)), *model.records.for_gradients(graph, needed)]
-    graph.keep(walks.upstream([*ends, *steps]) if steps else needed)
-    drop_unused_functions(graph)
-    model.forget_missing()
+    prune(model.graph, [*liveness.endpoints(model), *also])
+    drop_unused_functions(model.graph)
 
 
 def trim_throughout(model: Model) -> int:
     """Removes what neither the outputs nor the set-up of variables and tables need."""
     before = len(model.graph)
     trim(model)
-    return before - len(model.graph) + sum(map(prune_body, model.graph.library.bodies(model.graph)))
+    return before - len(model.graph) + sum(map(prune, model.graph.library.bodies(model.graph)))
 
 
 def publish(model: Model) -> None:
@@ -181,7 +166,7 @@ def publish(model: Model) -> None:
                 is_input and tensor in aliases
             ):  # whichever of its keys is fed, the value gets through
                 alias = graph.add("Identity", aliases[tensor], name=name)
-                graph.redirect({aliases[tensor].output: alias.output}, spare=[alias])
+                graph.unchecked.redirect({aliases[tensor].output: alias.output}, spare=[alias])
                 aliases[tensor] = alias
             elif is_input:
                 aliases[tensor] = feeding.placeholder_behind(tensor)

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 from protosurgeon.formats.saver import remove_savers
 from protosurgeon.graph import versions
+from protosurgeon.graph.edit.splice import absorb
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.joining import absorb
-from protosurgeon.graph.model import Model
 from protosurgeon.graph.renaming import Scoping
+from protosurgeon.model.model import Model
 
 
 def side_by_side(parts: Mapping[str, Model]) -> Model:
@@ -17,10 +17,10 @@ def side_by_side(parts: Mapping[str, Model]) -> Model:
     merged = Model(Graph())
     common_versions = versions.reconcile([part.graph for part in parts.values()])
     for scope, part in parts.items():
-        if part.checkpoint:
+        if part.weights.checkpoint:
             remove_savers(part)
         inputs, outputs = part.inputs, part.outputs
-        part.graph.apply(Scoping(scope))
+        part.graph.unchecked.apply(Scoping(scope))
         merged.inputs |= {f"{scope}/{key}": f"{scope}/{name}" for key, name in inputs.items()}
         merged.outputs |= {f"{scope}/{key}": f"{scope}/{name}" for key, name in outputs.items()}
         merged.graph.rest.MergeFrom(part.graph.rest)

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats.saver import record_variables
 from protosurgeon.graph import names, walks
-from protosurgeon.graph.model import Model
-from protosurgeon.graph.node import Node, Tensor
-from protosurgeon.graph.usage import uses
-from protosurgeon.graph.values import Held
+from protosurgeon.graph.analyses.usage import uses
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.model.model import Model
+from protosurgeon.model.values import Held
 from protosurgeon.ops import kinds, shapes
-from protosurgeon.passes.inputs import reset
 from protosurgeon.support.wording import count, listing
 from protosurgeon.surgery.freeze.freezing import select
 
@@ -34,7 +34,7 @@ def unfreeze(model: Model, only: Sequence[str], keep: Sequence[str]) -> None:
     """`only` may name any float constant, whether or not it looks like a weight."""
     graph = model.graph
     floats = graph.find(
-        op="Const", where=lambda node: node.attrs["dtype"].is_float and not graph.exposes(node)
+        op="Const", where=lambda node: node.attrs["dtype"].is_float and not node.is_exposed
     )
     chosen = [
         graph[name] for name in select([node.name for node in floats], only, keep, "float constant")
@@ -46,7 +46,7 @@ def unfreeze(model: Model, only: Sequence[str], keep: Sequence[str]) -> None:
         )
     trainable = {node: not _is_statistic(node) for node in weights}
     for node in weights:
-        model.values[node.name] = Held(node.value, node.attrs["dtype"])
+        model.weights.variables[node.name] = Held(node.value, node.attrs["dtype"])
         _make_variable(node)
     record_variables(model, trainable)
     statistics = len(weights) - sum(trainable.values())
@@ -114,7 +114,9 @@ def _make_variable(constant: Node) -> None:
     graph, name = constant.graph, constant.name
     dtype, shape, controls = constant.attrs["dtype"], constant.output.shape, constant.controls
     read = graph.add_under(name, "NoOp", name="ReadVariableOp")
-    graph.redirect({Tensor(constant, port): Tensor(read, port) for port in (0, names.CONTROL)})
+    graph.unchecked.redirect(
+        {Tensor(constant, port): Tensor(read, port) for port in (0, names.CONTROL)}
+    )
     read.controls = controls
-    reset(constant).redefine("VarHandleOp", dtype=dtype, shape=shape, shared_name=name)
-    read.redefine("ReadVariableOp", [constant], dtype=dtype)
+    constant.unchecked.reset().become("VarHandleOp", dtype=dtype, shape=shape, shared_name=name)
+    read.unchecked.become("ReadVariableOp", [constant], dtype=dtype)

@@ -6,16 +6,18 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import reduce
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import boundary, recorded, walks
-from protosurgeon.graph.flow import Place, Places
+from protosurgeon.graph import walks
+from protosurgeon.graph.analyses import recorded_shapes
+from protosurgeon.graph.analyses.control_flow import Place, place_of
+from protosurgeon.graph.edit.preconditions import require_fit
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.inference import Shapes
-from protosurgeon.graph.joining import require_fit
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.graph.versions import declare_shape
+from protosurgeon.model import guessing
 from protosurgeon.ops import shapes
 from protosurgeon.ops.shapes import Shape
-from protosurgeon.passes.inputs import behind, feedable_dtype, outside_loops, reset
+from protosurgeon.passes.inputs import behind, feedable_dtype, outside_loops
 from protosurgeon.support.wording import listing, not_found
 
 COMBINED = "combined"
@@ -24,22 +26,21 @@ COMBINATIONS = ("sum", "mean", "max", "concat")
 
 def connect(graph: Graph, sources: Mapping[Tensor, Tensor], keep: Collection[Tensor] = ()) -> None:
     """Feeds each tensor from another, and drops what served only to compute it before."""
-    known, places = Shapes(), Places()
     stale = []
     for target, source in sources.items():
-        _require_fit(target, source, known, "connect")
-        if outside_loops(source, places).gates:
+        require_fit(target, source, "connect")
+        if outside_loops(source).gates:
             raise SurgeryError(
                 f"'{source}' is computed only in one branch of a cond. Connect '{target}' to its result."
             )
-        outside_loops(target, places)
+        outside_loops(target)
         if target in keep and len(target.node.outputs) > 1:
             raise SurgeryError(
                 f"'{target}' is connected to '{source}', so name that one as the output."
             )
-        if not shapes.implies(known[source], known[target]):
+        if not shapes.implies(source.shape, target.shape):
             stale.append(target.node)
-    branches = {target: places[target] for target in sources}
+    branches = {target: place_of(target) for target in sources}
     feeders = walks.upstream(target.node for target in sources)
 
     # Relays first, so that a source which is itself a target is followed to its new value.
@@ -51,13 +52,9 @@ def connect(graph: Graph, sources: Mapping[Tensor, Tensor], keep: Collection[Ten
     _refuse_cycles(sources, relays)
     for target, relay in relays.items():
         if target.node in stale:
-            recorded.forget(walks.downstream([relay]))
+            recorded_shapes.forget(walks.downstream([relay]))
     if feeders.keys() - relays.values():
         _drop_unneeded(graph, feeders, [*(tensor.node for tensor in keep), *relays.values()])
-
-
-def _require_fit(a: Tensor, b: Tensor, known: Shapes, verb: str) -> None:
-    require_fit(a, b, known[a], known[b], verb)
 
 
 def _relay(target: Tensor) -> Node:
@@ -65,8 +62,8 @@ def _relay(target: Tensor) -> Node:
     node, graph, dtype = target.node, target.node.graph, target.dtype
     if len(node.outputs) > 1:
         node = graph.add("NoOp", name=graph.unique_name(f"{node.name}/connected_{target.port}"))
-        graph.redirect({target: Tensor(node, 0)})
-    with reset(node).editing() as proto:
+        graph.unchecked.redirect({target: Tensor(node, 0)})
+    with node.unchecked.reset().editing() as proto:
         proto.op = "Identity"
         if dtype:
             proto.attr["T"].type = dtype.base.enum
@@ -76,7 +73,7 @@ def _relay(target: Tensor) -> Node:
 def _feed(relay: Node, source: Tensor, place: Place) -> None:
     if "T" not in relay.attrs:
         feedable_dtype(source)
-    relay.redefine("Identity", [behind(source, place)])
+    relay.unchecked.become("Identity", [behind(source, place)])
 
 
 def _refuse_cycles(sources: Mapping[Tensor, Tensor], relays: Mapping[Tensor, Node]) -> None:
@@ -97,16 +94,24 @@ def _refuse_cycles(sources: Mapping[Tensor, Tensor], relays: Mapping[Tensor, Nod
 
 def _drop_unneeded(graph: Graph, feeders: Collection[Node], keep: Iterable[Node]) -> None:
     """Removes the former feeders that nothing else needs, and the debris that hangs on them."""
-    debris = [reader for node in feeders for reader in node.consumers if boundary.is_debris(reader)]
+    debris = [
+        reader
+        for node in feeders
+        for reader in node.consumers
+        if guessing.is_control_flow_leftover(reader)
+    ]
     doubtful = walks.upstream([*feeders, *debris])
     debris += [
-        reader for node in doubtful for reader in node.consumers if boundary.is_debris(reader)
+        reader
+        for node in doubtful
+        for reader in node.consumers
+        if guessing.is_control_flow_leftover(reader)
     ]
     doubtful = dict.fromkeys(
         [*feeders, *debris, *(source for node in debris for source in node.producers)]
     )
     needed = walks.upstream([*keep, *(node for node in graph if node not in doubtful)])
-    graph.keep(
+    graph.unchecked.keep(
         [*needed, *(node for node in debris if all(source in needed for source in node.producers))]
     )
 
@@ -125,11 +130,10 @@ def share(graph: Graph, name: str, members: Sequence[Tensor]) -> dict[Tensor, Te
 
 
 def common_shape(tensors: Sequence[Tensor], verb: str) -> Shape:
-    known = Shapes()
     for index, tensor in enumerate(tensors):
         for earlier in tensors[:index]:
-            _require_fit(earlier, tensor, known, verb)
-    return reduce(shapes.narrowest, (known[tensor] for tensor in tensors))
+            require_fit(earlier, tensor, verb)
+    return reduce(shapes.narrowest, (tensor.shape for tensor in tensors))
 
 
 def _common_default(members: Sequence[Tensor]) -> Node | None:
@@ -146,9 +150,8 @@ def combine(graph: Graph, how: str, tensors: Sequence[Tensor]) -> Node:
         raise not_found("way to combine", how, COMBINATIONS)
     if len(tensors) < 2:
         raise SurgeryError(f"--combine needs two or more outputs, and has only {listing(tensors)}.")
-    places = Places()
     for tensor in tensors:
-        outside_loops(tensor, places)
+        outside_loops(tensor)
     dtype = feedable_dtype(tensors[0])
     if how == "concat":
         _require_concatenable(tensors)
@@ -168,11 +171,10 @@ def combine(graph: Graph, how: str, tensors: Sequence[Tensor]) -> Node:
 
 
 def _require_concatenable(tensors: Sequence[Tensor]) -> None:
-    known = Shapes()
     for index, b in enumerate(tensors):
-        if known[b] == ():
+        if b.shape == ():
             raise SurgeryError(f"'{b}' is a scalar, which has no axis to concatenate along.")
         for a in tensors[:index]:
-            leading = [shape and shape[:-1] for shape in (known[a], known[b])]
+            leading = [shape and shape[:-1] for shape in (a.shape, b.shape)]
             if feedable_dtype(a) != feedable_dtype(b) or not shapes.compatible(*leading):
-                _require_fit(a, b, known, "concatenate")
+                require_fit(a, b, "concatenate")

@@ -8,14 +8,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import bounds, constants, walks
+from protosurgeon.graph import importability, walks
+from protosurgeon.graph.analyses import constants
+from protosurgeon.graph.edit.pruning import prune
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.inference import Shapes
-from protosurgeon.graph.model import Model, graphs_of
+from protosurgeon.graph.limits import MAX_CONSTANT_BYTES
 from protosurgeon.graph.versions import modernize
+from protosurgeon.model.model import Model
 from protosurgeon.ops import shapes
 from protosurgeon.ops.registry import is_random
-from protosurgeon.passes.inputs import placeholder_behind, reset
+from protosurgeon.passes.inputs import placeholder_behind
 from protosurgeon.runtime import converters, litert_files, onnx_files
 from protosurgeon.runtime.converters import RunFile, UnconvertedError
 from protosurgeon.support.wording import listing
@@ -44,9 +46,9 @@ def plain_inputs(model: Model) -> dict[str, str]:
     modernize(graph)
     for key, name in model.inputs.items():
         node = placeholder_behind(graph.tensor(name))
-        graph.redirect({graph.tensor(name): node.output}, spare=[graph[name]])
+        graph.unchecked.redirect({graph.tensor(name): node.output}, spare=[graph[name]])
         dtype, shape = node.attrs["dtype"], node.output.shape
-        reset(node).redefine("Placeholder", dtype=dtype, shape=shape)
+        node.unchecked.reset().become("Placeholder", dtype=dtype, shape=shape)
         fed[key.removesuffix(":0")] = node.output.name
     return fed
 
@@ -65,8 +67,12 @@ def convert(
     for label, name in outputs.items():
         is_taken = name in (*inputs.values(), *fetched.values())
         fetched[label] = graph.add("Identity", name).output.name if is_taken else name
-    graph.keep(walks.upstream(map(graph.__getitem__, (*inputs.values(), *fetched.values()))))
-    bounds.require_runnable(graph)
+    prune(
+        graph,
+        [graph[name] for name in (*inputs.values(), *fetched.values())],
+        with_initializers=False,
+    )
+    importability.require_runnable(graph)
     _require_bounded(graph, inputs.values())
     try:
         if target.format == "litert" or target.is_for_ml_agents:
@@ -104,7 +110,7 @@ def convert(
 
 def _require_bounded(graph: Graph, inputs: Iterable[str]) -> None:
     """The converters fill a tensor for each input, and compute all that needs no input, however large."""
-    fed, known = {graph[name] for name in inputs}, Shapes(trust_recorded=False)
+    fed, known = {graph[name] for name in inputs}, graph.analyses.proven_shapes
     computed_later = walks.downstream(fed)
     for tensor in (
         tensor
@@ -115,7 +121,7 @@ def _require_bounded(graph: Graph, inputs: Iterable[str]) -> None:
         size = math.prod(size or 1 for size in known[tensor] or ()) * (
             tensor.dtype.itemsize if tensor.dtype else 0
         )
-        if size > constants.MAX_CONSTANT_BYTES:
+        if size > MAX_CONSTANT_BYTES:
             way_out = (
                 "Give a smaller --input-shape" if tensor.node in fed else "Cut it off with --inputs"
             )
@@ -134,7 +140,7 @@ def _require_ranks(model: Model, inputs: Mapping[str, str], target: Target) -> N
 
 def _lost_draws(model: Model, data: bytes) -> Iterator[Obstacle]:
     """tf2onnx takes some random ops with constant inputs for constants. No comparison of outputs would show that."""
-    draws = [node for graph in graphs_of(model) for node in graph if is_random(node.op)]
+    draws = [node for graph in model.graph.with_bodies() for node in graph if is_random(node.op)]
     if draws and onnx_files.onnx_draws(data) < len(draws):
         lost = [
             node

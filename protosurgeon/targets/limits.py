@@ -6,7 +6,9 @@ import math
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from protosurgeon.graph import calls, constants
+from protosurgeon.graph.analyses import constants
+from protosurgeon.graph.analyses.control_flow import frames_of
+from protosurgeon.graph.functions import calls
 from protosurgeon.graph.node import Node
 from protosurgeon.ops import shapes
 from protosurgeon.passes.batch_norm import FUSED_NORMS
@@ -88,9 +90,7 @@ LIMITS = {
     "batched argmax": Limit(
         "would count its indices across the batch", ["MaxPoolWithArgmax"], _counts_across_the_batch
     ),
-    "branches": Limit(
-        "is a TensorFlow 1 cond", ["Merge"], lambda node: not node.graph.frames.of(node)
-    ),
+    "branches": Limit("is a TensorFlow 1 cond", ["Merge"], lambda node: not frames_of(node)),
     "centred nearest": Limit(
         "has half-pixel centres",
         ["ResizeNearestNeighbor"],

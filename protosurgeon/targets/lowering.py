@@ -7,15 +7,16 @@ from contextlib import suppress
 from functools import partial
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import recorded
+from protosurgeon.graph.analyses import recorded_shapes
+from protosurgeon.graph.edit.pruning import drop_unused_functions
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.model import Model, graphs_of
+from protosurgeon.model.model import Model
 from protosurgeon.ops import kinds
 from protosurgeon.ops.registry import Op, registered
 from protosurgeon.passes import fold, layout, precision, standard
 from protosurgeon.passes.annotate import annotate_shapes
 from protosurgeon.passes.control_flow import selects, sequences, unroll
-from protosurgeon.passes.prune import clear_devices, drop_unused_functions
+from protosurgeon.passes.devices import clear_devices
 from protosurgeon.rewrite.pipeline import Ledger, Pass
 from protosurgeon.rewrite.rules import Rule
 from protosurgeon.targets import obstacles
@@ -37,7 +38,7 @@ _MAX_ROUNDS = 12
 def _drop_assertions(graph: Graph) -> int:
     assertions = graph.find(op="Assert")
     for node in assertions:
-        node.redefine("NoOp", [])
+        node.unchecked.become("NoOp", [])
     return len(assertions)
 
 
@@ -85,10 +86,10 @@ def lower(model: Model, target: Target, ledger: Ledger) -> None:
             break
         ledger.run_to_fixed_point([standard.SINK_TRANSPOSES, *standard.PASSES])
     drop_unused_functions(graph)
-    graph.reorder(
+    graph.unchecked.reorder(
         graph.topological()
     )  # the importers of 1.4 and 1.7 trip over a node before its inputs
-    recorded.forget(
+    recorded_shapes.forget(
         node for node in graph if node.op not in kinds.PLACEHOLDERS and node.op not in kinds.WHILES
     )
     if target.format == "graphdef":  # of the other formats, the converter is the judge
@@ -99,11 +100,11 @@ def lower(model: Model, target: Target, ledger: Ledger) -> None:
 
 def _drop_newer_attrs(model: Model) -> None:
     """Those that only the TensorFlow which wrote the model knows, where they are at the default that it recorded."""
-    for theirs in map(Op, model.records.proto.meta_info_def.stripped_op_list.op):
+    for theirs in map(Op, model.collections.proto.meta_info_def.stripped_op_list.op):
         ours = registered(theirs.proto.name)
         for name in theirs.defaults.keys() - ours.attrs.keys() if ours else ():
             for node in (
-                node for one in graphs_of(model) for node in one.find(op=theirs.proto.name)
+                node for one in model.graph.with_bodies() for node in one.find(op=theirs.proto.name)
             ):
                 if node.attrs.raw(name) == theirs.defaults[name]:
                     node.attrs.discard(name)
@@ -111,7 +112,7 @@ def _drop_newer_attrs(model: Model) -> None:
 
 def _learn_shapes(graph: Graph, ledger: Ledger) -> int:
     """Fresh annotations from TensorFlow can be trusted. Returns the number of questions that they answer."""
-    recorded.forget(
+    recorded_shapes.forget(
         node for node in graph if node.op not in kinds.PLACEHOLDERS and node.op not in kinds.WHILES
     )
     with suppress(SurgeryError):
@@ -131,7 +132,7 @@ def _where_refused(rule: Rule, target: Target, graph: Graph) -> int:
 
 def _spell_for(graph: Graph, target: Target) -> None:
     """Strips attrs that the target does not know where they are at their default, and writes out those it needs."""
-    for node in (node for one in graphs_of(graph) for node in one):
+    for node in (node for one in graph.with_bodies() for node in one):
         ours, theirs = (
             node.facts,
             target.registry.get(node.op) if target.registry is not None else None,

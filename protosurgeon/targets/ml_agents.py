@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from protosurgeon.graph.model import Model
+from protosurgeon.model.model import Model
 from protosurgeon.ops import kinds
 
 _ACTIONS = ("action", "continuous_actions", "discrete_actions")

@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import attrs, walks
+from protosurgeon.graph.analyses.control_flow import frames_of
 from protosurgeon.graph.check import Fault
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.model import Model, graphs_of
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.model.model import Model
 from protosurgeon.ops import kinds
 from protosurgeon.ops.registry import Op
 from protosurgeon.passes.training import training_inputs
@@ -49,7 +51,7 @@ def objection(node: Node, target: Target) -> str | None:
     op = node.op
     if op in kinds.VARIABLES:
         return "is a variable"
-    if op in target.avoids and not node.graph.is_fed(node):
+    if op in target.avoids and not node.is_fed:
         return "does not convert"
     if target.format == "graphdef" and op not in node.graph.library and op != "NoOp":
         theirs = target.registry.get(op) if target.registry is not None else None
@@ -104,13 +106,12 @@ def unknown_attrs(node: Node, target: Target) -> list[str]:
 
 def objections(graph: Graph, target: Target) -> list[Obstacle]:
     found = []
-    for one in graphs_of(graph):
-        with one.keeping_shapes():
-            found += [
-                Obstacle(node.name, node.op, why)
-                for node in one.operations()
-                if (why := objection(node, target))
-            ]
+    for one in graph.with_bodies():
+        found += [
+            Obstacle(node.name, node.op, why)
+            for node in one.operations()
+            if (why := objection(node, target))
+        ]
     return found
 
 
@@ -118,7 +119,7 @@ def find(graph: Graph, target: Target) -> list[Obstacle]:
     found = objections(graph, target)
     blocked = {obstacle.node for obstacle in found}
     for node in (
-        node for one in graphs_of(graph) for node in one.operations() if node.name not in blocked
+        node for one in graph.with_bodies() for node in one.operations() if node.name not in blocked
     ):
         if unknown := unknown_attrs(node, target):
             found.append(
@@ -151,7 +152,9 @@ def advice(model: Model, obstacles: Iterable[Obstacle]) -> str:
     """The cut that avoids all the obstacles and keeps most of the graph."""
     graph = model.graph
     blocked = [node for obstacle in obstacles if (node := graph.get(obstacle.node))]
-    if any(node.op in kinds.VARIABLES and node.name not in model.values for node in blocked):
+    if any(
+        node.op in kinds.VARIABLES and node.name not in model.weights.variables for node in blocked
+    ):
         return "The variables have no values to freeze. Name their checkpoint with --checkpoint."
     if any(
         node.op in kinds.WHILES or node.op.startswith(("LoopCond", "TensorList"))
@@ -185,9 +188,7 @@ def advice(model: Model, obstacles: Iterable[Obstacle]) -> str:
         (len(graph) - len(after), "--outputs", outputs),
     ]
     usable = [
-        cut
-        for cut in cuts
-        if 0 < len(cut[2]) <= 6 and not any(graph.frames.of(t.node) for t in cut[2])
+        cut for cut in cuts if 0 < len(cut[2]) <= 6 and not any(frames_of(t.node) for t in cut[2])
     ]
     if not blocked or not usable:
         return "No single cut avoids that. Replace those ops, or pick another target."

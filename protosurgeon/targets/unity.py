@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from protosurgeon.graph import constants
+from protosurgeon.graph.analyses import constants
 from protosurgeon.graph.graph import Graph
 from protosurgeon.runtime.onnx_files import OnnxNode
 

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from protosurgeon.errors import SurgeryError
+from protosurgeon.graph.edit.pruning import prune
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.model import Model, graphs_of
+from protosurgeon.model.model import Model
 from protosurgeon.passes import batch_norm, layout, quantize, standard, training
-from protosurgeon.passes.prune import prune_graph
 from protosurgeon.rewrite.pipeline import Ledger
 from protosurgeon.rewrite.rules import Rule
 from protosurgeon.support.paths import as_path
@@ -40,7 +40,7 @@ class Bound(NamedTuple):
 
 def _in_every_graph(run: Callable[[Graph], int]) -> Transform:
     def transform(model: Model) -> int:
-        return sum(map(run, graphs_of(model)))
+        return sum(map(run, model.graph.with_bodies()))
 
     transform.__doc__ = run.__doc__
     return transform
@@ -48,7 +48,7 @@ def _in_every_graph(run: Callable[[Graph], int]) -> Transform:
 
 def optimize(model: Model) -> int:
     """All the passes of `protosurgeon optimize`, to a fixed point."""
-    pruned, ledger = trim_throughout(model), Ledger(model.graph, prune_graph)
+    pruned, ledger = trim_throughout(model), Ledger(model.graph, prune)
     ledger.run_to_fixed_point(standard.PASSES)
     return pruned + sum(step.changes for step in ledger.steps.values())
 

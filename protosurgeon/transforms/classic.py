@@ -10,9 +10,10 @@ import string
 from collections.abc import Iterator, Sequence
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import recorded
-from protosurgeon.graph.model import Model, graphs_of
+from protosurgeon.graph.analyses import recorded_shapes
+from protosurgeon.graph.edit.pruning import drop_unused_functions
 from protosurgeon.graph.node import Node
+from protosurgeon.model.model import Model
 from protosurgeon.ops import kinds, shapes
 from protosurgeon.ops.dtypes import DType
 from protosurgeon.passes import (
@@ -26,20 +27,16 @@ from protosurgeon.passes import (
 )
 from protosurgeon.passes.control_flow import control
 from protosurgeon.passes.control_flow.inline import inline_calls
-from protosurgeon.passes.prune import drop_unused_functions
-from protosurgeon.rewrite.rules import Rule
 from protosurgeon.surgery.extract import trim, trim_throughout
 
 
 def _nodes(model: Model, op: str = "*") -> list[Node]:
     return [
-        node for graph in graphs_of(model) for node in graph.operations() if op in ("*", node.op)
+        node
+        for graph in model.graph.with_bodies()
+        for node in graph.operations()
+        if op in ("*", node.op)
     ]
-
-
-def _fuse(rule: Rule, model: Model) -> int:
-    with model.graph.keeping_shapes():
-        return rule.apply(model)
 
 
 def add_default_attributes(model: Model) -> int:
@@ -63,7 +60,7 @@ def backport_concatv2(model: Model) -> int:
         *parts, axis = node.inputs
         if axis.dtype != "int32":
             axis = node.graph.add_under(node, "Cast", axis, DstT="int32", name="axis").output
-        node.redefine("Concat", [axis, *parts])
+        node.unchecked.become("Concat", [axis, *parts])
     return len(nodes)
 
 
@@ -74,12 +71,12 @@ def flatten_atrous_conv(model: Model) -> int:
 
 def fold_batch_norms(model: Model) -> int:
     """Folds constant scales and shifts into the convolution or MatMul before them."""
-    return sum(map(standard.SCALES.run, graphs_of(model)))
+    return sum(map(standard.SCALES.run, model.graph.with_bodies()))
 
 
 def fold_old_batch_norms(model: Model) -> int:
     """Folds fused batch norms in inference mode into the convolution before them."""
-    return sum(map(standard.NORMS.run, graphs_of(model)))
+    return sum(map(standard.NORMS.run, model.graph.with_bodies()))
 
 
 def fold_constants(
@@ -95,9 +92,9 @@ def fold_constants(
         return node.op in exclude_op or node.name in exclude_node
 
     folded = 0
-    for graph in graphs_of(model):
+    for graph in model.graph.with_bodies():
         if clear_output_shapes:
-            recorded.forget(node for node in graph if node.op not in kinds.PLACEHOLDERS)
+            recorded_shapes.forget(node for node in graph if node.op not in kinds.PLACEHOLDERS)
         while found := fold.fold_shapes(graph, is_excluded) + fold.fold_constants(
             graph, max_constant_size_in_bytes, is_excluded
         ):
@@ -114,17 +111,17 @@ def fold_constants(
 
 def fuse_pad_and_conv(model: Model) -> int:
     """Fuses MirrorPad and Conv2D."""
-    return _fuse(convolutions.fuse_pad_and_conv, model)
+    return convolutions.fuse_pad_and_conv.apply(model)
 
 
 def fuse_resize_and_conv(model: Model) -> int:
     """Fuses ResizeBilinear and Conv2D, unless the resize has half-pixel centres."""
-    return _fuse(convolutions.fuse_resize_and_conv, model)
+    return convolutions.fuse_resize_and_conv.apply(model)
 
 
 def fuse_resize_pad_and_conv(model: Model) -> int:
     """Fuses ResizeBilinear, MirrorPad and Conv2D."""
-    return _fuse(convolutions.fuse_resize_pad_and_conv, model)
+    return convolutions.fuse_resize_pad_and_conv.apply(model)
 
 
 def inline_partitionedcall(model: Model) -> int:
@@ -182,7 +179,7 @@ def insert_logging(
                 first_n=first_n,
                 summarize=summarize,
             )
-    graph.redirect(
+    graph.unchecked.redirect(
         {tensor: printer.output for tensor, printer in printers.items()}, spare=printers.values()
     )
     return len(printers)
@@ -190,13 +187,13 @@ def insert_logging(
 
 def merge_duplicate_nodes(model: Model) -> int:
     """Merges nodes that compute the same, equal constants among them."""
-    return sum(map(duplicates.merge_duplicates, graphs_of(model)))
+    return sum(map(duplicates.merge_duplicates, model.graph.with_bodies()))
 
 
 def obfuscate_names(model: Model) -> int:
     """Gives short, meaningless names to all nodes but the inputs and outputs."""
     graph = model.graph
-    kept = {node.name for node in graph if graph.exposes(node) or node.op in kinds.PLACEHOLDERS}
+    kept = {node.name for node in graph if node.is_exposed or node.op in kinds.PLACEHOLDERS}
     fresh = (name for name in _short_names() if name not in kept)
     new_names = {node.name: next(fresh) for node in graph if node.name not in kept}
     graph.rename(new_names)
@@ -215,7 +212,9 @@ def _short_names() -> Iterator[str]:
 
 def quantize_weights(model: Model, minimum_size: int = 1024) -> int:
     """Stores large float constants as bytes, behind a Dequantize."""
-    return sum(quantize.quantize_quint8(graph, max(minimum_size, 1)) for graph in graphs_of(model))
+    return sum(
+        quantize.quantize_quint8(graph, max(minimum_size, 1)) for graph in model.graph.with_bodies()
+    )
 
 
 def remove_attribute(model: Model, attribute_name: str, op_name: str = "*") -> int:
@@ -238,7 +237,7 @@ def remove_device(model: Model) -> int:
 
 def remove_nodes(model: Model, op: Sequence[str], max_inputs: int = 1) -> int:
     """Splices out the nodes of these ops through their first input. Inputs, outputs and pivots stay."""
-    graphs, ops = graphs_of(model), "|".join(op).split("|")
+    graphs, ops = model.graph.with_bodies(), "|".join(op).split("|")
     return sum(
         identities.splice_out(g, g.find(op=ops, where=lambda node: len(node.inputs) <= max_inputs))
         for g in graphs
@@ -266,7 +265,7 @@ def rename_op(model: Model, old_op_name: str, new_op_name: str) -> int:
     """Changes an op's name, and nothing else."""
     nodes = _nodes(model, old_op_name)
     for node in nodes:
-        with node.editing() as proto:
+        with node.unchecked.editing() as proto:
             proto.op = new_op_name
     return len(nodes)
 
@@ -275,7 +274,7 @@ def round_weights(model: Model, num_steps: int = 256) -> int:
     """Snaps float constants to evenly spaced levels, so that the file zips better."""
     if num_steps < 1:
         raise SurgeryError("round_weights needs a num_steps of at least 1.")
-    return sum(quantize.round_weights(graph, num_steps) for graph in graphs_of(model))
+    return sum(quantize.round_weights(graph, num_steps) for graph in model.graph.with_bodies())
 
 
 def set_device(model: Model, device: str = "", if_default: bool = False) -> int:
@@ -291,7 +290,7 @@ def set_device(model: Model, device: str = "", if_default: bool = False) -> int:
 def sort_by_execution_order(model: Model) -> int:
     """Puts each node after its inputs."""
     before, after = list(model.graph), model.graph.topological()
-    model.graph.reorder(after)
+    model.graph.unchecked.reorder(after)
     return sum(old is not new for old, new in zip(before, after, strict=True))
 
 

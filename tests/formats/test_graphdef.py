@@ -48,7 +48,7 @@ def test_nothing_is_lost(tmp_path):
 def test_content_decides_the_format_and_not_the_suffix(tmp_path):
     (tmp_path / "binary.pbtxt").write_bytes(A.read_bytes())
     (tmp_path / "text [1].pb").write_text("\n" + str(graph_def_of(A)))
-    assert [ps.load(path).format for path in sorted(tmp_path.iterdir())] == ["pb", "pbtxt"]
+    assert [ps.load(path).origin.format for path in sorted(tmp_path.iterdir())] == ["pb", "pbtxt"]
 
 
 def test_text_with_a_bom_crlf_comments_and_accents(tmp_path):
@@ -95,7 +95,7 @@ def test_an_input_is_replaced_only_by_force_even_through_a_link(tmp_path):
         ps.convert(source, output=link)
     assert source.read_bytes() == A.read_bytes()
     ps.convert(source, output=link, force=True)
-    assert ps.load(source).format == "pbtxt"
+    assert ps.load(source).origin.format == "pbtxt"
 
 
 def test_a_suffix_that_names_no_format_is_refused(tmp_path):

@@ -365,7 +365,7 @@ def test_a_signature_states_the_default_of_an_input(tmp_path):
         lambda: tf.multiply(placeholder(), tf.placeholder_with_default(3.0, [], name="k"), name="y")
     )
     ps.extract(source, inputs="x,k", output=tmp_path / "served", format="saved-model")
-    defaults = ps.load(tmp_path / "served").records.signatures["serving_default"].defaults
+    defaults = ps.load(tmp_path / "served").collections.signatures["serving_default"].defaults
     assert {key: tf.make_ndarray(value) for key, value in defaults.items()} == {"k": 3}
 
 

@@ -50,7 +50,7 @@ def test_walks():
     assert named(graph.upstream("y", stop="top")) == ["y", "left", "right"]
     assert named(graph.downstream("left")) == ["left", "y"]
     assert named(graph.between("top", ["left"])) == ["top", "left"]
-    graph.reorder(reversed(list(graph)))
+    graph.unchecked.reorder(reversed(list(graph)))
     assert named(graph.topological()) == ["x", "top", "left", "right", "y"]
 
 
@@ -188,7 +188,7 @@ def test_moving_a_scope_takes_values_and_records_along(tmp_path):
     model = ps.load(saved)
     model.graph.move_scope("old", "tmp")
     model.graph.move_scope("tmp", "new/deeper")
-    assert list(model.records.variables("trainable_variables")) == ["new/deeper/w"]
+    assert list(model.collections.variables("trainable_variables")) == ["new/deeper/w"]
     assert_close(run(ps.freeze(model, outputs="y"), "y", {"x": X}), X * 3)
 
 

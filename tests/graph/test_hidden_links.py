@@ -154,12 +154,12 @@ def test_variables_from_before_the_flag_stay_trainable_in_a_merge(tmp_path):
         )
 
     old = ps.load(checkpoint(tmp_path / "old", make))
-    old.records.proto.meta_info_def.tensorflow_version = "1.8.0"
+    old.collections.proto.meta_info_def.tensorflow_version = "1.8.0"
     for key in ("variables", "trainable_variables"):
-        entries = old.records.entries(key)
+        entries = old.collections.entries(key)
         for entry in entries:
             entry.ClearField("trainable")
-        old.records.set_entries(key, entries)
+        old.collections.set_entries(key, entries)
     ps.merge({"old": old, "new": checkpoint(tmp_path / "new", make)}, output=tmp_path / "both.meta")
     with tf.Graph().as_default():
         tf.train.import_meta_graph(str(tmp_path / "both.meta"))

@@ -2,14 +2,15 @@ from support import imported, is_runnable_graph, run, shared
 
 import protosurgeon as ps
 from protosurgeon.graph import walks
-from protosurgeon.graph.flow import OUTSIDE, Places
-from protosurgeon.graph.inference import Shapes
+from protosurgeon.graph.analyses.control_flow import OUTSIDE
 from protosurgeon.ops import shapes
 
 
 @shared("corpus", is_runnable_graph)
 def test_dtypes_are_tensorflows_and_shapes_hold_when_run(case):
-    model, known, places = ps.load(case.model), Shapes(), Places()
+    model, known, places = ps.load(case.model), None, None
+    known = model.graph.analyses.shapes
+    places = model.graph.analyses.places
     reference = imported(model)
     tensors = [tensor for node in model.graph for tensor in node.outputs]
     assert [t.dtype.enum for t in tensors] == [

@@ -13,7 +13,7 @@ def changes(a, b):
 def test_blind_to_order_port_zero_defaults_and_how_a_constant_is_stored():
     model = ps.load(A)
     graph = model.graph
-    graph.reorder(reversed(list(graph)))
+    graph.unchecked.reorder(reversed(list(graph)))
     with graph["logits"].editing() as proto:
         proto.input[0] += ":0"
     del graph["conv/Conv2D"].attrs["dilations"]

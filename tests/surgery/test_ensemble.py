@@ -158,5 +158,5 @@ def test_two_collections_may_hold_one_tensor(tmp_path):
             tf.add_to_collection(key, tensor)
 
     source = checkpoint(tmp_path, make)
-    records = ps.ensemble([source, source], output_collections="p,q,r").records
+    records = ps.ensemble([source, source], output_collections="p,q,r").collections
     assert [records.names(key) for key in "pqr"] == [["y:0"], ["y:0"], ["z:0"]]

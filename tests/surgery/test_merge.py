@@ -143,7 +143,7 @@ def nested_functions(factor):
     )
     outer = model.graph["PartitionedCall"].attrs["f"]
     plain = {name: "outer" if name == outer else "inner" for name in model.graph.library}
-    model.graph.apply(Renaming(functions=plain))
+    model.graph.unchecked.apply(Renaming(functions=plain))
     for called in model.graph.library.values():
         for node in called.node_protos():
             node.attr.pop("_gradient_op_type", None)

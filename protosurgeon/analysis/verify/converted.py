@@ -10,8 +10,8 @@ from protosurgeon.analysis.verify.pairs import RunBoth, blaming_the_result
 from protosurgeon.analysis.verify.proof import Input, Settings, prove
 from protosurgeon.analysis.verify.subject import Subject
 from protosurgeon.analysis.verify.verdicts import Verdict
-from protosurgeon.graph.arrays import Array
-from protosurgeon.graph.model import Model
+from protosurgeon.graph.tensor_protos import Array
+from protosurgeon.model.model import Model
 
 
 class _Pair:

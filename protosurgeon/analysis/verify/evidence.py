@@ -11,7 +11,7 @@ import numpy as np
 
 from protosurgeon.analysis.verify.pairs import Pair, ResultError
 from protosurgeon.errors import RunError
-from protosurgeon.graph.arrays import Array
+from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.ops import shapes
 
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from protosurgeon.analysis.verify import strings
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph.arrays import Array
-from protosurgeon.graph.node import Tensor
-from protosurgeon.graph.usage import SAME_CHANNELS, table_sizes, uses
+from protosurgeon.graph.analyses.usage import SAME_CHANNELS, table_sizes, uses
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.ops import kinds, shapes
 from protosurgeon.ops.shapes import Shape
 from protosurgeon.passes.inputs import feedable_dtype, value_for

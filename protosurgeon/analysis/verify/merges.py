@@ -13,7 +13,7 @@ from protosurgeon.analysis.verify.proof import Input, Settings, prove
 from protosurgeon.analysis.verify.subject import Subject
 from protosurgeon.analysis.verify.verdicts import Verification
 from protosurgeon.graph import names, walks
-from protosurgeon.graph.model import Model
+from protosurgeon.model.model import Model
 from protosurgeon.ops import kinds
 from protosurgeon.ops.shapes import ShapeLike
 from protosurgeon.passes.inputs import is_input
@@ -76,7 +76,7 @@ def verify_merge(
         open_shapes |= dict.fromkeys(name for name in wires if prefix + name in reshaped)
         parts[scope] = Subject(
             source,
-            f"'{source.path or scope}'",
+            f"'{source.origin.path or scope}'",
             wires,
             wanted,
             open_shapes,

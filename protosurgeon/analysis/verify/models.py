@@ -10,9 +10,10 @@ from protosurgeon.analysis.verify.proof import Input, Settings, prove
 from protosurgeon.analysis.verify.subject import Subject
 from protosurgeon.analysis.verify.verdicts import Verdict, Verification
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import constants, names, walks
-from protosurgeon.graph.model import Model
+from protosurgeon.graph import names, walks
+from protosurgeon.graph.analyses import constants
 from protosurgeon.graph.node import Node
+from protosurgeon.model.model import Model
 from protosurgeon.ops import kinds
 from protosurgeon.ops.shapes import ShapeLike
 from protosurgeon.passes.annotate import annotate_for_cuts
@@ -69,7 +70,7 @@ def _verify(reference: Model, result: Model, request: Request) -> Verification:
     later_ports = _later_ports(models, fetched)
     for side, ports in zip(fetched, later_ports, strict=True):
         side |= ports
-    if len(signatures := reference.records.signatures) > 1 and not outputs:
+    if len(signatures := reference.collections.signatures) > 1 and not outputs:
         notes.append(
             f"Compared one of the signatures {listing(signatures)}. --signature picks another."
         )
@@ -94,7 +95,7 @@ def _verify(reference: Model, result: Model, request: Request) -> Verification:
         own_shapes = {
             name: shape for name, shape in found.items() if name and name in own_inputs.values()
         }
-        title = f"'{model.path}'" if model.path else title
+        title = f"'{model.origin.path}'" if model.origin.path else title
         subjects.append(
             Subject(
                 model,

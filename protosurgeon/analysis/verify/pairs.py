@@ -11,7 +11,7 @@ import numpy as np
 from protosurgeon.analysis.verify.subject import Subject
 from protosurgeon.errors import RunError
 from protosurgeon.graph import names
-from protosurgeon.graph.arrays import Array
+from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.runtime.session import Run
 
 RunBoth: TypeAlias = Callable[[Sequence[str], Mapping[str, Array]], tuple[list[Any], list[Any]]]

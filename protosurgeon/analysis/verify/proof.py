@@ -16,9 +16,10 @@ from protosurgeon.analysis.verify.feeds import FeedsLike
 from protosurgeon.analysis.verify.pairs import Pair, ResultError
 from protosurgeon.analysis.verify.verdicts import Verdict
 from protosurgeon.errors import RunError, SurgeryError
-from protosurgeon.graph import calls, walks
-from protosurgeon.graph.arrays import Array
-from protosurgeon.graph.node import Tensor
+from protosurgeon.graph import walks
+from protosurgeon.graph.functions import calls
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.ops import kinds, shapes
 from protosurgeon.passes.training import value_at_inference
 from protosurgeon.support.wording import count, listing

@@ -7,13 +7,15 @@ from collections.abc import Collection
 
 from protosurgeon.errors import RunError
 from protosurgeon.formats import restores
-from protosurgeon.graph import calls, names, values, walks
-from protosurgeon.graph.model import Model
-from protosurgeon.graph.node import Node, Tensor
-from protosurgeon.graph.startup import initial_values, resources, steps_for
-from protosurgeon.graph.values import Stored, Value
+from protosurgeon.graph import names, walks
+from protosurgeon.graph.functions import calls
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.model import values
+from protosurgeon.model.initializers import initial_values, initializers_for, resources
+from protosurgeon.model.model import Model
+from protosurgeon.model.values import Stored, Value
 from protosurgeon.ops import kinds
-from protosurgeon.passes.inputs import reset
 from protosurgeon.runtime.session import Run
 
 
@@ -26,13 +28,17 @@ class Startup:
         self._steps: list[list[Node]] = []
         if not resources(needed) and not any(node.name in model.assets for node in needed):
             return
-        initializers = steps_for(model, needed)
+        initializers = initializers_for(model, needed)
         needed = walks.upstream([*needed, *initializers])
         for node in needed:
             if node.name in model.assets and (model.assets[node.name].path or node.op != "Const"):
                 self._point(node, os.fsencode(model.assets[node.name].found()))
         assigned = initial_values(model, initializers)
-        stored = [node for node in needed if node.name in model.rows or node.op in kinds.VARIABLES]
+        stored = [
+            node
+            for node in needed
+            if node.name in model.weights.tables or node.op in kinds.VARIABLES
+        ]
         own, covered = self._own_restore()
         added = [
             self._restore(node) for node in stored if node not in covered and node not in assigned
@@ -52,7 +58,7 @@ class Startup:
             RunError
         ):  # a checkpoint that is damaged, or another model's, is bad input and no difference
             for node in self._model.variables:
-                if value := self._model.values.get(node.name):
+                if value := self._model.weights.variables.get(node.name):
                     values.fitting(values.Declaration.of(node), value).read()
             raise
 
@@ -89,36 +95,38 @@ class Startup:
         ]
 
     def _point(self, node: Node, path: bytes) -> None:
-        reset(node).redefine_constant(path)
+        node.unchecked.reset().become_constant(path)
         self._paths.add(node)
 
     def _own_restore(self) -> tuple[list[Node], set[Node]]:
         """The model's restore op and what it restores, unless it would ask for other tensors than are there."""
-        model, saver = self._model, self._model.records.proto.saver_def
+        model, saver = self._model, self._model.collections.proto.saver_def
         filename = self._graph.get(names.node_of(saver.filename_tensor_name))
-        if model.checkpoint is None or filename is None:
+        if model.weights.checkpoint is None or filename is None:
             return [], set()
         ops = restores.restore_ops(model)
         restored = [item for item in restores.restored_by(ops) if item.sources]
         is_whole = all(
-            key in model.checkpoint.entries for _, sources in restored for key, _ in sources
+            key in model.weights.checkpoint.entries for _, sources in restored for key, _ in sources
         )
         is_intact = all(target.op in kinds.VARIABLES | kinds.TABLES for target, _ in restored)
         if not (is_whole and is_intact) or any(
             self._graph.library.is_custom(node.op) for node in walks.upstream(ops)
         ):
             return [], set()
-        self._point(filename, os.fsencode(model.checkpoint.pattern))
+        self._point(filename, os.fsencode(model.weights.checkpoint.pattern))
         return ops, {target for target, _ in restored}
 
     def _restore(self, node: Node) -> Node:
         graph, is_resource = self._graph, node.output.dtype == "resource"
         if node.op in kinds.TABLES:
-            rows = map(self._source, self._model.rows[node.name])
+            rows = map(self._source, self._model.weights.tables[node.name])
             return graph.add(
                 "LookupTableImportV2" if is_resource else "LookupTableImport", node, *rows
             )
-        value = values.fitting(values.Declaration.of(node), self._model.values.get(node.name))
+        value = values.fitting(
+            values.Declaration.of(node), self._model.weights.variables.get(node.name)
+        )
         return graph.add("AssignVariableOp" if is_resource else "Assign", node, self._source(value))
 
     def _source(self, value: Value) -> Node:

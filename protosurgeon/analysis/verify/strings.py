@@ -11,9 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from protosurgeon.graph import walks
+from protosurgeon.graph.analyses.usage import SAME_VALUES, table_sizes, uses
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.node import Node, Tensor
-from protosurgeon.graph.usage import SAME_VALUES, table_sizes, uses
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.model.model import model_of
 from protosurgeon.ops import shapes
 from protosurgeon.ops.dtypes import DType
 from protosurgeon.runtime.schemas import Example
@@ -75,7 +77,8 @@ def _vocabularies(graph: Graph) -> Iterator[Sequence[bytes]]:
             "Restore" in reader.op for reader in node.consumers
         ):
             yield node.value.ravel().tolist()
-    for asset in graph.owner.assets.values() if graph.owner else ():
+    model = model_of(graph)
+    for asset in model.assets.values() if model else ():
         if asset.path:
             with asset.path.open("rb") as file:
                 yield file.read(_BYTES_OF_AN_ASSET).splitlines() or [b""]

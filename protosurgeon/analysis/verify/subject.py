@@ -10,16 +10,18 @@ from typing import Any
 
 from protosurgeon.analysis.verify.startup import Startup
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import attrs, bounds, constants, names, walks
-from protosurgeon.graph.arrays import Array
-from protosurgeon.graph.flow import OUTSIDE, Places
-from protosurgeon.graph.model import Model
+from protosurgeon.graph import attrs, importability, names, walks
+from protosurgeon.graph.analyses import constants
+from protosurgeon.graph.analyses.control_flow import OUTSIDE
+from protosurgeon.graph.edit.pruning import drop_unused_functions, prune
 from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor_protos import Array
+from protosurgeon.model.model import Model
 from protosurgeon.ops import hazards, shapes
 from protosurgeon.ops.registry import is_random
 from protosurgeon.ops.shapes import ShapeLike
+from protosurgeon.passes.devices import clear_devices
 from protosurgeon.passes.inputs import cut, set_shape
-from protosurgeon.passes.prune import clear_devices, drop_unused_functions, prune
 from protosurgeon.runtime.engine import aligned
 from protosurgeon.runtime.schemas import NodeDef
 from protosurgeon.runtime.session import Run, session
@@ -48,13 +50,13 @@ class Subject:
             set_shape(graph.tensor(name), shapes.parse(shape))
         ends = list(map(graph.__getitem__, [*inputs, *outputs, *model.state.values()]))
         self._startup = Startup(model, walks.upstream(ends))
-        prune(graph, [*ends, *self._startup.nodes])
-        bounds.require_runnable(graph)
+        prune(graph, [*ends, *self._startup.nodes], with_initializers=False)
+        importability.require_runnable(graph)
         if not allow_side_effects:
             self._refuse_side_effects()
         drop_unused_functions(graph)
         clear_devices(graph)
-        self._places = Places()
+        self._places = graph.analyses.places
 
     def _refuse_side_effects(self) -> None:
         called = self.graph.library.reachable_from(node.proto for node in self.graph)

@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from protosurgeon.graph import walks
-from protosurgeon.graph.arrays import Array
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.ops import kinds
 from protosurgeon.ops.catalog import record_of
 from protosurgeon.ops.dtypes import DType

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from protosurgeon.graph import calls, constants
-from protosurgeon.graph.effects import Effects
-from protosurgeon.graph.flow import Places
+from protosurgeon.graph.analyses import constants
+from protosurgeon.graph.edit.branches import constant_anchors
+from protosurgeon.graph.functions import calls
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds
 from protosurgeon.passes.control_flow.inline import inline_body
 
@@ -26,7 +27,9 @@ def remove_dead_switches(graph: Graph) -> int:
         ports = switch.outputs
         dead_ports |= set(ports) - {ports[_taken(int(predicate.value.item()), len(ports))]}
     dead = _dead_nodes(dead_ports)
-    if any(map(graph.exposes, [*dead, *decided])) or any(node.op == "_Retval" for node in dead):
+    if any(node.is_exposed for node in (*dead, *decided)) or any(
+        node.op == "_Retval" for node in dead
+    ):
         return 0  # an output that is never computed stays an error
 
     survivors = dict.fromkeys(
@@ -43,16 +46,16 @@ def remove_dead_switches(graph: Graph) -> int:
                 if t.node not in dead and t not in dead_ports
             ],
         )
-    graph.keep(node for node in graph if node not in dead)
+    graph.unchecked.keep(node for node in graph if node not in dead)
     for switch, predicate in decided.items():
         if switch in graph:
             switch.controls = [
                 *switch.controls,
-                *(a for a in predicate.anchors() if a is not switch),
+                *(a for a in constant_anchors(predicate) if a is not switch),
             ]
     for switch in filter(graph.__contains__, decided):
-        graph.redirect(dict.fromkeys(switch.outputs[1:], switch.output))
-        switch.redefine(
+        graph.unchecked.redirect(dict.fromkeys(switch.outputs[1:], switch.output))
+        switch.unchecked.become(
             "RefIdentity" if switch.op == "RefSwitch" else "Identity", switch.inputs[:1]
         )
     return len(decided)
@@ -90,19 +93,18 @@ def _narrow(merge: Node, live: list[int]) -> None:
         index = graph.add_under(
             merge, "GatherV2", positions, Tensor(merge, 1) if live[1:] else 0, 0, name="index"
         )
-        graph.redirect({Tensor(merge, 1): index.output}, spare=set(merge.consumers) - set(readers))
+        graph.unchecked.redirect(
+            {Tensor(merge, 1): index.output}, spare=set(merge.consumers) - set(readers)
+        )
     outlives_a_control = any(
-        Places()[control].gates for control in merge.controls
+        graph.analyses.places[control].gates for control in merge.controls
     )  # which an Identity would not
     stays = (
         len(live) > 1
         or outlives_a_control
-        or (
-            graph.owner is not None
-            and f"{merge.name}:1" in graph.owner.outputs.tensors_at(merge.name)
-        )
+        or (f"{merge.name}:1" in graph.boundary.outputs_at(merge.name))
     )
-    merge.redefine(
+    merge.unchecked.become(
         merge.op if stays else merge.op.replace("Merge", "Identity"),
         [inputs[index] for index in live],
     )
@@ -110,7 +112,7 @@ def _narrow(merge: Node, live: list[int]) -> None:
 
 def remove_dead_branches(graph: Graph) -> int:
     """Replaces each If and Case on a constant by the body of the branch that it takes."""
-    effects, removed = Effects(graph.library), 0
+    effects, removed = graph.analyses.effects, 0
     for node in graph.find(op=BRANCHING):
         source, branches = constants.known(node.inputs[0]), calls.callees(node)
         if source is None or (choice := source.value).ndim or choice.dtype == object:
@@ -122,8 +124,14 @@ def remove_dead_branches(graph: Graph) -> int:
             not (function.is_template or graph.library.is_recursive(function))
             and function.body.has_known_ports()
         ):
-            node.controls = [*node.controls, *source.anchors()]
-            inline_body(node, function.body, node.inputs[1:], effects, graph.frames.has_branches)
+            node.controls = [*node.controls, *constant_anchors(source)]
+            inline_body(
+                node,
+                function.body,
+                node.inputs[1:],
+                effects,
+                graph.analyses.places.has_control_flow,
+            )
             removed += 1
     return removed
 
@@ -146,7 +154,9 @@ def pass_constants_down(graph: Graph) -> int:
                     constant.output.dtype,
                     body.unique_name(f"{argument.name}/value"),
                 )
-                body.redirect({argument.output: copy.output}, spare=_passing_back(argument))
+                body.unchecked.redirect(
+                    {argument.output: copy.output}, spare=_passing_back(argument)
+                )
                 copied += 1
     return copied
 

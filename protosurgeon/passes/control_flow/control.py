@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from protosurgeon.graph import names, walks
-from protosurgeon.graph.effects import Effects
-from protosurgeon.graph.flow import Places
+from protosurgeon.graph.analyses.control_flow import Places
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.ops import kinds
@@ -15,7 +14,7 @@ def drop_needless_controls(graph: Graph, even_after_effects: bool = False) -> in
     waiting = [node for node in graph if node.proto.input and node.proto.input[-1][:1] == "^"]
     if not waiting:
         return 0
-    effects, places = Effects(graph.library), Places()
+    effects, places = graph.analyses.effects, graph.analyses.places
     after_effects = walks.downstream(
         node for node in graph if effects.matters(node.proto) and not even_after_effects
     )
@@ -23,7 +22,7 @@ def drop_needless_controls(graph: Graph, even_after_effects: bool = False) -> in
     for node in waiting:
         controls = node.controls
         kept = [control for control in controls if control in after_effects]
-        if graph.frames.has_branches:
+        if graph.analyses.places.has_control_flow:
             kept = _with_anchors(node, controls, kept, places)
         if len(kept) < len(controls):
             dropped += len(controls) - len(kept)
@@ -56,7 +55,7 @@ def drop_dangling_colocation(graph: Graph) -> int:
         kept = [name for name in colocated if name in graph]
         if len(kept) < len(colocated):
             dropped += 1
-            with node.editing() as proto:
+            with node.unchecked.editing() as proto:
                 names.colocate(proto, kept)
     return dropped
 
@@ -68,5 +67,5 @@ def dissolve_clusters(graph: Graph) -> int:
     for node in members:
         node.attrs.discard(kinds.XLA_CLUSTER)
     for node in ends:
-        node.redefine("Identity")
+        node.unchecked.become("Identity")
     return len(members)

@@ -7,15 +7,15 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import bounds, calls, names, walks
-from protosurgeon.graph.effects import Effects
-from protosurgeon.graph.flow import OUTSIDE, Places
-from protosurgeon.graph.function import Body
-from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph import importability, names, walks
+from protosurgeon.graph.analyses.control_flow import OUTSIDE
+from protosurgeon.graph.analyses.effects import Effects
+from protosurgeon.graph.functions import calls
+from protosurgeon.graph.graph import Body, Graph
+from protosurgeon.graph.node import Node
 from protosurgeon.graph.renaming import Renaming
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds
-from protosurgeon.passes.inputs import reset
 from protosurgeon.runtime.schemas import NodeDef
 
 _UNNAMED_CALL = re.compile(r"(^|(?<=/))((Stateful)?PartitionedCall(_\d+)?/)+$")
@@ -25,11 +25,10 @@ def inline_calls(graph: Graph, keep: Collection[str] = ()) -> int:
     """In the graph and in the functions that remain. A call named in `keep` stays fetchable. Returns the count."""
     if not graph.library:
         return 0
-    inlined, effects = 0, Effects(graph.library)
-    if (
-        graph.owner and graph.owner.outputs
-    ):  # signatures may share a function, and the first copy gets the short names
-        chosen = walks.upstream(filter(None, map(graph.get, graph.owner.outputs.keys_by_node)))
+    inlined, effects = 0, graph.analyses.effects
+    if outputs := graph.boundary.outputs():
+        # signatures may share a function, and the first copy gets the short names
+        chosen = walks.upstream(graph[name] for name in outputs if names.node_of(name) in graph)
         inlined += _inline_all([node for node in graph if node in chosen], effects, keep)
     pending, seen = [graph], set()
     for current in pending:
@@ -43,7 +42,7 @@ def inline_calls(graph: Graph, keep: Collection[str] = ()) -> int:
 
 def inline_here(graph: Graph) -> int:
     """Replaces calls by the bodies of their functions."""
-    return _inline_all(graph, Effects(graph.library), ()) if graph.library else 0
+    return _inline_all(graph, graph.analyses.effects, ()) if graph.library else 0
 
 
 def _inline_all(nodes: Iterable[Node], effects: Effects, keep: Collection[str]) -> int:
@@ -51,9 +50,8 @@ def _inline_all(nodes: Iterable[Node], effects: Effects, keep: Collection[str]) 
     if not found:
         return 0
     graph = found[0].graph
-    bounds.call_depth(found, _can_inline)
-    places = Places() if graph.frames.has_branches else None
-    pending = [(call, places is not None and places[call] != OUTSIDE) for call in found]
+    importability.call_depth(found, _can_inline)
+    pending = [(call, graph.analyses.places[call] != OUTSIDE) for call in found]
     for call, is_guarded in pending:
         added = _expand(
             call, calls.callees(call)[0].function.body, call.inputs, effects, is_guarded
@@ -62,11 +60,11 @@ def _inline_all(nodes: Iterable[Node], effects: Effects, keep: Collection[str]) 
         pending += [(node, has_flow) for node in added if _can_inline(node)]
     expanded = [call for call, _ in pending]
     _read_through(expanded)
-    graph.discard(
+    graph.unchecked.discard(
         [
             call
             for call in expanded
-            if not (graph.is_read(call) or call.name in keep or graph.exposes(call))
+            if not (call.has_consumers or call.name in keep or call.is_exposed)
         ]
     )
     return len(pending)
@@ -97,7 +95,7 @@ def _read_through(expanded: Sequence[Node]) -> None:
         moves, lambda tensor: [moves[tensor]] if moves[tensor] in moves else []
     ):
         moves[tensor] = moves.get(moves[tensor], moves[tensor])
-    expanded[0].graph.redirect(moves)
+    expanded[0].graph.unchecked.redirect(moves)
 
 
 def _expand(
@@ -119,11 +117,11 @@ def _expand(
         unused = (
             tensor
             for tensor, argument in zip(inputs, body.arguments, strict=True)
-            if not body.is_read(argument)
+            if not argument.has_consumers
         )
         controls = (
             *controls,
-            *(tensor.node for tensor in unused if effects.lie_above(tensor.node)),
+            *(tensor.node for tensor in unused if graph.analyses.effects_upstream[tensor.node]),
         )
     start = _join(graph, controls, f"{call.name}/start") if controls else None
     if start:
@@ -150,9 +148,9 @@ def _expand(
     if must_run:
         done = _join(graph, must_run, f"{call.name}/effects")
         results = [_passed_on(tensor, f"{call.name}/output", done).output for tensor in results]
-    reset(call)
+    call.unchecked.reset()
     if results:
-        call.redefine("IdentityN", results)
+        call.unchecked.become("IdentityN", results)
     else:
         call.controls = must_run
     return list(copies.nodes.values())
@@ -185,7 +183,8 @@ def copy_nodes(
 ) -> dict[Node, Node]:
     """Copies nodes, into loop frames of their own. What they read from a node in `outside` is replaced."""
     nodes = {
-        node: graph.adopt(NodeDef(name=graph.unique_name(name))) for node, name in new_names.items()
+        node: graph.unchecked.adopt(NodeDef(name=graph.unique_name(name)))
+        for node, name in new_names.items()
     }
     frames = {
         node.attrs["frame_name"]: copy.name
@@ -194,7 +193,7 @@ def copy_nodes(
     }
     renaming = _Splicing({node.name: copy.name for node, copy in nodes.items()}, frames, outside)
     for node, copy in nodes.items():
-        with copy.editing() as proto:
+        with copy.unchecked.editing() as proto:
             proto.CopyFrom(node.proto)
             if "_class" in proto.attr:
                 names.colocate(

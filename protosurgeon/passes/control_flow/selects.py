@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from protosurgeon.graph import calls, walks
+from protosurgeon.graph import walks
+from protosurgeon.graph.analyses.control_flow import frames_of
 from protosurgeon.graph.analyses.evaluation import KERNELS
-from protosurgeon.graph.flow import Places
+from protosurgeon.graph.analyses.inference import Shapes
+from protosurgeon.graph.analyses.usage import SAME_SHAPE
+from protosurgeon.graph.functions import calls
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.inference import Shapes
-from protosurgeon.graph.node import Node, Tensor
-from protosurgeon.graph.usage import SAME_SHAPE
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds, shapes
 from protosurgeon.passes.control_flow.inline import copy_body
-from protosurgeon.passes.inputs import reset
 
 _FAIL_ON_VALUES = {
     "Gather",
@@ -115,8 +116,8 @@ def _shaped_by(tensor: Tensor) -> Tensor:
 
 def select_for_merge(graph: Graph) -> int:
     """For TensorFlow 1 conds outside loops. It changes all of them or, where one cannot be changed, none."""
-    places, known = Places(), Shapes()
-    flow = [node for node in graph.find(op=("Switch", "Merge")) if not graph.frames.of(node)]
+    places, known = graph.analyses.places, graph.analyses.shapes
+    flow = [node for node in graph.find(op=("Switch", "Merge")) if not frames_of(node)]
     gated = [node for node in graph if places[node].gates and not places[node].frames]
     choices = {}
     for merge in (node for node in flow if node.op == "Merge"):
@@ -135,21 +136,21 @@ def select_for_merge(graph: Graph) -> int:
         choices[merge] = own[0][0]
     if (
         not _may_always_run(gated, (gate.predicate for gate in choices.values()))
-        or any(graph.exposes(node) for node in gated)
+        or any(node.is_exposed for node in gated)
         or len(flow) < len(graph.find(op="Merge"))
     ):
         return 0
     for merge, (predicate, port, _) in choices.items():
-        merge.redefine("SelectV2", [predicate, *merge.inputs[:: 1 if port else -1]])
+        merge.unchecked.become("SelectV2", [predicate, *merge.inputs[:: 1 if port else -1]])
     for switch in (node for node in flow if node.op == "Switch"):
-        graph.redirect({Tensor(switch, 1): Tensor(switch, 0)})
-        switch.redefine("Identity", switch.inputs[:1])
+        graph.unchecked.redirect({Tensor(switch, 1): Tensor(switch, 0)})
+        switch.unchecked.become("Identity", switch.inputs[:1])
     return len(choices)
 
 
 def select_for_if(graph: Graph) -> int:
     """For an If whose branches give the same shapes."""
-    known, changed = Shapes(), 0
+    known, changed = graph.analyses.shapes, 0
     for node in graph.find(op=kinds.IFS):
         predicate, *arguments = node.inputs
         bodies = [callee.function.body for callee in calls.callees(node)]
@@ -167,6 +168,6 @@ def select_for_if(graph: Graph) -> int:
                 for a, b in zip(then, otherwise, strict=True)
             ]
             controls = node.controls
-            reset(node).redefine("IdentityN", results).controls = controls
+            node.unchecked.reset().become("IdentityN", results).controls = controls
             changed += 1
     return changed

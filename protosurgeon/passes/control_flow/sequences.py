@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Any, TypeAlias
 
 from protosurgeon.graph import walks
+from protosurgeon.graph.analyses.control_flow import frames_of
 from protosurgeon.graph.analyses.evaluation import evaluate
+from protosurgeon.graph.edit.branches import staying_in_branch
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.guards import staying_in_branch
-from protosurgeon.graph.inference import Shapes
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 
 SEQUENCE_READS = (
     "TensorListGetItem",
@@ -34,7 +35,7 @@ def dissolve_sequences(graph: Graph) -> int:
 
 class _Sequences:
     def __init__(self, graph: Graph) -> None:
-        self._graph, self._shapes = graph, Shapes()
+        self._graph, self._shapes = graph, graph.analyses.shapes
         self._items: dict[Tensor, Items] = {}
         """By the list itself, or by an array's flow."""
         self._rows: dict[Tensor, Node] = {}
@@ -42,7 +43,7 @@ class _Sequences:
     def dissolve(self) -> int:
         dissolved = 0
         for node in walks.topological(self._graph.find(op=SEQUENCE_READS)):
-            if _is_sequence_op(node) and not self._graph.frames.of(node):
+            if _is_sequence_op(node) and not frames_of(node):
                 try:
                     if node.op in SEQUENCE_READS:
                         with staying_in_branch(node):
@@ -83,14 +84,14 @@ class _Sequences:
         inputs = node.inputs
         items = self._of(inputs[0] if node.op.startswith("TensorList") else inputs[-1])
         if node.op in ("TensorListLength", "TensorArraySizeV3"):
-            node.redefine_constant(len(items))
+            node.unchecked.become_constant(len(items))
         elif node.op in ("TensorListGetItem", "TensorArrayReadV3"):
-            node.redefine("Identity", [self._tensor(items[_number(inputs[1])])])
+            node.unchecked.become("Identity", [self._tensor(items[_number(inputs[1])])])
         else:
             indices = range(len(items)) if node.op == "TensorListStack" else _number(inputs[1])
             if not indices:
                 return False
-            node.redefine("Pack", [self._tensor(items[index]) for index in indices])
+            node.unchecked.become("Pack", [self._tensor(items[index]) for index in indices])
         return True
 
     def _of(self, sequence: Tensor) -> Items:

@@ -7,19 +7,21 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import calls, recorded, walks
+from protosurgeon.graph import walks
+from protosurgeon.graph.analyses import recorded_shapes
+from protosurgeon.graph.analyses.control_flow import Frames, frames_of
+from protosurgeon.graph.analyses.effects import Effects
 from protosurgeon.graph.analyses.evaluation import evaluate
-from protosurgeon.graph.effects import Effects
-from protosurgeon.graph.frames import Frame
-from protosurgeon.graph.function import Body, Function
-from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.inference import Shapes
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.analyses.inference import Shapes
+from protosurgeon.graph.functions import calls
+from protosurgeon.graph.functions.function import Function
+from protosurgeon.graph.graph import Body, Graph
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds
 from protosurgeon.ops.registry import is_random
 from protosurgeon.passes.control_flow.inline import copy_nodes, inline_body
 from protosurgeon.passes.fold import fold_shapes
-from protosurgeon.passes.inputs import reset
 
 MAX_TURNS = 2000
 MAX_NODES = 500_000
@@ -93,7 +95,7 @@ def _reseed(copies: Iterable[Node], turn: int) -> None:
 
 def unroll_while(graph: Graph) -> int:
     """Unrolls each While whose number of turns is known."""
-    effects, known = Effects(graph.library), Shapes()
+    effects, known = graph.analyses.effects, graph.analyses.shapes
     return _unroll_all(
         lambda: (_functional_loop(node, effects, known) for node in graph.find(op=kinds.WHILES))
     )
@@ -118,10 +120,13 @@ def _functional_loop(node: Node, effects: Effects, known: Shapes) -> _Loop | Non
                 "IdentityN", *state, name=graph.unique_name(f"{node.name}/turn_{turn}")
             )
             step.controls = controls
-            _reseed(inline_body(step, body, state, effects, graph.frames.has_branches), turn)
+            _reseed(
+                inline_body(step, body, state, effects, graph.analyses.places.has_control_flow),
+                turn,
+            )
             state, controls = step.inputs, ()
-        graph.redirect(dict(zip(node.outputs, state, strict=True)))
-        reset(node).redefine("IdentityN", state).controls = controls
+        graph.unchecked.redirect(dict(zip(node.outputs, state, strict=True)))
+        node.unchecked.reset().become("IdentityN", state).controls = controls
 
     return _Loop(node.name, variables, condition.results[0].inputs[0], len(body), unroll)
 
@@ -129,7 +134,7 @@ def _functional_loop(node: Node, effects: Effects, known: Shapes) -> _Loop | Non
 def _with_shapes_folded(function: Function, loop: Node, known: Shapes) -> Body:
     """A copy of a loop's condition that knows the shapes of what does not change from turn to turn."""
     copy = Body(function.proto, loop.graph.library)
-    recorded.forget(copy)
+    recorded_shapes.forget(copy)
     for index, (argument, tensor) in enumerate(zip(copy.arguments, loop.inputs, strict=True)):
         if calls.is_invariant(loop, index):
             argument.attrs["_output_shapes"] = [known[tensor]]
@@ -141,12 +146,11 @@ def unroll_frames(graph: Graph) -> int:
     """Unrolls each outermost TensorFlow 1 loop whose number of turns is known."""
 
     def find() -> Iterable[_Loop | None]:
-        graph.reorder(list(graph))  # what came after an unrolled loop has a new place
-        enters: dict[Frame, list[Node]] = {}
+        enters: dict[Frames, list[Node]] = {}
         for node in graph.find(op=kinds.ENTERS):
-            enters.setdefault(graph.frames.of(node), []).append(node)
-        conditions = graph.find(op="LoopCond", where=lambda node: len(graph.frames.of(node)) == 1)
-        return [_frame_loop(node, enters[graph.frames.of(node)]) for node in conditions]
+            enters.setdefault(frames_of(node), []).append(node)
+        conditions = graph.find(op="LoopCond", where=lambda node: len(frames_of(node)) == 1)
+        return [_frame_loop(node, enters[frames_of(node)]) for node in conditions]
 
     return _unroll_all(find)
 
@@ -189,7 +193,7 @@ def _frame_loop(loop_condition: Node, enters: Sequence[Node]) -> _Loop | None:
                 state[merge] = Tensor(copies[source], port) if source in copies else outside[source]
         for result in exits:
             last = state[result.inputs[0].node.inputs[0].node]
-            reset(result).redefine("Identity", [last])
+            result.unchecked.reset().become("Identity", [last])
 
     return _Loop(
         enters[0].attrs["frame_name"], variables, loop_condition.inputs[0], len(inside), unroll

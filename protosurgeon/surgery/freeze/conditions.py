@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
-from protosurgeon.graph import calls, walks
-from protosurgeon.graph.effects import Effects
-from protosurgeon.graph.flow import Gate, Places
-from protosurgeon.graph.function import Body
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph import walks
+from protosurgeon.graph.analyses.control_flow import Gate, place_of
+from protosurgeon.graph.functions import calls
+from protosurgeon.graph.graph import Body
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds
 from protosurgeon.surgery.freeze.handles import Handles, Site, Use
 
@@ -28,7 +29,7 @@ _ONLY_REPORT = ("Assert", "Print", "PrintV2", "_Arg", "_Retval")
 
 class Conditions:
     def __init__(self, handles: Handles) -> None:
-        self._handles, self.places = handles, Places()
+        self._handles = handles
 
     def of(self, item: Node | Tensor) -> frozenset[Choice]:
         """What must hold for a node to run, or for a tensor to be computed."""
@@ -37,7 +38,7 @@ class Conditions:
         gates = [
             gate
             for inner in (item, *(call for call, _ in callers))
-            for gate in self.places[inner].gates
+            for gate in place_of(inner).gates
         ]
         for call, callee in callers:
             if callee.branch is not None:
@@ -65,7 +66,7 @@ class Conditions:
                 loops = [call for call, _ in self._handles.callers(node) if call.op in kinds.WHILES]
                 return (
                     None
-                    if node.op != "Const" and (loops or self.places[predicate].frames)
+                    if node.op != "Const" and (loops or place_of(predicate).frames)
                     else predicate
                 )
 
@@ -111,7 +112,7 @@ class Conditions:
 
     def remembered(self, graphs: Iterable[Iterable[Node]]) -> list[Tensor]:
         """What goes into other state, such as a stack or a table, and may come out of it again."""
-        effects = Effects(self._handles.library)
+        effects = self._handles.library.main.analyses.effects
         return [
             tensor
             for graph in graphs

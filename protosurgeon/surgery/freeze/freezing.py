@@ -8,23 +8,25 @@ from fnmatch import fnmatchcase
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats.protos import MAX_BYTES
-from protosurgeon.graph import values, walks
+from protosurgeon.graph import walks
 from protosurgeon.graph.analyses.evaluation import evaluate
-from protosurgeon.graph.model import Model
-from protosurgeon.graph.node import Node, Tensor
-from protosurgeon.graph.startup import all_steps, initial_values, resource_of
-from protosurgeon.graph.values import Stored, Value
+from protosurgeon.graph.edit.pruning import drop_unused_functions, prune
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.model import values
+from protosurgeon.model.initializers import all_initializers, initial_values, resource_of
+from protosurgeon.model.model import Model
+from protosurgeon.model.values import Stored, Value
 from protosurgeon.ops import kinds
 from protosurgeon.passes.control_flow.control import (
     drop_dangling_colocation,
     drop_needless_controls,
 )
 from protosurgeon.passes.control_flow.inline import inline_calls
-from protosurgeon.passes.inputs import reset
-from protosurgeon.passes.prune import clear_devices, drop_unused_functions, prune, prune_body
+from protosurgeon.passes.devices import clear_devices
 from protosurgeon.support.wording import count, listing, not_found
 from protosurgeon.surgery.extract import trim
-from protosurgeon.surgery.freeze import startup, tables
+from protosurgeon.surgery.freeze import load_time, tables
 from protosurgeon.surgery.freeze.variables import dissolve, mistaken_for_constants
 
 _LARGE = 2**16
@@ -59,7 +61,7 @@ def freeze(model: Model, choices: Choices) -> None:
     )
     for variable in variables:
         if variable in initial:
-            reset(variable).redefine("Identity", [initial[variable]])
+            variable.unchecked.reset().become("Identity", [initial[variable]])
     for variable, next_value in state.items():
         name = graph.add_under(variable, "Identity", next_value, name="next").name
         model.inputs[variable.name], model.outputs[name], model.state[variable.name] = (
@@ -69,7 +71,7 @@ def freeze(model: Model, choices: Choices) -> None:
         )
     for body in graph.library.bodies(graph):
         drop_needless_controls(body)
-        prune_body(body)
+        prune(body)
     drop_needless_controls(graph)
     drop_dangling_colocation(graph)
     _prune(model)
@@ -86,10 +88,10 @@ def freeze(model: Model, choices: Choices) -> None:
         else {node: value for node, value in found.items() if values.byte_size(value) > _LARGE}
     )
     for node, stored in found.items():
-        reset(node).redefine_constant([] if node in large else stored.read(), stored.dtype)
+        node.unchecked.reset().become_constant([] if node in large else stored.read(), stored.dtype)
     for variable in variables:
         if variable in initial and (value := evaluate(variable.output)) is not None:
-            variable.redefine_constant(value)
+            variable.unchecked.become_constant(value)
     for variable in state:
         _expose(variable)
     for node, device in devices.items():
@@ -99,7 +101,7 @@ def freeze(model: Model, choices: Choices) -> None:
     model.initializers = []
     trim(model)
     _report(model, variables, initial)
-    model.unread = large
+    model.weights.unread = large
 
 
 def select(
@@ -126,20 +128,20 @@ def _ends(model: Model) -> list[Node]:
 
 
 def _prune(model: Model, *others: Node) -> None:
-    prune(model.graph, [*_ends(model), *others])
+    prune(model.graph, [*_ends(model), *others], with_initializers=False)
     drop_unused_functions(model.graph)
 
 
 def _settle_startup(model: Model, chosen: set[str], keep_pipelines: bool) -> dict[Node, Tensor]:
     """Inlines calls, and does at once what loading would do. Returns the variables that loading assigns to."""
     graph = model.graph
-    steps = all_steps(model)
+    steps = all_initializers(model)
     _prune(model, *steps)
     inline_calls(graph, keep={node.name for node in (*_ends(model), *steps)})
     initial = initial_values(model, steps)
-    startup.resolve_asset_variables(model, initial)
+    load_time.resolve_asset_variables(model, initial)
     if model.assets:
-        startup.embed_files(model, walks.upstream(_ends(model)))
+        load_time.embed_files(model, walks.upstream(_ends(model)))
     if graph.find(op=kinds.TABLES):
         tables.freeze_tables(model, walks.upstream(_ends(model)), steps)
 
@@ -151,17 +153,17 @@ def _settle_startup(model: Model, chosen: set[str], keep_pipelines: bool) -> dic
         )
 
     needed = walks.reach(_ends(model), needs)
-    model.require_readable(needed)
+    model.weights.require_readable(needed)
     if not keep_pipelines:
-        startup.require_no_pipeline(needed)
-    startup.require_independence(model, needed, steps)
+        load_time.require_no_pipeline(needed)
+    load_time.require_independence(model, needed, steps)
     initial = {
         variable: value
         for variable, value in initial.items()
         if variable in needed and variable.name in chosen
     }
     for variable, value in initial.items():
-        startup.require_constant(model, variable, value)
+        load_time.require_constant(model, variable, value)
     return initial
 
 
@@ -171,7 +173,7 @@ def _unite_aliases(model: Model) -> None:
     for node in model.variables:
         original = first.setdefault(resource_of(node), node)
         if original is not node:
-            reset(node).redefine(
+            node.unchecked.reset().become(
                 "Identity" if original.op == "VarHandleOp" else "RefIdentity", [original]
             )
 
@@ -193,7 +195,8 @@ def _find_values(
             f"The checkpoint has moving averages of {listing(shadows, 3)}. `freeze --moving-averages` takes them."
         )
     found: dict[Node, Value] = {
-        node: values.fitting(declared[node], model.values.get(node.name)) for node in declared
+        node: values.fitting(declared[node], model.weights.variables.get(node.name))
+        for node in declared
     }
     size = sum(map(values.byte_size, found.values()))
     if size > MAX_BYTES:
@@ -207,13 +210,13 @@ def _find_values(
 
 def _expose(variable: Node) -> None:
     """The stored value is the default, so the first call needs no feed."""
-    first = variable.graph.duplicate(variable, f"{variable.name}/initial")
-    reset(variable).redefine("PlaceholderWithDefault", [first], shape=first.output.shape)
+    first = variable.graph.unchecked.duplicate(variable, f"{variable.name}/initial")
+    variable.unchecked.reset().become("PlaceholderWithDefault", [first], shape=first.output.shape)
 
 
 def _report(model: Model, frozen: Sequence[Node], initial: Mapping[Node, Tensor]) -> None:
-    model.checkpoint = None
-    model.records.proto.ClearField("saver_def")
+    model.weights.checkpoint = None
+    model.collections.proto.ClearField("saver_def")
     model.notes.append(f"Froze {count(len(frozen), 'variable')}.")
     if started := [node for node in frozen if node in initial]:
         model.notes.append(
@@ -227,12 +230,14 @@ def _report(model: Model, frozen: Sequence[Node], initial: Mapping[Node, Tensor]
 
 def take_moving_averages(model: Model) -> None:
     """Binds each variable that has a shadow to it. The model's own restore op no longer applies."""
-    model.values |= _shadows(model, model.values)
-    model.checkpoint = None
+    model.weights.variables |= _shadows(model, model.weights.variables)
+    model.weights.checkpoint = None
 
 
 def _shadows(model: Model, variables: Iterable[str]) -> dict[str, Stored]:
     stored = {
-        name: value for name in variables if isinstance(value := model.values.get(name), Stored)
+        name: value
+        for name in variables
+        if isinstance(value := model.weights.variables.get(name), Stored)
     }
     return {name: shadow for name, value in stored.items() if (shadow := value.shadow())}

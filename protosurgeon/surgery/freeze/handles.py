@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import calls
-from protosurgeon.graph.bounds import MAX_CALL_DEPTH
-from protosurgeon.graph.calls import Callee
-from protosurgeon.graph.function import Body
-from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.functions import calls
+from protosurgeon.graph.functions.calls import Callee
+from protosurgeon.graph.graph import Body, Graph
+from protosurgeon.graph.limits import MAX_CALL_DEPTH
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds
 from protosurgeon.ops.dtypes import REF
 
@@ -91,9 +91,11 @@ class Handles:
                 f"Node '{call.name}' passes a variable to a recursive or untyped function."
             )
         if call.op in self.library:
-            call.proto.op = self._private(call.op)
-        for mention in calls.mentions(call):
-            mention.name = self._private(mention.name)
+            with call.unchecked.editing() as proto:
+                proto.op = self._private(call.op)
+        with call.unchecked.editing():
+            for mention in calls.mentions(call):
+                mention.name = self._private(mention.name)
         for callee in calls.callees(call):
             self.sites[callee.function.body] = Site(call, callee)
 

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 from itertools import islice
 
-from protosurgeon.graph import calls, walks
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph import walks
+from protosurgeon.graph.functions import calls
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds
 from protosurgeon.surgery.freeze.conditions import Choice, Conditions
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from enum import Enum
 
 from protosurgeon.graph import walks
-from protosurgeon.graph.flow import OUTSIDE
+from protosurgeon.graph.analyses.control_flow import OUTSIDE, place_of
 from protosurgeon.graph.node import Node
 from protosurgeon.surgery.freeze.conditions import Conditions, can_coincide
 from protosurgeon.surgery.freeze.handles import Use
@@ -28,7 +28,7 @@ class Ordering:
     """The order among some nodes of one graph."""
 
     def __init__(self, nodes: Collection[Node], conditions: Conditions) -> None:
-        self._conditions, self._places = conditions, conditions.places
+        self._conditions = conditions
         self._bit = {node: 1 << index for index, node in enumerate(nodes)}
         self._earlier: dict[Node, int] = {}
         for node in walks.topological(nodes):
@@ -53,21 +53,21 @@ class Ordering:
         node, tensor = read.node, read.node.inputs[read.input]
         choices, frames = (
             self._conditions.of(node) | self._conditions.of(tensor),
-            self._places[node].frames,
+            place_of(node).frames,
         )
         possible = [write for write in writes if can_coincide(choices, self._conditions.of(write))]
         later = [write for write in possible if write is node or self._precedes(node, write)]
         rivals = [write for write in possible if write not in later]
         next_turn = [
-            write for write in later if frames and self._places[write].frames[:1] == frames[:1]
+            write for write in later if frames and place_of(write).frames[:1] == frames[:1]
         ]
         if not rivals and not next_turn:
             return Seen.INCOMING
         last = self._last(rivals)
         if last is None or not self._precedes(last, node):
             return Seen.UNCLEAR
-        place = self._places[last]
-        always_ran = set(place.gates) <= {*self._places[node].gates, *self._places[tensor].gates}
+        place = place_of(last)
+        always_ran = set(place.gates) <= {*place_of(node).gates, *place_of(tensor).gates}
         same_turn = place.frames == frames or (
             not next_turn and place.frames == frames[: len(place.frames)]
         )
@@ -76,4 +76,4 @@ class Ordering:
     def final(self, writes: Sequence[Node]) -> Node | None:
         """The write that every run ends with."""
         last = self._last(writes)
-        return last if last and self._places[last] == OUTSIDE else None
+        return last if last and place_of(last) == OUTSIDE else None

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import calls, walks
+from protosurgeon.graph import walks
 from protosurgeon.graph.analyses.evaluation import evaluate
-from protosurgeon.graph.arrays import Array
-from protosurgeon.graph.model import Model
-from protosurgeon.graph.node import Node, Tensor
-from protosurgeon.graph.startup import fillers, resource_of
+from protosurgeon.graph.functions import calls
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.graph.tensor_protos import Array
+from protosurgeon.model.initializers import resource_of, table_initializers
+from protosurgeon.model.model import Model
 from protosurgeon.ops import kinds
 from protosurgeon.ops.dtypes import DType
-from protosurgeon.passes.inputs import reset
 from protosurgeon.support.files import explained
 from protosurgeon.surgery.freeze.handles import Handles
 
@@ -25,7 +26,9 @@ _LOOKUPS = ("LookupTableFind", "LookupTableSize", "LookupTableExport")
 
 
 def freeze_tables(model: Model, needed: Collection[Node], steps: Iterable[Node]) -> None:
-    filler_of = {resource_of(walks.origin(node.inputs[0]).node): node for node in fillers(model)}
+    filler_of = {
+        resource_of(walks.origin(node.inputs[0]).node): node for node in table_initializers(model)
+    }
     inserts = [
         node
         for node in walks.topological(steps)
@@ -40,7 +43,9 @@ def freeze_tables(model: Model, needed: Collection[Node], steps: Iterable[Node])
             for node in inserts
             if resource_of(walks.origin(node.inputs[0]).node) == resource_of(table)
         ]
-        if table.op not in kinds.IMMUTABLE_TABLES and (table.name in model.rows or filler or own):
+        if table.op not in kinds.IMMUTABLE_TABLES and (
+            table.name in model.weights.tables or filler or own
+        ):
             _freeze_mutable(
                 table, *_loaded_rows(model, table, [*filter(None, [filler]), *own]), needed
             )
@@ -51,7 +56,7 @@ def freeze_tables(model: Model, needed: Collection[Node], steps: Iterable[Node])
                 f"Nothing in the model fills the table '{table.name}' from constants or a text file. "
                 "Freeze the checkpoint or SavedModel that it came from, or cut its lookups off with --inputs."
             )
-        elif model.checkpoint is None and not _is_inserted_into(table):
+        elif model.weights.checkpoint is None and not _is_inserted_into(table):
             raise SurgeryError(
                 f"The table '{table.name}' has no rows. Name its checkpoint with --checkpoint."
             )
@@ -79,7 +84,7 @@ def _fill(
     readers = [reader for reader in table.consumers if reader in needed]
     for reader in readers:
         if reader.op in kinds.TABLE_INITIALIZERS:
-            reset(reader)
+            reader.unchecked.reset()
     contents = [
         part
         if isinstance(part, Tensor)
@@ -92,7 +97,9 @@ def _fill(
     filled = graph.add_under(name, filling, table, *contents, name="fill")
     ready = graph.add_under(name, "RefIdentity" if is_ref else "Identity", table, name="filled")
     ready.controls = [filled]
-    graph.redirect({table.output: ready.output}, spare=set(table.consumers) - set(readers))
+    graph.unchecked.redirect(
+        {table.output: ready.output}, spare=set(table.consumers) - set(readers)
+    )
 
 
 def _freeze_mutable(table: Node, keys: Array, values: Array, needed: Collection[Node]) -> None:
@@ -131,8 +138,12 @@ def _freeze_mutable(table: Node, keys: Array, values: Array, needed: Collection[
             np.zeros(1, np.int32),
         )
         for size in (node for node in uses if node.op.startswith("LookupTableSize")):
-            size.redefine("Mul", [size.graph.duplicate(size, f"{size.name}/table"), 0])
-    reset(table).redefine(op, key_dtype=DType.of(keys.dtype), value_dtype=DType.of(stored.dtype))
+            size.unchecked.become(
+                "Mul", [size.graph.unchecked.duplicate(size, f"{size.name}/table"), 0]
+            )
+    table.unchecked.reset().become(
+        op, key_dtype=DType.of(keys.dtype), value_dtype=DType.of(stored.dtype)
+    )
     _fill(table, keys, stored, needed)
     for find in finds if by_position else ():
         _find_by_position(find, values)
@@ -140,7 +151,7 @@ def _freeze_mutable(table: Node, keys: Array, values: Array, needed: Collection[
 
 def _loaded_rows(model: Model, table: Node, changes: Iterable[Node]) -> tuple[Array, Array]:
     """A mutable table's rows once the checkpoint is restored and the steps of loading have run."""
-    batches = [_stored_rows(model, table)] if table.name in model.rows else []
+    batches = [_stored_rows(model, table)] if table.name in model.weights.tables else []
     for change in changes:
         keys, values = _contents(model, table, change)
         if isinstance(keys, Tensor) or isinstance(values, Tensor):
@@ -155,12 +166,12 @@ def _loaded_rows(model: Model, table: Node, changes: Iterable[Node]) -> tuple[Ar
 
 
 def _stored_rows(model: Model, table: Node) -> tuple[Array, Array]:
-    for stored in model.rows[table.name]:
+    for stored in model.weights.tables[table.name]:
         if stored.found() is None:
             raise SurgeryError(
                 f"The rows of table '{table.name}' are missing from '{stored.checkpoint.prefix}'."
             )
-    keys, values = (stored.read() for stored in model.rows[table.name])
+    keys, values = (stored.read() for stored in model.weights.tables[table.name])
     if "Dense" not in table.op:
         return keys, values
     # A dense table stores all its buckets, the empty and the deleted too.
@@ -191,7 +202,7 @@ def _find_by_position(find: Node, rows: Array) -> None:
     spare_row = np.full((1, *rows.shape[1:]), b"" if rows.dtype == object else 0, rows.dtype)
     found = add("GatherV2", np.concatenate([rows, spare_row]), position, 0)
     is_known = add("Less", position, len(rows))
-    find.redefine(
+    find.unchecked.become(
         "SelectV2", [add("ExpandDims", is_known, -1) if rows.ndim > 1 else is_known, found, default]
     )
 

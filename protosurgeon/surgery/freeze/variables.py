@@ -6,15 +6,17 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import calls, names, walks
-from protosurgeon.graph.constants import pivot
-from protosurgeon.graph.flow import Place
+from protosurgeon.graph import names, walks
+from protosurgeon.graph.analyses.control_flow import Place, place_of
+from protosurgeon.graph.edit.branches import pivot
+from protosurgeon.graph.functions import calls
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.graph.versions import declare_shape, declared_shape
 from protosurgeon.ops import kinds, shapes
 from protosurgeon.ops.dtypes import DType
-from protosurgeon.passes.inputs import behind, reset
+from protosurgeon.passes.inputs import behind
 from protosurgeon.support.wording import listing
 from protosurgeon.surgery.freeze.conditions import Conditions, can_coincide
 from protosurgeon.surgery.freeze.handles import Handles, Use, gives_ref
@@ -72,8 +74,8 @@ def dissolve(
             continue  # an operand of a write that is gone
         gates = [
             gate
-            for gate in conditions.places[reader.inputs[index]].gates
-            if gate not in conditions.places[write].gates
+            for gate in place_of(reader.inputs[index]).gates
+            if gate not in place_of(write).gates
         ]
         reader.set_input(index, behind(write.output, Place(gates=tuple(gates))))
 
@@ -191,7 +193,8 @@ def _retype(variables: Sequence[_Variable], handles: Handles) -> None:
         node, dtype = tensor.node, by_node[next(iter(sources))].dtype
         if node in by_node or kinds.writes_variable(node.op):
             continue
-        node.proto.op = node.op if node.op in node.graph.library else node.op.removeprefix("Ref")
+        with node.unchecked.editing() as proto:
+            proto.op = node.op if node.op in node.graph.library else node.op.removeprefix("Ref")
         _set_type(node, "Tout" if "Tout" in node.proto.attr else "T", tensor.port, dtype)
     for tensor, sources in handles.carried.items():
         for reader, index in tensor.uses:
@@ -205,7 +208,9 @@ def _retype(variables: Sequence[_Variable], handles: Handles) -> None:
     for variable in variables:
         if variable.node.op in kinds.VARIABLES:
             shape = declared_shape(variable.node)
-            declare_shape(reset(variable.node).redefine("Placeholder", dtype=variable.dtype), shape)
+            declare_shape(
+                variable.node.unchecked.reset().become("Placeholder", dtype=variable.dtype), shape
+            )
 
 
 def _set_type(node: Node, key: str, position: int, dtype: DType) -> None:
@@ -223,7 +228,8 @@ def _set_type(node: Node, key: str, position: int, dtype: DType) -> None:
     elif key in attr:
         attr[key].type = dtype.enum
     node.attrs.discard(*_HANDLE_ANNOTATIONS)
-    node.proto.ClearField("experimental_type")
+    with node.unchecked.editing() as proto:
+        proto.ClearField("experimental_type")
 
 
 def _rewrite(use: Use, dtype: DType) -> None:
@@ -234,18 +240,20 @@ def _rewrite(use: Use, dtype: DType) -> None:
     node.attrs.discard("_class")
     match node.op:
         case "ReadVariableOp":
-            node.redefine("Identity")
+            node.unchecked.become("Identity")
         case "ResourceGather":
             axis = graph.constant(_batch_dims(node), name=graph.unique_name(f"{node.name}/axis"))
-            node.redefine("GatherV2", [handle, *operands, axis], batch_dims=_batch_dims(node))
+            node.unchecked.become(
+                "GatherV2", [handle, *operands, axis], batch_dims=_batch_dims(node)
+            )
         case "ResourceGatherNd":
-            node.redefine("GatherNd")
+            node.unchecked.become("GatherNd")
         case "VariableShape":
-            node.redefine("Shape")
+            node.unchecked.become("Shape")
         case "VarIsInitializedOp" | "IsVariableInitialized":
-            _wait_for(node, [handle]).redefine_constant(True)
+            _wait_for(node, [handle]).unchecked.become_constant(True)
         case "DisableCopyOnRead":
-            node.redefine("Identity")
+            node.unchecked.become("Identity")
         case op if op in ARITHMETIC:
             _make_plain(
                 _wait_for(node, [handle]),
@@ -267,7 +275,7 @@ def _rewrite(use: Use, dtype: DType) -> None:
 def _make_plain(node: Node, op: str, inputs: Sequence[Tensor], dtype: DType) -> None:
     """Without checking the inputs, some of which may be writes that are still to be rewritten."""
     controls = [edge for edge in node.proto.input if names.split(edge)[1] == names.CONTROL]
-    with reset(node).editing() as proto:
+    with node.unchecked.reset().editing() as proto:
         proto.op = "AddV2" if op == "Add" and dtype in _ONLY_FOR_ADD_V2 else op
         proto.attr["T"].type = dtype.enum
         proto.input.extend([*(tensor.reference for tensor in inputs), *controls])

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from protosurgeon.graph import constants
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.analyses import constants
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.passes.control_flow.unroll import MAX_TURNS
 from protosurgeon.rewrite.patterns import capture, op
 from protosurgeon.rewrite.rules import rule

@@ -7,8 +7,9 @@ from typing import Any, cast
 import numpy as np
 
 from protosurgeon.graph.analyses.evaluation import evaluate
-from protosurgeon.graph.arrays import Array
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.passes.batch_norm import FUSED_NORMS
 from protosurgeon.passes.convolutions import dilated
 from protosurgeon.rewrite.patterns import const, op

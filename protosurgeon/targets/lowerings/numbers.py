@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from protosurgeon.graph import constants
+from protosurgeon.graph.analyses import constants
+from protosurgeon.graph.analyses.usage import uses
 from protosurgeon.graph.attrs import encode
-from protosurgeon.graph.node import Node, Tensor
-from protosurgeon.graph.usage import uses
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds
 from protosurgeon.ops.dtypes import DType
 from protosurgeon.rewrite.patterns import op
@@ -86,10 +87,8 @@ def _only_indexes(node: Node) -> bool:
     """Whether its values end as indices into tables, which are all shorter than an int32 counts."""
     readers = [use for tensor in node.outputs for use in uses(tensor, _RESHAPING)]
     is_seen = any(
-        map(
-            node.graph.exposes,
-            [node, *(reader for reader, _ in readers if reader.op in _RESHAPING)],
-        )
+        one.is_exposed
+        for one in [node, *(reader for reader, _ in readers if reader.op in _RESHAPING)]
     )
     return not is_seen and all(
         one.op in _RESHAPING or (one.op in _GATHERS and index == 1) for one, index in readers

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from protosurgeon.graph.node import Node, Tensor
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import shapes
 from protosurgeon.rewrite.patterns import const, op
 from protosurgeon.rewrite.rules import rule

@@ -209,7 +209,9 @@ def test_too_much_is_refused_before_any_weight_is_read(tmp_path, monkeypatch):
 def test_verify_does_not_lean_on_our_own_binding(tmp_path, monkeypatch):
     def bind_wrongly(model, checkpoint, bind=restores.bind):
         bind(model, checkpoint)
-        model.values["first/w"] = replace(model.values["first/w"], key="second/w")
+        model.weights.variables["first/w"] = replace(
+            model.weights.variables["first/w"], key="second/w"
+        )
 
     monkeypatch.setattr(restores, "bind", bind_wrongly)
     with pytest.raises(ps.VerificationError, match="first node that diverges is 'first/w'"):
@@ -236,7 +238,7 @@ def test_large_values_go_straight_to_the_file_and_give_the_same_bytes(dtype, tmp
     value = (normal(300, 300) * 20).astype(tf.as_dtype(dtype).as_numpy_dtype)
     saved = checkpoint(tmp_path, lambda: tf.identity(variable("w", value), name="y"))
     streamed = ps.freeze(saved, outputs="y", output=tmp_path / "streamed.pb")
-    assert streamed.unread
+    assert streamed.weights.unread
     ps.save(ps.freeze(saved, outputs="y"), tmp_path / "whole.pb")
     assert (tmp_path / "streamed.pb").read_bytes() == (tmp_path / "whole.pb").read_bytes()
     assert (

@@ -1,0 +1,1 @@
+"""The edits behind the methods of Graph and Node."""

@@ -1,0 +1,1 @@
+"""The function library, and the nodes that call into it."""

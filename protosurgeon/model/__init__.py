@@ -1,0 +1,1 @@
+"""A model: a graph, and the parts that a GraphDef cannot hold."""

@@ -1,0 +1,44 @@
+"""The files that a model's nodes name, such as vocabularies."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple
+
+from protosurgeon.errors import SurgeryError
+from protosurgeon.graph.graph import Graph
+from protosurgeon.graph.renaming import Renaming
+from protosurgeon.model.part import rename_keys
+
+
+class Asset(NamedTuple):
+    name: str
+    """The path as the model stores it."""
+    path: Path | None
+    """The file, if it was found in the model's folder or in the folder of --assets."""
+
+    def found(self) -> Path:
+        """Returns the file, or refuses where it was not found."""
+        if self.path is None:
+            raise SurgeryError(
+                f"The model needs the file '{self.name}', and its folder has none of that name, "
+                "or only a link that leads out. Name the folder that has it with --assets."
+            )
+        return self.path
+
+
+class Assets(dict[str, Asset]):
+    """The file that each node names, by the node's name."""
+
+    def copy(self) -> Assets:
+        return Assets(self)
+
+    def rename(self, renaming: Renaming) -> None:
+        rename_keys(self, renaming)
+
+    def restrict(self, graph: Graph) -> None:
+        for name in [name for name in self if name not in graph]:
+            del self[name]
+
+    def absorb(self, other: Assets, scope: str) -> None:
+        self.update(other)

@@ -1,0 +1,289 @@
+"""A model: a graph, and the parts that a GraphDef cannot hold."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+
+from protosurgeon.errors import SurgeryError
+from protosurgeon.graph import names, walks
+from protosurgeon.graph.boundary import Boundary
+from protosurgeon.graph.graph import Graph
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.renaming import Renaming
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.model import guessing, liveness
+from protosurgeon.model.assets import Assets
+from protosurgeon.model.collections import Collections
+from protosurgeon.model.initializers import InitOps
+from protosurgeon.model.origin import Origin
+from protosurgeon.model.report import Report, Step
+from protosurgeon.model.signature import Endpoints, Signature
+from protosurgeon.model.weights import Weights
+from protosurgeon.ops import kinds
+from protosurgeon.support.wording import count, listing, not_found
+
+if TYPE_CHECKING:
+    from protosurgeon.analysis.verify.verdicts import Verification  # noqa: F401 (in a quoted type)
+    from protosurgeon.model.part import Part
+
+FieldType = TypeVar("FieldType")
+
+
+class _InPart(Generic[FieldType]):
+    """An attribute of a model that one of its parts holds, under the same name unless told."""
+
+    def __init__(self, part: str, name: str = "") -> None:
+        self._part = part
+        self._name = name
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = self._name or name
+
+    @overload
+    def __get__(self, model: None, owner: type) -> _InPart[FieldType]: ...
+
+    @overload
+    def __get__(self, model: Model, owner: type) -> FieldType: ...
+
+    def __get__(self, model: Model | None, owner: type) -> Any:
+        return self if model is None else getattr(getattr(model, self._part), self._name)
+
+    def __set__(self, model: Model, value: FieldType) -> None:
+        setattr(getattr(model, self._part), self._name, value)
+
+
+@dataclass(eq=False, repr=False)
+class Model:
+    """A graph, with its inputs and outputs, its variables' values, its collections and its assets."""
+
+    outline: Graph
+    """The graph, without reading the large constants that a freeze has yet to fill in."""
+    origin: Origin = field(default_factory=Origin)
+    """The part that holds the `path` and `format` that the model was loaded from."""
+    signature: Signature = field(default_factory=Signature)
+    """The part that holds `inputs`, `outputs` and `state`."""
+    weights: Weights = field(default_factory=Weights)
+    """The part that says where the values of variables and tables are."""
+    collections: Collections = field(default_factory=Collections)
+    """The part that holds the MetaGraphDef's collections, SignatureDefs and saver."""
+    assets: Assets = field(default_factory=Assets)
+    """The part that holds the file that each node names, such as a vocabulary."""
+    init_ops: InitOps = field(default_factory=InitOps)
+    """The part that holds `initializers`."""
+    report: Report = field(default_factory=Report)
+    """The part that holds `notes`, `steps`, `costs`, `exported` and `verification`."""
+
+    initializers = _InPart[list[str]]("init_ops", "names")
+    """The names of the nodes to run once, after the values are restored."""
+    state = _InPart[dict[str, str]]("signature")
+    """For each input that carries state from call to call, the output to feed it next."""
+    notes = _InPart[list[str]]("report")
+    """What the verb that made this model has to say about it."""
+    steps = _InPart[list[Step]]("report")
+    """What each pass did to make this model."""
+    costs = _InPart[dict[str, float]]("report")
+    """The largest error that quantizing caused in each output, where that was measured."""
+    exported = _InPart[bytes | None]("report")
+    """The ONNX or LiteRT file that `export` made of this model."""
+    verification = _InPart["Verification | None"]("report")
+    """The comparison of this model with its source, where one was made."""
+
+    def __post_init__(self) -> None:
+        self.outline.boundary = _ModelBoundary(self)
+
+    @property
+    def graph(self) -> Graph:
+        """The nodes and functions, to read or to edit in place."""
+        if self.weights.unread:
+            self.weights.read_constants()
+        return self.outline
+
+    @property
+    def inputs(self) -> Endpoints:
+        """The declared inputs: a dict from the key that users know each by, to its tensor's name."""
+        return self.signature.inputs
+
+    @inputs.setter
+    def inputs(self, tensors: Mapping[str, str]) -> None:
+        self.signature.inputs = Endpoints(tensors)
+
+    @property
+    def outputs(self) -> Endpoints:
+        """The declared outputs: a dict from the key that users know each by, to its name."""
+        return self.signature.outputs
+
+    @outputs.setter
+    def outputs(self, tensors: Mapping[str, str]) -> None:
+        self.signature.outputs = Endpoints(tensors)
+
+    @property
+    def variables(self) -> list[Node]:
+        """The nodes of the graph's variables."""
+        return self.graph.find(op=kinds.VARIABLES)
+
+    @property
+    def is_trained(self) -> bool:
+        """True where the model holds values or initializers that a bare GraphDef would lose."""
+        return bool(self.weights.holders() or self.initializers)
+
+    def copy(self) -> Model:
+        """Returns a model that can be edited apart from this one."""
+        copies: list[Any] = [part.copy() for part in _parts(self)]
+        return Model(self.graph.copy(), *copies)
+
+    def tensor(self, name: str, keys: dict[str, str] | None = None) -> Tensor:
+        """Returns the tensor of a declared input or output, or of a name in the graph."""
+        return self.graph.tensor(self.resolve([name], keys)[name])
+
+    def tensors_of(self, name: str) -> tuple[Tensor, ...]:
+        """Returns all the outputs of a node, or the one tensor of a name with a port."""
+        return self.graph[name].outputs if name in self.graph else (self.graph.tensor(name),)
+
+    def resolve(self, typed: Iterable[str], keys: dict[str, str] | None = None) -> dict[str, str]:
+        """Maps each name as a user typed it to its name in the graph. `keys` are tried first."""
+        declared = ChainMap(keys or {}, self.outputs, self.inputs)
+        resolved = {}
+        for name in typed:
+            resolved[name] = declared.get(name) or declared.get(name.removesuffix(":0")) or name
+            self._require_node(names.node_of(resolved[name]), declared)
+        return resolved
+
+    def likely_inputs(self) -> dict[str, str]:
+        """Returns the declared inputs, or else the placeholders."""
+        if self.inputs:
+            return dict(self.inputs)
+        placeholders = guessing.placeholders(self.graph)
+        return {node.name: node.name for node in placeholders if node.name not in self.assets}
+
+    def likely_outputs(self) -> dict[str, str]:
+        """Returns the declared outputs, or else the ends of the computation."""
+        if self.outputs:
+            return dict(self.outputs)
+        return {node.name: node.name for node in guessing.likely_outputs(self.graph)}
+
+    def needed_inputs(self, outputs: Iterable[str]) -> dict[str, str]:
+        """Returns those of the likely inputs that some outputs are computed from."""
+        needed = walks.upstream(self.graph[name] for name in outputs)
+        inputs = self.likely_inputs()
+        return {key: name for key, name in inputs.items() if self.graph[name] in needed}
+
+    def files(self) -> list[Path]:
+        """Returns the files that the model was loaded from."""
+        checkpoint = self.weights.checkpoint
+        stored = checkpoint.files if checkpoint else []
+        assets = [asset.path for asset in self.assets.values()]
+        return [path for path in (self.origin.file, *stored, *assets) if path]
+
+    def restrict(self) -> None:
+        """Drops what the parts hold about nodes that are gone. Pruning and saving do this."""
+        carriers = list(self.state)
+        for part in _parts(self):
+            part.restrict(self.outline)
+        if lost := [name for name in carriers if name not in self.state and name in self.outline]:
+            self.notes.append(f"The result no longer carries the state {listing(lost)}.")
+
+    def _require_node(self, name: str, keys: Iterable[str]) -> None:
+        if name in self.graph:
+            return
+        if name in self.graph.library.node_names():
+            raise SurgeryError(
+                f"'{name}' lies inside a function. "
+                "`freeze` inlines calls, though no loop or branch."
+            )
+        known = dict.fromkeys([*keys, *self.graph.index.named])
+        raise not_found("node", name, known, self.origin.quoted_path)
+
+    def _repr_svg_(self) -> str | None:
+        """Returns a picture for notebooks. They fall back on text where Graphviz is missing."""
+        draw = import_module("protosurgeon").draw  # by name, since drawing is a higher layer
+        try:
+            return str(draw(self).svg)
+        except SurgeryError:
+            return None
+
+    def __repr__(self) -> str:
+        source = f" from {self.origin.path}" if self.origin.path else ""
+        return f"<Model of {count(len(self.outline), 'node')}{source}>"
+
+
+def _parts(model: Model) -> list[Part]:
+    return [getattr(model, one.name) for one in fields(model) if one.name != "outline"]
+
+
+class _ModelBoundary(Boundary):
+    """Answers a graph's questions from its model's parts, and tells the parts of its edits."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._signature = model.signature
+
+    def input_nodes(self) -> Collection[str]:
+        return self._signature.inputs.keys_by_node
+
+    def input_named(self, name: str) -> str:
+        return self.model.resolve([name], self._signature.inputs)[name]
+
+    def outputs(self) -> Collection[str]:
+        return self._signature.outputs.values()
+
+    def outputs_at(self, node_name: str) -> Collection[str]:
+        outputs = self._signature.outputs
+        return [outputs[key] for key in outputs.keys_by_node.get(node_name, ())]
+
+    def is_fed(self, node_name: str) -> bool:
+        return node_name in self._signature.inputs.keys_by_node or node_name in self.model.assets
+
+    def is_exposed(self, node_name: str) -> bool:
+        return (
+            node_name in self._signature.inputs.keys_by_node
+            or node_name in self._signature.outputs.keys_by_node
+            or node_name in self.model.init_ops.names
+        )
+
+    def roots(self) -> list[Node]:
+        return liveness.endpoints(self.model) if self._signature.outputs else []
+
+    def narrow_to(self, needed: Collection[Node]) -> list[Node]:
+        return liveness.narrow_to(self.model, needed)
+
+    def follow_renaming(self, renaming: Renaming) -> None:
+        for part in _parts(self.model):
+            part.rename(renaming)
+
+    def follow_replacement(self, old: Tensor, new: Tensor) -> None:
+        self._signature.follow_replacement(old, new)
+
+    def follow_pruning(self) -> None:
+        self.model.restrict()
+
+    def copy_with(self, graph: Graph) -> Graph:
+        return self.model.copy().graph
+
+    def absorb(self, other: Boundary, scope: str) -> None:
+        if isinstance(other, _ModelBoundary):
+            for ours, theirs in zip(_parts(self.model), _parts(other.model), strict=True):
+                ours.absorb(theirs, scope)
+
+
+def model_of(graph: Graph) -> Model | None:
+    """Returns the model that a graph belongs to, or None for a bare graph or a function body."""
+    return graph.boundary.model if isinstance(graph.boundary, _ModelBoundary) else None
+
+
+def graph_of(target: Model | Graph) -> Graph:
+    """Returns a model's graph, or the graph itself."""
+    return target.graph if isinstance(target, Model) else target
+
+
+def require_graph(model: Model) -> None:
+    """Refuses a checkpoint that was loaded without a graph."""
+    if model.weights.checkpoint and not len(model.outline):
+        raise SurgeryError(
+            f"The checkpoint '{model.origin.path}' has no graph beside it. "
+            "Give the graph, and this with --checkpoint."
+        )
