@@ -1,14 +1,14 @@
-"""GraphDefs as text.
+"""Reads and writes GraphDefs as text.
 
-Protobuf handles text in Python, at a megabyte or two a second. But most nodes differ only in their name, inputs and
-weights. So those are lifted out, and protobuf sees each form that remains only once.
+Protobuf handles text in Python, at a megabyte or two a second. But most nodes differ only in their
+name, op, inputs and weights. Those are handled here. What remains of a node is its template, and
+protobuf sees each template only once.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -19,85 +19,118 @@ from protosurgeon.errors import SurgeryError
 from protosurgeon.graph.graph import Graph
 from protosurgeon.runtime.schemas import GraphDef, NodeDef
 
-_END = "\n}\n"
-_HEAD = re.compile(
-    r'\s*node \{\n  name: "([^"\\\n]*)"\n  op: "(\w*)"((?:\n  input: "[^"\\\n]*")*)(?=\n|\Z)'
+_BLOCK_END = "\n}\n"
+_NODE_HEAD = re.compile(
+    r"\s*node \{"
+    r'\n  name: "(?P<name>[^"\\\n]*)"'
+    r'\n  op: "(?P<op>\w*)"'
+    r'(?P<inputs>(?:\n  input: "[^"\\\n]*")*)'
+    r"(?=\n|\Z)"
 )
-_CONTENT = '\n        tensor_content: "'
-_LIFTED = "(lifted)"
+_QUOTED = re.compile(r'"([^"]*)"')
+_VALUE_ATTR = '\n    key: "value"\n'
+_CONTENT_START = '\n        tensor_content: "'
+_CONTENT_END = '"\n'
+_CONTENT_MARKER = "(lifted)"
+"""This stands in a template where the node has its weights."""
 
 
 def parse(text: str) -> GraphDef:
-    """Quick on the layout that TensorFlow writes. Any other, and any error, is protobuf's alone to deal with."""
-    with suppress(text_format.ParseError, ValueError):
-        graph_def = GraphDef()
-        *blocks, tail = text.replace("\r\n", "\n").split(_END)
-        for block in blocks:
-            if head := _HEAD.match(block):
-                node = graph_def.node.add(name=head[1], op=head[2], input=head[3].split('"')[1::2])
-                _parse_rest(block[head.end() :], node)
-            else:
-                text_format.Parse(block + _END, graph_def)
-        return text_format.Parse(tail, graph_def)
-    return text_format.Parse(text, GraphDef())
+    """Parses text, quickly if it is laid out as TensorFlow writes it."""
+    try:
+        return _parse_by_templates(text)
+    except (text_format.ParseError, ValueError):
+        # Protobuf alone deals with any other layout, and words any error.
+        return text_format.Parse(text, GraphDef())
 
 
-def _parse_rest(text: str, node: NodeDef) -> None:
-    before, has_content, content = text.partition(_CONTENT)
-    content, end, after = content.partition('"\n')
-    node.MergeFrom(_parsed(f"{before}{_CONTENT}{_LIFTED}{end}{after}" if has_content else text))
-    if has_content:
-        tensor, escapes = node.attr["value"].tensor, content.replace("\\\\", "")
-        is_one_string = escapes.count('"') == escapes.count('\\"') and "\n" not in content
-        if (
-            tensor.tensor_content != _LIFTED.encode()
-            or not is_one_string
-            or re.search(r"\\[uUN]", escapes)
-        ):
-            raise ValueError(node.name)
-        tensor.tensor_content = content.encode().decode("unicode_escape").encode("latin-1")
+def _parse_by_templates(text: str) -> GraphDef:
+    graph_def = GraphDef()
+    *blocks, tail = text.replace("\r\n", "\n").split(_BLOCK_END)
+    for block in blocks:
+        if head := _NODE_HEAD.match(block):
+            inputs = _QUOTED.findall(head["inputs"])
+            node = graph_def.node.add(name=head["name"], op=head["op"], input=inputs)
+            _parse_body(block[head.end() :], node)
+        else:
+            text_format.Parse(block + _BLOCK_END, graph_def)
+    return text_format.Parse(tail, graph_def)
+
+
+def _parse_body(body: str, node: NodeDef) -> None:
+    """Fills in the fields that follow a node's inputs."""
+    before, start, rest = body.partition(_CONTENT_START)
+    if not start:
+        node.MergeFrom(_parse_template(body))
+        return
+    content, end, after = rest.partition(_CONTENT_END)
+    node.MergeFrom(_parse_template(before + start + _CONTENT_MARKER + end + after))
+    tensor = node.attr["value"].tensor
+    if tensor.tensor_content != _CONTENT_MARKER.encode():
+        raise ValueError("The weights are not those of the attr 'value'.")
+    tensor.tensor_content = _unescape(content)
+
+
+def _unescape(literal: str) -> bytes:
+    """Decodes the inside of one string literal, if Python reads its escapes as protobuf does."""
+    escapes = literal.replace("\\\\", "")
+    has_bare_quote = escapes.count('"') != escapes.count('\\"')
+    if has_bare_quote or "\n" in literal or re.search(r"\\[uUN]", escapes):
+        raise ValueError("The weights are not one plain string.")
+    return literal.encode().decode("unicode_escape").encode("latin-1")
 
 
 @lru_cache(maxsize=1024)
-def _parsed(text: str) -> NodeDef:
-    form = text_format.Parse(text, NodeDef())
-    if form.name or form.op:
-        raise ValueError(text)
-    return form
+def _parse_template(text: str) -> NodeDef:
+    template = text_format.Parse(text, NodeDef())
+    if template.name or template.op:
+        raise ValueError("The node has two names or two ops.")
+    return template
 
 
 def pieces(graph: Graph) -> Iterator[str]:
-    """What protobuf would print, a node at a time."""
+    """Yields the text that protobuf would print, a node at a time."""
     for node in graph:
-        form = NodeDef()
-        form.CopyFrom(node.proto)
-        head: list[tuple[str, Any]] = [("name", form.name)] * bool(form.name) + [
-            ("op", form.op)
-        ] * bool(form.op)
-        head += [("input", edge) for edge in form.input[:]]
-        for field in ("name", "op", "input"):
-            form.ClearField(field)
-        if content := "value" in form.attr and form.attr["value"].tensor.tensor_content:
-            form.attr["value"].tensor.tensor_content = _LIFTED.encode()
-        rest = _printed(form.SerializeToString(deterministic=True))
-        if content:
-            before, key, after = rest.partition('\n    key: "value"\n')
-            rest = (
-                before
-                + key
-                + after.replace(_CONTENT + _LIFTED, _CONTENT + CEscape(content, as_utf8=False), 1)
-            )
-        lines = [f'  {field}: "{CEscape(value, as_utf8=True)}"\n' for field, value in head]
-        yield f"node {{\n{''.join(lines)}{rest}}}\n"
-    yield _whole(graph.to_graph_def(nodes=[]), indent=0)
+        yield f"node {{\n{_print_head(node.proto)}{_print_body(node.proto)}}}\n"
+    yield _print(graph.to_graph_def(nodes=[]), indent=0)
+
+
+def _print_head(node: NodeDef) -> str:
+    fields: list[tuple[str, Any]] = []
+    if node.name:
+        fields.append(("name", node.name))
+    if node.op:
+        fields.append(("op", node.op))
+    fields += [("input", name) for name in node.input]
+    return "".join(f'  {field}: "{CEscape(value, as_utf8=True)}"\n' for field, value in fields)
+
+
+def _print_body(node: NodeDef) -> str:
+    """Prints the fields that follow a node's inputs."""
+    template = NodeDef()
+    template.CopyFrom(node)
+    template.ClearField("name")
+    template.ClearField("op")
+    template.ClearField("input")
+    content = template.attr["value"].tensor.tensor_content if "value" in template.attr else b""
+    if not content:
+        return _print_template(template.SerializeToString(deterministic=True))
+
+    template.attr["value"].tensor.tensor_content = _CONTENT_MARKER.encode()
+    printed = _print_template(template.SerializeToString(deterministic=True))
+    before, key, after = printed.partition(_VALUE_ATTR)
+    escaped = CEscape(content, as_utf8=False)
+    after = after.replace(_CONTENT_START + _CONTENT_MARKER, _CONTENT_START + escaped, 1)
+    return before + key + after
 
 
 @lru_cache(maxsize=1024)
-def _printed(form: bytes) -> str:
-    return _whole(NodeDef.FromString(form), indent=2)
+def _print_template(serialized: bytes) -> str:
+    return _print(NodeDef.FromString(serialized), indent=2)
 
 
-def _whole(message: GraphDef | NodeDef, indent: int) -> str:
+def _print(message: GraphDef | NodeDef, indent: int) -> str:
+    """Prints a message, unless that would lose some of its fields."""
     size = message.ByteSize()
     message.DiscardUnknownFields()
     if message.ByteSize() != size:

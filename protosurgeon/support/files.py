@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Writes files whole or not at all, and explains what the operating system refuses."""
 
 from __future__ import annotations
 
@@ -43,6 +43,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def draft_in(folder: Path) -> Path:
+    """Returns a new hidden path in a folder, for output that is not finished yet."""
     return folder / f".protosurgeon-{os.urandom(6).hex()}.tmp"
 
 

@@ -7,7 +7,9 @@ from collections.abc import Iterable
 from protosurgeon.errors import NotFoundError
 
 _FEW_NAMES = 5
+_SUGGESTIONS = 3
 _CANDIDATES = 300
+_COMPARED_LETTERS = 40
 
 
 def listing(items: Iterable[object], most: int = _FEW_NAMES, last: str = "and") -> str:
@@ -40,16 +42,18 @@ def _near_matches(name: str, known: list[str]) -> list[str]:
     import difflib
     import heapq
 
-    if in_other_scopes := [other for other in known if other.endswith(f"/{name}")]:
-        return in_other_scopes[:3]
+    in_other_scopes = [other for other in known if other.endswith(f"/{name}")]
+    if in_other_scopes:
+        return in_other_scopes[:_SUGGESTIONS]
 
     # difflib is too slow for a million names, so it sees only those that share most letter pairs.
-    letter_pairs = {name[start : start + 2] for start in range(min(len(name), 40))}
+    starts = range(min(len(name), _COMPARED_LETTERS))
+    letter_pairs = {name[start : start + 2] for start in starts}
 
     def shared_pairs(other: str) -> int:
-        return sum(pair in other for pair in letter_pairs)
+        return sum(1 for pair in letter_pairs if pair in other)
 
     candidates = heapq.nlargest(_CANDIDATES, known, key=shared_pairs)
-    if close := difflib.get_close_matches(name, candidates):
+    if close := difflib.get_close_matches(name, candidates, _SUGGESTIONS):
         return close
     return known if len(known) <= _FEW_NAMES else []
