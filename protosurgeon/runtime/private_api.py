@@ -138,10 +138,14 @@ def numpy_function() -> Any:
 
 def _py_func_common() -> Any:
     py_func_common = import_part("python.ops.script_ops").py_func_common
-    # The first call with an argument makes imports of its own.
-    with standing_in(), session_api().Graph().as_default():
-        py_func_common(id, [0], [])
-    return py_func_common
+
+    def add_op(function: Any, inputs: list[Any], output_dtypes: list[Any]) -> Any:
+        with standing_in():  # The call makes imports of its own.
+            return py_func_common(function, inputs, output_dtypes)
+
+    with session_api().Graph().as_default():
+        add_op(id, [0], [])
+    return add_op
 
 
 def litert_converter(graph_def: Any, inputs: list[str], outputs: list[str]) -> Any:
