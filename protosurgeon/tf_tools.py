@@ -21,8 +21,8 @@ from protosurgeon.ops.dtypes import DType
 from protosurgeon.passes import identities, inputs
 from protosurgeon.runtime.schemas import GraphDef, MetaGraphDef, SaverDef
 from protosurgeon.runtime.session import read_variables
-from protosurgeon.surgery.extract import trim
 from protosurgeon.surgery.freeze.freezing import Choices, freeze
+from protosurgeon.surgery.trimming import trim
 
 
 def freeze_graph(

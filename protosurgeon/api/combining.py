@@ -15,8 +15,8 @@ from protosurgeon.formats.saving import FOLDER_FORMATS
 from protosurgeon.model.model import Model
 from protosurgeon.support.paths import stays_in
 from protosurgeon.surgery import ensemble as ensembles
+from protosurgeon.surgery.endpoints import adjust_inputs
 from protosurgeon.surgery.ensemble import Selection
-from protosurgeon.surgery.extract import adjust_inputs
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

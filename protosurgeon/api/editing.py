@@ -14,7 +14,8 @@ from protosurgeon.graph.tensor import Tensor
 from protosurgeon.model.model import Model, model_of
 from protosurgeon.ops import kinds
 from protosurgeon.surgery import clone as cloning
-from protosurgeon.surgery.extract import publish, trim
+from protosurgeon.surgery.publishing import publish
+from protosurgeon.surgery.trimming import trim
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -22,7 +22,7 @@ from protosurgeon.passes import training
 from protosurgeon.support.files import replacing
 from protosurgeon.support.paths import PathLike, as_path
 from protosurgeon.support.wording import listing, not_found
-from protosurgeon.surgery.extract import trim
+from protosurgeon.surgery.trimming import trim
 from protosurgeon.targets import catalog, conversion, ml_agents, obstacles
 from protosurgeon.targets.catalog import Target
 from protosurgeon.targets.lowering import lower

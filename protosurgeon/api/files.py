@@ -13,7 +13,7 @@ from protosurgeon.model.model import Model, require_graph
 from protosurgeon.passes.annotate import annotate_shapes
 from protosurgeon.support.paths import PathLike
 from protosurgeon.support.wording import count
-from protosurgeon.surgery.extract import adjust_inputs
+from protosurgeon.surgery.endpoints import adjust_inputs
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

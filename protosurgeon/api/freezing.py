@@ -12,8 +12,9 @@ from protosurgeon.model.model import Model
 from protosurgeon.passes.control_flow.inline import inline_calls
 from protosurgeon.support.wording import count
 from protosurgeon.surgery import unfreeze as unfreezing
-from protosurgeon.surgery.extract import adjust_inputs, publish
+from protosurgeon.surgery.endpoints import adjust_inputs
 from protosurgeon.surgery.freeze import freezing
+from protosurgeon.surgery.publishing import publish
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

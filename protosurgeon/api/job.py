@@ -26,7 +26,7 @@ from protosurgeon.graph.functions import calls
 from protosurgeon.model.model import Model, require_graph
 from protosurgeon.passes.annotate import annotate_for_cuts
 from protosurgeon.support.wording import count, listing
-from protosurgeon.surgery.extract import adjust_inputs, bring_out_of_functions, declare
+from protosurgeon.surgery.endpoints import adjust_inputs, bring_out_of_functions, declare
 
 if TYPE_CHECKING:
     from protosurgeon.analysis.verify.proof import Settings

@@ -17,9 +17,10 @@ from protosurgeon.model import guessing
 from protosurgeon.model.model import Model
 from protosurgeon.ops import kinds
 from protosurgeon.support.wording import listing
-from protosurgeon.surgery import wiring
-from protosurgeon.surgery.extract import adjust_inputs, declare, publish
+from protosurgeon.surgery import combinations, wiring
+from protosurgeon.surgery.endpoints import adjust_inputs, declare
 from protosurgeon.surgery.merge import side_by_side
+from protosurgeon.surgery.publishing import publish
 from protosurgeon.surgery.scopes import checked_scopes, default_scopes
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def merge(
     scope: Names = None,
     connect: Mapping[str, str] | Iterable[str] | None = None,
     share: Mapping[str, Names] | Iterable[str] | None = None,
-    combine: str | None = None,
+    combine: combinations.Combination | None = None,
     outputs: Names = None,
     **options: Unpack[Rewriting],
 ) -> Model:
@@ -74,7 +75,7 @@ def merge(
         merged.restrict()
         adjust_inputs(merged, job.input_shape, job.values)
         if combine:
-            combined = wiring.combine(merged.graph, combine, operands)
+            combined = combinations.combine(merged.graph, combine, operands)
             merged.outputs = {combined.name: combined.name}
         if merged.outputs:
             notes = len(merged.notes)
@@ -86,7 +87,12 @@ def merge(
             from protosurgeon.analysis.verify.merges import COMBINERS, verify_merge
 
             sums = (
-                {f"{wiring.COMBINED}:0": (COMBINERS[combine], [tensor.name for tensor in operands])}
+                {
+                    f"{combinations.COMBINED}:0": (
+                        COMBINERS[combine],
+                        [tensor.name for tensor in operands],
+                    )
+                }
                 if combine
                 else {}
             )

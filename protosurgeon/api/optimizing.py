@@ -20,7 +20,9 @@ from protosurgeon.rewrite.pipeline import Ledger, Pass
 from protosurgeon.support import terminal
 from protosurgeon.support.paths import PathLike
 from protosurgeon.support.wording import listing, not_found
-from protosurgeon.surgery.extract import adjust_inputs, publish, trim
+from protosurgeon.surgery.endpoints import adjust_inputs
+from protosurgeon.surgery.publishing import publish
+from protosurgeon.surgery.trimming import trim
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -16,8 +16,9 @@ from protosurgeon.passes.devices import clear_devices
 from protosurgeon.passes.inputs import feedable_dtype, pass_on_ports, placeholder_behind
 from protosurgeon.support.wording import count, listing, not_found
 from protosurgeon.surgery import wiring
-from protosurgeon.surgery.extract import declare, trim
+from protosurgeon.surgery.endpoints import declare
 from protosurgeon.surgery.merge import side_by_side
+from protosurgeon.surgery.trimming import trim
 
 WEIGHT_TOLERANCE = 1e-4
 

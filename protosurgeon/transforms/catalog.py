@@ -19,7 +19,7 @@ from protosurgeon.rewrite.pipeline import Ledger
 from protosurgeon.rewrite.rules import Rule
 from protosurgeon.support.paths import as_path
 from protosurgeon.support.wording import listing, not_found
-from protosurgeon.surgery.extract import trim_throughout
+from protosurgeon.surgery.trimming import trim_throughout
 from protosurgeon.transforms import classic, syntax
 
 Transform = Callable[..., int | None]

@@ -27,7 +27,7 @@ from protosurgeon.passes import (
 )
 from protosurgeon.passes.control_flow import control
 from protosurgeon.passes.control_flow.inline import inline_calls
-from protosurgeon.surgery.extract import trim, trim_throughout
+from protosurgeon.surgery.trimming import trim, trim_throughout
 
 
 def _nodes(model: Model, op: str = "*") -> list[Node]:

@@ -25,9 +25,9 @@ from protosurgeon.passes.control_flow.control import (
 from protosurgeon.passes.control_flow.inline import inline_calls
 from protosurgeon.passes.devices import clear_devices
 from protosurgeon.support.wording import count, listing, not_found
-from protosurgeon.surgery.extract import trim
 from protosurgeon.surgery.freeze import load_time, tables
 from protosurgeon.surgery.freeze.variables import dissolve, mistaken_for_constants
+from protosurgeon.surgery.trimming import trim
 
 _LARGE = 2**16
 

@@ -1,0 +1,141 @@
+"""Settles a model's inputs and outputs from what the user named."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from protosurgeon.errors import SurgeryError
+from protosurgeon.graph import names, walks
+from protosurgeon.graph.analyses.control_flow import frames_of
+from protosurgeon.graph.edit.pruning import drop_unused_functions
+from protosurgeon.graph.graph import Graph
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.model import guessing
+from protosurgeon.model.model import Model
+from protosurgeon.ops import kinds, shapes
+from protosurgeon.ops.shapes import ShapeLike
+from protosurgeon.passes import inputs as feeding
+from protosurgeon.passes.control_flow.control import drop_needless_controls
+from protosurgeon.passes.control_flow.inline import inline_calls
+from protosurgeon.support.wording import listing
+
+
+def declare(
+    model: Model, inputs: Iterable[str] = (), outputs: Iterable[str] = (), cut: bool = True
+) -> None:
+    """Settles the model's inputs and outputs, cuts it at the inputs, and notes what was guessed."""
+    named_inputs = model.resolve(_with_pipeline_ports(model.graph, inputs), model.inputs)
+    named_outputs = model.resolve(outputs, model.outputs)
+    if named_outputs:
+        _require_fetchable(model.graph, named_outputs.values())
+        model.outputs = named_outputs
+    elif not model.outputs:
+        _guess_outputs(model)
+
+    former_keys = {
+        names.canonical(name): key
+        for key, name in model.inputs.items()
+        if name not in named_inputs.values()
+    }
+    if named_inputs:
+        model.inputs = named_inputs
+    fed = [model.graph.tensor(name) for name in model.inputs.values()]
+    if cut:
+        feeding.cut(fed, output_tensors(model))
+    _declare_other_placeholders(model, fed, former_keys)
+
+
+def output_tensors(model: Model) -> list[Tensor]:
+    """Returns the tensors of the declared outputs. A node stands for all its ports."""
+    return [tensor for name in model.outputs.values() for tensor in model.tensors_of(name)]
+
+
+def _with_pipeline_ports(graph: Graph, typed: Iterable[str]) -> list[str]:
+    """Replaces the name of an input pipeline's last node by those of its ports that are read."""
+    expanded = []
+    for name in typed:
+        node = graph.get(name)
+        ports = []
+        if node and node.op.startswith(kinds.PIPELINE_ENDS) and len(node.outputs) > 1:
+            ports = [tensor.name for tensor in node.outputs if tensor.consumers]
+        expanded += ports or [name]
+    return expanded
+
+
+def _require_fetchable(graph: Graph, outputs: Iterable[str]) -> None:
+    for name in outputs:
+        if frames_of(graph[name]):
+            raise SurgeryError(
+                f"'{name}' lies inside a while loop, where it cannot be fetched. "
+                "Name the loop's Exit."
+            )
+
+
+def _guess_outputs(model: Model) -> None:
+    if signatures := model.collections.signatures:
+        keys = listing(signatures, most=12)
+        raise SurgeryError(f"The model has the signatures {keys}. Pick one with --signature.")
+    model.outputs = model.likely_outputs()
+    if not model.outputs:
+        raise SurgeryError("No node of the graph looks like an output. Name them with --outputs.")
+    model.notes.append(f"Took {listing(model.outputs)} as the outputs. --outputs names others.")
+
+
+def _declare_other_placeholders(
+    model: Model, fed: Sequence[Tensor], former_keys: Mapping[str, str]
+) -> None:
+    """Adds the placeholders that the outputs need and nobody named, under the keys they had."""
+    graph = model.graph
+    needed = walks.upstream([graph[name] for name in model.outputs.values()], stop=fed)
+    taken = {tensor.node.name for tensor in fed} | model.assets.keys()
+    unnamed = []
+    for node in guessing.placeholders(graph):
+        is_optional = node.op == "PlaceholderWithDefault" and node.name not in former_keys
+        if is_optional and model.inputs:
+            continue
+        if node in needed and node.name not in taken:
+            unnamed.append(node.name)
+    if unnamed:
+        which = "further" if model.inputs else "the"
+        model.notes.append(f"Took {listing(unnamed)} as {which} inputs.")
+    model.inputs |= {former_keys.get(name, name): name for name in unnamed}
+
+
+def bring_out_of_functions(model: Model, typed: Sequence[str]) -> None:
+    """Inlines calls where a name may lie inside one, perhaps under the scope of its call."""
+    graph = model.graph
+    node_names = {names.node_of(name) for name in typed} - {*model.inputs, *model.outputs}
+    unknown = sorted(name for name in node_names if name not in graph)
+    if not unknown or not _may_lie_in_function(graph, unknown):
+        return
+    inline_calls(graph, keep={node.name for node in graph})
+    drop_needless_controls(graph)
+    drop_unused_functions(graph)
+
+    needed = walks.upstream(graph[name] for name in model.likely_outputs().values())
+    for name in unknown:
+        if namesakes := [node for node in graph.find(f"*/{name}") if node in needed]:
+            model.notes.append(
+                f"'{name}' belongs to the first call of its function. "
+                f"Later calls have {listing(namesakes)}."
+            )
+
+
+def _may_lie_in_function(graph: Graph, unknown: Collection[str]) -> bool:
+    suffixes = tuple(f"/{inner}" for inner in graph.library.node_names())
+    return any(f"/{name}".endswith(suffixes) for name in unknown)
+
+
+def adjust_inputs(
+    model: Model, input_shape: Mapping[str, ShapeLike], values: Mapping[str, Any]
+) -> None:
+    """Applies --input-shape and --set. An input that is set is no longer an input."""
+    for name, shape in input_shape.items():
+        feeding.set_shape(model.tensor(name, model.inputs), shapes.parse(shape))
+    for name, value in values.items():
+        pinned = model.tensor(name, model.inputs)
+        feeding.pin(pinned, value)
+        model.inputs = {
+            key: other for key, other in model.inputs.items() if model.graph.tensor(other) != pinned
+        }
