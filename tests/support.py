@@ -2,6 +2,8 @@
 
 import copy
 import json
+import os
+import pickle
 import subprocess
 import sys
 from functools import partial
@@ -116,7 +118,7 @@ def run(source, outputs, feeds=None):
 
 
 def seeded(source):
-    """Quantized dropout rounds its noise, and so drops a value now and then even at a keep-probability of 1."""
+    """Seeds dropout, which in eight bits drops a value now and then even where it keeps all."""
     graph_def = copy.deepcopy(graph_def_of(source))
     for node in graph_def.node:
         if node.op == "RandomUniform" and not (node.attr["seed"].i or node.attr["seed2"].i):
@@ -124,8 +126,31 @@ def seeded(source):
     return graph_def
 
 
+def run_as_recorded(source, outputs, feeds):
+    """Runs a shared model as its expected outputs were made.
+
+    On some processors, oneDNN's eight-bit kernels round otherwise than TensorFlow's own. oneDNN can
+    be turned off only before TensorFlow starts, so such a graph runs in a process of its own.
+    """
+    graph_def = seeded(source)
+    if not any(node.op.startswith("Quantized") for node in graph_def.node):
+        return run(graph_def, outputs, feeds)
+    code = "import pickle, sys, support\n"
+    code += "pickle.dump(support.run(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)"
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        input=pickle.dumps((graph_def, outputs, feeds)),
+        env={**os.environ, "TF_ENABLE_ONEDNN_OPTS": "0"},
+        cwd=ROOT / "tests",
+        capture_output=True,
+        check=True,
+    )
+    return pickle.loads(done.stdout)
+
+
 def assert_close(actual, expected, atol=1e-4):
-    actual, expected = np.asarray(actual), np.asarray(expected)
+    actual = np.asarray(actual)
+    expected = np.asarray(expected)
     assert actual.shape == expected.shape
     if expected.dtype.kind in "SO":
         assert actual.tolist() == expected.tolist()
@@ -168,7 +193,8 @@ class Case:
     def __init__(self, folder):
         self.folder = folder
         self.facts = json.loads((folder / "case.json").read_text())
-        self.inputs, self.outputs = self.facts["inputs"], self.facts["outputs"]
+        self.inputs = self.facts["inputs"]
+        self.outputs = self.facts["outputs"]
 
     @property
     def model(self):
@@ -206,12 +232,12 @@ class Case:
             assert_close(actual, expected, self.facts.get("atol", 1e-4))
 
     def assert_computed_by(self, result):
-        self.assert_outputs(run(seeded(result), self.outputs, self.feeds()))
+        self.assert_outputs(run_as_recorded(result, self.outputs, self.feeds()))
         assert not set(self.facts.get("forbid_ops", ())) & set(ops_of(result))
 
 
 def shared(collection, where):
-    """Runs a test on each `case` that meets a condition, or skips it where the collection is absent."""
+    """Runs a test on each `case` that meets a condition. An absent collection is skipped."""
     cases = [Case(path.parent) for path in sorted((SHARED / collection).glob("*/case.json"))]
     chosen = [pytest.param(case, id=case.folder.name) for case in cases if where(case.facts)]
     assert chosen or not cases

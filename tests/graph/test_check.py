@@ -57,6 +57,49 @@ def test_each_fault_is_found_and_tensorflow_agrees(kind, text):
         imported(graph_def)
 
 
+@pytest.mark.parametrize(
+    ("attr", "value", "advice"),
+    [
+        ("padding", "same", "takes 'SAME', 'VALID' or 'EXPLICIT'"),
+        ("data_format", "channels_last", "takes 'NHWC' or 'NCHW'"),
+    ],
+)
+def test_a_string_that_the_op_does_not_take(attr, value, advice):
+    model = ps.load(TESTDATA / "a.pb")
+    model.graph["conv/Conv2D"].attrs[attr] = value
+    (fault,) = ps.check(model)
+    assert fault.node == "conv/Conv2D"
+    assert advice in fault.message
+    with pytest.raises((ValueError, tf.errors.OpError)):
+        imported(model)
+
+
+def test_a_list_that_is_too_short():
+    model = ps.load(build(lambda: tf.nn.max_pool(placeholder(shape=[1, 4, 4, 1]), 2, 2, "SAME")))
+    model.graph["MaxPool"].attrs["ksize"] = [2, 2]
+    (fault,) = ps.check(model)
+    assert "at least 4 items" in fault.message
+    with pytest.raises((ValueError, tf.errors.OpError)):
+        imported(model)
+
+
+def test_a_misspelled_attr_which_tensorflow_would_ignore():
+    model = ps.load(TESTDATA / "a.pb")
+    model.graph["conv/Conv2D"].attrs["stride"] = [1, 1, 1, 1]
+    (fault,) = ps.check(model)
+    assert fault.kind == "unknown attr"
+    assert "Did you mean 'strides'" in fault.message
+
+
+def test_an_attr_that_a_newer_tensorflow_declared_in_the_file_is_no_fault():
+    meta = tf.MetaGraphDef(graph_def=parse(X + node("y", "Neg", ["x"])))
+    meta.graph_def.node[1].attr["novel"].b = False
+    assert [fault.kind for fault in ps.check(meta)] == ["unknown attr"]
+    declared = meta.meta_info_def.stripped_op_list.op.add(name="Neg")
+    declared.attr.add(name="novel", type="bool")
+    assert ps.check(meta) == []
+
+
 def test_loops_refs_read_as_values_and_custom_ops_are_no_faults():
     assert ps.check(TESTDATA / "dec.pb") == []
     assert ps.check(build(lambda: -tf.Variable(1.0, use_resource=False)._ref())) == []

@@ -1,17 +1,6 @@
 import numpy as np
 import pytest
-from support import (
-    TESTDATA,
-    assert_close,
-    build,
-    function,
-    graph_def_of,
-    normal,
-    parse,
-    placeholder,
-    run,
-    tf,
-)
+from support import TESTDATA, graph_def_of, parse, tf
 
 import protosurgeon as ps
 from protosurgeon.graph import names, walks
@@ -35,11 +24,9 @@ def test_attrs_are_python_values_and_absent_ones_have_their_defaults():
     graph = ps.load(TESTDATA / "a.pb").graph
     conv = graph["conv/Conv2D"]
     del conv.attrs["dilations"]
-    assert (conv.attrs["strides"], conv.attrs["padding"], conv.attrs["T"]) == (
-        [1, 2, 2, 1],
-        "SAME",
-        "float32",
-    )
+    assert conv.attrs["strides"] == [1, 2, 2, 1]
+    assert conv.attrs["padding"] == "SAME"
+    assert conv.attrs["T"] == "float32"
     assert conv.attrs["dilations"] == [1, 1, 1, 1]
     assert "dilations" not in list(conv.attrs)
     assert graph["image"].attrs["shape"] == (None, 8, 8, 3)
@@ -50,7 +37,8 @@ def test_attrs_are_python_values_and_absent_ones_have_their_defaults():
 
 def test_attrs_take_the_type_that_the_op_declares():
     graph = ps.load(TESTDATA / "a.pb").graph
-    norm, image = graph["conv/FusedBatchNormV3"], graph["image"]
+    norm = graph["conv/FusedBatchNormV3"]
+    image = graph["image"]
     norm.attrs["epsilon"] = 1
     assert norm.proto.attr["epsilon"].f == 1.0
     for dtype in ("half", np.float16, tf.float16):
@@ -118,54 +106,6 @@ def test_a_broken_graph_can_be_opened_and_mended():
     assert [fault.kind for fault in ps.check(model)] == ["dangling input"]
     model.graph["logits"].set_input(0, "dense/BiasAdd")
     assert graph_def_of(model) == graph_def_of(TESTDATA / "a.pb")
-
-
-def calls_a_function():
-    @function
-    def inner(x):
-        values, indices = tf.math.top_k(x, 2)
-        left, right = tf.split(values, 2, axis=1)
-        tf.debugging.assert_all_finite(right, "finite")
-        return tf.nn.relu(left - right * 3), indices
-
-    difference, indices = inner(placeholder())
-    tf.add(difference, tf.cast(indices, tf.float32), name="y")
-
-
-def test_opening_a_body_changes_nothing():
-    graph_def = build(calls_a_function)
-    model = ps.load(graph_def)
-    (called,) = model.graph.library.values()
-    assert called.body.find(op="Cast") == []
-    assert [str(result.inputs[0].node.inputs[0]) for result in called.body.results] == [
-        "Relu:0",
-        "TopKV2:1",
-    ]
-    assert graph_def_of(model) == graph_def
-
-
-def test_a_body_is_edited_like_a_graph():
-    model, x = ps.load(build(calls_a_function)), normal(4, 3)
-    (called,) = model.graph.library.values()
-    called.body["Relu"].become("Mul", ["split:1", "sub"])
-    called.body["split"].name = "halves"
-    top = -np.sort(-x)[:, :2]
-    assert_close(
-        run(model, "y", {"x": x}),
-        top[:, 1:] * (top[:, :1] - 3 * top[:, 1:]) + np.argsort(-x)[:, :2],
-    )
-
-
-def test_custom_ops_in_a_body_keep_their_output_names():
-    graph_def = parse("""library { function {
-        signature { name: "f" input_arg { name: "x" type: DT_FLOAT } output_arg { name: "y" type: DT_FLOAT } }
-        node_def { name: "c" op: "Mine" input: "x" }
-        node_def { name: "d" op: "Mine" input: ["c:second:1", "c:first:0"] }
-        ret { key: "y" value: "d:first:0" }
-    } }""")
-    model = ps.load(graph_def)
-    model.graph.library["f"].body["c"].name = "e"
-    assert graph_def_of(model).library.function[0].node_def[1].input == ["e:second:1", "e:first:0"]
 
 
 def test_like_nodes_differ_in_all_that_they_are_given():

@@ -28,7 +28,8 @@ def graph_of(compute, **options):
 
 def test_what_a_pruned_loop_no_longer_reads_stays_outside_it(tmp_path):
     def make():
-        square = tf.square(x := placeholder(shape=()))
+        x = placeholder(shape=())
+        square = tf.square(x)
         _, doubled, _ = tf.while_loop(
             lambda i, *_: i < 3, lambda i, a, b: (i + 1, a * 2, b + square), [0, x, x]
         )
@@ -123,7 +124,8 @@ def test_a_result_still_waits_after_a_bypass():
 
 
 def test_a_custom_op_gets_no_made_up_output_name(tmp_path):
-    source, recipe = graph_of(function(tf.nn.relu)), "rename_op(old_op_name=Relu, new_op_name=MyOp)"
+    source = graph_of(function(tf.nn.relu))
+    recipe = "rename_op(old_op_name=Relu, new_op_name=MyOp)"
     with pytest.raises(ps.SurgeryError, match="Inline the function first"):
         ps.transform(source, recipe, output=tmp_path / "out.pb")
     assert "MyOp" in ops_of(ps.transform(source, f"inline_partitionedcall {recipe}"))
@@ -137,7 +139,7 @@ def test_an_edit_reaches_a_function_that_is_stored_twice():
 
 
 def test_loops_that_draw_are_not_taken_for_duplicates():
-    noisy = Defun(tf.int32, tf.float32)(lambda turn, x: x + tf.random.uniform([]))
+    noisy = Defun(tf.int32, tf.float32)(lambda iteration, x: x + tf.random.uniform([]))
 
     def loop(x):
         return tf.raw_ops.For(start=0, limit=3, delta=1, input=[x], body=noisy)[0]

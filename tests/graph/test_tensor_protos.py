@@ -23,29 +23,24 @@ NUMERIC = [*FLOATS, *INTEGERS, "qint8", "quint8", "qint16", "quint16", "qint32"]
 def random_bits(dtype, shape):
     """Every bit pattern is fair, NaNs with payloads too."""
     storage = ps.DType.of(dtype).numpy
-    return np.frombuffer(
-        np.random.default_rng(0).bytes(storage.itemsize * int(np.prod(shape))), storage
-    ).reshape(shape)
+    bits = np.random.default_rng(0).bytes(storage.itemsize * int(np.prod(shape)))
+    return np.frombuffer(bits, storage).reshape(shape)
 
 
-def constant(text):
-    return ps.load(
-        parse(
-            f"node {{ name: 'c' op: 'Const' attr {{ key: 'value' value {{ tensor {{ {text} }} }} }} }}"
-        )
-    )
+def constant(tensor):
+    attr = f"attr {{ key: 'value' value {{ tensor {{ {tensor} }} }} }}"
+    return ps.load(parse(f"node {{ name: 'c' op: 'Const' {attr} }}"))
 
 
 @pytest.mark.parametrize("shape", [(), (1,), (40, 50), (0, 3)])
 @pytest.mark.parametrize("dtype", NUMERIC)
 def test_tensorflow_and_we_read_the_same_bits(dtype, shape):
-    value, model = random_bits(dtype, shape), ps.Model(ps.Graph())
+    value = random_bits(dtype, shape)
+    model = ps.Model(ps.Graph())
     node = model.graph.constant(value, dtype, name="c")
-    assert (node.value.tobytes(), node.value.shape, node.output.dtype) == (
-        value.tobytes(),
-        shape,
-        dtype,
-    )
+    assert node.value.tobytes() == value.tobytes()
+    assert node.value.shape == shape
+    assert node.output.dtype == dtype
     assert imported(model).get_tensor_by_name("c:0").dtype == tf.as_dtype(ps.DType.of(dtype).enum)
     assert np.asarray(run(model, "c")).tobytes() == value.tobytes()
 
@@ -76,7 +71,7 @@ def test_a_short_list_is_padded_as_tensorflow_pads_it(listed):
     assert node.value.tobytes() == run(model, "c").tobytes()
 
 
-def test_a_signalling_nan_in_a_value_list_keeps_its_bits():
+def test_a_signaling_nan_in_a_value_list_keeps_its_bits():
     bits = (0x7F800001).to_bytes(4, "little")
     assert (
         tensor_protos.decode(TensorProto.FromString(b"\x08\x01\x2a\x04" + bits)).tobytes() == bits
@@ -122,9 +117,6 @@ def test_a_constant_is_decoded_only_when_asked_for_and_never_to_a_terabyte():
 
 
 def test_content_of_the_wrong_length_is_refused():
+    model = constant("dtype: DT_FLOAT tensor_shape { dim { size: 2 } } tensor_content: 'abcd'")
     with pytest.raises(ps.SurgeryError, match="holds 1 values"):
-        _ = (
-            constant("dtype: DT_FLOAT tensor_shape { dim { size: 2 } } tensor_content: 'abcd'")
-            .graph["c"]
-            .value
-        )
+        _ = model.graph["c"].value

@@ -12,7 +12,7 @@ from support import (
     ops_of,
     placeholder,
     run,
-    seeded,
+    run_as_recorded,
     shared,
     tf,
 )
@@ -33,7 +33,7 @@ def both(a, b, x=X, **options):
 def test_a_real_graph_merged_with_itself(case, tmp_path):
     ps.merge([case.model, case.model], scope="a,b", output=tmp_path / "m.pb")
     outputs = [f"{scope}/{name}" for scope in "ab" for name in case.outputs]
-    values = run(seeded(tmp_path / "m.pb"), outputs, case.feeds("a/") | case.feeds("b/"))
+    values = run_as_recorded(tmp_path / "m.pb", outputs, case.feeds("a/") | case.feeds("b/"))
     case.assert_outputs(values[: len(case.outputs)])
     case.assert_outputs(values[len(case.outputs) :])
 

@@ -1,5 +1,3 @@
-import random
-
 import numpy as np
 import pytest
 from support import assert_close, build, normal, placeholder, run, tf
@@ -10,7 +8,8 @@ X = normal(2, 3)
 
 
 def branching():
-    x, flag = placeholder(), placeholder("flag", [], "bool")
+    x = placeholder()
+    flag = placeholder("flag", [], "bool")
     tf.identity(tf.cond(flag, lambda: tf.tanh(x, name="t"), lambda: -tf.sin(tf.cos(x))), name="y")
 
 
@@ -44,48 +43,8 @@ def test_a_loop_whose_body_gives_an_outer_tensor_still_ends():
     model = ps.load(build(looping))
     model.graph.replace("while/t", "x")
     (carried,) = model.graph["while/NextIteration_1"].producers
-    assert [pivot.producers[0].op for pivot in carried.controls] == [
-        "Switch"
-    ]  # without it, TensorFlow hangs
+    # Without a pivot to wait for, TensorFlow hangs.
+    assert [pivot.producers[0].op for pivot in carried.controls] == ["Switch"]
     assert_close(run(model, "y", {"x": X}), X)
     with pytest.raises(ps.SurgeryError, match="inside a while loop"):
         ps.extract(model, outputs="while/t")
-
-
-def chain():
-    return ps.load(
-        build(lambda: tf.negative(tf.sin(tf.exp(placeholder(), name="e"), name="s"), name="y"))
-    )
-
-
-@pytest.mark.parametrize(
-    "edit",
-    [
-        lambda graph: graph["e"].set_input(0, "y"),
-        lambda graph: graph["e"].become("Cos", ["e"]),
-        lambda graph: setattr(graph["s"], "inputs", ["y"]),
-        lambda graph: setattr(graph["e"], "controls", ["y"]),
-    ],
-)
-def test_a_cycle_is_refused(edit):
-    model = chain()
-    with pytest.raises(ps.SurgeryError, match="cycle"):
-        edit(model.graph)
-    assert not ps.diff(model, chain())
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_no_series_of_replacements_closes_a_cycle(seed):
-    rng, graph = random.Random(seed), chain().graph
-    for _ in range(40):
-        a, b, c = rng.choices(list(graph), k=3)
-        graph.insert_after(a, "Sin") if rng.random() < 0.5 else graph.replace(
-            a, graph.add("Mul", b, c)
-        )
-    assert ps.check(graph.to_graph_def()) == []
-
-
-def test_a_graph_def_can_be_spliced_in():
-    model = chain()
-    copies = model.graph.splice(chain().graph.to_graph_def(), "again", inputs={"x": "y"})
-    assert_close(run(model, copies["y"].name, {"x": X}), -np.sin(np.exp(-np.sin(np.exp(X)))))

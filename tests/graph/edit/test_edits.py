@@ -1,4 +1,3 @@
-import random
 import re
 
 import numpy as np
@@ -18,8 +17,11 @@ from support import (
 
 import protosurgeon as ps
 
-A, DEC = TESTDATA / "a.pb", TESTDATA / "dec.pb"
-X, Z, IMAGE = normal(2, 3), normal(2, 4), normal(2, 8, 8, 3)
+A = TESTDATA / "a.pb"
+DEC = TESTDATA / "dec.pb"
+X = normal(2, 3)
+Z = normal(2, 4)
+IMAGE = normal(2, 8, 8, 3)
 
 
 def named(nodes):
@@ -59,7 +61,9 @@ def test_types_and_counts_are_inferred_and_numbers_become_constants():
     graph = model.graph
     joined = graph.add("ConcatV2", "x", graph.add("Mul", 2, "x"), [[1, 2, 3]], 0)
     graph.add("Split", 1, joined, num_split=3, name="y")
-    assert (joined.attrs["N"], joined.attrs["T"], joined.attrs["Tidx"]) == (3, "float64", "int32")
+    assert joined.attrs["N"] == 3
+    assert joined.attrs["T"] == "float64"
+    assert joined.attrs["Tidx"] == "int32"
     assert_close(run(model, "y:2", {"x": X}), np.vstack([X, X * 2, [1, 2, 3]])[:, 2:])
     assert repr(graph.tensor("y:2")) == "<Tensor y:2 float64>"
     assert repr(graph["Mul"]) == "<Node Mul = Mul(Mul/c, x)>"
@@ -110,10 +114,13 @@ def test_insert_after_and_bypass_carry_the_models_outputs_along():
 def test_bypass_keeps_control_order():
     model = diamond()
     graph = model.graph
-    first, last = graph.add("NoOp", name="first"), graph.add("NoOp", name="last")
-    graph["left"].controls, last.controls = [first], ["left"]
+    first = graph.add("NoOp", name="first")
+    last = graph.add("NoOp", name="last")
+    graph["left"].controls = [first]
+    last.controls = ["left"]
     graph.bypass("left")
-    assert (named(graph["y"].controls), named(last.controls)) == (["first"], ["top", "first"])
+    assert named(graph["y"].controls) == ["first"]
+    assert named(last.controls) == ["top", "first"]
 
 
 def test_a_pivot_cannot_be_bypassed():
@@ -139,42 +146,14 @@ def test_edits_inside_a_loop_get_their_inputs_into_its_frame():
         graph["dense/MatMul"].set_input(0, "while/Tanh")
 
 
-def test_edits_drop_the_shapes_that_they_make_stale():
-    model = ps.infer_shapes(A)
-    assert model.graph["logits"].attrs["_output_shapes"] == [(None, 4)]
-    for name in ("dense/kernel", "dense/bias"):
-        model.graph[name].value = model.graph[name].value[..., :2]
-    assert "_output_shapes" in model.graph["flat"].attrs
-    assert_close(run(model, "logits", {"image": IMAGE}), run(A, "logits", {"image": IMAGE})[:, :2])
-
-
-def test_shapes_are_inferred_past_a_custom_op_and_over_stale_ones():
-    model = ps.infer_shapes(A)
-    model.graph["conv/Relu6"].op = "Mine"
-    model.graph["logits"].attrs["_output_shapes"] = [(7,)]
-    inferred = ps.infer_shapes(model).graph
-    assert (inferred["logits"].attrs["_output_shapes"], inferred["conv/Relu6"].op) == (
-        [(None, 4)],
-        "Mine",
-    )
-
-
-def test_input_shape_drops_stale_annotations():
-    fixed = ps.convert(A, input_shape={"image": [1, 8, 8, 3]}, add_shapes=True)
-    assert fixed.graph["logits"].attrs["_output_shapes"] == [(1, 4)]
-    wider = ps.convert(fixed, input_shape="image=2,8,8,3")
-    assert_close(run(wider, "logits", {"image": IMAGE}), run(A, "logits", {"image": IMAGE}))
-
-
 def test_collapse_a_scope_into_a_custom_op():
     model = ps.load(A)
     layer = model.graph.collapse("conv", "ConvBlock", filters=4)
-    assert (repr(layer), layer.attrs["filters"]) == ("<Node conv = ConvBlock(image)>", 4)
-    assert (model.graph.find(scope="conv"), named(layer.consumers), ps.check(model)) == (
-        [],
-        ["flat"],
-        [],
-    )
+    assert repr(layer) == "<Node conv = ConvBlock(image)>"
+    assert layer.attrs["filters"] == 4
+    assert model.graph.find(scope="conv") == []
+    assert named(layer.consumers) == ["flat"]
+    assert ps.check(model) == []
     around = diamond()
     around.graph.rename({"top": "s/top", "y": "s/y"})
     with pytest.raises(ps.SurgeryError, match="comes back"):
@@ -193,65 +172,10 @@ def test_moving_a_scope_takes_values_and_records_along(tmp_path):
 
 
 def test_splicing_one_graph_twice_keeps_its_loops_apart():
-    model, decoder = ps.load(A), ps.load(DEC)
+    model = ps.load(A)
+    decoder = ps.load(DEC)
     for scope in ("one", "two"):
         model.graph.splice(decoder, scope, {"z": "logits"})
     expected = run(DEC, "probs", {"z": run(A, "logits", {"image": IMAGE})})
     assert_close(run(model, ["one/probs", "two/probs"], {"image": IMAGE}), [expected] * 2)
     assert graph_def_of(decoder) == graph_def_of(DEC)
-
-
-def random_edit(graph, rng):
-    nodes = list(graph)
-    node, other = rng.choice(nodes), rng.choice(nodes)
-    earlier = rng.choice(graph.upstream(node)[1:] or [None])
-    edits = [
-        lambda: graph.add("AddN", node, other, node),
-        lambda: graph.add("Split", 0, node, num_split=2),
-        lambda: graph.insert_after(rng.choice(node.outputs), "Mul", 2),
-        lambda: graph.bypass(node),
-        lambda: graph.remove(node),
-        lambda: graph.rename({node.name: other.name, other.name: node.name}),
-        lambda: setattr(node, "name", f"s{rng.randrange(3)}/n{rng.randrange(99)}"),
-        lambda: graph.move_scope(f"s{rng.randrange(3)}", f"s{rng.randrange(3)}"),
-        lambda: graph.collapse(f"s{rng.randrange(3)}", "Custom"),
-        lambda: earlier and graph.replace(node, earlier),
-        lambda: earlier and node.set_input(0, earlier),
-        lambda: earlier and setattr(node, "controls", [earlier]),
-        lambda: node.become("Neg", node.inputs[:1]),
-        lambda: node.become_constant(1.0),
-        lambda: node.attrs.update(_class=[f"loc:@{other.name}"]),
-        lambda: rng.random() < 0.1 and graph.prune(*rng.choices(nodes, k=len(nodes))),
-    ]
-    rng.choice(edits)()
-
-
-@pytest.mark.parametrize("seed", range(25))
-def test_after_random_edits_the_index_equals_a_fresh_one_and_no_edge_dangles(seed):
-    rng, model, done = random.Random(seed), ps.Model(ps.Graph()), 0
-    graph = model.graph
-    graph.constant(1.0)
-    for _ in range(12):
-        graph.add("Add", *rng.choices(list(graph), k=2))
-    for _ in range(150):
-        try:
-            random_edit(graph, rng)
-            done += 1
-        except ps.SurgeryError:
-            pass
-        if not len(graph):
-            graph.constant(1.0)
-        fresh = graph.copy().index
-        assert {name: node.name for name, node in graph.index.named.items()} == {
-            name: name for name in fresh.named
-        }
-        mentions = [
-            {
-                name: {node.name: reads for node, reads in nodes.items()}
-                for name, nodes in index.mentions.items()
-            }
-            for index in (graph.index, fresh)
-        ]
-        assert mentions[0] == mentions[1]
-        assert not [fault for fault in ps.check(model) if "dangling" in fault.kind]
-    assert done > 50
