@@ -62,7 +62,7 @@ def _fault(kind: str, node: Node, message: str) -> Fault:
 
 
 def _structure_faults(graph: Graph, in_function: bool) -> Iterator[Fault]:
-    """Every command runs this, so one short loop deals with a sound node that follows its inputs."""
+    """Every command runs this, so one short loop clears a sound node that follows its inputs."""
     facts_of: dict[str, Op | None] = {}
     ports_of: dict[str, Ports | None] = {}
     first_output_dtypes: dict[str, int] = {}

@@ -56,8 +56,9 @@ class Graph:
         return self.rest.versions
 
     def to_graph_def(self, nodes: Iterable[Node] | None = None) -> GraphDef:
-        """Returns a copy as a `tf.compat.v1.GraphDef`, with all the nodes or only the given ones."""
-        graph_def = GraphDef(node=[node.proto for node in (self if nodes is None else nodes)])
+        """Returns a copy as a `tf.compat.v1.GraphDef`, with all the nodes or the given ones."""
+        nodes = self if nodes is None else nodes
+        graph_def = GraphDef(node=[node.proto for node in nodes])
         graph_def.MergeFrom(self.rest)
         self.library.write(graph_def)
         return graph_def

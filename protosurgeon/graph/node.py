@@ -13,6 +13,7 @@ from protosurgeon.graph.attrs import Attrs
 from protosurgeon.graph.edit import build, preconditions, rewire
 from protosurgeon.graph.edit.branches import staying_in_branch
 from protosurgeon.graph.tensor import Tensor
+from protosurgeon.ops import kinds
 from protosurgeon.ops.registry import Op, Ports
 from protosurgeon.runtime.schemas import NodeDef
 
@@ -190,7 +191,9 @@ class Node:
         """Changes the op, under the same name. Attrs that it lacks go, and dtypes are inferred."""
         operands = as_operands(self.graph, self.inputs if inputs is None else inputs)
         producers = [operand.node for operand in operands if isinstance(operand, Tensor)]
-        preconditions.require_no_cycle(self, producers)
+        preconditions.require_no_cycle(self, producers, op)
+        if op not in kinds.NEXT_ITERATIONS:
+            preconditions.require_no_cycle_without_back_edge(self, [*producers, *self.controls])
         with staying_in_branch(self):
             build.redefine(self, op, operands, attrs)
         self.graph.analyses.recorded_shapes.forget_downstream([self])
@@ -198,6 +201,7 @@ class Node:
 
     def become_constant(self, value: Any, dtype: Any = None) -> Node:
         """Replaces the node by a Const of the same name, with its control inputs and its branch."""
+        preconditions.require_no_cycle_without_back_edge(self, self.producers)
         with staying_in_branch(self):
             build.redefine_as_constant(self, value, dtype)
         self.graph.analyses.recorded_shapes.forget_downstream([self])

@@ -41,7 +41,7 @@ class Tensor(NamedTuple):
 
     @property
     def shape(self) -> Shape:
-        """The static shape, inferred without TensorFlow. None stands for an unknown size or rank."""
+        """The static shape, inferred without TensorFlow. None is an unknown size or rank."""
         return self.node.graph.analyses.shapes[self]
 
     @property

@@ -1,6 +1,6 @@
 """Converts TensorProtos to and from numpy arrays, bit for bit.
 
-numpy takes longer to import than a small merge takes to run, so import this module where it is used.
+numpy takes longer to import than a small merge takes to run, so import this where it is used.
 """
 
 from __future__ import annotations
@@ -150,7 +150,7 @@ def _listed_values(proto: TensorProto, dtype: DType) -> Array:
 
 
 def _packed_floats(proto: TensorProto, dtype: DType) -> bytes:
-    """Returns listed floats in their wire form, since a Python float would quiet a signaling NaN."""
+    """Returns listed floats as wire bytes, since a Python float would quiet a signaling NaN."""
     field, number_bytes = _FLOAT_FIELDS[dtype]
     alone: Any = deepcopy(proto)
     alone.DiscardUnknownFields()

@@ -10,6 +10,7 @@ from protosurgeon.graph import names
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.renaming import Renaming
 from protosurgeon.graph.tensor import Tensor
+from protosurgeon.ops import kinds
 from protosurgeon.runtime.schemas import NodeDef
 
 if TYPE_CHECKING:
@@ -34,12 +35,15 @@ class UncheckedGraph:
         if node not in self._index.order:
             yield node.proto
             return
+        was_back_edge = node.proto.op in kinds.NEXT_ITERATIONS
         self._index.leave(node)
         try:
             yield node.proto
         finally:
             self._index.enter(node)
             self._analyses.notice(node)
+            if was_back_edge != (node.proto.op in kinds.NEXT_ITERATIONS):
+                self._analyses.clear()  # the order in which facts follow from each other has changed
 
     def adopt(self, proto: NodeDef) -> Node:
         """Adds a raw NodeDef, without a copy. Its inputs need not exist yet."""

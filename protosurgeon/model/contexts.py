@@ -20,7 +20,7 @@ KEYS = ("cond_context", "while_context")
 def needed_for_gradients(
     collections: Collections, graph: Graph, kept: Collection[Node]
 ) -> list[Node]:
-    """Returns the pivots and exits, often unread, that tf.gradients needs of a kept cond or loop."""
+    """Returns the unread pivots and exits that tf.gradients needs of a kept cond or loop."""
     found = []
     for key in KEYS:
         for context in _with_nested(collections.entries(key)):

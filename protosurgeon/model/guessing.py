@@ -133,7 +133,7 @@ class _TrainingGraph:
         ]
 
     def _before_the_loss(self, end: Node) -> Node:
-        """Returns a better-named node just before one that only prepares a prediction for the loss."""
+        """Returns a better-named node upstream of one that prepares a prediction for the loss."""
         if not end.has_consumers:
             return end
 

@@ -1,4 +1,4 @@
-"""The nodes that set a model up once its values are restored, and the resources that they set up."""
+"""The nodes that initialize a model once its values are restored, and their resources."""
 
 from __future__ import annotations
 
@@ -132,7 +132,7 @@ def _declared(model: Model) -> list[Node]:
 
 
 def _is_own_restore(model: Model, node: Node) -> bool:
-    """Tells whether a node reads the model's own checkpoint, and does not warm-start from another."""
+    """Tells whether a node reads the model's own checkpoint, unlike a warm start."""
     if node.op not in kinds.RESTORES:
         return False
     file = walks.origin(node.inputs[0])

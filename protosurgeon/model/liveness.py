@@ -20,7 +20,7 @@ def endpoints(model: Model) -> list[Node]:
 
 
 def narrow_to(model: Model, needed: Collection[Node]) -> list[Node]:
-    """Returns the nodes that initialize and train the needed ones, and declares no other init op."""
+    """Returns the nodes that initialize and train the needed ones, and drops other init ops."""
     initializers = initializers_for(model, needed)
     local = set(local_initializers(model))
     model.initializers = [node.name for node in initializers if node not in local]

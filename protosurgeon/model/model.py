@@ -59,7 +59,7 @@ class _InPart(Generic[FieldType]):
 
 @dataclass(eq=False, repr=False)
 class Model:
-    """A graph, with its inputs and outputs, its variables' values, its collections and its assets."""
+    """A graph, with its inputs and outputs, its variables' values, collections and assets."""
 
     outline: Graph
     """The graph, without reading the large constants that a freeze has yet to fill in."""
@@ -105,7 +105,7 @@ class Model:
 
     @property
     def inputs(self) -> Endpoints:
-        """The declared inputs: a dict from the key that users know each by, to its tensor's name."""
+        """The declared inputs: a dict from the key that users know each by, to its name."""
         return self.signature.inputs
 
     @inputs.setter

@@ -26,7 +26,7 @@ class Stored:
     checkpoint: Checkpoint
     key: str
     slice_spec: str = ""
-    """The slice as TensorFlow spells it: the full shape, then `start,length` or `-` for each axis."""
+    """The slice in TensorFlow's form: the full shape, then `start,length` or `-` for each axis."""
     is_guess: bool = False
     """True where the key is only the variable's name, since no restore op gave one."""
 

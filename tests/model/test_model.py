@@ -15,7 +15,7 @@ def counter(tmp_path):
         with tf.control_dependencies([before]):
             update = total.assign_add(x, read_value=False)
         with tf.control_dependencies([update]):
-            tf.multiply(before, 2, name="y")
+            tf.identity(before * 2, name="y")
 
     model = ps.freeze(checkpoint(tmp_path, make), outputs="y", expose_state=True)
     assert model.state == {"total": "total/next"}

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import names
+from protosurgeon.graph import names, walks
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds, shapes
 from protosurgeon.ops.dtypes import DType
@@ -46,16 +46,28 @@ def require_removable(nodes: Collection[Node]) -> None:
             )
 
 
-def require_no_cycle(consumer: Node, producers: Iterable[Node]) -> None:
+def require_no_cycle(consumer: Node, producers: Iterable[Node], new_op: str | None = None) -> None:
     """Refuses new producers that need the consumer themselves, other than by a loop's back edge."""
-    present = set(consumer.producers)
+    present = set(walks.forward_producers(consumer))
+    is_merge = (new_op or consumer.op) in kinds.MERGES
     for producer in producers:
-        if producer in present or producer.op in kinds.NEXT_ITERATIONS:
+        if producer in present or (is_merge and producer.op in kinds.NEXT_ITERATIONS):
             continue
         if _needs(producer, consumer):
             raise SurgeryError(
                 f"'{producer}' needs '{consumer}', "
                 f"so making '{consumer}' need it would close a cycle."
+            )
+
+
+def require_no_cycle_without_back_edge(node: Node, producers: Collection[Node]) -> None:
+    """Refuses to make ordinary edges of a NextIteration's, where it would keep these producers."""
+    if node.op not in kinds.NEXT_ITERATIONS:
+        return
+    for merge in node.consumers:
+        if any(_needs(producer, merge) for producer in producers):
+            raise SurgeryError(
+                f"'{node}' is the back edge of a while loop, which would be a cycle without it."
             )
 
 

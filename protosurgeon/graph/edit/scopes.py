@@ -57,7 +57,7 @@ def _nodes_in(graph: Graph, scope: str) -> list[Node]:
 def _require_collapsible(scope: str, inside: Collection[Node]) -> None:
     consumers = [one for node in inside for one in node.consumers if one not in inside]
     for node in walks.downstream(consumers):
-        if node in inside and node.op not in kinds.MERGES:
+        if node in inside:
             raise SurgeryError(
                 f"A path leaves '{scope}' and comes back at '{node}', "
                 "so one node would need itself."

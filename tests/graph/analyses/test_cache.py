@@ -93,9 +93,10 @@ def test_random_edits_leave_no_stale_fact_and_no_dangling_edge(make, seed):
             done += 1
         if not len(graph):
             graph.constant(1.0)
+        faults = [fault.kind for fault in ps.check(model)]
+        assert not [kind for kind in faults if "dangling" in kind or kind == "cycle"]
         if rng.random() < 0.5:  # so that several edits are pending at times
             assert derived_facts(graph) == derived_facts(graph.copy())
-            assert not [fault for fault in ps.check(model) if "dangling" in fault.kind]
     assert done > 25
 
 
