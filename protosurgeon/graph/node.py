@@ -193,7 +193,7 @@ class Node:
         producers = [operand.node for operand in operands if isinstance(operand, Tensor)]
         preconditions.require_no_cycle(self, producers, op)
         if op not in kinds.NEXT_ITERATIONS:
-            preconditions.require_no_cycle_without_back_edge(self, [*producers, *self.controls])
+            preconditions.require_no_back_edge(self)
         with staying_in_branch(self):
             build.redefine(self, op, operands, attrs)
         self.graph.analyses.recorded_shapes.forget_downstream([self])
@@ -201,7 +201,7 @@ class Node:
 
     def become_constant(self, value: Any, dtype: Any = None) -> Node:
         """Replaces the node by a Const of the same name, with its control inputs and its branch."""
-        preconditions.require_no_cycle_without_back_edge(self, self.producers)
+        preconditions.require_no_back_edge(self)
         with staying_in_branch(self):
             build.redefine_as_constant(self, value, dtype)
         self.graph.analyses.recorded_shapes.forget_downstream([self])

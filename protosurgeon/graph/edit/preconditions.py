@@ -60,15 +60,13 @@ def require_no_cycle(consumer: Node, producers: Iterable[Node], new_op: str | No
             )
 
 
-def require_no_cycle_without_back_edge(node: Node, producers: Collection[Node]) -> None:
-    """Refuses to make ordinary edges of a NextIteration's, where it would keep these producers."""
-    if node.op not in kinds.NEXT_ITERATIONS:
-        return
-    for merge in node.consumers:
-        if any(_needs(producer, merge) for producer in producers):
-            raise SurgeryError(
-                f"'{node}' is the back edge of a while loop, which would be a cycle without it."
-            )
+def require_no_back_edge(node: Node) -> None:
+    """Refuses to take away a loop's NextIteration, without which the loop would be a cycle."""
+    if node.op in kinds.NEXT_ITERATIONS and any(one.op in kinds.MERGES for one in node.consumers):
+        raise SurgeryError(
+            f"'{node}' is the back edge of a while loop, which would be a cycle without it. "
+            "Edit its input instead."
+        )
 
 
 def _needs(later: Node, earlier: Node) -> bool:

@@ -41,7 +41,7 @@ def replace(old: Tensor, new: Tensor) -> None:
             f"'{new}' ({new.dtype}) cannot stand in for '{old}' ({old.dtype}). Add a Cast."
         )
     if new.node.op not in kinds.NEXT_ITERATIONS:
-        preconditions.require_no_cycle_without_back_edge(old.node, [new.node])
+        preconditions.require_no_back_edge(old.node)
     new = loops.bring(new, old.node)
     new = branches.in_branch_of(old, new)
     move_consumers(old, new, spare=old.node.graph.analyses.order.between(old.node, new.node))
@@ -81,7 +81,7 @@ def bypass(node: Node, index: int) -> None:
     stand_ins = inputs if node.op == "IdentityN" else (source,)
     _require_stand_ins(node, stand_ins)
     _require_no_pivot(node, source)
-    preconditions.require_no_cycle_without_back_edge(node, node.producers)
+    preconditions.require_no_back_edge(node)
     is_only_an_output = graph.boundary.outputs_at(node.name) and not node.is_fed
     if node.is_exposed and not is_only_an_output:
         raise SurgeryError(f"Node '{node.name}' is still in the model's inputs or initializers.")

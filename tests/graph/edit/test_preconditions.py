@@ -31,6 +31,23 @@ def test_a_cycle_is_refused(edit):
     assert not ps.diff(model, chain())
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda graph: graph.bypass("while/NextIteration"),
+        lambda graph: graph.replace("while/NextIteration", "while/add"),
+        lambda graph: graph["while/NextIteration"].become("Identity"),
+        lambda graph: graph["while/Merge"].become("Add"),
+        lambda graph: graph["while/Less"].set_input(0, "while/NextIteration"),
+    ],
+)
+def test_a_loop_cannot_be_turned_into_a_cycle(edit):
+    model = ps.load(build(lambda: tf.while_loop(lambda i: i < 3, lambda i: i + 1, [0])))
+    with pytest.raises(ps.SurgeryError, match="cycle"):
+        edit(model.graph)
+    assert ps.check(model) == []
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_no_series_of_replacements_closes_a_cycle(seed):
     rng = random.Random(seed)
