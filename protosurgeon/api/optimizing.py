@@ -16,7 +16,7 @@ from protosurgeon.model.model import Model
 from protosurgeon.passes import layout, quantize, standard, training
 from protosurgeon.passes.control_flow import control
 from protosurgeon.passes.control_flow.inline import inline_calls
-from protosurgeon.rewrite.pipeline import Ledger, Pass
+from protosurgeon.rewrite.pipeline import Pass, PassManager
 from protosurgeon.support import terminal
 from protosurgeon.support.paths import PathLike
 from protosurgeon.support.wording import listing, not_found
@@ -63,10 +63,12 @@ def optimize(
         return job.finish(result) if quantize else job.finish_rewrite(result)
 
 
-def simplified(job: Job, inputs: Names, outputs: Names, inference: bool) -> tuple[Model, Ledger]:
+def simplified(
+    job: Job, inputs: Names, outputs: Names, inference: bool
+) -> tuple[Model, PassManager]:
     """The job's model after the standard passes. The job learns what to change in the reference."""
     result = job.open(inputs, outputs)
-    ledger = Ledger(result.graph, prune)
+    ledger = PassManager(result.graph, prune)
     publish(result)
     if inference:
         declared = {
@@ -130,7 +132,7 @@ def make_runnable(source: Model) -> None:
         layout.to_channels_last(graph)
 
 
-def account(result: Model, ledger: Ledger) -> list[str]:
+def account(result: Model, ledger: PassManager) -> list[str]:
     result.steps = list(ledger.steps.values())
     rows = [
         [step.name, f"{step.nodes:>+10,}", f"{terminal.byte_size(step.bytes, '+'):>10}"]
@@ -165,7 +167,7 @@ def transform(
             graph
         ) in result.graph.with_bodies():  # whatever the recipe, a cluster does not survive an edit
             control.dissolve_clusters(graph)
-        ledger, ends = Ledger(result.graph), [*result.inputs, *result.outputs]
+        ledger, ends = PassManager(result.graph), [*result.inputs, *result.outputs]
         for name, run, ignore_errors in steps:
             spare = result.copy() if ignore_errors else None
             try:

@@ -11,7 +11,7 @@ from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import names
 from protosurgeon.graph.attrs import Attrs
 from protosurgeon.graph.edit import build, preconditions, rewire
-from protosurgeon.graph.edit.branches import staying_in_branch
+from protosurgeon.graph.edit.branches import replacing
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds
 from protosurgeon.ops.registry import Op, Ports
@@ -194,7 +194,7 @@ class Node:
         preconditions.require_no_cycle(self, producers, op)
         if op not in kinds.NEXT_ITERATIONS:
             preconditions.require_no_back_edge(self)
-        with staying_in_branch(self):
+        with replacing(self, after_effects=False):
             build.redefine(self, op, operands, attrs)
         self.graph.analyses.recorded_shapes.forget_downstream([self])
         return self
@@ -202,7 +202,7 @@ class Node:
     def become_constant(self, value: Any, dtype: Any = None) -> Node:
         """Replaces the node by a Const of the same name, with its control inputs and its branch."""
         preconditions.require_no_back_edge(self)
-        with staying_in_branch(self):
+        with replacing(self, after_effects=False):
             build.redefine_as_constant(self, value, dtype)
         self.graph.analyses.recorded_shapes.forget_downstream([self])
         return self

@@ -11,8 +11,10 @@ from protosurgeon.graph.analyses import constants
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
+from protosurgeon.ops import kinds
 from protosurgeon.rewrite.matching import other_outputs_in_use
 from protosurgeon.rewrite.patterns import const, op
+from protosurgeon.rewrite.pipeline import graph_pass
 from protosurgeon.rewrite.rules import rule
 
 _IMAGE_INPUT = {
@@ -53,6 +55,7 @@ def is_channels_first(node: Node) -> bool:
     return "data_format" in node.proto.attr and node.attrs["data_format"] in ("NCHW", "NCDHW")
 
 
+@graph_pass(kinds.WITH_LAYOUT)
 def to_channels_last(graph: Graph) -> int:
     """Rewrites NCHW ops as NHWC. Inputs and outputs keep their layout."""
     nodes = graph.find(op=_IMAGE_INPUT, where=is_channels_first)

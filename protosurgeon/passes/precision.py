@@ -11,6 +11,7 @@ from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.model.model import model_of
 from protosurgeon.ops import kinds
 from protosurgeon.ops.dtypes import DType
+from protosurgeon.rewrite.pipeline import graph_pass
 from protosurgeon.support.wording import listing
 
 _DOUBLE, _SINGLE = DType("float64"), DType("float32")
@@ -26,6 +27,7 @@ def _is_out_of_range(value: Array) -> bool:
     return bool(0 < peak < single.tiny or peak > single.max)
 
 
+@graph_pass()
 def narrow_doubles(graph: Graph) -> int:
     """Inputs and outputs keep their dtype. A graph with functions, or a constant out of range, is left alone."""
     model = model_of(graph)

@@ -13,6 +13,7 @@ from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.ops import kinds
 from protosurgeon.passes.batch_norm import channel_axes
+from protosurgeon.rewrite.pipeline import graph_pass
 
 MINIMUM_SIZE = 1024
 
@@ -52,6 +53,7 @@ def _beside(node: Node, suffix: str, value: Any, dtype: str | None = None) -> No
     return constant
 
 
+@graph_pass()
 def quantize_float16(graph: Graph) -> int:
     """Stores the weights of layers as half floats, behind a Cast."""
     fitting = [
@@ -64,6 +66,7 @@ def quantize_float16(graph: Graph) -> int:
     return len(fitting)
 
 
+@graph_pass()
 def quantize_int8(graph: Graph) -> int:
     """Stores the weights of layers as bytes, with one scale for each output channel."""
     found = list(_weights(graph))

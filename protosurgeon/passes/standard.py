@@ -37,7 +37,10 @@ PASSES = [
     Pass("remove_dead_branches", branches.remove_dead_branches, branches.BRANCHING),
     Pass("drop_needless_controls", control.drop_needless_controls),
     Pass(
-        "remove_identities", identities.remove_identities, identities.PASSING, leaves_unread=False
+        "remove_identities",
+        identities.remove_identities,
+        identities.PASSING,
+        leaves_dead_code=False,
     ),
     Pass("pass_constants_down", branches.pass_constants_down, branches.BRANCHING | kinds.WHILES),
     Pass("fold_shapes", fold.fold_shapes, fold.SHAPE_OPS),
@@ -53,5 +56,5 @@ PASSES = [
     ),
     NORMS,
     SCALES,
-    Pass("merge_duplicates", duplicates.merge_duplicates, leaves_unread=False),
+    Pass("merge_duplicates", duplicates.merge_duplicates, leaves_dead_code=False),
 ]

@@ -1,52 +1,128 @@
-"""Runs passes until none finds anything to do, and keeps account of what each did."""
+"""Passes, and the manager that runs them and records what each did."""
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+from protosurgeon.errors import SurgeryError
 from protosurgeon.graph.analyses import constants
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.model.report import Step
+from protosurgeon.rewrite.rules import Rule
+from protosurgeon.support.wording import listing
 
-_MAX_ROUNDS = 50
+_SPARE_ROUNDS = 50
 
 
-class Pass(NamedTuple):
+@dataclass(frozen=True)
+class Pass:
+    """A named rewrite of one graph or function body. Calling it returns the number of changes."""
+
     name: str
-    run: Callable[[Graph], int]
-    """Rewrites one graph or function body, and returns the number of changes."""
+    run: Callable[..., int]
     triggers: Collection[str] = ()
-    """The ops without which it has nothing to do."""
-    leaves_unread: bool = True
+    """The ops without which the pass has nothing to do. Where there are none, it always runs."""
+    leaves_dead_code: bool = True
+    description: str = ""
+
+    def __call__(self, graph: Graph, **options: Any) -> int:
+        return self.run(graph, **options)
+
+    @classmethod
+    def of_rules(cls, name: str, *rules: Rule, description: str = "") -> Pass:
+        """Makes a pass that applies the rules in turn. Their docstrings describe it by default."""
+
+        def run(graph: Graph) -> int:
+            return sum(rule(graph) for rule in rules)
+
+        triggers = {op for rule in rules for op in rule.ops}
+        description = description or " ".join(str(rule.__doc__) for rule in rules)
+        return cls(name, run, triggers, description=description)
+
+
+def graph_pass(
+    triggers: Collection[str] = (), leaves_dead_code: bool = True
+) -> Callable[[Callable[..., int]], Pass]:
+    """Makes a pass of a function, whose name and docstring it takes."""
+
+    def decorate(run: Callable[..., int]) -> Pass:
+        return Pass(run.__name__, run, triggers, leaves_dead_code, inspect.getdoc(run) or "")
+
+    return decorate
 
 
 class Size(NamedTuple):
+    """The nodes of a graph and of its functions, and the bytes in their constants."""
+
     nodes: int
     bytes: int
 
 
-class Ledger:
-    """`tidy` removes what a pass leaves unread, so that the pass gets the credit."""
+class PassManager:
+    """Runs passes over a graph and its function bodies, and records a step for each that fires.
 
-    def __init__(self, graph: Graph, tidy: Callable[[Graph], object] | None = None) -> None:
-        self.graph, self._tidy = graph, tidy
-        self._bytes: dict[Node, int] = {}
+    `remove_dead_code` runs after each such pass, so that the pass is credited with what it freed.
+    """
+
+    def __init__(
+        self, graph: Graph, remove_dead_code: Callable[[Graph], object] | None = None
+    ) -> None:
+        self.graph = graph
         self.steps: dict[str, Step] = {}
+        self._remove_dead_code = remove_dead_code
+        self._bytes: dict[Node, int] = {}
         self._survey()
         self.before = self.size
 
-    def _survey(self) -> None:
-        self._graphs = self.graph.with_bodies()
-        self._ops = [{node.proto.op for node in graph.index.order} for graph in self._graphs]
-        found = [node for graph in self._graphs for node in graph.find(op="Const")]
-        known = self._bytes
-        self._bytes = {node: known.get(node) or constants.measure(node.proto)[1] for node in found}
-        nodes = sum(len(graph.operations()) for graph in self._graphs)
-        self.size = Size(nodes, sum(self._bytes.values()))
+    def run(self, one: Pass) -> int:
+        """Runs a pass once over each graph, and returns the number of changes."""
+        total = 0
+        for graph, ops in self._ops.items():
+            if one.triggers and ops.isdisjoint(one.triggers):
+                continue
+            changes = one(graph)
+            if changes and one.leaves_dead_code and self._remove_dead_code:
+                self._remove_dead_code(graph)
+            total += changes
+        if total:
+            self.record(one.name, total)
+        return total
+
+    def run_to_fixed_point(self, passes: Sequence[Pass]) -> None:
+        """Runs the passes in rounds until none fires, and refuses if that does not come about.
+
+        Rounds that shrink the graph end by themselves. Any other may take a rewrite just one node
+        further, so as many of those are allowed as there are nodes.
+        """
+        rounds_left = _SPARE_ROUNDS + self.size.nodes
+        idle = 0
+        while True:
+            nodes_before = self.size.nodes
+            fired = []
+            for one in passes:
+                if self.run(one):
+                    fired.append(one.name)
+                    idle = 0
+                else:
+                    idle += 1
+                if idle == len(passes):
+                    return
+            if not fired:
+                return
+            if self.size.nodes >= nodes_before:
+                rounds_left -= 1
+            if not rounds_left:
+                raise SurgeryError(
+                    f"The graph does not settle: it is still rewritten by {listing(fired)}. "
+                    "Run the other passes by name with `transform`."
+                )
 
     def record(self, name: str, changes: int) -> None:
+        """Credits a step with all that has happened to the graph since the last record."""
         before = self.size
         self._survey()
         step = self.steps.setdefault(name, Step(name))
@@ -54,23 +130,15 @@ class Ledger:
         step.nodes += self.size.nodes - before.nodes
         step.bytes += self.size.bytes - before.bytes
 
-    def run(self, one: Pass) -> int:
-        changes = 0
-        for graph, ops in zip(self._graphs, self._ops, strict=True):
-            if one.triggers and ops.isdisjoint(one.triggers):
-                continue
-            own = one.run(graph)
-            if own and self._tidy and one.leaves_unread:
-                self._tidy(graph)
-            changes += own
-        if changes:
-            self.record(one.name, changes)
-        return changes
-
-    def run_to_fixed_point(self, passes: Sequence[Pass]) -> None:
-        """Stops once every pass has had a turn since the last change."""
-        idle = 0
-        for turn in range(_MAX_ROUNDS * len(passes)):
-            idle = 0 if self.run(passes[turn % len(passes)]) else idle + 1
-            if idle == len(passes):
-                return
+    def _survey(self) -> None:
+        """Notes the size of the graph, and the ops in it and in each of its bodies."""
+        graphs = self.graph.with_bodies()
+        self._ops = {graph: {node.proto.op for node in graph.index.order} for graph in graphs}
+        measured = self._bytes
+        self._bytes = {
+            node: measured.get(node) or constants.measure(node.proto).bytes
+            for graph in graphs
+            for node in graph.find(op="Const")
+        }
+        nodes = sum(len(graph.operations()) for graph in graphs)
+        self.size = Size(nodes, sum(self._bytes.values()))

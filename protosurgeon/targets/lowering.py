@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -17,7 +16,7 @@ from protosurgeon.passes import fold, layout, precision, standard
 from protosurgeon.passes.annotate import annotate_shapes
 from protosurgeon.passes.control_flow import selects, sequences, unroll
 from protosurgeon.passes.devices import clear_devices
-from protosurgeon.rewrite.pipeline import Ledger, Pass
+from protosurgeon.rewrite.pipeline import Pass, PassManager
 from protosurgeon.rewrite.rules import Rule
 from protosurgeon.targets import obstacles
 from protosurgeon.targets.catalog import Target
@@ -42,8 +41,8 @@ def _drop_assertions(graph: Graph) -> int:
     return len(assertions)
 
 
-_FOR_LIMITS: dict[str, list[Callable[[Graph], int]]] = {
-    "assertions": [_drop_assertions],
+_FOR_LIMITS: dict[str, list[Pass]] = {
+    "assertions": [Pass("drop_assertions", _drop_assertions)],
     "channels first": [layout.to_channels_last],
     "functions": [unroll.unroll_while, selects.select_for_if],
     "frames": [unroll.unroll_frames],
@@ -59,7 +58,7 @@ _ONLY_FOR_LIMITS = {
 """Rules that would cost another target precision or time."""
 
 
-def lower(model: Model, target: Target, ledger: Ledger) -> None:
+def lower(model: Model, target: Target, ledger: PassManager) -> None:
     """Each round may show new shapes, which fix a loop's length or let a rule fire."""
     graph = model.graph
     rules = [*(rule for limit, rule in _ONLY_FOR_LIMITS.items() if limit in target.limits), *RULES]
@@ -72,7 +71,7 @@ def lower(model: Model, target: Target, ledger: Ledger) -> None:
         for run in (
             run for limit, runs in _FOR_LIMITS.items() if limit in target.limits for run in runs
         ):
-            changes += ledger.run(Pass(run.__name__.lstrip("_"), run))
+            changes += ledger.run(run)
         if target.limits & {"functions", "frames"}:
             changes += ledger.run(
                 Pass("dissolve_sequences", sequences.dissolve_sequences, sequences.SEQUENCE_READS)
@@ -110,7 +109,7 @@ def _drop_newer_attrs(model: Model) -> None:
                     node.attrs.discard(name)
 
 
-def _learn_shapes(graph: Graph, ledger: Ledger) -> int:
+def _learn_shapes(graph: Graph, ledger: PassManager) -> int:
     """Fresh annotations from TensorFlow can be trusted. Returns the number of questions that they answer."""
     recorded_shapes.forget(
         node for node in graph if node.op not in kinds.PLACEHOLDERS and node.op not in kinds.WHILES

@@ -15,7 +15,7 @@ from protosurgeon.graph.edit.pruning import prune
 from protosurgeon.graph.graph import Graph
 from protosurgeon.model.model import Model
 from protosurgeon.passes import batch_norm, layout, quantize, standard, training
-from protosurgeon.rewrite.pipeline import Ledger
+from protosurgeon.rewrite.pipeline import PassManager, graph_pass
 from protosurgeon.rewrite.rules import Rule
 from protosurgeon.support.paths import as_path
 from protosurgeon.support.wording import listing, not_found
@@ -48,7 +48,7 @@ def _in_every_graph(run: Callable[[Graph], int]) -> Transform:
 
 def optimize(model: Model) -> int:
     """All the passes of `protosurgeon optimize`, to a fixed point."""
-    pruned, ledger = trim_throughout(model), Ledger(model.graph, prune)
+    pruned, ledger = trim_throughout(model), PassManager(model.graph, prune)
     ledger.run_to_fixed_point(standard.PASSES)
     return pruned + sum(step.changes for step in ledger.steps.values())
 
@@ -62,7 +62,7 @@ def remove_dropout(model: Model) -> int:
 
 def catalog(plugins: Iterable[str | Path] = ()) -> dict[str, Transform]:
     own: list[Any] = [
-        batch_norm.use_moving_statistics,
+        graph_pass()(batch_norm.use_moving_statistics),
         layout.to_channels_last,
         quantize.quantize_float16,
         quantize.quantize_int8,
@@ -74,7 +74,7 @@ def catalog(plugins: Iterable[str | Path] = ()) -> dict[str, Transform]:
         "remove_dropout": remove_dropout,
     }
     found |= {one.name: _in_every_graph(one.run) for one in standard.PASSES}
-    found |= {run.__name__: _in_every_graph(run) for run in own}
+    found |= {one.name: _in_every_graph(one.run) for one in own}
     for plugin in plugins:
         found |= _plugin(as_path(plugin))
     return found

@@ -1,19 +1,19 @@
-"""Keeps an edited node in its branch of a TensorFlow 1 cond.
+"""Replaces a node without moving it out of its branch or loop, or ahead of a side effect.
 
-Only its inputs keep a node from running in the other branch. A node that loses them waits for a
-pivot instead: a node that runs exactly when the branch is taken.
+Only its inputs keep a node from running in the other branch of a TensorFlow 1 cond. A node that
+loses them waits for a pivot instead: a node that runs exactly when the branch is taken.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from protosurgeon.graph import names, walks
 from protosurgeon.graph.analyses import constants
-from protosurgeon.graph.analyses.constants import Known
-from protosurgeon.graph.analyses.control_flow import Gate, frames_of
+from protosurgeon.graph.analyses.control_flow import OUTSIDE, Gate, Place, frames_of, place_of
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds
 
@@ -22,6 +22,48 @@ if TYPE_CHECKING:
 
 _BRANCH_ENDS = kinds.MERGES | kinds.SWITCHES | kinds.EXITS
 """An edit to one of these changes the branches on purpose."""
+_BRANCH_STARTS = kinds.SWITCHES | kinds.ENTERS
+
+
+@contextmanager
+def replacing(
+    node: Node, absorbed: Collection[Node] = (), after_effects: bool = True
+) -> Iterator[None]:
+    """Keeps a node in its branch and its loop, while this block gives it other inputs.
+
+    The node keeps its control inputs, and takes over those of the `absorbed` nodes, whose work it
+    now does too. It also waits for the side effects that led to the inputs that it has dropped,
+    unless `after_effects` is off, as it is for an edit that is meant to cut those inputs off.
+    The nodes that the block adds are part of the replacement, and wait as well.
+    """
+    graph = node.graph
+    if _has_dangling_input(node):
+        yield
+        return
+    replaced = dict.fromkeys([node, *absorbed])
+    inputs = [tensor for one in replaced for tensor in one.inputs if tensor.node not in replaced]
+    own_controls = node.controls
+    inherited = [control for one in absorbed for control in one.controls if control not in replaced]
+    place = OUTSIDE if node.op in _BRANCH_ENDS else place_of(node)
+    size_before = len(graph)
+
+    yield
+
+    added = list(islice(reversed(graph.index.order), len(graph) - size_before))
+    if node.controls != own_controls:
+        _set_controls(node, own_controls)
+    parts = {*replaced, *added}
+    in_use = walks.reach([node], lambda one: [other for other in one.producers if other in parts])
+    still_read = {tensor for one in in_use for tensor in one.inputs}
+    dropped = [tensor for tensor in inputs if tensor not in still_read]
+    awaited = [*own_controls, *inherited]
+    for tensor in dropped:
+        awaited += _effects_behind(tensor, after_effects)
+    if awaited:
+        for entry in _entries(node, added, place):
+            _wait_for(entry, awaited)
+    if place != OUTSIDE and dropped:
+        _return_to(place, node, dropped)
 
 
 def pivot(tensor: Tensor) -> Node:
@@ -36,74 +78,110 @@ def pivot(tensor: Tensor) -> Node:
     return node.graph.add_under(node, "Identity", tensor, name="pivot")
 
 
-def anchors(tensor: Tensor) -> list[Node]:
-    """Returns what a node must wait for once it no longer reads the tensor, to run as before."""
-    constant = constants.known(tensor)
-    return constant_anchors(constant) if constant else [pivot(tensor)]
-
-
-def constant_anchors(constant: Known) -> list[Node]:
+def constant_anchors(constant: constants.Known) -> list[Node]:
     """Returns what a constant waits for on its way to the tensor that was asked about."""
-    found: list[Node] = []
-    for tensor in constant.chain:
-        if tensor.node.op in kinds.SWITCHES or tensor.node.op in kinds.ENTERS:
-            return [*found, pivot(tensor)]
-        found += tensor.node.controls
-    return found
-
-
-@contextmanager
-def staying_in_branch(node: Node) -> Iterator[None]:
-    """Makes a node wait for the pivots of the branches that an edit in this block takes it from."""
-    places = node.graph.analyses.places
-    if not places.has_control_flow or node.op in _BRANCH_ENDS or _has_dangling_input(node):
-        yield
-        return
-    gates = set(places[node].gates)
-    former_inputs = _gating_tensors(node)
-    yield
-    lost = gates - set(places[node].gates)
-    if lost and not _has_dangling_input(node):
-        node.controls = [*node.controls, *_pivots(former_inputs, lost)]
+    controls, computed = _look_through_constant(constant.chain[0])
+    return [*controls, pivot(computed)] if computed else controls
 
 
 def in_branch_of(old: Tensor, new: Tensor) -> Tensor:
     """Returns `new`, computed only where `old` is."""
-    graph = old.node.graph
-    places = graph.analyses.places
     if old.node.op in kinds.SWITCHES:
         return new  # to replace the output of a Switch is to leave its branch on purpose
-    missing = set(places[old].gates) - set(places[new].gates)
-    pivots = _pivots([old], missing)
+    place = place_of(old)
+    pivots = _pivots([old], place, set(place.gates) - set(place_of(new).gates))
     if not pivots:
         return new
-    gated = graph.add_under(old.node, "Identity", new, name="replacement")
+    gated = old.node.graph.add_under(old.node, "Identity", new, name="replacement")
     gated.controls = pivots
     return gated.output
 
 
 def _has_dangling_input(node: Node) -> bool:
-    return any(names.node_of(edge) not in node.graph for edge in node.proto.input[:])
+    named = node.graph.index.named
+    return any(names.node_of(edge) not in named for edge in node.proto.input[:])
 
 
-def _gating_tensors(node: Node) -> list[Tensor]:
-    """Returns the tensors that must be computed for a node to run."""
-    of_controls = [tensor for control in node.controls for tensor in control.inputs]
-    return [*node.inputs, *of_controls]
+def _set_controls(node: Node, controls: Iterable[Node]) -> None:
+    with node.unchecked.editing() as proto:
+        proto.input[:] = names.data_edges(proto) + [f"^{control.name}" for control in controls]
 
 
-def _pivots(tensors: list[Tensor], gates: Iterable[Gate]) -> list[Node]:
-    """Returns the nearest pivot upstream of the tensors, for each gate in their own frame."""
+def _wait_for(node: Node, awaited: Iterable[Node]) -> None:
+    """Adds control inputs. They lay upstream of the replaced node, so they close no cycle."""
+    present = node.controls
+    controls = dict.fromkeys([*present, *awaited])
+    controls.pop(node, None)
+    if len(controls) > len(present):
+        _set_controls(node, controls)
+
+
+def _entries(node: Node, added: Sequence[Node], place: Place) -> list[Node]:
+    """Returns the nodes of a replacement that run first, apart from its constants."""
+    parts = {node: None}
+    for one in added:
+        if one.op != "Const" and one.op not in kinds.ENTERS and frames_of(one) == place.frames:
+            parts[one] = None
+    return [part for part in parts if not any(producer in parts for producer in part.producers)]
+
+
+def _look_through_constant(tensor: Tensor) -> tuple[list[Node], Tensor | None]:
+    """Returns the control inputs and the tensor that decide when a tensor is ready.
+
+    To wait for those, and not for a constant itself, lets the constant be removed.
+    """
+    constant = constants.known(tensor)
+    if constant is None:
+        return [], tensor
+    controls: list[Node] = []
+    for link in constant.chain:
+        if link.node.op in _BRANCH_STARTS:
+            return controls, link
+        controls += link.node.controls
+    return controls, None
+
+
+def _effects_behind(tensor: Tensor, through_data: bool) -> list[Node]:
+    """Returns what a node must wait for, to run after the side effects that a tensor follows."""
+    follows_effect = tensor.node.graph.analyses.effects_upstream
+    controls, computed = _look_through_constant(tensor)
+    awaited = [control for control in controls if follows_effect[control]]
+    if computed and through_data and follows_effect[computed.node]:
+        awaited.append(pivot(computed))
+    return awaited
+
+
+def _return_to(place: Place, node: Node, dropped: Sequence[Tensor]) -> None:
+    """Puts a node back in the branches and the loop that only its dropped inputs held it in."""
+
+    def lost_gates() -> set[Gate]:
+        return set(place.gates) - set(place_of(node).gates)
+
+    _wait_for(node, _pivots(dropped, place, lost_gates()))
+    for tensor in dropped:
+        has_left_loop = bool(place.frames) and not node.proto.input
+        if has_left_loop or not lost_gates().isdisjoint(place_of(tensor).gates):
+            controls, computed = _look_through_constant(tensor)
+            _wait_for(node, [*controls, pivot(computed)] if computed else controls)
+
+
+def _pivots(tensors: Sequence[Tensor], place: Place, gates: Iterable[Gate]) -> list[Node]:
+    """Returns the nearest pivots upstream of the tensors, for some gates of the place they feed."""
     remaining = set(gates)
+    frames = frames_of(tensors[0].node)
     found: list[Node] = []
 
     def search(tensor: Tensor) -> list[Tensor]:
         node = tensor.node
-        if node.op in kinds.SWITCHES and Gate.of(tensor) in remaining:
-            remaining.remove(Gate.of(tensor))
-            if frames_of(node) == frames_of(tensors[0].node):
-                found.append(pivot(tensor))
-        return _gating_tensors(node) if remaining else []
+        own = place_of(tensor)
+        if remaining.isdisjoint(own.gates) or _has_dangling_input(node):
+            return []
+        is_switched = node.op in kinds.SWITCHES and tensor.port != names.CONTROL
+        runs_whenever_needed = own.frames == frames and set(own.gates) <= set(place.gates)
+        if is_switched and runs_whenever_needed:
+            found.append(pivot(tensor))
+            remaining.difference_update(own.gates)
+        return [*node.inputs, *(Tensor(control, names.CONTROL) for control in node.controls)]
 
     if remaining:
         walks.reach(tensors, search)

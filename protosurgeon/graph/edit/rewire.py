@@ -31,7 +31,7 @@ def set_input(node: Node, index: int, tensor: Tensor) -> None:
     if node.op not in kinds.ENTERS:
         (tensor,) = loops.align([tensor], node)
     node.graph.analyses.recorded_shapes.forget_downstream([node])
-    with branches.staying_in_branch(node), node.unchecked.editing() as proto:
+    with branches.replacing(node, after_effects=False), node.unchecked.editing() as proto:
         proto.input[positions[index]] = tensor.reference
 
 

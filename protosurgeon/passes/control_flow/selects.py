@@ -15,6 +15,7 @@ from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds, shapes
 from protosurgeon.passes.control_flow.inline import copy_body
+from protosurgeon.rewrite.pipeline import graph_pass
 
 _FAIL_ON_VALUES = {
     "Gather",
@@ -114,6 +115,7 @@ def _shaped_by(tensor: Tensor) -> Tensor:
         tensor = varying[0]
 
 
+@graph_pass(kinds.SWITCHES)
 def select_for_merge(graph: Graph) -> int:
     """For TensorFlow 1 conds outside loops. It changes all of them or, where one cannot be changed, none."""
     places, known = graph.analyses.places, graph.analyses.shapes
@@ -148,6 +150,7 @@ def select_for_merge(graph: Graph) -> int:
     return len(choices)
 
 
+@graph_pass(kinds.IFS)
 def select_for_if(graph: Graph) -> int:
     """For an If whose branches give the same shapes."""
     known, changed = graph.analyses.shapes, 0

@@ -7,10 +7,11 @@ from typing import Any, TypeAlias
 from protosurgeon.graph import walks
 from protosurgeon.graph.analyses.control_flow import frames_of
 from protosurgeon.graph.analyses.evaluation import evaluate
-from protosurgeon.graph.edit.branches import staying_in_branch
+from protosurgeon.graph.edit.branches import replacing
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
+from protosurgeon.rewrite.pipeline import graph_pass
 
 SEQUENCE_READS = (
     "TensorListGetItem",
@@ -28,6 +29,7 @@ Items: TypeAlias = list[Tensor | Row | None]
 """Each is a tensor, a row of one, or not written yet."""
 
 
+@graph_pass(SEQUENCE_READS)
 def dissolve_sequences(graph: Graph) -> int:
     """Reads each element from where it was written."""
     return _Sequences(graph).dissolve()
@@ -46,7 +48,7 @@ class _Sequences:
             if _is_sequence_op(node) and not frames_of(node):
                 try:
                     if node.op in SEQUENCE_READS:
-                        with staying_in_branch(node):
+                        with replacing(node):
                             dissolved += self._read(node)
                     else:
                         self._write(node)

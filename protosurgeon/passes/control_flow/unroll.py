@@ -22,8 +22,9 @@ from protosurgeon.ops import kinds
 from protosurgeon.ops.registry import is_random
 from protosurgeon.passes.control_flow.inline import copy_nodes, inline_body
 from protosurgeon.passes.fold import fold_shapes
+from protosurgeon.rewrite.pipeline import graph_pass
 
-MAX_TURNS = 2000
+MAX_ITERATIONS = 2000
 MAX_NODES = 500_000
 
 
@@ -50,7 +51,7 @@ def _unroll_all(find: Callable[[], Iterable[_Loop | None]]) -> int:
     while True:
         counted = []
         for loop in filter(None, find()):
-            if (turns := _turns(loop, min(MAX_TURNS, room // max(loop.size, 1)))) is not None:
+            if (turns := _turns(loop, min(MAX_ITERATIONS, room // max(loop.size, 1)))) is not None:
                 counted.append((loop, turns))
                 room -= turns * loop.size
         if not counted:
@@ -81,7 +82,7 @@ def _turns(loop: _Loop, most: int) -> int | None:
             for variable, value in zip(variables, values, strict=True)
         ]
     raise SurgeryError(
-        f"The loop '{name}' is too long to unroll: the limits are {MAX_TURNS:,} turns and {MAX_NODES:,} nodes "
+        f"The loop '{name}' is too long to unroll: the limits are {MAX_ITERATIONS:,} turns and {MAX_NODES:,} nodes "
         "for all loops. Export a shorter sequence with --input-shape."
     )
 
@@ -93,6 +94,7 @@ def _reseed(copies: Iterable[Node], turn: int) -> None:
             node.attrs["seed2"] = zlib.crc32(f"{node.attrs['seed2']} {turn}".encode())
 
 
+@graph_pass(kinds.WHILES)
 def unroll_while(graph: Graph) -> int:
     """Unrolls each While whose number of turns is known."""
     effects, known = graph.analyses.effects, graph.analyses.shapes
@@ -142,6 +144,7 @@ def _with_shapes_folded(function: Function, loop: Node, known: Shapes) -> Body:
     return copy
 
 
+@graph_pass(kinds.ENTERS)
 def unroll_frames(graph: Graph) -> int:
     """Unrolls each outermost TensorFlow 1 loop whose number of turns is known."""
 

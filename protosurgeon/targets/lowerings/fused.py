@@ -9,7 +9,7 @@ import numpy as np
 from protosurgeon.graph.analyses import constants
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
-from protosurgeon.passes.control_flow.unroll import MAX_TURNS
+from protosurgeon.passes.control_flow.unroll import MAX_ITERATIONS
 from protosurgeon.rewrite.patterns import capture, op
 from protosurgeon.rewrite.rules import rule
 
@@ -18,7 +18,7 @@ from protosurgeon.rewrite.rules import rule
 def unroll_block_lstm(root: Node) -> Any:
     length, x, c, h, weights, peep_in, peep_forget, peep_out, bias = root.inputs
     steps, attrs = (x.shape or (None,))[0], root.attrs
-    if not steps or steps > MAX_TURNS or constants.value_of(length) != steps:
+    if not steps or steps > MAX_ITERATIONS or constants.value_of(length) != steps:
         return None
     cell: Any = c
     hidden: Any = h
