@@ -311,7 +311,7 @@ def export(
 
     Example: protosurgeon export model.keras --target unity -o brain.onnx
     """
-    from protosurgeon.api.exporting import choose
+    from protosurgeon.targets.catalog import choose
 
     choices = {
         "target": target,

@@ -19,23 +19,20 @@ from protosurgeon.formats.saving import Destination
 from protosurgeon.graph.check import Fault
 from protosurgeon.model.model import Model
 from protosurgeon.passes import training
-from protosurgeon.support.files import replacing
-from protosurgeon.support.paths import PathLike, as_path
-from protosurgeon.support.wording import listing, not_found
+from protosurgeon.runtime.converters import RunFile
+from protosurgeon.support.paths import PathLike
+from protosurgeon.support.wording import listing
 from protosurgeon.surgery.trimming import trim
-from protosurgeon.targets import catalog, conversion, ml_agents, obstacles
-from protosurgeon.targets.catalog import Target
+from protosurgeon.targets import catalog, obstacles
+from protosurgeon.targets.backends.backend import by_label
+from protosurgeon.targets.catalog import choose
 from protosurgeon.targets.lowering import lower
 from protosurgeon.targets.obstacles import ObstacleError
+from protosurgeon.targets.target import Target
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_SUFFIXES = {
-    "graphdef": (".pb", ".bytes", ".pbtxt"),
-    "onnx": (".onnx",),
-    "litert": (".tflite", ".lite"),
-}
 _CALIBRATION_SAMPLES = 500
 
 
@@ -55,7 +52,11 @@ def export(
     It returns the lowered graph. For ONNX and LiteRT, the model's `exported` holds the file.
     """
     chosen = choose(target, target_ops, opset)
-    _require_quantizable(chosen, quantize, options)
+    quantization = chosen.backend.quantization(quantize) if quantize else None
+    if quantization and quantization.needs_samples and options.get("feeds") is None:
+        raise SurgeryError(
+            f"--quantize {quantize} is calibrated on real inputs. Give some with --feeds."
+        )
     destination = _destination(chosen, options)
     with Job([model], {"verify": True, **options, "output": None}, Rewriting) as job:
         job.destination = destination
@@ -63,89 +64,40 @@ def export(
             destination.protect([Path(model)] if isinstance(model, str | Path) else [])
         result = lowered(job, chosen, inputs, outputs)
         job.check(result)
-        if chosen.format == "graphdef":
-            job.prove(result)
-            result.notes.append(_how_proved(chosen, result))
-            if destination:
-                destination.write(result)
-            return result
-
-        fetched = {key.removesuffix(":0"): name for key, name in result.outputs.items()}
-        converted = conversion.convert(result, chosen, fetched)
+        fetched = by_label(result, result.outputs)
+        file = chosen.convert(result)
         job.prove(result)
-        if result.verification:
+        if result.verification and file.run:
             result.verification = _prove_file(
-                job, result, result.verification, chosen, converted, fetched
+                job, result, result.verification, chosen, file.run, fetched
             )
-        if quantize:
-            converted = conversion.convert(
-                result,
-                chosen,
-                fetched,
-                quantize,
-                _samples(job, result) if quantize == "int8" else (),
-            )
-            if result.verification:
-                job.report_cost(
-                    result,
-                    Verification(
-                        verify_converted(result, converted.run, fetched, _for_file(job, result))
-                    ),
-                )
-        result.exported = converted.data
-        result.notes.append(_how_proved(chosen, result))
+        if quantization:
+            if quantization.needs_samples:
+                quantization = quantization._replace(samples=_samples(job, result))
+            file = chosen.convert(result, quantization=quantization)
+            if result.verification and file.run:
+                verdicts = verify_converted(result, file.run, fetched, _for_file(job, result))
+                job.report_cost(result, Verification(verdicts))
+        result.exported = file.data
+        result.notes.append(chosen.describe_proof(bool(result.verification)))
         if destination:
-            with replacing(destination.path) as file:
-                file.write(converted.data)
+            file.write(destination)
         return result
-
-
-def choose(target: str | None, target_ops: PathLike | None, opset: int | None = None) -> Target:
-    chosen = catalog.choose(target, as_path(target_ops) if target_ops else None, opset)
-    conversion.require_tools(chosen)
-    return chosen
-
-
-def _require_quantizable(target: Target, quantize: str | None, options: Mapping[str, Any]) -> None:
-    if quantize and quantize not in ("float16", "int8"):
-        raise not_found("way to quantize", quantize, ["float16", "int8"])
-    if quantize and target.format != "litert":
-        raise SurgeryError(
-            "Only the litert target takes --quantize. For a GraphDef, run `optimize --quantize` first."
-        )
-    if quantize == "int8" and options.get("feeds") is None:
-        raise SurgeryError("--quantize int8 is calibrated on real inputs. Give some with --feeds.")
 
 
 def _destination(target: Target, options: Mapping[str, Any]) -> Destination | None:
     if options.get("output") is None:
         return None
-    suffix = Path(options["output"]).suffix.lower()
-    is_foreign = (
-        any(suffix in own for own in _SUFFIXES.values()) and suffix not in _SUFFIXES[target.format]
-    )
-    if is_foreign or options.get("format"):
-        raise SurgeryError(
-            f"The target {target.name} writes {listing(_SUFFIXES[target.format], last='or')}, and no other format."
-        )
-    return Destination(
-        options["output"], "pbtxt" if suffix == ".pbtxt" else "pb", bool(options.get("force"))
-    )
+    force = bool(options.get("force"))
+    return catalog.destination(target, options["output"], options.get("format"), force)
 
 
 def lowered(job: Job, target: Target, inputs: Names, outputs: Names) -> Model:
     """Frozen, in inference mode, optimized, and free of all that we know the target to refuse."""
-    if target.is_for_ml_agents:
-        job.default_outputs = ml_agents.named_outputs
+    job.default_outputs = target.default_outputs
     job.infers_shapes = True
     result, ledger = simplified(job, inputs, outputs, inference=True)
     job.preparations.append(make_runnable)
-    if (
-        target.format != "graphdef"
-    ):  # such a file has tensors, and no nodes whose other ports could be fetched
-        result.outputs = {
-            key: result.graph.tensor(name).name for key, name in result.outputs.items()
-        }
     lower(result, target, ledger)
     result.notes += [*account(result, ledger), *training.what_remains(result.graph)]
     return result
@@ -169,7 +121,7 @@ def _prove_file(
     result: Model,
     of_graph: Verification,
     target: Target,
-    converted: conversion.Converted,
+    run: RunFile,
     fetched: dict[str, str],
 ) -> Verification:
     """The graph is proved against the source, and the file against the graph.
@@ -177,17 +129,15 @@ def _prove_file(
     Where an output is random or shows nothing, a second file that gives the tensors further up stands in.
     """
     settings = _for_file(job, result)
-    of_file = verify_converted(result, converted.run, fetched, settings)
+    of_file = verify_converted(result, run, fetched, settings)
     witnesses = {
         name: name
         for verdict in of_graph.outputs
         for name in verdict.witnesses
         if name not in fetched.values()
     }
-    if witnesses:
-        of_file += verify_converted(
-            result, conversion.convert(result, target, witnesses).run, witnesses, settings
-        )
+    if witnesses and (run_witnesses := target.convert(result, witnesses).run):
+        of_file += verify_converted(result, run_witnesses, witnesses, settings)
     by_tensor = {{**fetched, **witnesses}[verdict.output]: verdict for verdict in of_file}
     verdicts = []
     for verdict, name in zip(of_graph.outputs, fetched.values(), strict=True):
@@ -225,44 +175,14 @@ def _samples(job: Job, result: Model) -> list[list[Any]]:
     ]
 
 
-def _how_proved(target: Target, result: Model) -> str:
-    lists = f"Checked against the ops of {target.runtime}, which itself was not run."
-    runner = {
-        "graphdef": "Run in the installed TensorFlow",
-        "onnx": "Run in onnxruntime",
-        "litert": "Run in ai-edge-litert",
-    }
-    run = (
-        f"{runner[target.format]} and compared with the source."
-        if result.verification
-        else "Not run or compared."
-    )
-    return f"{run} {lists}" if target.registry_file or target.op_list_file else run
-
-
 def target_faults(job: Job, target: Target, inputs: Names, outputs: Names) -> list[Fault]:
     """Every obstacle, grouped by op: those that export removes, and those that stay."""
-    if target.is_for_ml_agents:
-        job.default_outputs = ml_agents.named_outputs
+    job.default_outputs = target.default_outputs
     source = job.open(inputs, outputs)
     trim(source)
-    before = obstacles.grouped(obstacles.find(source.graph, target))
-    left, advice = {}, ""
+    in_source = obstacles.find(source.graph, target.all_limits)
     try:
-        result = lowered(job, target, inputs, outputs)
-        if target.format != "graphdef":
-            conversion.convert(
-                result,
-                target,
-                {key: result.graph.tensor(name).name for key, name in result.outputs.items()},
-            )
+        target.convert(lowered(job, target, inputs, outputs))
     except ObstacleError as error:
-        left, advice = obstacles.grouped(error.obstacles), error.advice
-    removed = {
-        key: own
-        for key, own in before.items()
-        if key not in left and key[0] not in {op for op, _ in left}
-    }
-    return obstacles.as_faults(left, "obstacle", advice) + obstacles.as_faults(
-        removed, "removable", "export removes this."
-    )
+        return obstacles.as_faults(in_source, error)
+    return obstacles.as_faults(in_source, None)

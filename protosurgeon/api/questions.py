@@ -58,8 +58,9 @@ def check(
             _require_values(opened)
             return []
         from protosurgeon.api import exporting
+        from protosurgeon.targets.catalog import choose
 
-        return exporting.target_faults(job, exporting.choose(target, target_ops), inputs, outputs)
+        return exporting.target_faults(job, choose(target, target_ops), inputs, outputs)
 
 
 def _require_values(model: Model) -> None:

@@ -1,202 +1,144 @@
-"""The targets. Each is data: what it takes, and which of the general rewrites it needs."""
+"""Lists the targets, and chooses one by the user's options."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.formats import protos
-from protosurgeon.graph.graph import Graph
-from protosurgeon.ops.registry import Op, Registry
-from protosurgeon.passes.batch_norm import FUSED_NORMS
-from protosurgeon.runtime.onnx_files import OnnxNode
-from protosurgeon.runtime.schemas import OpList
-from protosurgeon.support.files import explained
-from protosurgeon.support.wording import not_found
-from protosurgeon.targets import unity
+from protosurgeon.formats.saving import Destination
+from protosurgeon.support.paths import PathLike, as_path
+from protosurgeon.support.wording import listing, not_found
+from protosurgeon.targets import ml_agents
+from protosurgeon.targets.backends import unity as unity_files
+from protosurgeon.targets.backends.graphdef import GraphDefBackend
+from protosurgeon.targets.backends.litert import LiteRtBackend
+from protosurgeon.targets.backends.onnx import OnnxBackend
+from protosurgeon.targets.limits import common, converters, old_tensorflow, unity
+from protosurgeon.targets.limits.limit import Limit
+from protosurgeon.targets.op_files import BUNDLED
+from protosurgeon.targets.target import Target
 
-_HERE = Path(__file__).parent
-_FIRST_OPSET_WITH_ROUND_AND_SIZES = 11
-
-_FOR_CONVERTERS = frozenset(
-    {"EnsureShape", "GuaranteeConst", "PlaceholderWithDefault", "Erfc", "BlockLSTM", "BlockLSTMV2"}
-    | {"DynamicPartition", "DynamicStitch", "ParallelDynamicStitch", *FUSED_NORMS}
+_TF_1_15 = (
+    common.VARIABLES,
+    common.CHANNELS_FIRST,
+    common.GROUPED_CONVOLUTIONS,
+    old_tensorflow.HIGH_RANK,
+)
+_TF_1_13 = (
+    *_TF_1_15,
+    common.FUNCTIONAL_CONTROL_FLOW,
+    old_tensorflow.CONTRIB_KERNELS,
+    old_tensorflow.BATCHED_ARGMAX_POOLING,
+)
+_TF_1_7 = (
+    old_tensorflow.ARGMAX_POOLING,
+    *_TF_1_13,
+    old_tensorflow.SOFTMAX_RANK,
+    old_tensorflow.DILATION,
+    old_tensorflow.INT64_INDICES,
 )
 
 
-@dataclass(frozen=True)
-class Target:
-    name: str
-    format: Literal["graphdef", "onnx", "litert"]
-    suffix: str
-    runtime: str
-    """What runs the file, as the report calls it."""
-    registry_file: Path | None = None
-    """The ops, attrs and dtypes of a TensorFlow."""
-    op_list_file: Path | None = None
-    """The only ops that it runs: TensorFlow's with a kernel, or ONNX's."""
-    avoids: frozenset[str] = frozenset()
-    """Ops to lower before a converter sees them."""
-    limits: frozenset[str] = frozenset()
-    """What its kernels lack, though no registry says so. `limits.LIMITS` has each."""
-    opsets: range = range(0)
-    opset: int = 0
-    is_for_ml_agents: bool = False
-    prepare: Callable[[Graph], None] | None = None
-    """A last rewrite, of the copy that tf2onnx gets."""
-    misreadings: Callable[[OnnxNode], Iterable[str]] | None = None
-    """Why its importer would get a node wrong, though it knows the op."""
+def _tensorflow(version: str, limits: Sequence[Limit]) -> Target:
+    backend = GraphDefBackend(registry_file=BUNDLED / f"tf{version}.pbtxt")
+    return Target(f"tf{version}", f"TensorFlow {version}", backend, limits)
 
-    @cached_property
-    def registry(self) -> Mapping[str, Op] | None:
-        return _read_registry(self.registry_file) if self.registry_file else None
-
-    @cached_property
-    def op_list(self) -> frozenset[str] | None:
-        return _read_names(self.op_list_file) if self.op_list_file else None
-
-
-def _tensorflow(version: str, *limits: str) -> Target:
-    found = frozenset({"channels first", "groups", "high rank", *limits})
-    return Target(
-        f"tf{version}",
-        "graphdef",
-        ".pb",
-        f"TensorFlow {version}",
-        _HERE / f"tf{version}.pbtxt",
-        limits=found,
-    )
-
-
-def _onnx(name: str, runtime: str, opsets: range, opset: int, *avoids: str) -> Target:
-    lowered, limits = _FOR_CONVERTERS | {"OneHot", *avoids}, _PLAIN | _FOR_TF2ONNX
-    return Target(
-        name, "onnx", ".onnx", runtime, avoids=lowered, limits=limits, opsets=opsets, opset=opset
-    )
-
-
-def _unity(target: Target, op_list: str, *further: str) -> Target:
-    lowered, limits = (
-        target.avoids | {"Einsum", "MatrixBandPart", "ReverseV2"},
-        target.limits | {"flags", "functions", *further},
-    )
-    return replace(
-        target, op_list_file=_HERE / op_list, avoids=lowered, limits=limits, is_for_ml_agents=True
-    )
-
-
-_BEFORE_1_15 = ("functions", "contrib", "batched argmax")
-_EARLY = (*_BEFORE_1_15, "softmax rank", "dilation", "wide indices", "argmax pooling")
-_PLAIN = frozenset(
-    {"channels first", "batch statistics", "frames", "branches", "assertions", "eight-bit"}
-)
-_FOR_TF2ONNX = frozenset(
-    {"signed division", "shifted noise", "open dilation", "nearest by ratio", "centred nearest"}
-)
-_FOR_BARRACUDA = (
-    "channel multiplier",
-    "groups",
-    "idle casts",
-    "integer quotients",
-    "many axes",
-    "open range",
-    "uneven margins",
-)
-_MOBILE = replace(
-    _tensorflow("1.13", *_BEFORE_1_15, "doubles", "slim dtypes"), op_list_file=_HERE / "android.txt"
-)
-
-_SENTIS = _unity(_onnx("unity", "Unity Sentis", range(7, 16), 15), "sentis.txt")
-_BARRACUDA = _unity(
-    _onnx(
-        "barracuda",
-        "Unity Barracuda",
-        range(9, 10),
-        9,
-        "Erf",
-        "Softplus",
-        "Softsign",
-        "ResizeBilinear",
-    ),
-    "barracuda.txt",
-    *_FOR_BARRACUDA,
-)
 
 _ALL = (
-    replace(_SENTIS, misreadings=unity.misread_by_sentis),
-    replace(_BARRACUDA, misreadings=unity.misread_by_barracuda, prepare=unity.separate_products),
-    replace(
-        _tensorflow("1.7", *_EARLY), name="unity-tfsharp", suffix=".bytes", is_for_ml_agents=True
-    ),
-    _tensorflow("1.4", *_EARLY),
-    _tensorflow("1.7", *_EARLY),
-    _tensorflow("1.13", *_BEFORE_1_15),
-    _tensorflow("1.15"),
-    replace(_MOBILE, name="android", runtime="TensorFlow Mobile 1.13"),
     Target(
-        "litert",
-        "litert",
-        ".tflite",
-        "LiteRT",
-        avoids=_FOR_CONVERTERS | {"Erf", "Softplus"},
-        limits=_PLAIN | {"functions", "doubles", "norm epsilon"},
+        name="unity",
+        runtime="Unity Sentis",
+        backend=OnnxBackend(
+            opset=15,
+            opsets=range(7, 16),
+            op_list_file=BUNDLED / "sentis.txt",
+            node_checks=unity_files.SENTIS_CHECKS,
+            tensor_checks=unity_files.TENSOR_CHECKS,
+            needs_input_ranks=True,
+        ),
+        limits=unity.SENTIS,
+        default_outputs=ml_agents.named_outputs,
     ),
-    _onnx("onnx", "ONNX", range(9, 19), 17),
+    Target(
+        name="barracuda",
+        runtime="Unity Barracuda",
+        backend=OnnxBackend(
+            opset=9,
+            opsets=range(9, 10),
+            op_list_file=BUNDLED / "barracuda.txt",
+            node_checks=unity_files.BARRACUDA_CHECKS,
+            tensor_checks=unity_files.TENSOR_CHECKS,
+            last_rewrites=[unity_files.separate_products],
+            needs_input_ranks=True,
+        ),
+        limits=unity.BARRACUDA,
+        default_outputs=ml_agents.named_outputs,
+    ),
+    Target(
+        name="unity-tfsharp",
+        runtime="TensorFlow 1.7",
+        backend=GraphDefBackend(
+            registry_file=BUNDLED / "tf1.7.pbtxt", suffixes=(".bytes", ".pb", ".pbtxt")
+        ),
+        limits=_TF_1_7,
+        default_outputs=ml_agents.named_outputs,
+    ),
+    _tensorflow("1.4", _TF_1_7),
+    _tensorflow("1.7", _TF_1_7),
+    _tensorflow("1.13", _TF_1_13),
+    _tensorflow("1.15", _TF_1_15),
+    Target(
+        name="android",
+        runtime="TensorFlow Mobile 1.13",
+        backend=GraphDefBackend(
+            registry_file=BUNDLED / "tf1.13.pbtxt", kernels_file=BUNDLED / "android.txt"
+        ),
+        limits=(*_TF_1_13, common.FLOAT64, old_tensorflow.MOBILE_DTYPES),
+    ),
+    Target(name="litert", runtime="LiteRT", backend=LiteRtBackend(), limits=converters.LITERT),
+    Target(
+        name="onnx",
+        runtime="ONNX",
+        backend=OnnxBackend(opset=17, opsets=range(9, 19)),
+        limits=converters.TF2ONNX,
+    ),
 )
 TARGETS = {target.name: target for target in _ALL}
 
+_CUSTOM = Target("custom", "the runtime of --target-ops", GraphDefBackend(), [common.VARIABLES])
 
-def choose(name: str | None, ops_file: Path | None, opset: int | None) -> Target:
-    """`ops_file` describes a runtime of the user's own, which takes a GraphDef unless `name` says otherwise."""
-    if name is None and ops_file is None:
+
+def choose(
+    name: str | None, target_ops: PathLike | None = None, opset: int | None = None
+) -> Target:
+    """Returns the target that the options describe, provided that its tools are installed.
+
+    `target_ops` describes the user's own runtime, which takes a GraphDef unless a name is given.
+    """
+    if name is None and not target_ops:
         raise SurgeryError(f"Name a --target: {', '.join(TARGETS)}.")
     if name is not None and name not in TARGETS:
         raise not_found("target", name, TARGETS)
-    target = (
-        TARGETS[name]
-        if name
-        else Target("custom", "graphdef", ".pb", "the runtime of --target-ops")
-    )
-    if ops_file:
-        with explained("read", ops_file):
-            is_registry = re.search(rb"\{|\x12", ops_file.read_bytes()) is not None
-        if target.format == "litert" or (is_registry and target.format != "graphdef"):
-            raise SurgeryError(
-                f"--target-ops cannot describe {target.name} that way. Give it a list of ONNX ops, or drop --target."
-            )
-        target = (
-            replace(target, registry_file=ops_file)
-            if is_registry
-            else replace(target, op_list_file=ops_file)
-        )
-    if opset is not None and opset not in target.opsets:
-        takes = (
-            f"opsets {target.opsets[0]} to {target.opsets[-1]}" if target.opsets else "no --opset"
-        )
-        raise SurgeryError(f"The target {target.name} takes {takes}, not {opset}.")
-    opset = opset or target.opset
-    if target.opsets and opset < _FIRST_OPSET_WITH_ROUND_AND_SIZES:
-        target = replace(
-            target,
-            avoids=target.avoids | {"Round", "Rint"},
-            limits=target.limits | {"resize by ratio"},
-        )
-    return replace(target, opset=opset)
+    target = _CUSTOM if name is None else TARGETS[name]
+
+    backend = target.backend
+    if target_ops:
+        backend = backend.with_target_ops(target.name, as_path(target_ops))
+    if opset is not None:
+        backend = backend.with_opset(target.name, opset)
+    backend.require_tools()
+    return replace(target, backend=backend)
 
 
-def _read_names(path: Path) -> frozenset[str]:
-    with explained("read", path):
-        return frozenset(
-            re.findall(r"[\w>]+", re.sub(r"#.*", "", path.read_text("utf-8-sig", errors="replace")))
+def destination(target: Target, output: PathLike, format: str | None, force: bool) -> Destination:
+    """Returns where a target's file goes. Another target's suffix is refused, as is any format."""
+    suffix = Path(output).suffix.lower()
+    suffixes = target.backend.suffixes
+    is_known = any(suffix in other.backend.suffixes for other in _ALL)
+    if format or (is_known and suffix not in suffixes):
+        raise SurgeryError(
+            f"The target {target.name} writes {listing(suffixes, last='or')}, and no other format."
         )
-
-
-def _read_registry(path: Path) -> Mapping[str, Op]:
-    if path.parent == _HERE:
-        return Registry(path)
-    return {op.name: Op(op) for op in protos.read_as(OpList(), path).op}
+    return Destination(output, "pbtxt" if suffix == ".pbtxt" else "pb", force)

@@ -117,7 +117,7 @@ def test_a_number_becomes_a_flag_by_comparing(target, tmp_path):
             "unity",
             lambda x: tf.nn.conv2d_transpose(x, normal(4, 4, 2, 3), [1, 8, 8, 2], 2),
             [1, None, None, 3],
-            "margins",
+            "padding",
         ),
         (
             "unity",

@@ -4,7 +4,8 @@ from runtimes import run_exported
 from support import TESTDATA, assert_close, build, normal, ops_of, placeholder, run, tf, tf2
 
 import protosurgeon as ps
-from protosurgeon.targets import lowering
+from protosurgeon.rewrite.rules import Rule
+from protosurgeon.targets.lowerings import elementwise, fused, images, products
 
 X = normal(2, 4, 5, 6)
 
@@ -119,7 +120,8 @@ EXAMPLES = [
         for resize in (tf.image.resize_bilinear, tf.image.resize_nearest_neighbor)
         for size, corners in (([7, 3], False), ([7, 1], True))
     ),
-    ("plain_add", lambda x: tf.nn.bias_add(tf.raw_ops.Add(x=x, y=X), normal(6))),
+    ("newer_add", lambda x: tf.raw_ops.Add(x=x, y=X)),
+    ("bias_add_as_add", lambda x: tf.nn.bias_add(x, normal(6))),
     ("square_of_magnitude", tf.square),
     (
         "narrow_indices",
@@ -141,7 +143,12 @@ EXAMPLES = [
     ("partition_by_gathering", lookup),
     ("stitch_by_gathering", lookup),
 ]
-RULES = {rule.name: rule for rule in lowering.RULES}
+RULES = {
+    name: rule
+    for module in (elementwise, fused, images, products)
+    for name, rule in vars(module).items()
+    if isinstance(rule, Rule)
+}
 
 
 def graph_of(compute, shape=(None, 4, 5, 6), **options):

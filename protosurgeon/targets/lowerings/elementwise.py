@@ -34,9 +34,22 @@ def older_add(x: Tensor, y: Tensor) -> Any:
     return op.Add(x, y)
 
 
-@rule(op.Add("x", "y", T=lambda dtype: dtype.is_float) | op.BiasAdd("x", "y", data_format="NHWC"))
-def plain_add(x: Tensor, y: Tensor) -> Any:
+@rule(op.Add("x", "y", T=lambda dtype: dtype.is_float))
+def newer_add(x: Tensor, y: Tensor) -> Any:
     return op.AddV2(x, y)
+
+
+@rule(op.BiasAdd("x", "y", data_format="NHWC"))
+def bias_add_as_add(x: Tensor, y: Tensor) -> Any:
+    return op.AddV2(x, y)
+
+
+def has_int64_indices(node: Node) -> bool:
+    return node.inputs[-1].dtype == "int64"
+
+
+def is_signed_integer_op(node: Node) -> bool:
+    return bool(node.attrs["T"].startswith("int"))
 
 
 @rule(op.Square("x"))

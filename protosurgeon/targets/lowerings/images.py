@@ -79,6 +79,14 @@ def split_groups(root: Node, x: Tensor, kernel: Array) -> Any:
     )
 
 
+def is_grouped(node: Node) -> bool:
+    return channel_groups(node) > 1
+
+
+def is_padded_unevenly(node: Node) -> bool:
+    return bool(uneven_margins(node))
+
+
 def multiplies_channels(node: Node) -> bool:
     return ((node.inputs[1].shape or (1,))[-1] or 1) > 1
 

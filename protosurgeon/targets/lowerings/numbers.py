@@ -123,11 +123,11 @@ def compute_in_slim_dtype(root: Node) -> Any:
     return results if len(results) > 1 else results[0]
 
 
-def makes_flag(cast: Node) -> bool:
+def casts_to_bool(cast: Node) -> bool:
     return bool(cast.attrs["DstT"] == "bool" != cast.attrs["SrcT"])
 
 
-@rule(op.Cast("x", where=makes_flag))
+@rule(op.Cast("x", where=casts_to_bool))
 def flag_by_comparing(x: Tensor) -> Any:
     return op.Greater(op.Abs(op.Cast(x, DstT="float32")), 0)
 

@@ -1,0 +1,99 @@
+"""Defines what a backend does, and the file that it makes."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from protosurgeon.errors import SurgeryError
+from protosurgeon.formats.saving import Destination
+from protosurgeon.model.model import Model
+from protosurgeon.runtime.converters import RunFile
+from protosurgeon.targets.limits.limit import Limit
+
+if TYPE_CHECKING:
+    from protosurgeon.targets.target import Target
+
+
+class Quantization(NamedTuple):
+    """Says how to quantize a file."""
+
+    name: str
+    needs_samples: bool = False
+    """Is true where the ranges are calibrated on real inputs."""
+    samples: Sequence[Sequence[Any]] = ()
+    """Holds those inputs. Each sample has an array for each of the model's inputs, in order."""
+
+
+class ExportedFile(NamedTuple):
+    """Holds a finished file that is not yet written."""
+
+    write: Callable[[Destination], object]
+    data: bytes | None = None
+    """Holds the converted file, or None where the lowered graph is itself the file."""
+    run: RunFile | None = None
+    """Runs the converted file in its own runtime. It is None where `data` is."""
+
+
+def by_label(model: Model, endpoints: Mapping[str, str]) -> dict[str, str]:
+    """Returns the full tensor name of each input or output, by the label that it has in a file."""
+    graph = model.graph
+    return {key.removesuffix(":0"): graph.tensor(name).name for key, name in endpoints.items()}
+
+
+class Backend(ABC):
+    """Owns all that differs between file formats. By default, it takes none of the options."""
+
+    suffixes: tuple[str, ...]
+    """Lists the suffixes that the file may have, with the default first."""
+    runner: str
+    """Names what runs the file during verification."""
+
+    @property
+    def limits(self) -> Sequence[Limit]:
+        """Returns the limits that follow from the backend's settings, such as its opset."""
+        return ()
+
+    @property
+    def lists_ops(self) -> bool:
+        """Returns whether the file is checked against the ops of a runtime that is not run."""
+        return False
+
+    def with_opset(self, target_name: str, opset: int) -> Backend:
+        """Returns the backend that --opset asks for."""
+        raise SurgeryError(f"The target {target_name} takes no --opset, not {opset}.")
+
+    def with_target_ops(self, target_name: str, path: Path) -> Backend:
+        """Returns the backend for a runtime that has the ops in the file of --target-ops."""
+        raise SurgeryError(
+            f"--target-ops cannot describe {target_name} that way. "
+            "Give it a list of ONNX ops, or drop --target."
+        )
+
+    def quantization(self, name: str) -> Quantization:
+        """Returns the quantization that --quantize asks for, as yet without samples."""
+        raise SurgeryError(
+            "Only the litert target takes --quantize. "
+            "For a GraphDef, run `optimize --quantize` first."
+        )
+
+    def require_tools(self) -> None:  # noqa: B027
+        """Refuses to go on unless the packages that make and run the file are installed."""
+
+    def before_lowering(self, model: Model) -> None:  # noqa: B027
+        """Adapts a model in place to what the file format can express."""
+
+    def after_lowering(self, target: Target, model: Model) -> None:  # noqa: B027
+        """Gives a lowered model its last spelling in place, or refuses it."""
+
+    @abstractmethod
+    def convert(
+        self,
+        target: Target,
+        model: Model,
+        outputs: Mapping[str, str],
+        quantization: Quantization | None,
+    ) -> ExportedFile:
+        """Makes and checks the file of a lowered model. `Target.convert` explains the arguments."""

@@ -1,0 +1,140 @@
+"""Makes the limits that follow from a TensorFlow's op registry, or from its list of kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Mapping
+from functools import partial
+
+from protosurgeon.graph import attrs, names
+from protosurgeon.graph.node import Node
+from protosurgeon.ops.registry import Op
+from protosurgeon.rewrite.rules import Rule
+from protosurgeon.support.wording import listing
+from protosurgeon.targets.limits.limit import Limit
+from protosurgeon.targets.lowerings import elementwise, fused, images, products
+
+_FOR_MISSING_OPS = (
+    fused.stitch_by_gathering,
+    fused.partition_by_gathering,
+    fused.unroll_block_lstm,
+    products.product_with_a_matrix,
+    products.older_batch_product,
+    products.product_as_sum,
+    products.einsum,
+    products.cumsum_by_masking,
+    images.spell_out_batch_norm,
+    images.resize_by_gathering,
+    elementwise.leaky_relu,
+    elementwise.erfc,
+    elementwise.erf,
+    elementwise.softplus,
+    elementwise.softsign,
+    elementwise.broadcast_by_adding,
+    elementwise.older_select,
+    elementwise.plain_identity,
+    elementwise.reverse_by_gathering,
+    elementwise.band_as_mask,
+    elementwise.floor_from_truncation,
+    elementwise.round_to_even,
+    elementwise.one_hot_by_comparing,
+)
+
+_FOR_MISFITTING_ATTRS = (
+    images.pad_before_convolution,
+    images.dilate_kernel,
+    images.repeat_pixels,
+    elementwise.narrow_indices,
+    elementwise.wide_band_indices,
+    elementwise.narrow_fill_shape,
+)
+
+
+def kernel_limit(kernels: Container[str]) -> Limit:
+    """Returns the limit of a runtime that has kernels only for these ops."""
+
+    def lacks_kernel(node: Node) -> bool:
+        return node.op != "Placeholder" and _is_missing(kernels, node)  # A fed node does not run.
+
+    return _replacing("has no kernel", lacks_kernel, kernels)
+
+
+def registry_limits(registry: Mapping[str, Op]) -> list[Limit]:
+    """Returns the limits of a runtime that defines its ops as this registry does."""
+    is_missing = partial(_is_missing, registry)
+    missing_ops = _replacing("is an op that the target lacks", is_missing, registry)
+    replacements = list(missing_ops.lowerings)
+    return [
+        missing_ops,
+        # Where no rule mends the attr, the ops that replace the node may do without it.
+        _definition_limit(registry, _misfitting_attr, [*_FOR_MISFITTING_ATTRS, *replacements]),
+        _definition_limit(registry, _retirement, replacements),
+        # These attrs are at their defaults, so the backend's last spelling drops them.
+        _definition_limit(registry, _unknown_attrs, []),
+    ]
+
+
+def _replacing(reason: str, test: Callable[[Node], bool], known_ops: Container[str]) -> Limit:
+    """Returns a limit whose lowerings replace a node by other ops."""
+    # Each of these two undoes the other, so a runtime gets only the one that can help it.
+    addition = elementwise.older_add if "Add" in known_ops else elementwise.newer_add
+    return Limit(
+        reason,
+        test=test,
+        lowerings=[*_FOR_MISSING_OPS, addition],
+        last_lowerings=[elementwise.bias_add_as_add, addition],
+    )
+
+
+def _is_missing(known_ops: Container[str], node: Node) -> bool:
+    return node.op not in known_ops and node.op != "NoOp" and node.op not in node.graph.library
+
+
+def _definition_limit(
+    registry: Mapping[str, Op], objection: Callable[[Node, Op], str], lowerings: list[Rule]
+) -> Limit:
+    """Returns a limit on the nodes against which `objection` finds something in the registry."""
+
+    def reason(node: Node) -> str:
+        return objection(node, registry[node.op])
+
+    return Limit(reason, ops=registry, test=lambda node: bool(reason(node)), lowerings=lowerings)
+
+
+def _retirement(node: Node, theirs: Op) -> str:
+    version = node.graph.library.main.versions.producer
+    is_retired = theirs.refused_from is not None and version >= theirs.refused_from
+    return "is retired" if is_retired else ""
+
+
+def _misfitting_attr(node: Node, theirs: Op) -> str:
+    """Describes the first attr whose value the runtime cannot be given, if there is one."""
+    our_defaults = node.facts.defaults if node.facts else {}
+    for name, value in sorted(node.proto.attr.items()):
+        if name in theirs.attrs:
+            if not _is_allowed(node, name, theirs):
+                return f"has {name}={attrs.show(value)}, which it does not take"
+        elif not names.is_annotation(name) and value != our_defaults.get(name):
+            return f"has {name}={attrs.show(value)}, an attr that the target lacks"
+    return ""
+
+
+def _is_allowed(node: Node, name: str, theirs: Op) -> bool:
+    definition = theirs.attrs[name]
+    if not definition.HasField("allowed_values"):
+        return True
+    allowed = attrs.decode(definition.allowed_values)
+    given = node.attrs[name]
+    values = given if isinstance(given, list) else [given]
+    return not allowed or all(value in allowed for value in values)
+
+
+def _unknown_attrs(node: Node, theirs: Op) -> str:
+    """Describes the attrs that the runtime does not know, if there are any."""
+    unknown = [
+        name
+        for name in node.proto.attr
+        if name not in theirs.attrs and not names.is_annotation(name)
+    ]
+    if not unknown:
+        return ""
+    return f"has {listing(sorted(unknown))} among its attrs, which the target lacks"

@@ -1,0 +1,68 @@
+"""Lists what the kernels of TensorFlow 1 lack, although its registry does not say so."""
+
+from __future__ import annotations
+
+from protosurgeon.graph.node import Node
+from protosurgeon.rewrite.matching import other_outputs_in_use
+from protosurgeon.targets.limits.limit import Limit
+from protosurgeon.targets.lowerings import elementwise, fused, images, numbers, whole_graph
+
+_MAX_RANK = 5
+
+
+def _input_rank(node: Node) -> int:
+    """Returns the rank of a node's first input, or 0 where it is unknown."""
+    return len(node.inputs[0].shape or ())
+
+
+def _counts_across_the_batch(pool: Node) -> bool:
+    shape = pool.inputs[0].shape
+    has_one_image = bool(shape and shape[0] == 1)
+    return bool(other_outputs_in_use(pool)) and not has_one_image
+
+
+HIGH_RANK = Limit(
+    f"has a rank above {_MAX_RANK}",
+    ops=["ArgMax", "ArgMin", "BiasAdd"],
+    test=lambda node: _input_rank(node) > _MAX_RANK,
+    lowerings=[elementwise.bias_add_as_add],
+)
+
+CONTRIB_KERNELS = Limit(
+    "has its kernel in tf.contrib", ops=["BlockLSTM"], lowerings=[fused.unroll_block_lstm]
+)
+
+BATCHED_ARGMAX_POOLING = Limit(
+    "would count its indices across the batch",
+    ops=["MaxPoolWithArgmax"],
+    test=_counts_across_the_batch,
+    lowerings=[whole_graph.fold_shapes],
+)
+
+ARGMAX_POOLING = Limit("has no kernel", ops=["MaxPoolWithArgmax"])
+
+SOFTMAX_RANK = Limit(
+    "may have another rank than 2",
+    ops=["Softmax", "LogSoftmax"],
+    test=lambda node: _input_rank(node) != 2,
+    lowerings=[elementwise.softmax_of_rows],
+)
+
+DILATION = Limit(
+    "is dilated", ops=["Conv2D"], test=images.is_dilated, lowerings=[images.dilate_kernel]
+)
+
+INT64_INDICES = Limit(
+    "has int64 indices",
+    ops=elementwise.INDEXED_OPS,
+    test=elementwise.has_int64_indices,
+    lowerings=[elementwise.narrow_indices],
+)
+
+MOBILE_DTYPES = Limit(
+    "has a kernel only for float32, int32 and bool",
+    ops=numbers.SLIM_OPS,
+    test=numbers.lacks_slim_kernel,
+    lowerings=[numbers.compute_in_slim_dtype, images.resize_by_gathering],
+    last_lowerings=[elementwise.bias_add_as_add],
+)
