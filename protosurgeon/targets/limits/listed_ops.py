@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 
 from protosurgeon.graph import attrs, names
 from protosurgeon.graph.node import Node
 from protosurgeon.ops.registry import Op
+from protosurgeon.rewrite.pipeline import Pass
 from protosurgeon.rewrite.rules import Rule
 from protosurgeon.support.wording import listing
 from protosurgeon.targets.limits.limit import Limit
@@ -62,7 +63,7 @@ def registry_limits(registry: Mapping[str, Op]) -> list[Limit]:
     """Returns the limits of a runtime that defines its ops as this registry does."""
     is_missing = partial(_is_missing, registry)
     missing_ops = _replacing("is an op that the target lacks", is_missing, registry)
-    replacements = list(missing_ops.lowerings)
+    replacements = missing_ops.lowerings
     return [
         missing_ops,
         # Where no rule mends the attr, the ops that replace the node may do without it.
@@ -90,7 +91,9 @@ def _is_missing(known_ops: Container[str], node: Node) -> bool:
 
 
 def _definition_limit(
-    registry: Mapping[str, Op], objection: Callable[[Node, Op], str], lowerings: list[Rule]
+    registry: Mapping[str, Op],
+    objection: Callable[[Node, Op], str],
+    lowerings: Sequence[Rule | Pass],
 ) -> Limit:
     """Returns a limit on the nodes against which `objection` finds something in the registry."""
 
