@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, cast
 
 from protosurgeon.ops.sizes import OpenSize, Size, Sizes, either_shape
@@ -28,7 +28,7 @@ class NotKnownError(ValueError):
 
 
 class Contents(NamedTuple):
-    """What is known about the tensors in a variable, table, list, array, queue or optional."""
+    """What is known about the tensors in a variable, table, list, array or queue."""
 
     declared: tuple[Sizes | None, ...]
     """The shape that every element must have, for each of its components."""
@@ -50,6 +50,8 @@ class Fact(NamedTuple):
     values: tuple[Value, ...] | None = None
     """The elements in row-major order, if the tensor is small and any of them is known."""
     contents: Contents | None = None
+    strings: tuple[bytes, ...] | None = None
+    """The elements of a constant vector of strings."""
 
     @property
     def sizes(self) -> Sizes:
@@ -78,7 +80,7 @@ class Fact(NamedTuple):
     @property
     def fixed_shape(self) -> tuple[int, ...]:
         """The shape, all of whose sizes must be numbers."""
-        return _integers(self.sizes)
+        return numbers(self.sizes)
 
     @property
     def elements(self) -> tuple[Value, ...]:
@@ -104,7 +106,7 @@ class Fact(NamedTuple):
     @property
     def integers(self) -> tuple[int, ...]:
         """The elements, all of which must be numbers."""
-        return _integers(self.elements)
+        return numbers(self.elements)
 
     @property
     def integer(self) -> int:
@@ -130,8 +132,34 @@ class Fact(NamedTuple):
 UNKNOWN = Fact()
 
 Output: TypeAlias = Fact | Sizes | None
-ShapeRule: TypeAlias = Callable[..., Output | Sequence[Output]]
+ShapeRule: TypeAlias = Callable[..., Output | list[Any]]
 ValueRule: TypeAlias = Callable[..., Sequence[Value]]
+
+
+def checked_shape(value: object) -> Sizes | None:
+    """Returns a shape that comes from an attr, which in a broken graph may hold anything."""
+    if value is not None and not isinstance(value, tuple):
+        raise NotKnownError
+    return value
+
+
+def ranked(shape: Sizes | None) -> Sizes:
+    """Returns a shape whose rank must be known."""
+    if shape is None:
+        raise NotKnownError
+    return shape
+
+
+def number(value: Value) -> int:
+    """Returns a value that must be a known integer."""
+    if not isinstance(value, int):
+        raise NotKnownError
+    return value
+
+
+def numbers(values: Iterable[Value]) -> tuple[int, ...]:
+    """Returns values that must all be known integers."""
+    return tuple([number(value) for value in values])
 
 
 def open_shape(rank: int) -> Sizes:
@@ -143,7 +171,7 @@ def open_shape(rank: int) -> Sizes:
 
 def vector(values: Sequence[Value]) -> Fact:
     """Returns the fact of a vector with these elements."""
-    return Fact((len(values),), tuple(values))
+    return Fact((len(values),), tuple(values) if 0 < len(values) <= MAX_VALUES else None)
 
 
 def either(a: Fact, b: Fact) -> Fact:
@@ -167,12 +195,6 @@ def _either_contents(a: Contents | None, b: Contents | None) -> Contents | None:
     return contents.after_writing(b.written[0]) if b.written else contents
 
 
-def _integers(values: Sequence[Value]) -> tuple[int, ...]:
-    if not all(isinstance(value, int) for value in values):
-        raise NotKnownError
-    return cast("tuple[int, ...]", values)
-
-
 _INTEGER_RANGES = {"int32": range(-(2**31), 2**31), "int64": range(-(2**63), 2**63)}
 _FLOAT_FORMATS = {"float32": "f", "float64": "d"}
 _SMALLEST_NORMAL_FLOAT32 = 2.0**-126
@@ -184,7 +206,7 @@ def stored_as(value: Value, dtype: str) -> Value:
     if value is None:
         return None
     if isinstance(value, OpenSize):
-        return value if dtype in _INTEGER_RANGES else None
+        return value if value.factor in _INTEGER_RANGES.get(dtype, ()) else None
     if dtype == "bool":
         return int(value != 0)
     if value and not _SMALLEST_NORMAL_FLOAT32 <= abs(value) <= _LARGEST_SAFE_FLOAT32:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
-from protosurgeon.ops.facts import Attrs, Fact, NotKnownError, Output, ShapeRule, Value
+from protosurgeon.ops.facts import Attrs, Fact, NotKnownError, Output, ShapeRule, Value, numbers
+from protosurgeon.ops.registry import MAX_LIST_ARGUMENT
 from protosurgeon.ops.sizes import Size, Sizes, agreed_shape
 
 SCALAR: Sizes = ()
+EMPTY: Sizes = (0,)
 VECTOR: Sizes = (None,)
 MATRIX: Sizes = (None, None)
 
@@ -53,12 +56,21 @@ def from_attr(name: str) -> ShapeRule:
 
 def with_range(rule: Callable[..., Output]) -> ShapeRule:
     """Returns the rule of a quantized op, which also gives the two ends of its result's range."""
-    return lambda *arguments: [rule(*arguments), SCALAR, SCALAR]
+
+    def quantized_rule(*arguments: Any) -> list[Output]:
+        try:
+            return [rule(*arguments), SCALAR, SCALAR]
+        except NotKnownError:
+            return [None, SCALAR, SCALAR]
+
+    return quantized_rule
 
 
 def repeated(output: Output, count: int) -> list[Output]:
     """Returns the outputs of an op that has several of one kind."""
-    return [output for _ in range(count)]
+    if count > MAX_LIST_ARGUMENT:
+        raise NotKnownError
+    return [output] * count
 
 
 def same_values(_: Attrs, first: Fact, *_others: Fact) -> Sequence[Value]:
@@ -112,7 +124,7 @@ def taken_along(tensor: Fact, axis: int, indices: Iterable[int]) -> list[Value]:
 def broadcast_elements(tensor: Fact, shape: Sizes) -> list[Value]:
     """Returns the elements of a small tensor once it is broadcast to a shape."""
     own = tensor.fixed_shape
-    target = Fact(shape).fixed_shape
+    target = numbers(shape)
     own = (1,) * (len(target) - len(own)) + own
     indices = [
         range(size) if size == wanted else [0] * wanted

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple, TypeAlias
 
+_MAX_SYMBOLS = 8
+
 
 class OpenSize(NamedTuple):
     """A size that only a run decides: a positive factor times the product of some symbols.
@@ -52,9 +54,10 @@ def multiply(a: Size, b: Size) -> Size:
         return a * b if isinstance(b, int) else multiply(b, a)
     if isinstance(b, int):
         return OpenSize(a.symbols, a.factor * b) if b > 0 else None
-    if a.symbols & b.symbols:
+    symbols = a.symbols | b.symbols
+    if a.symbols & b.symbols or len(symbols) > _MAX_SYMBOLS:
         return None
-    return OpenSize(a.symbols | b.symbols, a.factor * b.factor)
+    return OpenSize(symbols, a.factor * b.factor)
 
 
 def divide(a: Size, b: Size) -> Size:

@@ -9,7 +9,7 @@ import numpy as np
 
 from protosurgeon.graph import walks
 from protosurgeon.graph.analyses import constants
-from protosurgeon.graph.analyses.inference import Shapes
+from protosurgeon.graph.analyses.shapes.analysis import Shapes
 from protosurgeon.graph.edit.branches import constant_anchors, pivot
 from protosurgeon.graph.edit.pruning import sweep
 from protosurgeon.graph.graph import Graph

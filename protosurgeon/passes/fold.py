@@ -15,7 +15,7 @@ from protosurgeon.graph import walks
 from protosurgeon.graph.analyses import constants
 from protosurgeon.graph.analyses.constants import Known
 from protosurgeon.graph.analyses.evaluation import KERNELS, compute
-from protosurgeon.graph.analyses.inference import SLICINGS, Shapes
+from protosurgeon.graph.analyses.shapes.analysis import Shapes
 from protosurgeon.graph.edit.branches import constant_anchors, pivot
 from protosurgeon.graph.edit.pruning import sweep
 from protosurgeon.graph.graph import Graph
@@ -25,6 +25,7 @@ from protosurgeon.ops import kinds, shapes
 
 FOLDABLE = frozenset(KERNELS) - {"Identity"}
 SHAPE_OPS = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
+_SLICINGS = ("StridedSlice", "Gather", "GatherV2")
 
 SMALL_BYTES = 4096
 _INEXACT = frozenset({"Cos", "Exp", "Log", "Pow", "Rsqrt", "Sigmoid", "Sin", "Sqrt", "Tanh"})
@@ -132,7 +133,7 @@ def fold_shapes(
 ) -> int:
     """Replaces questions about shapes, and slices of their answers, where the answer is known."""
     known, folded = graph.analyses.shapes if trust_recorded else graph.analyses.proven_shapes, 0
-    for node in graph.find(op=(*SHAPE_OPS, *SLICINGS)):
+    for node in graph.find(op=(*SHAPE_OPS, *_SLICINGS)):
         if (
             node in graph
             and not (skip and skip(node))
@@ -144,8 +145,10 @@ def fold_shapes(
 
 def _answer(node: Node, known: Shapes) -> list[Any] | None:
     if node.op not in SHAPE_OPS:
-        part = known.part_of_shape(node)
-        return [part] if part is not None and (part >= 0).all() else None
+        part = known.integers_in(node.output) if node.input(0).node.op == "Shape" else None
+        if part is None or None in part:
+            return None
+        return [np.reshape(np.array(part), known[node.output])]
     found = [known[tensor] for tensor in node.inputs]
     if node.op == "Rank":
         return None if found[0] is None else [len(found[0])]
@@ -183,10 +186,7 @@ def fold_reshape_targets(graph: Graph) -> int:
 
 
 def _with_one_unknown(target: Tensor, x: Tensor, known: Shapes) -> list[int] | None:
-    try:
-        sizes = list(known.sizes_in(target))
-    except (ValueError, IndexError):
-        return None
+    sizes = list(known.integers_in(target) or ())
     if sizes.count(None) != 1 or 0 in sizes:
         return None
     if (

@@ -11,7 +11,7 @@ from protosurgeon.graph.analyses.order import Order
 from protosurgeon.graph.analyses.recorded_shapes import RecordedShapes
 
 if TYPE_CHECKING:
-    from protosurgeon.graph.analyses.inference import Shapes
+    from protosurgeon.graph.analyses.shapes.analysis import Shapes
     from protosurgeon.graph.graph import Graph
     from protosurgeon.graph.node import Node
 
@@ -139,7 +139,8 @@ class Analyses:
     def _get_shapes(self, key: str, trust_recorded: bool) -> Shapes:
         self._follow_inputs()
         if key not in self._made:
-            from protosurgeon.graph.analyses.inference import Shapes  # most commands need none
+            # Most commands ask for no shapes.
+            from protosurgeon.graph.analyses.shapes.analysis import Shapes
 
             self._made[key] = Shapes(self._graph, trust_recorded)
         return cast("Shapes", self._made[key])

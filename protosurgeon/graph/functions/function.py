@@ -11,6 +11,7 @@ from protosurgeon.runtime.schemas import AttrValue, FunctionDef, NodeDef
 from protosurgeon.support.wording import count
 
 if TYPE_CHECKING:
+    from protosurgeon.graph.analyses.cache import Analyses
     from protosurgeon.graph.graph import Body
 
 
@@ -21,6 +22,7 @@ class Function:
         self._proto = proto
         self._open_body = open_body
         self._body: Body | None = None
+        self._analyzed_view: Body | None = None
 
     @property
     def name(self) -> str:
@@ -49,7 +51,20 @@ class Function:
         """The body as a Graph. Edits to it change the function."""
         if self._body is None:
             self._body = self._open_body(self._proto)
+            if self._analyzed_view is not None:
+                # No edit reaches the view, so the calls that rest on it must ask the body.
+                self._analyzed_view.analyses.clear()
+                self._analyzed_view = None
         return self._body
+
+    @property
+    def analyses(self) -> Analyses:
+        """The analyses of the body, for which the function need not be encoded again."""
+        if self._body is not None:
+            return self._body.analyses
+        if self._analyzed_view is None:
+            self._analyzed_view = self.view()
+        return self._analyzed_view.analyses
 
     def view(self) -> Body:
         """Returns the body for reading only, so that the function need not be encoded again."""

@@ -7,7 +7,7 @@ from functools import reduce
 from protosurgeon.ops import sizes
 from protosurgeon.ops.facts import Attrs, Fact, Output, either
 from protosurgeon.ops.records import Record, Trait
-from protosurgeon.ops.rules import SCALAR, like_first, passed_on, repeated, scalar
+from protosurgeon.ops.rules import SCALAR, from_attr, like_first, passed_on, repeated, scalar
 
 
 def _ensured(attrs: Attrs, x: Fact) -> Fact:
@@ -35,7 +35,8 @@ RECORDS = [
     Record("EnsureShape", shape=_ensured),
     Record("Print", {Trait.REPORTS}, passed_on),
     Record("Assert PrintV2", {Trait.REPORTS}),
-    Record("NoOp ControlTrigger _Arg _Retval"),
+    Record("_Retval", shape=passed_on),
+    Record("NoOp ControlTrigger _Arg"),
     # TensorFlow 1 conds and loops
     Record("Switch", {Trait.SWITCH, Trait.SAFE}, _switched),
     # _SwitchN has a port for each branch of a Case, and an index for its predicate.
@@ -45,12 +46,13 @@ RECORDS = [
     Record("Enter RefEnter", {Trait.ENTER}, passed_on),
     Record("Exit RefExit", {Trait.EXIT}, passed_on),
     Record("NextIteration RefNextIteration", {Trait.NEXT_ITERATION}, passed_on),
-    Record("LoopCond", shape=scalar),
+    Record("LoopCond ToBool DeviceIndex", shape=scalar),
     # The shapes of these come from the functions that they call.
     Record("PartitionedCall StatefulPartitionedCall", {Trait.CALL}),
     Record("If StatelessIf", {Trait.IF}),
     Record("Case StatelessCase", {Trait.CASE}),
     Record("While StatelessWhile", {Trait.WHILE}),
+    Record("XlaCallModule", shape=from_attr("Sout")),
     # Calls that leave the graph
     Record("PyFunc* EagerPyFunc*", effect="calls Python"),
     Record("Abort", effect="ends the process"),

@@ -4,9 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from protosurgeon.ops import sizes
-from protosurgeon.ops.facts import Attrs, Fact, NotKnownError, Output, ShapeRule, Value, vector
+from protosurgeon.ops.facts import (
+    Attrs,
+    Fact,
+    NotKnownError,
+    Output,
+    ShapeRule,
+    Value,
+    stored_as,
+    vector,
+)
 from protosurgeon.ops.kernels import Array, bounded, np, require
 from protosurgeon.ops.records import Record, Trait
 from protosurgeon.ops.rules import (
@@ -20,6 +30,11 @@ from protosurgeon.ops.rules import (
     sized_by_input,
 )
 from protosurgeon.ops.sizes import Sizes
+
+_EXACT_FLOAT32 = 2**24
+"""A float32 holds every integer below this."""
+_RELATIVE_ERROR = 1e-6
+"""This bounds the rounding error of a few operations on float32."""
 
 # Questions about shapes
 
@@ -79,23 +94,21 @@ def _fill_values(_: Attrs, shape: Fact, value: Fact) -> Sequence[Value]:
 
 
 def _range_shape(_: Attrs, start: Fact, limit: Fact, delta: Fact) -> Sizes:
-    if start.values == (0,) and delta.values == (1,) and not limit.is_known:
-        return (limit.as_size,)
     if not (start.is_known and limit.is_known and delta.is_known):
-        return VECTOR
-    bounds = [*start.elements, *limit.elements, *delta.elements]
-    if isinstance(bounds[0], int):
-        return (len(range(start.integer, limit.integer, delta.integer)),)
-    return (_float_range_length(*bounds),)  # type: ignore[arg-type]
+        counts_from_zero = start.values == (0,) and delta.values == (1,)
+        return (limit.as_size,) if counts_from_zero else VECTOR
+    bounds: list[Any] = [*start.elements, *limit.elements, *delta.elements]
+    is_integer = isinstance(bounds[0], int)
+    return (len(range(*bounds)) if is_integer else _float_range_length(*bounds),)
 
 
 def _float_range_length(start: float, limit: float, delta: float) -> int | None:
-    """Returns the length of a range of floats, unless rounding could decide it."""
-    steps = abs((limit - start) / delta)
-    is_exact = all((bound * 256).is_integer() and abs(bound) < 2**14 for bound in (start, limit))
-    if is_exact and (delta * 256).is_integer() and steps.is_integer():
+    """Returns the length of a range of floats, unless the way of rounding could decide it."""
+    span = limit - start
+    steps = abs(span / delta)
+    if steps.is_integer() and stored_as(span, "float32") == span and steps < _EXACT_FLOAT32:
         return int(steps)
-    rounding_error = 1e-5 * (1 + (abs(start) + abs(limit)) / abs(delta))
+    rounding_error = _RELATIVE_ERROR * (1 + (abs(start) + abs(limit)) / abs(delta))
     return math.ceil(steps) if abs(steps - round(steps)) > rounding_error else None
 
 

@@ -15,11 +15,21 @@ from protosurgeon.ops.records import Record, Trait
 from protosurgeon.ops.rules import SCALAR, broadcast_elements, like_all, like_first, with_range
 from protosurgeon.ops.sizes import OpenSize, Size, Sizes
 
+_MAX_BITS = 64
+
 # Shapes
 
 
 def _broadcast(_: Attrs, *inputs: Fact) -> Sizes:
     return reduce(sizes.broadcast, [one.sizes for one in inputs])
+
+
+def _quantized_broadcast(attrs: Attrs, x: Fact, y: Fact, *_ranges: Fact) -> Sizes:
+    return _broadcast(attrs, x, y)
+
+
+def _accumulated_shape(attrs: Attrs, *terms: Fact) -> Sizes | None:
+    return sizes.agreed_shape(like_all(attrs, *terms), attrs["shape"])
 
 
 def _equality_shape(attrs: Attrs, x: Fact, y: Fact) -> Sizes | None:
@@ -91,6 +101,15 @@ def _quotient(a: float, b: float) -> Value:
 
 def _of_integers(function: Callable[[int, int], int]) -> Callable[[Any, Any], Value]:
     return lambda a, b: function(a, b) if isinstance(a, int) else None
+
+
+def _integer_power(base: float, exponent: float) -> Value:
+    return base**exponent if isinstance(base, int) and 0 <= exponent < _MAX_BITS else None
+
+
+def _truncated_remainder(a: int, b: int) -> int:
+    remainder = abs(a) % abs(b)
+    return remainder if a >= 0 else -remainder
 
 
 def _larger_size(a: Size, b: Size) -> Size:
@@ -307,9 +326,11 @@ RECORDS = [
         "Mod TruncateMod",
         _WHOLE_DIVISION,
         _broadcast,
-        _pairwise(_of_integers(lambda a, b: a % abs(b) if a >= 0 else -(-a % abs(b)))),
+        _pairwise(_of_integers(_truncated_remainder)),
     ),
-    Record("Pow", _PARTIAL | {Trait.INEXACT}, _broadcast, kernel=_binary(_power)),
+    Record(
+        "Pow", _PARTIAL | {Trait.INEXACT}, _broadcast, _pairwise(_integer_power), _binary(_power)
+    ),
     Record(
         "Maximum",
         _BINARY | {Trait.COMMUTATIVE},
@@ -340,10 +361,10 @@ RECORDS = [
     Record("ApproximateEqual", {Trait.COMMUTATIVE}, like_all),
     # More inputs
     Record("AddN", {Trait.SAFE, Trait.COMMUTATIVE}, like_all, kernel=_add_n),
-    Record("AccumulateNV2", {Trait.COMMUTATIVE}, like_all),
+    Record("AccumulateNV2", {Trait.COMMUTATIVE}, _accumulated_shape),
     Record("Select", {Trait.SAFE, Trait.MOVES_VALUES}, _select_shape, _select_values, _select),
     Record("SelectV2", {Trait.SAFE, Trait.MOVES_VALUES}, _broadcast, _selected_values, _select_v2),
-    Record("Betainc", shape=_broadcast),
+    Record("Betainc RandomGammaGrad", shape=_broadcast),
     Record("ClipByValue", shape=like_first),
     # Gradients
     Record("EluGrad LeakyReluGrad Relu6Grad ReluGrad SeluGrad", shape=like_all),
@@ -362,9 +383,6 @@ RECORDS = [
     Record("QuantizeV2", shape=_quantize_shape),
     Record("QuantizedRelu QuantizedRelu6 QuantizedReluX", shape=with_range(like_first)),
     Record("QuantizeDownAndShrinkRange Requantize", shape=with_range(like_first)),
-    Record(
-        "QuantizedAdd QuantizedMul",
-        shape=with_range(lambda attrs, x, y, *_: _broadcast(attrs, x, y)),
-    ),
+    Record("QuantizedAdd QuantizedMul", shape=with_range(_quantized_broadcast)),
     Record("RequantizationRange", shape=lambda *_: [SCALAR, SCALAR]),
 ]

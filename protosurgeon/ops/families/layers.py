@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from protosurgeon.ops import sizes
-from protosurgeon.ops.facts import Attrs, Fact, Output, open_shape
+from protosurgeon.ops.facts import Attrs, Fact, Output, number, open_shape, stored_as
+from protosurgeon.ops.families.rearranging import padded_shape
 from protosurgeon.ops.kernels import Array, require
 from protosurgeon.ops.records import Layout, Record, Trait, Weights
 from protosurgeon.ops.rules import (
+    EMPTY,
     MATRIX,
     VECTOR,
     like_first,
@@ -70,6 +72,15 @@ def _convolution_shape(attrs: Attrs, image: Fact, kernel: Fact, *_ranges: Fact) 
     return _windowed(attrs, image, window, attrs["strides"], outputs)
 
 
+def _padded_convolution_shape(attrs: Attrs, image: Fact, padding: Fact, kernel: Fact) -> Sizes:
+    return _convolution_shape(attrs, Fact(padded_shape(attrs, image, padding)), kernel)
+
+
+def _resized_convolution_shape(attrs: Attrs, image: Fact, size: Fact, *others: Fact) -> Sizes:
+    resized = (image.size_at(0), *size.as_sizes_of_rank(2), image.size_at(3))
+    return _padded_convolution_shape(attrs, Fact(resized), *others)
+
+
 def _depthwise_shape(attrs: Attrs, image: Fact, kernel: Fact) -> Sizes:
     *window, inputs, multiplier = kernel.of_rank(4)
     inputs = sizes.agreed(inputs, image.size_at(layout_of(attrs).index("C")))
@@ -119,6 +130,19 @@ def _pool_v2_shape(attrs: Attrs, image: Fact, window: Fact, strides: Fact) -> Si
     return _pooled(attrs, image, window.integers, strides.integers)
 
 
+def _fractional_pool_shape(attrs: Attrs, image: Fact) -> list[Sizes]:
+    shape: list[Size] = []
+    for size, ratio in zip(image.of_rank(4), attrs["pooling_ratio"], strict=True):
+        if ratio == 1:
+            shape.append(size)
+        elif isinstance(size, int):
+            quotient = stored_as(size / ratio, "float32")
+            shape.append(number(stored_as(quotient, "int64")))
+        else:
+            shape.append(None)
+    return [tuple(shape), VECTOR, VECTOR]
+
+
 # Biases and norms
 
 
@@ -150,7 +174,7 @@ def _batch_norm_shape(attrs: Attrs, x: Fact, scale: Fact, *_others: Fact) -> lis
 def _batch_norm_gradient_shape(attrs: Attrs, gradient: Fact, *others: Fact) -> list[Output]:
     x, scale, *_ = others
     shape = sizes.agreed_shape(gradient.shape, x.shape)
-    return _batch_norm_shape(attrs, Fact(shape), scale)[:3]
+    return [*_batch_norm_shape(attrs, Fact(shape), scale)[:3], EMPTY, EMPTY]
 
 
 # Recurrent cells
@@ -169,6 +193,16 @@ def _block_lstm_shape(_: Attrs, _length: Fact, x: Fact, cell: Fact, *others: Fac
 
 def _gru_cell_shape(_: Attrs, x: Fact, state: Fact, *_weights: Fact) -> list[Output]:
     return repeated((sizes.agreed(x.size_at(0), state.size_at(0)), state.size_at(1)), 4)
+
+
+def _lstm_cell_gradient_shape(_: Attrs, _x: Fact, cell: Fact, *_others: Fact) -> list[Output]:
+    batch, units = cell.of_rank(2)
+    return [(batch, units), (batch, sizes.multiply(units, 4)), *repeated((units,), 3)]
+
+
+def _gru_cell_gradient_shape(_: Attrs, x: Fact, state: Fact, *_others: Fact) -> list[Output]:
+    batch, units = state.of_rank(2)
+    return [x.of_rank(2), (batch, units), (batch, units), (batch, sizes.multiply(units, 2))]
 
 
 def _cudnn_shape(attrs: Attrs, x: Fact, state: Fact, cell: Fact, *_others: Fact) -> list[Output]:
@@ -192,8 +226,11 @@ def _sparse_cross_entropy_shape(_: Attrs, logits: Fact, labels: Fact) -> list[Si
     return [(batch,), (batch, logits.size_at(1))]
 
 
-def _ctc_loss_shape(_: Attrs, logits: Fact, *_labels: Fact) -> list[Sizes]:
-    return [(logits.size_at(1),), logits.of_rank(3)]
+def _ctc_loss_shape(
+    _: Attrs, logits: Fact, _ids: Fact, _labels: Fact, lengths: Fact
+) -> list[Sizes]:
+    batch = sizes.agreed(logits.size_at(1), lengths.size_at(0))
+    return [(batch,), replaced(logits.of_rank(3), 1, batch)]
 
 
 def _ctc_decoder_shape(attrs: Attrs, logits: Fact, lengths: Fact) -> list[Output]:
@@ -228,8 +265,10 @@ RECORDS = [
         "DepthwiseConv2dNativeBackpropInput", shape=_transposed_shape, weights=_TRANSPOSED_KERNEL
     ),
     Record("Conv", weights=_KERNEL),
-    Record("FusedPadConv2D", weights=Weights(inputs=(2,), channel_axes=(-1,))),
-    Record("FusedResizeAndPadConv2D", weights=Weights(inputs=(3,), channel_axes=(-1,))),
+    Record("FusedPadConv2D", shape=_padded_convolution_shape, weights=Weights((2,), (-1,))),
+    Record(
+        "FusedResizeAndPadConv2D", shape=_resized_convolution_shape, weights=Weights((3,), (-1,))
+    ),
     Record("Conv2DBackpropFilter Conv3DBackpropFilterV2", shape=_kernel_gradient_shape),
     Record("DepthwiseConv2dNativeBackpropFilter", shape=_kernel_gradient_shape),
     Record("Dilation2D", shape=_dilation_shape),
@@ -242,8 +281,9 @@ RECORDS = [
     Record("QuantizedAvgPool QuantizedMaxPool", shape=with_range(_pool_shape)),
     Record("AvgPoolGrad AvgPool3DGrad", shape=sized_by_input(0)),
     Record("MaxPoolGrad MaxPoolGradV2 MaxPoolGradWithArgmax", shape=lambda _, x, *_o: x.of_rank(4)),
+    Record("MaxPoolGradGrad MaxPoolGradGradV2 MaxPool3DGradGrad", shape=like_input(1)),
     Record("MaxPool3DGrad", shape=lambda _, x, *_others: x.of_rank(5)),
-    Record("FractionalAvgPool FractionalMaxPool", shape=lambda *_: [open_shape(4), VECTOR, VECTOR]),
+    Record("FractionalAvgPool FractionalMaxPool", shape=_fractional_pool_shape),
     # Biases and norms
     Record(
         "BiasAdd",
@@ -263,11 +303,17 @@ RECORDS = [
     ),
     Record("FusedBatchNormGrad*", shape=_batch_norm_gradient_shape),
     Record("BatchNormWithGlobalNormalization LRN LRNGrad", shape=lambda _, x, *_o: x.of_rank(4)),
+    Record(
+        "QuantizedBatchNormWithGlobalNormalization QuantizedInstanceNorm",
+        shape=with_range(like_first),
+    ),
     Record("Softmax LogSoftmax", {Trait.SAFE}, like_first),
     # Recurrent cells
     Record("LSTMBlockCell", shape=_lstm_cell_shape, weights=Weights(inputs=(3,))),
     Record("BlockLSTM BlockLSTMV2", shape=_block_lstm_shape, weights=Weights(inputs=(4,))),
     Record("BlockLSTMGrad BlockLSTMGradV2", shape=like_input(1, 2, 3, 4, 5, 6, 7, 8)),
+    Record("LSTMBlockCellGrad", shape=_lstm_cell_gradient_shape),
+    Record("GRUBlockCellGrad", shape=_gru_cell_gradient_shape),
     Record("GRUBlockCell", shape=_gru_cell_shape, weights=Weights(inputs=(2, 3))),
     Record("CudnnRNN CudnnRNNV2 CudnnRNNV3", shape=_cudnn_shape, weights=Weights(inputs=(3,))),
     Record("CudnnRNNBackprop*", shape=like_input(0, 1, 2, 3)),

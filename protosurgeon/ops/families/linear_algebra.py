@@ -8,7 +8,7 @@ from protosurgeon.ops import sizes
 from protosurgeon.ops.facts import Attrs, Fact, ShapeRule
 from protosurgeon.ops.kernels import Array, bounded, require
 from protosurgeon.ops.records import Record, Trait, Weights
-from protosurgeon.ops.rules import like_first, with_range
+from protosurgeon.ops.rules import like_first, like_input, with_range
 from protosurgeon.ops.sizes import Size, Sizes
 
 _ELLIPSIS = "..."
@@ -67,16 +67,23 @@ def _square_shape(_: Attrs, matrices: Fact) -> Sizes:
     return (*matrices.sizes[:-2], side, side)
 
 
-def _diagonal_shape(_: Attrs, matrices: Fact, offset: Fact | None = None, *_fill: Fact) -> Sizes:
-    require(offset is None or set(offset.integers) == {0})
-    return (*matrices.sizes[:-2], _shorter_side(matrices))
+def _diagonal_shape(_: Attrs, matrices: Fact, offsets: Fact | None = None, *_fill: Fact) -> Sizes:
+    band = (0,) if offsets is None else offsets.integers
+    *batch, rows, columns = matrices.sizes
+    rows = sizes.add(rows, min(band[-1], 0))
+    columns = sizes.subtract(columns, max(band[0], 0))
+    length = _shorter_side(Fact((rows, columns)))
+    count = band[-1] - band[0] + 1
+    return (*batch, length) if count == 1 else (*batch, count, length)
 
 
 def _from_diagonal_shape(_: Attrs, diagonal: Fact, *options: Fact) -> Sizes:
+    *batch, side = diagonal.sizes
     if options:
         offset, rows, columns, _fill = options
-        require(set(offset.integers) == {0} and rows.integer == columns.integer == -1)
-    return (*diagonal.sizes, diagonal.sizes[-1])
+        require(rows.integer == columns.integer == -1)
+        side = sizes.add(side, abs(offset.integer))
+    return (*batch, side, side)
 
 
 def _solve_shape(_: Attrs, matrices: Fact, right: Fact, *_regularizer: Fact) -> Sizes:
@@ -95,7 +102,7 @@ def _svd_shape(attrs: Attrs, matrices: Fact) -> list[Sizes]:
     shorter = _shorter_side(matrices)
     singular_values = (*batch, shorter)
     if not attrs["compute_uv"]:
-        return [singular_values]
+        return [singular_values]  # TensorFlow infers empty vectors for the rest, but gives scalars
     if attrs["full_matrices"]:
         return [singular_values, (*batch, rows, rows), (*batch, columns, columns)]
     return [singular_values, (*batch, rows, shorter), (*batch, columns, shorter)]
@@ -166,6 +173,8 @@ RECORDS = [
     Record("MatrixDeterminant", shape=lambda _, x: x.sizes[:-2]),
     Record("LogMatrixDeterminant", shape=lambda _, x: [x.sizes[:-2], x.sizes[:-2]]),
     Record("MatrixSolve MatrixSolveLs MatrixTriangularSolve", shape=_solve_shape),
+    Record("TridiagonalSolve", shape=like_input(1)),
+    Record("TridiagonalMatMul", shape=like_input(3)),
     Record("Lu", shape=lambda _, x: [x.sizes, x.sizes[:-1]]),
     Record("Qr", shape=_qr_shape),
     Record("Svd", shape=_svd_shape),

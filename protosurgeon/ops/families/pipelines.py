@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from protosurgeon.ops.facts import Attrs, Contents, Fact, Output
+from protosurgeon.ops.facts import Attrs, Contents, Fact, Output, checked_shape
 from protosurgeon.ops.families.state import REF_HANDLE
 from protosurgeon.ops.records import Record
 from protosurgeon.ops.rules import SCALAR, VECTOR, fixed, from_attr, scalar
@@ -10,7 +10,7 @@ from protosurgeon.ops.sizes import Size
 
 
 def _queue(attrs: Attrs) -> Fact:
-    shapes = tuple(attrs["shapes"])
+    shapes = tuple(checked_shape(shape) for shape in attrs["shapes"])
     return Fact(SCALAR, contents=Contents(shapes) if shapes else None)
 
 
@@ -38,7 +38,7 @@ RECORDS = [
     Record("IteratorFromStringHandle* IteratorToStringHandle", shape=scalar),
     Record("IteratorGetNextAsOptional", shape=scalar),
     Record(
-        "IteratorGetNext IteratorGetNextSync DatasetToSingleElement",
+        "IteratorGetNext IteratorGetNextSync DatasetToSingleElement ReduceDataset",
         shape=from_attr("output_shapes"),
     ),
     # Queues
@@ -55,6 +55,7 @@ RECORDS = [
     Record("*ReaderV2", shape=scalar, effect="reads files"),
     Record("ReaderRead ReaderReadV2", shape=fixed(SCALAR, SCALAR), effect="reads files"),
     Record("ReaderReadUpTo ReaderReadUpToV2", shape=fixed(VECTOR, VECTOR), effect="reads files"),
+    Record("ReaderNum*", shape=scalar),
     Record("RecordInput Skipgram", effect="reads files"),
     Record("WriteFile FileSystemSetConfiguration", effect="writes files"),
     # Summaries and debugging

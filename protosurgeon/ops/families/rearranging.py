@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 
 from protosurgeon.ops import sizes
-from protosurgeon.ops.facts import Attrs, Fact, Output, Value, open_shape, vector
+from protosurgeon.ops.facts import Attrs, Fact, Output, Value, open_shape, ranked, vector
 from protosurgeon.ops.kernels import Array, bounded, np, require
 from protosurgeon.ops.records import Record, Trait
 from protosurgeon.ops.rules import (
@@ -23,41 +23,49 @@ from protosurgeon.ops.rules import (
     taken,
     with_range,
 )
-from protosurgeon.ops.sizes import OpenSize, Size, Sizes
+from protosurgeon.ops.sizes import Size, Sizes
 
 # Reshaping
 
 
 def _reshape_shape(_: Attrs, x: Fact, shape: Fact, *_range: Fact) -> Sizes:
     target = shape.as_sizes
-    open_axes = [axis for axis, size in enumerate(target) if size in (None, -1)]
-    if len(open_axes) != 1 or x.shape is None:
+    if x.shape is None:
         return target
-    (axis,) = open_axes
-    others = replaced(target, axis)
-    if target[axis] is None and not all(isinstance(size, int) and size for size in others):
-        return target  # with a zero among the others, any size would do
-    return replaced(target, axis, _remaining_size(x.shape, others))
+    open_axes = [axis for axis, size in enumerate(target) if not _is_positive(size)]
+    if len(open_axes) == 1:
+        (axis,) = open_axes
+        given = None if target[axis] == -1 else target[axis]
+        rest = sizes.divide(sizes.product(x.shape), sizes.product(replaced(target, axis)))
+        return replaced(target, axis, sizes.agreed(given, rest))
+    if -1 in target:
+        axis = target.index(-1)
+        return replaced(target, axis, _size_beside_open_ones(x.shape, replaced(target, axis)))
+    return target
 
 
-def _remaining_size(shape: Sizes, others: Sizes) -> Size:
-    """Returns the size that -1 stands for beside the other sizes of a Reshape's target."""
-    if all(isinstance(size, int) and size for size in others):
-        return sizes.divide(sizes.product(shape), sizes.product(others))
-    # An open size may be zero. TensorFlow then leaves the zeros on both sides out of the count,
-    # which gives the same result only if each of them cancels an axis of the input.
+def _is_positive(size: Size) -> bool:
+    return isinstance(size, int) and size > 0
+
+
+def _size_beside_open_ones(shape: Sizes, others: Sizes) -> Size:
+    """Returns the size that -1 stands for in a target whose other sizes may be zero.
+
+    TensorFlow then leaves the zeros on both sides out of the count. That gives the same result only
+    if each open size cancels one axis of the input, and no other axis can be zero.
+    """
     remaining = list(shape)
-    divisor = 1
+    divisors = []
     for size in others:
-        if isinstance(size, int) and size:
-            divisor *= size
-        elif size in remaining:
+        if _is_positive(size):
+            divisors.append(size)
+        elif size is not None and size in remaining:
             remaining.remove(size)
         else:
             return None
-    if any(size in (0, None) or isinstance(size, OpenSize) for size in remaining):
+    if not all(_is_positive(size) for size in remaining):
         return None
-    return sizes.divide(sizes.product(remaining), divisor)
+    return sizes.divide(sizes.product(remaining), sizes.product(divisors))
 
 
 def _reshape(_: Attrs, x: Array, shape: Array) -> Array:
@@ -141,11 +149,13 @@ def _interleaved(parts: Sequence[Fact], axis: int) -> list[Value]:
 
 
 def _pack_shape(attrs: Attrs, *parts: Fact) -> Sizes:
-    return inserted(Fact(like_all(attrs, *parts)).sizes, attrs["axis"], len(parts))
+    return inserted(ranked(like_all(attrs, *parts)), attrs["axis"], len(parts))
 
 
 def _pack_values(attrs: Attrs, *parts: Fact) -> list[Value]:
-    return _interleaved(parts, axis_in(attrs["axis"], parts[0].rank + 1))
+    shape = ranked(like_all(attrs, *parts))
+    shaped = [Fact(shape, part.values) for part in parts]
+    return _interleaved(shaped, axis_in(attrs["axis"], len(shape) + 1))
 
 
 def _concat_offsets(_: Attrs, axis: Fact, *shapes: Fact) -> list[Output]:
@@ -198,7 +208,8 @@ def _padded_rank(x: Fact, padding: Fact) -> int:
     return padding.fixed_shape[0] if x.shape is None else x.rank
 
 
-def _pad_shape(_: Attrs, x: Fact, padding: Fact, *_value: Fact) -> Sizes:
+def padded_shape(_: Attrs, x: Fact, padding: Fact, *_value: Fact) -> Sizes:
+    """Infers the shape of a tensor once it is padded."""
     rank = _padded_rank(x, padding)
     pairs = zip(x.of_rank(rank), padding_totals(padding, rank), strict=True)
     return tuple(sizes.add(size, added) for size, added in pairs)
@@ -208,6 +219,13 @@ def _unpad_shape(_: Attrs, x: Fact, padding: Fact) -> Sizes:
     rank = _padded_rank(x, padding)
     pairs = zip(x.of_rank(rank), padding_totals(padding, rank), strict=True)
     return tuple(sizes.subtract(size, added) for size, added in pairs)
+
+
+def _pad_values(attrs: Attrs, x: Fact, padding: Fact, fill: Fact | None = None) -> Sizes:
+    require(x.rank == 1 and attrs["T"].is_integer)
+    before, after = padding.integers
+    value = 0 if fill is None else fill.as_size
+    return (value,) * before + x.as_sizes + (value,) * after
 
 
 def _pad(_: Attrs, x: Array, padding: Array) -> Array:
@@ -291,7 +309,8 @@ RECORDS = [
         lambda _, x, shape: broadcast_elements(x, shape.integers),
         lambda _, x, shape: np.broadcast_to(x, bounded(shape)),
     ),
-    Record("Pad", _SIZED, _pad_shape, kernel=_pad),
-    Record("MirrorPad PadV2", _MOVES, _pad_shape),
+    Record("Pad", _SIZED, padded_shape, _pad_values, _pad),
+    Record("PadV2", _MOVES, padded_shape, _pad_values),
+    Record("MirrorPad", _MOVES, padded_shape),
     Record("MirrorPadGrad", shape=_unpad_shape),
 ]

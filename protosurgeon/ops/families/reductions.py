@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import itertools
+from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 from protosurgeon.ops import sizes
@@ -57,20 +59,53 @@ def _dense_bincount_shape(_: Attrs, x: Fact, size: Fact, _weights: Fact) -> Size
     return (*x.sizes[:-1], size.as_size)
 
 
-def _over_vector(combine: Callable[[Sizes], Size]) -> ValueRule:
-    """Returns the rule of a reduction of a vector of integers to one number."""
+def _groups(x: Fact, axes: Fact) -> list[list[Value]]:
+    """Returns, for each element of a reduction's result, the elements that it combines."""
+    reduced = {axis_in(axis, x.rank) for axis in axes.integers}
+    positions = itertools.product(*(range(size) for size in x.fixed_shape))
+    groups = defaultdict(list)
+    for position, value in zip(positions, x.elements, strict=True):
+        kept = tuple(index for axis, index in enumerate(position) if axis not in reduced)
+        groups[kept].append(value)
+    return list(groups.values())
+
+
+def _of_sizes(combine: Callable[[Any], Size]) -> ValueRule:
+    """Returns the rule of a reduction of integers, some of which may be open sizes."""
 
     def rule(attrs: Attrs, x: Fact, axes: Fact) -> list[Value]:
-        require(x.rank == 1 and len(axes.integers) == 1)
-        dtype = attrs.get("T", "bool")
-        require(not dtype.startswith("float"))
-        return [stored_as(combine(x.as_sizes), dtype)]
+        require(x.values and attrs["T"].is_integer)
+        return [stored_as(combine(group), attrs["T"]) for group in _groups(x, axes)]
 
     return rule
 
 
-def _of_numbers(combine: Callable[[Iterable[int]], int]) -> ValueRule:
-    return _over_vector(lambda values: combine(Fact(values=values).integers))
+def _of_numbers(choose: Callable[[Any], Value]) -> ValueRule:
+    """Returns the rule of a reduction that only compares, and so is exact on any numbers."""
+
+    def rule(_: Attrs, x: Fact, axes: Fact) -> list[Value]:
+        require(x.is_known)
+        return [choose(group) for group in _groups(x, axes)]
+
+    return rule
+
+
+def _position_of(choose: Callable[[Any], Value]) -> ValueRule:
+    """Returns the rule of ArgMax or ArgMin, which may pick any of several equal elements."""
+
+    def position(group: list[Value]) -> Value:
+        best = choose(group)
+        return group.index(best) if group.count(best) == 1 else None
+
+    return _of_numbers(position)
+
+
+def _running_totals(attrs: Attrs, x: Fact, _axis: Fact) -> list[Value]:
+    require(x.rank == 1 and attrs["T"].is_integer and not attrs["reverse"])
+    totals = list(itertools.accumulate(x.as_sizes, sizes.add))
+    if attrs["exclusive"]:
+        totals = [0, *totals[:-1]]
+    return [stored_as(total, attrs["T"]) for total in totals]
 
 
 def _kernel(name: str) -> Kernel:
@@ -88,16 +123,19 @@ def _kernel(name: str) -> Kernel:
 _REDUCTION = {Trait.REDUCTION, Trait.SAFE}
 
 RECORDS = [
-    Record("All", _REDUCTION | {Trait.LOGICAL}, reduced_shape, _of_numbers(all), _kernel("all")),
-    Record("Any", _REDUCTION | {Trait.LOGICAL}, reduced_shape, _of_numbers(any), _kernel("any")),
+    Record("All", _REDUCTION | {Trait.LOGICAL}, reduced_shape, _of_numbers(min), _kernel("all")),
+    Record("Any", _REDUCTION | {Trait.LOGICAL}, reduced_shape, _of_numbers(max), _kernel("any")),
     Record("Max", _REDUCTION, reduced_shape, _of_numbers(max), _kernel("max")),
     Record("Min", _REDUCTION, reduced_shape, _of_numbers(min), _kernel("min")),
     Record("Mean", _REDUCTION, reduced_shape, kernel=_kernel("mean")),
-    Record("Prod", _REDUCTION, reduced_shape, _over_vector(sizes.product), _kernel("prod")),
-    Record("Sum", _REDUCTION, reduced_shape, _over_vector(sizes.total), _kernel("sum")),
-    Record("ArgMax ArgMin EuclideanNorm", shape=reduced_shape),
+    Record("Prod", _REDUCTION, reduced_shape, _of_sizes(sizes.product), _kernel("prod")),
+    Record("Sum", _REDUCTION, reduced_shape, _of_sizes(sizes.total), _kernel("sum")),
+    Record("ArgMax", shape=reduced_shape, values=_position_of(max)),
+    Record("ArgMin", shape=reduced_shape, values=_position_of(min)),
+    Record("EuclideanNorm", shape=reduced_shape),
     Record("L2Loss", shape=scalar),
-    Record("Cumprod Cumsum CumulativeLogsumexp", shape=like_first),
+    Record("Cumsum", shape=like_first, values=_running_totals),
+    Record("Cumprod CumulativeLogsumexp", shape=like_first),
     # Order
     Record("TopK TopKV2", shape=_top_k_shape),
     Record("NthElement", shape=lambda _, x, _n: x.sizes[:-1]),
@@ -111,6 +149,10 @@ RECORDS = [
     Record("SparseSegmentMean SparseSegmentSqrtN SparseSegmentSum", shape=_segment_shape),
     Record("SegmentMaxV2 SegmentMinV2 SegmentProdV2 SegmentSumV2", shape=_counted_segment_shape),
     Record("SparseSegment*WithNumSegments SparseSegment*Grad", shape=_counted_segment_shape),
+    Record(
+        "SparseSegment*GradV2",
+        shape=lambda attrs, *inputs: [_segment_shape(attrs, *inputs), VECTOR],
+    ),
     Record("UnsortedSegment*", shape=_unsorted_segment_shape),
     # Counts
     Record("Unique UniqueWithCounts", shape=_unique_shape),

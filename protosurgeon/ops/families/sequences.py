@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from protosurgeon.ops import sizes
-from protosurgeon.ops.facts import Attrs, Contents, Fact, NotKnownError, Output
+from protosurgeon.ops.facts import Attrs, Contents, Fact, NotKnownError, Output, checked_shape
 from protosurgeon.ops.families.state import REF_HANDLE
 from protosurgeon.ops.records import Record, Trait
-from protosurgeon.ops.rules import SCALAR, VECTOR, fixed, like_input, scalar
+from protosurgeon.ops.rules import SCALAR, VECTOR, fixed, from_attr, like_input, scalar
 from protosurgeon.ops.sizes import Size, Sizes
 
 _ANYTHING = Contents((None,))
@@ -37,12 +37,17 @@ def _length(_: Attrs, container: Fact, *_flow: Fact) -> Fact:
 
 def _array(attrs: Attrs, size: Fact) -> list[Output]:
     length = None if attrs["dynamic_size"] else size.as_size
-    declared = (attrs["element_shape"],)
+    declared = (checked_shape(attrs["element_shape"]),)
     handle = Fact(REF_HANDLE, contents=Contents(declared, length))
     # Only if all elements have one shape do the writes behind a flow speak for every element.
     if attrs["identical_element_shapes"]:
         return [handle, _holding(Contents(declared, written=()))]
     return [handle, SCALAR]
+
+
+def _gradient_array(_: Attrs, handle: Fact, flow: Fact) -> list[Output]:
+    """Infers the array of the gradients, whose elements have the shapes of the original's."""
+    return [Fact(REF_HANDLE, contents=handle.contents), Fact(SCALAR, contents=flow.contents)]
 
 
 def _flow_after(flow: Fact, element: Sizes | None) -> Output:
@@ -61,8 +66,8 @@ def _array_gather(attrs: Attrs, handle: Fact, ids: Fact, flow: Fact) -> Sizes | 
     return _stacked(ids.size_at(0), _array_element(handle, flow, attrs["element_shape"]))
 
 
-def _array_concat(attrs: Attrs, handle: Fact, _flow: Fact) -> list[Output]:
-    return [_stacked(None, attrs["element_shape_except0"]), (_contents(handle).length,)]
+def _array_concat(attrs: Attrs, *_: Fact) -> list[Output]:
+    return [_stacked(None, attrs["element_shape_except0"]), VECTOR]
 
 
 # TensorLists
@@ -78,12 +83,19 @@ def _element_shape(shape: Fact) -> Sizes | None:
         return None
 
 
+def _is_spelled_out(shape: Fact) -> bool:
+    """Tells whether each size in an `element_shape` is a number, a symbol, or -1 for any."""
+    return shape.is_known or (shape.values is not None and None not in shape.values)
+
+
 def _new_list(shape: Fact, length: Size) -> Contents:
-    return Contents((_element_shape(shape),), length, written=())
+    contents = Contents((_element_shape(shape),), length)
+    # Elements that are never written take their shape from a size that is not known here.
+    return contents._replace(written=()) if _is_spelled_out(shape) else contents
 
 
 def _list_from_tensor(_: Attrs, tensor: Fact, shape: Fact) -> Fact:
-    return _holding(_new_list(shape, tensor.size_at(0)).after_writing(_rows(tensor)))
+    return _holding(Contents((_element_shape(shape),), tensor.size_at(0), (_rows(tensor),)))
 
 
 def _list_scatter(_: Attrs, tensor: Fact, _ids: Fact, shape: Fact, *_length: Fact) -> Fact:
@@ -117,7 +129,7 @@ def _list_element(container: Fact, asked: Fact) -> Sizes | None:
     if not contents.written:
         return zeros
     written = sizes.agreed_shape(declared, contents.written[0])
-    if asked.values is not None and None not in asked.values and written is not None:
+    if _is_spelled_out(asked) and written is not None:
         # The sizes of the zeros that are left open are taken from the written elements.
         pairs = zip(zeros or written, written, strict=True)
         zeros = tuple(size if given is None else given for given, size in pairs)
@@ -149,7 +161,8 @@ RECORDS = [
     Record("TensorArrayV3", {Trait.SCRATCH}, _array),
     Record("TensorArray TensorArrayV2", {Trait.SCRATCH}, fixed(REF_HANDLE)),
     Record("TensorArrayGrad TensorArrayGradV2", shape=fixed(REF_HANDLE)),
-    Record("TensorArrayGradV3 TensorArrayGradWithShape", shape=fixed(REF_HANDLE, SCALAR)),
+    Record("TensorArrayGradV3", shape=_gradient_array),
+    Record("TensorArrayGradWithShape", shape=fixed(REF_HANDLE, SCALAR)),
     Record(
         "TensorArrayWrite TensorArrayWriteV2 TensorArrayWriteV3",
         shape=lambda _, _handle, _index, value, flow: _flow_after(flow, value.shape),
@@ -197,10 +210,6 @@ RECORDS = [
     Record("Stack StackV2", {Trait.SCRATCH}, fixed(REF_HANDLE)),
     Record("StackPush StackPushV2", shape=like_input(1)),
     # Optionals
-    Record(
-        "OptionalFromValue",
-        shape=lambda _, *parts: _holding(Contents(tuple(part.shape for part in parts))),
-    ),
-    Record("OptionalNone OptionalHasValue", shape=scalar),
-    Record("OptionalGetValue", shape=lambda attrs, _optional: attrs["output_shapes"]),
+    Record("OptionalFromValue OptionalNone OptionalHasValue", shape=scalar),
+    Record("OptionalGetValue", shape=from_attr("output_shapes")),
 ]

@@ -7,9 +7,21 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 from protosurgeon.ops import sizes
-from protosurgeon.ops.facts import Attrs, Fact, NotKnownError, Output, Value, open_shape
+from protosurgeon.ops.facts import (
+    MAX_VALUES,
+    Attrs,
+    Fact,
+    Output,
+    Value,
+    number,
+    numbers,
+    open_shape,
+    ranked,
+    vector,
+)
 from protosurgeon.ops.kernels import Array, bounded, np, require
 from protosurgeon.ops.records import Record, Trait, Weights
+from protosurgeon.ops.registry import MAX_LIST_ARGUMENT
 from protosurgeon.ops.rules import (
     VECTOR,
     axis_in,
@@ -60,7 +72,7 @@ def strided_index(
 def _index_by_axis(attrs: Attrs, rank: int, bounds: Sequence[Fact]) -> list[_Index]:
     """Returns the index of a StridedSlice, with its ellipsis spelled out as full slices."""
     lengths = [bound.size_at(0) for bound in bounds]
-    length = Fact(values=(sizes.agreed(*lengths),)).integer
+    length = number(sizes.agreed(*lengths))
     columns = [
         [_UNKNOWN_BOUND if value is None else value for value in bound.as_sizes_of_rank(length)]
         for bound in bounds
@@ -114,8 +126,9 @@ def _strided_slice(attrs: Attrs, x: Array, *bounds: Array) -> Any:
 
 
 def _slice_shape(_: Attrs, x: Fact, begin: Fact, size: Fact) -> Sizes:
-    rank = Fact(values=(sizes.agreed(size.size_at(0), begin.size_at(0)),))
-    shape = x.of_rank(rank.integer) if x.shape is None else x.shape
+    shape = x.shape
+    if shape is None:
+        shape = open_shape(number(sizes.agreed(size.size_at(0), begin.size_at(0))))
     starts = begin.as_sizes_of_rank(len(shape))
     lengths = size.as_sizes_of_rank(len(shape))
     return tuple(
@@ -125,7 +138,7 @@ def _slice_shape(_: Attrs, x: Fact, begin: Fact, size: Fact) -> Sizes:
 
 
 def _slice_values(attrs: Attrs, x: Fact, begin: Fact, size: Fact) -> list[Value]:
-    lengths = Fact(_slice_shape(attrs, x, begin, size)).fixed_shape
+    lengths = numbers(_slice_shape(attrs, x, begin, size))
     pairs = zip(begin.integers, lengths, strict=True)
     return taken(x, [range(start, start + length) for start, length in pairs])
 
@@ -145,7 +158,7 @@ def _pieces(x: Fact, axis: int, lengths: Sequence[Size]) -> list[Output]:
     shapes = [replaced(x.sizes, axis, length) for length in lengths]
     if x.values is None or not all(isinstance(length, int) for length in lengths):
         return list(shapes)
-    edges = [0, *itertools.accumulate(Fact(tuple(lengths)).fixed_shape)]
+    edges = [0, *itertools.accumulate(numbers(lengths))]
     spans = [range(start, stop) for start, stop in itertools.pairwise(edges)]
     return [
         Fact(shape, tuple(taken_along(x, axis, span)))
@@ -157,6 +170,7 @@ def _split_shape(attrs: Attrs, axis: Fact, x: Fact) -> list[Output]:
     count = attrs["num_split"]
     if not axis.is_known:
         return repeated(open_shape(x.rank), count)
+    require(count <= MAX_LIST_ARGUMENT)
     length = sizes.divide(x.sizes[axis.integer], count)
     return _pieces(x, axis.integer, [length] * count)
 
@@ -165,7 +179,9 @@ def _split_v_shape(attrs: Attrs, x: Fact, lengths: Fact, axis: Fact) -> list[Out
     count = attrs["num_split"]
     if not axis.is_known:
         return repeated(open_shape(x.rank), count)
-    given = [None] * count if lengths.values is None else lengths.as_sizes
+    if lengths.values is None:
+        return repeated(replaced(x.sizes, axis.integer, None), count)
+    given = lengths.as_sizes
     others = sizes.total(length for length in given if length != -1)
     rest = sizes.subtract(x.sizes[axis.integer], others)
     return _pieces(x, axis.integer, [rest if length == -1 else length for length in given])
@@ -220,9 +236,7 @@ def _gather(attrs: Attrs, table: Array, ids: Array, axis: Any = 0) -> Any:
 
 def gather_nd_shape(_: Attrs, table: Fact, ids: Fact) -> Sizes:
     """Infers the shape of the slices of a table whose positions are the rows of `ids`."""
-    depth = ids.sizes[-1]
-    if not isinstance(depth, int):
-        raise NotKnownError
+    depth = number(ids.sizes[-1])
     return (*ids.sizes[:-1], *table.sizes[depth:])
 
 
@@ -230,7 +244,14 @@ def gather_nd_shape(_: Attrs, table: Fact, ids: Fact) -> Sizes:
 
 
 def _partition_shape(attrs: Attrs, data: Fact, partitions: Fact) -> list[Output]:
-    return repeated((None, *data.sizes[partitions.rank :]), attrs["num_partitions"])
+    count = attrs["num_partitions"]
+    slice_shape = data.sizes[partitions.rank :]
+    if not partitions.is_known or count > MAX_VALUES:
+        return repeated((None, *slice_shape), count)
+    if slice_shape or data.values is None:
+        return [(partitions.integers.count(part), *slice_shape) for part in range(count)]
+    pairs = list(zip(partitions.integers, data.values, strict=True))
+    return [vector([value for own, value in pairs if own == part]) for part in range(count)]
 
 
 def _stitch_shape(attrs: Attrs, *inputs: Fact) -> Sizes:
@@ -244,7 +265,7 @@ def _stitch_shape(attrs: Attrs, *inputs: Fact) -> Sizes:
     length = None
     if all(ids.is_known for ids in indices):
         length = 1 + max((index for ids in indices for index in ids.integers), default=-1)
-    return (length, *Fact(sizes.agreed_shape(*slices)).sizes)
+    return (length, *ranked(sizes.agreed_shape(*slices)))
 
 
 def _stitch_values(attrs: Attrs, *inputs: Fact) -> list[Value]:
@@ -259,7 +280,7 @@ def _list_diff_shape(_: Attrs, x: Fact, y: Fact) -> list[Output]:
     if not (x.is_known and y.is_known):
         return [VECTOR, VECTOR]
     kept = {index: value for index, value in enumerate(x.elements) if value not in y.elements}
-    return [Fact((len(kept),), tuple(kept.values())), Fact((len(kept),), tuple(kept))]
+    return [vector(list(kept.values())), vector(list(kept))]
 
 
 def _where_shape(_: Attrs, condition: Fact) -> Sizes:

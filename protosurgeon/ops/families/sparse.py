@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from protosurgeon.ops import sizes
 from protosurgeon.ops.facts import Attrs, Fact, Output, open_shape
+from protosurgeon.ops.families.reductions import reduced_shape
 from protosurgeon.ops.kernels import require
 from protosurgeon.ops.records import Record, Weights
 from protosurgeon.ops.rules import MATRIX, VECTOR, fixed, like_input, repeated, sized_by_input
@@ -30,6 +31,27 @@ def _filled_rows_shape(
 def _matmul_shape(attrs: Attrs, _indices: Fact, _values: Fact, shape: Fact, b: Fact) -> Sizes:
     rows = shape.as_sizes_of_rank(2)[1 if attrs["adjoint_a"] else 0]
     return (rows, b.size_at(0 if attrs["adjoint_b"] else 1))
+
+
+def _split_shape(
+    attrs: Attrs, _axis: Fact, indices: Fact, _values: Fact, shape: Fact
+) -> list[Output]:
+    parts = _sparse(sizes.agreed(indices.size_at(1), shape.size_at(0)))
+    return [output for part in parts for output in repeated(part, attrs["num_split"])]
+
+
+def _reduced_shape(attrs: Attrs, _indices: Fact, _values: Fact, shape: Fact, axes: Fact) -> Sizes:
+    return reduced_shape(attrs, Fact(shape.as_sizes), axes)
+
+
+def _bincount_shape(
+    _: Attrs, _ids: Fact, _values: Fact, shape: Fact, size: Fact, _w: Fact
+) -> Sizes:
+    return (*shape.as_sizes[:-1], size.as_size)
+
+
+def _ragged_bincount_shape(_: Attrs, splits: Fact, _values: Fact, size: Fact, _w: Fact) -> Sizes:
+    return (sizes.subtract(splits.size_at(0), 1), size.as_size)
 
 
 def _set_operation_shape(_: Attrs, first: Fact, *_others: Fact) -> list[Output]:
@@ -74,9 +96,14 @@ RECORDS = [
     Record("DeserializeManySparse DeserializeSparse", shape=lambda *_: _sparse(None)),
     Record("SparseToSparseSetOperation", shape=lambda *_: _sparse(None)),
     Record("DenseToDenseSetOperation DenseToSparseSetOperation", shape=_set_operation_shape),
+    Record("SparseSplit", shape=_split_shape),
+    Record("SparseAddGrad", shape=lambda _, _g, a, b, _sum: [(a.size_at(0),), (b.size_at(0),)]),
+    Record("SparseReduceMax SparseReduceSum", shape=_reduced_shape),
+    Record("SparseBincount", shape=_bincount_shape),
     Record("SerializeSparse", shape=fixed((3,))),
     Record("SerializeManySparse", shape=fixed((None, 3))),
     # Ragged tensors
+    Record("RaggedBincount", shape=_ragged_bincount_shape),
     Record("RaggedRange", shape=fixed(VECTOR, VECTOR)),
     Record("RaggedGather", shape=_ragged_gather_shape),
     Record("RaggedTensorToSparse", shape=_ragged_to_sparse_shape),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from protosurgeon.ops import sizes
-from protosurgeon.ops.facts import Attrs, Contents, Fact, Output
+from protosurgeon.ops.facts import Attrs, Contents, Fact, Output, checked_shape, ranked
 from protosurgeon.ops.families.slicing import gather_nd_shape, gathered_shape
 from protosurgeon.ops.records import Record, Trait, Weights
 from protosurgeon.ops.rules import (
@@ -24,7 +24,7 @@ REF_HANDLE: Sizes = (2,)
 
 
 def _handle(attrs: Attrs) -> Fact:
-    return Fact(SCALAR, contents=Contents((attrs["shape"],)))
+    return Fact(SCALAR, contents=Contents((checked_shape(attrs["shape"]),)))
 
 
 def _read(_: Attrs, handle: Fact) -> Sizes | None:
@@ -51,15 +51,32 @@ def _resource_gather_nd_shape(attrs: Attrs, handle: Fact, ids: Fact) -> Sizes:
 
 def _table(attrs: Attrs, *_special_keys: Fact) -> Fact:
     """Infers a handle whose contents have the shape of the value of one key."""
-    return Fact(SCALAR, contents=Contents((attrs.get("value_shape", SCALAR),)))
+    value_shape = checked_shape(attrs.get("value_shape", SCALAR))
+    return Fact(SCALAR, contents=Contents((value_shape,)))
 
 
 def _found_shape(_: Attrs, table: Fact, keys: Fact, _default: Fact) -> Sizes:
-    return (*keys.sizes, *Fact(table.held.declared[0]).sizes)
+    return (*keys.sizes, *ranked(table.held.declared[0]))
 
 
 def _exported_shape(_: Attrs, table: Fact) -> list[Output]:
-    return [VECTOR, (None, *Fact(table.held.declared[0]).sizes)]
+    return [VECTOR, (None, *ranked(table.held.declared[0]))]
+
+
+# Checkpoints
+
+
+def _slice_shape(spec: bytes) -> Sizes | None:
+    """Returns the shape of the part that a spec like `4 6 0,2:-` names, or None for no spec."""
+    if not spec:
+        return None
+    *whole, extents = spec.split()
+    pairs = zip(whole, extents.split(b":"), strict=True)
+    return tuple(int(size if extent == b"-" else extent.split(b",")[1]) for size, extent in pairs)
+
+
+def _restored_shapes(_: Attrs, _prefix: Fact, _names: Fact, slices: Fact) -> list[Output]:
+    return [_slice_shape(spec) for spec in slices.strings or ()]
 
 
 _WRITES = {Trait.WRITES_VARIABLE}
@@ -99,6 +116,7 @@ RECORDS = [
         fixed(REF_HANDLE),
     ),
     Record("MutableHashTableV2 MutableHashTableOfTensorsV2", {Trait.TABLE}, _table),
+    Record("AnonymousHashTable AnonymousMutableHashTable*", shape=_table),
     Record("MutableDenseHashTableV2", {Trait.TABLE}, scalar),  # its keys may be vectors
     Record("LookupTableFind LookupTableFindV2", {Trait.READS_TABLE}, _found_shape),
     Record("LookupTableSize LookupTableSizeV2", {Trait.READS_TABLE}, scalar),
@@ -113,6 +131,7 @@ RECORDS = [
     # Checkpoints
     Record("Save SaveSlices SaveV2 MergeV2Checkpoints", {Trait.SAVE}, effect="writes files"),
     Record("ShardedFilename ShardedFilespec", {Trait.SAVE}, scalar),
-    Record("Restore RestoreSlice RestoreV2", {Trait.RESTORE}, effect="reads files"),
+    Record("Restore RestoreSlice", {Trait.RESTORE}, effect="reads files"),
+    Record("RestoreV2", {Trait.RESTORE}, _restored_shapes, effect="reads files"),
     Record("DTensorRestoreV2 GenerateVocabRemapping LoadAndRemapMatrix", effect="reads files"),
 ]

@@ -20,13 +20,12 @@ def _substring_shape(_: Attrs, strings: Fact, position: Fact, _length: Fact) -> 
     return sizes.broadcast(strings.sizes, position.sizes)
 
 
-def _features(attrs: Attrs, sparse_count: int, batch: Sizes | None) -> list[Output]:
+def _features(
+    dense_shapes: list[Sizes | None], sparse_count: int, batch: Sizes | None
+) -> list[Output]:
     """Returns the sparse and then the dense outputs of a parser of Example protos."""
     rank = None if batch is None else len(batch) + 1
-    dense = [
-        None if batch is None or shape is None else (*batch, *shape)
-        for shape in attrs["dense_shapes"]
-    ]
+    dense = [None if batch is None or shape is None else (*batch, *shape) for shape in dense_shapes]
     return [
         *repeated((None, rank), sparse_count),
         *repeated(VECTOR, sparse_count),
@@ -36,12 +35,37 @@ def _features(attrs: Attrs, sparse_count: int, batch: Sizes | None) -> list[Outp
 
 
 def _parse_example_shape(attrs: Attrs, serialized: Fact, *_: Fact) -> list[Output]:
-    return _features(attrs, attrs["Nsparse"], serialized.of_rank(1))
+    return _features(attrs["dense_shapes"], attrs["Nsparse"], serialized.of_rank(1))
 
 
 def _parse_example_v2_shape(attrs: Attrs, serialized: Fact, *_: Fact) -> list[Output]:
     ragged = repeated(VECTOR, 2 * len(attrs["ragged_value_types"]))
-    return [*_features(attrs, attrs["num_sparse"], serialized.shape), *ragged]
+    return [*_features(attrs["dense_shapes"], attrs["num_sparse"], serialized.shape), *ragged]
+
+
+def _single_sequence_shape(attrs: Attrs, *_: Fact) -> list[Output]:
+    return [
+        *_features(attrs["context_dense_shapes"], attrs["Ncontext_sparse"], SCALAR),
+        *_features(attrs["feature_list_dense_shapes"], attrs["Nfeature_list_sparse"], VECTOR),
+    ]
+
+
+def _sequence_shape(attrs: Attrs, serialized: Fact, *_: Fact) -> list[Output]:
+    batch = serialized.sizes
+    steps = (*batch, None)
+    context_count = len(attrs["context_ragged_value_types"])
+    list_count = len(attrs["feature_list_ragged_value_types"])
+    splits = VECTOR if batch else None  # for one example, the kernel gives scalars instead
+    return [
+        *_features(attrs["context_dense_shapes"], attrs["Ncontext_sparse"], batch),
+        *repeated(VECTOR, context_count),
+        *repeated(splits, context_count),
+        *_features(attrs["feature_list_dense_shapes"], attrs["Nfeature_list_sparse"], steps),
+        *repeated(batch, attrs["Nfeature_list_dense"]),
+        *repeated(VECTOR, list_count),
+        *repeated(splits, list_count),
+        *repeated(VECTOR, list_count),
+    ]
 
 
 def _csv_shape(_: Attrs, records: Fact, *defaults: Fact) -> list[Output]:
@@ -52,6 +76,7 @@ def _padded_raw_shape(attrs: Attrs, strings: Fact, length: Fact) -> Sizes:
     return (*strings.sizes, sizes.divide(length.as_size, attrs["out_type"].itemsize))
 
 
+_FINGERPRINT_BYTES = 8
 _PARSER = {Trait.EXAMPLE_PARSER}
 
 RECORDS = [
@@ -69,13 +94,17 @@ RECORDS = [
     Record("StringNGrams", shape=lambda _, _data, splits: [VECTOR, splits.of_rank(1)]),
     Record("UnicodeDecode UnicodeDecodeWithOffsets", shape=fixed(VECTOR, VECTOR, VECTOR)),
     Record("UnicodeEncode", shape=lambda _, _x, splits: (sizes.subtract(splits.size_at(0), 1),)),
-    Record("Fingerprint", shape=lambda _, data, _method: (data.size_at(0), None)),
+    Record("Fingerprint", shape=lambda _, data, _method: (data.size_at(0), _FINGERPRINT_BYTES)),
     # Parsers
     Record("ParseExample", _PARSER, _parse_example_shape),
     Record("ParseExampleV2", _PARSER, _parse_example_v2_shape),
     Record(
-        "ParseSingleExample", _PARSER, lambda attrs, *_: _features(attrs, attrs["num_sparse"], ())
+        "ParseSingleExample",
+        _PARSER,
+        lambda attrs, *_: _features(attrs["dense_shapes"], attrs["num_sparse"], ()),
     ),
+    Record("ParseSingleSequenceExample", shape=_single_sequence_shape),
+    Record("ParseSequenceExampleV2", shape=_sequence_shape),
     Record("DecodeCSV", shape=_csv_shape),
     Record("DecodeRaw", shape=lambda _, strings: (*strings.sizes, None)),
     Record("DecodePaddedRaw", shape=_padded_raw_shape),

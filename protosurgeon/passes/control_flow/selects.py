@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from protosurgeon.graph import walks
 from protosurgeon.graph.analyses.control_flow import frames_of
 from protosurgeon.graph.analyses.evaluation import KERNELS
-from protosurgeon.graph.analyses.inference import Shapes
+from protosurgeon.graph.analyses.shapes.analysis import Shapes
 from protosurgeon.graph.analyses.usage import SAME_SHAPE
 from protosurgeon.graph.functions import calls
 from protosurgeon.graph.graph import Graph

@@ -12,7 +12,7 @@ from protosurgeon.graph.analyses import recorded_shapes
 from protosurgeon.graph.analyses.control_flow import Frames, frames_of
 from protosurgeon.graph.analyses.effects import Effects
 from protosurgeon.graph.analyses.evaluation import evaluate
-from protosurgeon.graph.analyses.inference import Shapes
+from protosurgeon.graph.analyses.shapes.analysis import Shapes
 from protosurgeon.graph.functions import calls
 from protosurgeon.graph.functions.function import Function
 from protosurgeon.graph.graph import Body, Graph

@@ -1,0 +1,1 @@
+"""Infers the shapes of tensors without TensorFlow, with the rules in the ops' records."""

@@ -1,0 +1,168 @@
+"""Infers the facts of many nodes, each after its producers, and those on a cycle together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+from protosurgeon.graph import names, walks
+from protosurgeon.graph.analyses.shapes import symbols
+from protosurgeon.graph.analyses.shapes.symbols import Argument, Facts
+from protosurgeon.ops import kinds
+from protosurgeon.ops.facts import UNKNOWN, Fact, either
+
+if TYPE_CHECKING:
+    from protosurgeon.graph.graph import Graph
+    from protosurgeon.graph.node import Node
+
+MAX_PASSES = 16
+"""A loop whose facts still change after so many passes is taken to carry tensors of any shape."""
+
+Infer: TypeAlias = Callable[["Node", Sequence[Fact]], Facts]
+_Input: TypeAlias = tuple["Node | None", int]
+"""A producer and its port. The producer is None where the input dangles."""
+
+
+class Solver:
+    """Fills a table with the facts of a graph's nodes."""
+
+    def __init__(self, graph: Graph, facts: dict[Node, Facts], infer: Infer) -> None:
+        self._graph = graph
+        self._facts = facts
+        self._infer = infer
+        self._inputs: dict[Node, list[_Input]] = {}
+
+    def solve(self, last: Node) -> None:
+        """Infers a node, and all that it needs and that the table lacks."""
+        for group in self._groups(last):
+            node = group[0]
+            if len(group) == 1 and node.proto.op not in kinds.MERGES:
+                self._facts[node] = self._infer(node, self._input_facts(node))
+            else:
+                self._solve_loop(group)
+
+    def _groups(self, last: Node) -> Iterator[list[Node]]:
+        """Yields the strongly connected components upstream of a node, producers first.
+
+        This is the path-based algorithm. The caller enters each group in the table before it asks
+        for the next, which is how a node is known to be done.
+        """
+        facts = self._facts
+        if last in facts:
+            return
+        positions = {last: 0}
+        open_nodes = [last]
+        group_starts = [0]
+        path = [(last, iter(self._read_inputs(last)))]
+        while path:
+            node, inputs = path[-1]
+            for producer, _ in inputs:
+                if producer is None or producer in facts:
+                    continue
+                if producer in positions:
+                    while group_starts[-1] > positions[producer]:
+                        group_starts.pop()
+                    continue
+                positions[producer] = len(open_nodes)
+                group_starts.append(len(open_nodes))
+                open_nodes.append(producer)
+                path.append((producer, iter(self._read_inputs(producer))))
+                break
+            else:
+                path.pop()
+                if group_starts[-1] == positions[node]:
+                    start = group_starts.pop()
+                    yield open_nodes[start:]
+                    del open_nodes[start:]
+
+    def _read_inputs(self, node: Node) -> list[_Input]:
+        named = self._graph.index.named
+        inputs: list[_Input] = []
+        for edge in node.proto.input[:]:
+            if edge in named:
+                inputs.append((named[edge], 0))
+                continue
+            name, port = names.split(edge)
+            if port != names.CONTROL:
+                inputs.append((named.get(name), port))
+        self._inputs[node] = inputs
+        return inputs
+
+    def _input_facts(self, node: Node) -> list[Fact]:
+        found = []
+        for producer, port in self._inputs[node]:
+            outputs = self._facts.get(producer, ()) if producer else ()
+            found.append(outputs[port] if port < len(outputs) else UNKNOWN)
+        return found
+
+    # TensorFlow 1 loops
+
+    def _solve_loop(self, group: list[Node]) -> None:
+        """Starts from what enters the loop, and widens that until an iteration keeps it true."""
+        order = self._forward_order(group)
+        merges = [node for node in order if self._back_edges(node)]
+        carried: dict[Node, Fact] = {}
+        for _ in range(MAX_PASSES):
+            self._run_once(order, carried)
+            if not self._widen(merges, carried):
+                return
+        self._run_once(order, dict.fromkeys(merges, UNKNOWN))
+
+    def _run_once(self, order: list[Node], carried: dict[Node, Fact]) -> None:
+        """Infers one iteration, in which each Merge also gets what it has carried so far."""
+        for node in order:
+            self._facts.pop(node, None)
+        for node in order:
+            inputs = self._input_facts(node)
+            back_edges = self._back_edges(node)
+            if back_edges:
+                inputs = [fact for index, fact in enumerate(inputs) if index not in back_edges]
+                if node in carried:
+                    inputs.append(carried[node])
+            self._facts[node] = self._infer(node, inputs)
+
+    def _widen(self, merges: list[Node], carried: dict[Node, Fact]) -> bool:
+        """Adds what the back edges bring to what the Merges carry, and tells if that is news."""
+        is_news = False
+        for merge in merges:
+            before = self._facts[merge]
+            fact = before[0] if before else UNKNOWN
+            inputs = self._input_facts(merge)
+            for index in self._back_edges(merge):
+                fact = either(fact, symbols.across_iterations(inputs[index], self._is_invariant))
+            carried[merge] = fact
+            if self._infer(merge, [fact]) != before:
+                is_news = True
+        return is_news
+
+    def _is_invariant(self, symbol: Hashable) -> bool:
+        if isinstance(symbol, Argument):
+            return True
+        return not self._graph.analyses.places.frames(symbol.node)  # type: ignore[attr-defined]
+
+    def _back_edges(self, node: Node) -> list[int]:
+        """Returns the indices of the inputs that a loop's Merge gets from the iteration before."""
+        if node.proto.op not in kinds.MERGES:
+            return []
+        return [
+            index
+            for index, (producer, _) in enumerate(self._inputs[node])
+            if producer and producer.proto.op in kinds.NEXT_ITERATIONS
+        ]
+
+    def _forward_order(self, group: list[Node]) -> list[Node]:
+        """Returns a group in the order of one iteration, or in any order if it is no loop."""
+        members = set(group)
+
+        def producers(node: Node) -> list[Node]:
+            back_edges = self._back_edges(node)
+            return [
+                producer
+                for index, (producer, _) in enumerate(self._inputs[node])
+                if producer in members and index not in back_edges
+            ]
+
+        try:
+            return walks.ordered(group, producers)
+        except walks.CycleError:
+            return group
