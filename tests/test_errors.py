@@ -27,12 +27,15 @@ def clones_of(error):
 
 @pytest.mark.parametrize("error_class", error_classes())
 def test_an_error_keeps_its_class_message_and_attributes(error_class):
-    error = error_class.__new__(error_class, "It went wrong.")
-    error.details = ["a", "b"]
+    if error_class is walks.CycleError:  # It pickles itself, as the names of its nodes.
+        error = walks.CycleError(["a", "b"])
+    else:
+        error = error_class.__new__(error_class, "It went wrong.")
+        error.details = ["a", "b"]
     for clone in clones_of(error):
         assert type(clone) is error_class
-        assert str(clone) == "It went wrong."
-        assert clone.details == ["a", "b"]
+        assert str(clone) == str(error)
+        assert vars(clone) == vars(error)
 
 
 def look_up_a_missing_node():

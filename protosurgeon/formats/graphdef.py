@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import BinaryIO
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.formats import text
+from protosurgeon.formats import text, wire
 from protosurgeon.formats.protos import MAX_BYTES
+from protosurgeon.formats.wire import Piece
 from protosurgeon.graph.node import Node
 from protosurgeon.model.model import Model
 from protosurgeon.model.values import Value
 from protosurgeon.ops import shapes
-from protosurgeon.runtime.schemas import NodeDef, TensorProto
+from protosurgeon.runtime.schemas import AttrValue, GraphDef, NodeDef, TensorProto
 
 TOO_LARGE = "The graph is larger than the 2 GiB that a protobuf can be."
 
 
+def write_text(model: Model, file: BinaryIO) -> None:
+    """Writes a model's graph as text."""
+    for piece in text.pieces(model.graph):
+        file.write(piece.encode())
+
+
 def write_binary(model: Model, file: BinaryIO) -> None:
+    """Writes a model's graph in the binary format."""
     size = 0
     for piece in pieces(model):
         size += len(piece)
@@ -29,45 +36,32 @@ def write_binary(model: Model, file: BinaryIO) -> None:
         file.write(piece)
 
 
-def pieces(model: Model) -> Iterator[bytes | memoryview]:
-    """Serialised GraphDefs concatenate, so the whole is never in memory twice."""
-    graph, unread = model.outline, model.weights.unread
-    for node in graph:
+def pieces(model: Model) -> Iterator[Piece]:
+    """Yields the serialized graph a node at a time, so that it is never in memory twice."""
+    unread = model.weights.unread
+    for node in model.outline:
         if node in unread:
-            yield from _constant(node, unread[node])
-            continue
-        serialised = node.proto.SerializeToString(deterministic=True)
-        yield field_header(1, len(serialised))
-        yield serialised
-    yield graph.to_graph_def(nodes=[]).SerializeToString(deterministic=True)
+            yield from wire.field(GraphDef.NODE_FIELD_NUMBER, _constant(node, unread[node]))
+        else:
+            serialized = node.proto.SerializeToString(deterministic=True)
+            yield wire.field_header(GraphDef.NODE_FIELD_NUMBER, len(serialized))
+            yield serialized
+    yield model.outline.to_graph_def(nodes=[]).SerializeToString(deterministic=True)
 
 
-def _constant(node: Node, value: Value) -> Iterator[bytes | memoryview]:
-    """A Const whose content goes from the array to the file, without the three copies that protobuf would make."""
+def _constant(node: Node, value: Value) -> list[Piece]:
+    """Serializes a Const around an array's own memory, which protobuf would copy three times."""
     content = value.read().reshape(-1).view("uint8").data
-    tensor = TensorProto(dtype=value.dtype.enum, tensor_shape=shapes.to_proto(value.shape))
-    head = tensor.SerializeToString() + field_header(4, len(content))
-    head = field_header(8, len(head) + len(content)) + head  # AttrValue.tensor
-    head = (
-        field_header(1, 5) + b"value" + field_header(2, len(head) + len(content)) + head
-    )  # an entry of NodeDef.attr
-    rest = NodeDef(
-        name=node.name, op=node.op, device=node.device, attr={"dtype": node.proto.attr["dtype"]}
-    )
-    head = rest.SerializeToString() + field_header(5, len(head) + len(content)) + head
-    yield field_header(1, len(head) + len(content)) + head
-    yield content
-
-
-@lru_cache(maxsize=1024)
-def field_header(number: int, length: int) -> bytes:
-    """The tag of a field that holds a message, and the length as a varint."""
-    header = [number << 3 | 2]
-    while length > 0x7F:
-        header.append(length & 0x7F | 0x80)
-        length >>= 7
-    return bytes([*header, length])
-
-
-def write_text(model: Model, file: BinaryIO) -> None:
-    file.writelines(map(str.encode, text.pieces(model.graph)))
+    empty_tensor = TensorProto(dtype=value.dtype.enum, tensor_shape=shapes.to_proto(value.shape))
+    tensor = [
+        empty_tensor.SerializeToString(),
+        *wire.field(TensorProto.TENSOR_CONTENT_FIELD_NUMBER, [content]),
+    ]
+    attr_value = wire.field(AttrValue.TENSOR_FIELD_NUMBER, tensor)
+    attr = [
+        *wire.field(NodeDef.AttrEntry.KEY_FIELD_NUMBER, [b"value"]),
+        *wire.field(NodeDef.AttrEntry.VALUE_FIELD_NUMBER, attr_value),
+    ]
+    empty_node = NodeDef(name=node.name, op=node.op, device=node.device)
+    empty_node.attr["dtype"].CopyFrom(node.proto.attr["dtype"])
+    return [empty_node.SerializeToString(), *wire.field(NodeDef.ATTR_FIELD_NUMBER, attr)]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.formats import checkpoint, metagraph, protos, restores, saved_model
+from protosurgeon.formats import assets, checkpoint, metagraph, protos, restores, saved_model
 from protosurgeon.graph.graph import Graph
 from protosurgeon.model.model import Model
 from protosurgeon.model.origin import Origin
@@ -23,11 +23,14 @@ from protosurgeon.support.wording import listing, not_found
 Source: TypeAlias = PathLike | Model | GraphDef | MetaGraphDef
 
 _MODEL_SUFFIXES = (".pb", ".bytes", ".pbtxt", ".meta", ".keras", ".h5", ".hdf5")
-_NO_MODEL = "no model. Name a GraphDef, a checkpoint, a SavedModel or a Keras file"
+_HDF5_MAGIC = b"\x89HDF"
+_ZIP_MAGIC = b"PK\x03\x04"
 
 
 @dataclass(frozen=True)
 class How:
+    """Holds the options that say how to load one model."""
+
     checkpoint: PathLike | None = None
     signature: str | None = None
     tags: Sequence[str] | None = None
@@ -36,17 +39,23 @@ class How:
 
 
 def load(source: Source, how: How) -> Model:
-    """A model of its own: editing it changes nothing that was passed in."""
+    """Returns a model that can be edited without changing the source."""
     if isinstance(source, Model):
         model = source.copy()
         if how.signature:
             metagraph.choose_signature(model, how.signature)
-        return _completed(model, how) if how.checkpoint or how.assets else model
+        if how.checkpoint or how.assets:
+            _attach_files(model, how)
+        return model
     if isinstance(source, GraphDef | MetaGraphDef):
-        return _completed(_model_of(copy.deepcopy(source), None, False, how), how)
+        content = protos.Content(copy.deepcopy(source), is_text=False)
+        model = _model_of(content, None, how)
+        _attach_files(model, how)
+        return model
     if not isinstance(source, str | os.PathLike):
         raise SurgeryError(
-            f"A model is a path, ps.Model, GraphDef or MetaGraphDef, not a {type(source).__name__}. Save it first."
+            "A model is a path, ps.Model, GraphDef or MetaGraphDef, "
+            f"not a {type(source).__name__}. Save it first."
         )
     path = as_path(source)
     with explained("read", path):
@@ -54,105 +63,145 @@ def load(source: Source, how: How) -> Model:
 
 
 def view(source: Source, how: How) -> Model:
-    """A model to look at, which spares the copy."""
-    return source if isinstance(source, Model) and how == How() else load(source, how)
+    """Returns a model only to look at, which may be the source itself."""
+    if isinstance(source, Model) and how == How():
+        return source
+    return load(source, how)
 
 
 def path_of(source: Source) -> Path | None:
+    """Returns the path that a source is or was loaded from."""
     if isinstance(source, Model):
         return source.origin.path
     return as_path(source) if isinstance(source, str | os.PathLike) else None
 
 
 def _open(path: Path, how: How) -> Model:
-    file = saved_model.file_in(path) if path.is_dir() else None
-    if path.is_dir() and not file and how.checkpoint:
-        named = _named_checkpoint(how.checkpoint)
-        file = checkpoint.graph_of(named) if named.parent.samefile(path) else None
-    prefix = None if file else checkpoint.prefix_of(path)
-    if prefix:
-        file = path if path.suffix == ".meta" and path.is_file() else checkpoint.graph_of(prefix)
-        if file is None:
-            return _completed(Model(Graph(), Origin("checkpoint", path)), how, prefix)
-    file = file or _file_at(path)
-    with file.open("rb") as opened:
-        if opened.read(4) in (b"\x89HDF", b"PK\x03\x04") and (model := _from_keras(file, how)):
-            return model
-    message, is_text = protos.read(file)
-    model = _model_of(message, path, is_text, how)
-    if isinstance(message, SavedModel):
-        variables = file.parent / "variables" / "variables"
-        is_whole = (
-            path.is_dir() or variables.parent.exists()
-        )  # saved_model.pb alone is a structure, as a .meta is
-        is_expected = is_whole and model.collections.proto.HasField("saver_def") and model.variables
-        prefix = checkpoint.prefix_of(variables) or (variables if is_expected else None)
-    elif isinstance(message, MetaGraphDef) and not prefix and not how.checkpoint:
-        prefix = checkpoint.later_step_of(file) or checkpoint.without_index(file)
+    file, prefix = _locate(path, how)
+    if file is None:
+        model = Model(Graph(), Origin("checkpoint", path))
+        _attach_files(model, how, prefix)
+        return model
+    if _is_keras(file):
+        return _open_keras(file, how)
+
+    content = protos.read(file)
+    model = _model_of(content, path, how)
     model.origin.file = file
-    return _completed(model, how, prefix, file.parent)
+    if isinstance(content.message, SavedModel):
+        prefix = _variables_of_saved_model(model, file, is_folder_given=path.is_dir())
+    elif isinstance(content.message, MetaGraphDef) and not prefix and not how.checkpoint:
+        prefix = checkpoint.later_step_of(file) or checkpoint.without_index(file)
+    _attach_files(model, how, prefix, file.parent)
+    return model
+
+
+def _locate(path: Path, how: How) -> tuple[Path | None, Path | None]:
+    """Returns the graph's file and the checkpoint's prefix. At least one of the two is found."""
+    if path.is_dir():
+        file = saved_model.file_in(path) or _graph_of_named_checkpoint(path, how)
+        if file:
+            return file, None
+    prefix = checkpoint.prefix_of(path)
+    if prefix is None:
+        return _file_at(path), None
+    if path.suffix == ".meta" and path.is_file():
+        return path, prefix
+    return checkpoint.graph_of(prefix), prefix
+
+
+def _graph_of_named_checkpoint(folder: Path, how: How) -> Path | None:
+    """Returns the graph of the checkpoint that --checkpoint names, if that is in the folder."""
+    if not how.checkpoint:
+        return None
+    prefix = _named_checkpoint(how.checkpoint)
+    return checkpoint.graph_of(prefix) if prefix.parent.samefile(folder) else None
 
 
 def _file_at(path: Path) -> Path:
+    """Returns the model file that a path means, where it means no checkpoint."""
     if path.is_dir():
-        files = sorted(
-            file for file in path.iterdir() if file.suffix in _MODEL_SUFFIXES and file.is_file()
-        )
-        if len(files) == 1:
-            return files[0]
-        found = (
-            f"{listing(file.name for file in files)}. Name the one you mean" if files else _NO_MODEL
-        )
-        raise SurgeryError(f"The folder '{path}' holds {found}.")
-    if Path(f"{path}.meta").is_file() and not path.exists():
+        return _only_model_in(path)
+    if path.is_file():
+        return path
+    if path.exists():
+        raise SurgeryError(f"'{path}' is not an ordinary file. Save the model to one.")
+    if Path(f"{path}.meta").is_file():
         return Path(f"{path}.meta")
-    if path.is_symlink() and not path.exists():
+    if path.is_symlink():
         raise SurgeryError(
             f"'{path}' is a link to '{path.readlink()}', which is not there. Fetch or restore that."
         )
-    if not path.exists():
-        beside = [str(file) for file in path.parent.iterdir()] if path.parent.is_dir() else []
-        raise not_found("model", str(path), beside)
-    if not path.is_file():
-        raise SurgeryError(f"'{path}' is not an ordinary file. Save the model to one.")
-    return path
+    beside = [str(file) for file in path.parent.iterdir()] if path.parent.is_dir() else []
+    raise not_found("model", str(path), beside)
 
 
-def _model_of(message: protos.ModelProto, path: Path | None, is_text: bool, how: How) -> Model:
+def _only_model_in(folder: Path) -> Path:
+    files = [path for path in folder.iterdir() if path.suffix in _MODEL_SUFFIXES and path.is_file()]
+    if not files:
+        raise SurgeryError(
+            f"The folder '{folder}' holds no model. "
+            "Name a GraphDef, a checkpoint, a SavedModel or a Keras file."
+        )
+    if len(files) > 1:
+        found = listing(path.name for path in sorted(files))
+        raise SurgeryError(f"The folder '{folder}' holds {found}. Name the one you mean.")
+    return files[0]
+
+
+def _model_of(content: protos.Content, path: Path | None, how: How) -> Model:
+    message = content.message
     if isinstance(message, GraphDef):
-        return Model(Graph(message), Origin("pbtxt" if is_text else "pb", path))
-    is_saved = isinstance(message, SavedModel)
-    meta = saved_model.pick(message, how.tags, path) if isinstance(message, SavedModel) else message
-    model = metagraph.model_of(meta, "saved-model" if is_saved else "meta", path)
+        return Model(Graph(message), Origin("pbtxt" if content.is_text else "pb", path))
+    if isinstance(message, SavedModel):
+        meta = saved_model.pick(message, how.tags, path)
+        model = metagraph.to_model(meta, Origin("saved-model", path))
+    else:
+        model = metagraph.to_model(message, Origin("meta", path))
     metagraph.choose_signature(model, how.signature)
     return model
 
 
-def _completed(
+def _variables_of_saved_model(model: Model, file: Path, is_folder_given: bool) -> Path | None:
+    """Returns the prefix of a SavedModel's checkpoint, even where that is wrongly missing."""
+    expected = file.parent / saved_model.VARIABLES_PREFIX
+    if prefix := checkpoint.prefix_of(expected):
+        return prefix
+    # A saved_model.pb on its own is a structure without values, as a .meta is.
+    is_on_its_own = not is_folder_given and not expected.parent.exists()
+    has_saver = model.collections.proto.HasField("saver_def")
+    return expected if has_saver and model.variables and not is_on_its_own else None
+
+
+def _attach_files(
     model: Model, how: How, prefix: Path | None = None, folder: Path | None = None
-) -> Model:
-    """With its variables bound to their checkpoint, and its assets found."""
-    prefix = _named_checkpoint(how.checkpoint) if how.checkpoint else prefix
-    if prefix:
-        restores.bind(
-            model, Checkpoint(prefix, None if how.checkpoint else _home(model.origin.file))
-        )
-        model.origin.format = (
-            model.origin.format if model.origin.format == "saved-model" else "checkpoint"
-        )
-    assets = as_path(how.assets) if how.assets else None
-    if assets and not assets.is_dir():
+) -> None:
+    """Binds variables to their checkpoint, and finds assets. What `how` names comes first."""
+    if how.checkpoint:
+        _bind(model, Checkpoint(_named_checkpoint(how.checkpoint)))
+    elif prefix:
+        _bind(model, Checkpoint(prefix, _home_of(model.origin.file)))
+
+    asset_folder = as_path(how.assets) if how.assets else None
+    if asset_folder and not asset_folder.is_dir():
         raise SurgeryError(f"--assets names '{how.assets}', which is not a folder.")
-    metagraph.find_assets(model, folder, assets)
-    return model
+    assets.find(model, folder, asset_folder)
 
 
-def _home(graph_file: Path | None) -> Path | None:
-    """The folder that links to weights may not leave. None in a download cache, where the graph is such a link too."""
-    if graph_file is None:
-        return None
-    home = graph_file.parent.resolve()
-    return home if stays_in(graph_file, home) else None
+def _bind(model: Model, values: Checkpoint) -> None:
+    restores.bind(model, values)
+    if model.origin.format != "saved-model":
+        model.origin.format = "checkpoint"
+
+
+def _home_of(graph_file: Path | None) -> Path | None:
+    """Returns the folder that links to weights may not leave.
+
+    There is none in a download cache, where the graph is itself a link that leads out.
+    """
+    if graph_file and stays_in(graph_file, graph_file.parent):
+        return graph_file.parent.resolve()
+    return None
 
 
 def _named_checkpoint(named: PathLike) -> Path:
@@ -166,19 +215,22 @@ def _named_checkpoint(named: PathLike) -> Path:
     return prefix
 
 
-def _from_keras(path: Path, how: How) -> Model | None:
+def _is_keras(path: Path) -> bool:
+    with path.open("rb") as file:
+        magic = file.read(len(_ZIP_MAGIC))
+    if magic == _ZIP_MAGIC:
+        from protosurgeon.formats import keras
+
+        return keras.is_keras_archive(path)
+    return magic == _HDF5_MAGIC
+
+
+def _open_keras(path: Path, how: How) -> Model:
     from protosurgeon.formats import keras
 
-    if not keras.is_keras(path):
-        return None
     export = keras.export(path, how.allow_code)
     model = _open(export.path, replace(how, signature=None, tags=None))
-    model.origin.format, model.origin.path, model.origin.file, model.origin.temporary_files = (
-        "keras",
-        path,
-        path,
-        (export,),
-    )
+    model.origin = Origin("keras", path, file=path, temporary_files=(export,))
     model.inputs = {layer: model.inputs[key] for layer, key in export.inputs.items()}
     model.outputs = {layer: model.outputs[key] for layer, key in export.outputs.items()}
     model.collections.proto.ClearField("signature_def")

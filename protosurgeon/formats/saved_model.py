@@ -9,28 +9,27 @@ from protosurgeon.errors import SurgeryError
 from protosurgeon.runtime.schemas import MetaGraphDef, SavedModel
 from protosurgeon.support.wording import listing
 
-FILE_NAMES = ("saved_model.pb", "saved_model.pbtxt")
+FILE_NAME = "saved_model.pb"
+SERVING_TAG = "serve"
+VARIABLES_PREFIX = Path("variables", "variables")
 
 
 def file_in(folder: Path) -> Path | None:
-    """The folder's own, else that of its newest numbered version."""
-    versions = sorted(
-        (path for path in folder.iterdir() if path.name.isdecimal()),
-        key=lambda path: -int(path.name),
-    )
-    return next(
-        filter(
-            Path.is_file, (parent / name for parent in (folder, *versions) for name in FILE_NAMES)
-        ),
-        None,
-    )
+    """Returns a folder's own saved_model.pb or .pbtxt, or that of its newest numbered version."""
+    versions = [path for path in folder.iterdir() if path.name.isdecimal()]
+    versions.sort(key=lambda path: int(path.name), reverse=True)
+    for parent in (folder, *versions):
+        for name in (FILE_NAME, "saved_model.pbtxt"):
+            if (parent / name).is_file():
+                return parent / name
+    return None
 
 
 def pick(saved: SavedModel, tags: Sequence[str] | None, path: Path | None) -> MetaGraphDef:
-    """The graph with these tags. By default, the only one or else that for serving."""
+    """Returns the graph with these tags. Without tags, that is the only one or the serving one."""
     if tags is None and len(saved.meta_graphs) == 1:
         return saved.meta_graphs[0]
-    wanted = {"serve"} if tags is None else set(tags)
+    wanted = {SERVING_TAG} if tags is None else set(tags)
     for meta in saved.meta_graphs:
         if set(meta.meta_info_def.tags) == wanted:
             return meta

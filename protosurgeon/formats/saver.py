@@ -1,14 +1,15 @@
-"""The nodes that save and restore a model's variables, as a tf.train.Saver would make them."""
+"""Makes the nodes that save and restore a model's variables, as a tf.train.Saver would."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from protosurgeon.formats.restores import key_of
+from protosurgeon.formats.restores import Address, default_address
 from protosurgeon.graph import names, walks
+from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.graph.versions import declared_shape
@@ -20,207 +21,243 @@ from protosurgeon.ops import kinds, shapes
 from protosurgeon.ops.dtypes import DType
 from protosurgeon.runtime.schemas import NodeDef, SaverDef, VariableDef
 
-_TENSORS_A_RESTORE = 64
+_TENSORS_PER_RESTORE = 64
 """Asking a node about one of its outputs takes time in proportion to their number."""
+
+_FILL_SIZE = 1000
+"""From this many zeros on, TensorFlow makes a Fill and not a Const."""
 
 
 class Saved(NamedTuple):
-    """One tensor of a checkpoint."""
+    """Describes one tensor of a checkpoint that is to be written."""
 
     owner: Node
-    key: str
-    slice_spec: str
+    """This is the variable or table that the tensor belongs to."""
+    address: Address
     dtype: DType
     value: Value | None
 
 
 def remove_savers(model: Model) -> None:
-    """A saver knows the keys of one checkpoint, which are wrong in any other."""
+    """Removes the savers. Each knows the keys of one checkpoint, which are wrong in any other."""
     graph = model.graph
-    filename = names.node_of(model.collections.proto.saver_def.filename_tensor_name)
-    sources = [
+    declared = names.node_of(model.collections.proto.saver_def.filename_tensor_name)
+    filenames = [
         node
         for name, node in graph.index.named.items()
-        if name == filename or guessing.is_saver_input(name)
+        if name == declared or guessing.is_saver_input(name)
     ]
-    gone = walks.reach(
-        sources, lambda node: (reader for reader in node.consumers if not reader.is_exposed)
-    )
+    removed = set(walks.reach(filenames, _unexposed_consumers))
     for name in model.initializers:
-        graph[name].controls = [control for control in graph[name].controls if control not in gone]
-    scopes = tuple(f"{source.name.rpartition('/')[0]}/" for source in sources)
-    for node in reversed(walks.topological(gone)):
-        is_part = (
-            node.name.startswith(scopes)
-            or node.op == "Const"
-            or node.op.startswith("LookupTableExport")
-        )
-        if is_part and all(reader in gone for reader in node.consumers) and not node.is_exposed:
-            gone[node] = None
-    graph.unchecked.keep(node for node in graph if node not in gone)
+        graph[name].controls = [node for node in graph[name].controls if node not in removed]
+
+    # What only a saver consumes is a part of it too, such as its keys and its reads.
+    scopes = tuple(f"{node.name.rpartition('/')[0]}/" for node in filenames)
+    for node in reversed(walks.topological(removed)):
+        is_helper_op = node.op == "Const" or node.op.startswith("LookupTableExport")
+        may_be_part = (is_helper_op or node.name.startswith(scopes)) and not node.is_exposed
+        if may_be_part and all(consumer in removed for consumer in node.consumers):
+            removed.add(node)
+
+    graph.unchecked.keep(node for node in graph if node not in removed)
     graph.library.keep(graph.library.reachable_from(node.proto for node in graph))
     model.collections.proto.ClearField("saver_def")
     model.restrict()
 
 
+def _unexposed_consumers(node: Node) -> list[Node]:
+    return [consumer for consumer in node.consumers if not consumer.is_exposed]
+
+
 def tensors_to_save(model: Model, keep_keys: bool) -> list[Saved]:
-    """Keys are the nodes' names, or with `keep_keys` those of the checkpoint that the model came with."""
-    records, local = (
-        model.collections.variables("variables"),
-        model.collections.variables("local_variables"),
-    )
-    saved, seen = [], set()
+    """Lists the variables and then the tables' keys and values, each under its node's name.
+
+    With `keep_keys`, they go under the keys of the checkpoint that the model came with.
+    """
+    return [*_variables_to_save(model, keep_keys), *_tables_to_save(model, keep_keys)]
+
+
+def _variables_to_save(model: Model, keep_keys: bool) -> Iterator[Saved]:
+    records = model.collections.variables("variables")
+    local_variables = model.collections.variables("local_variables")
+    seen = set()
     for node in model.variables:
         value = model.weights.variables.get(node.name)
-        if (value or node.name not in local) and initializers.resource_of(node) not in seen:
-            seen.add(initializers.resource_of(node))
-            key, spec = key_of(node.name, records.get(node.name))
-            if keep_keys and isinstance(value, Stored):
-                key, spec = value.key, value.slice_spec
-            saved.append(Saved(node, key, spec, node.attrs["dtype"].base, value))
-    for name, rows in model.weights.tables.items():
+        resource = initializers.resource_of(node)
+        if resource in seen or (value is None and node.name in local_variables):
+            continue
+        seen.add(resource)
+        if keep_keys and isinstance(value, Stored):
+            address = Address(value.key, value.slice_spec)
+        else:
+            address = default_address(node.name, records.get(node.name))
+        yield Saved(node, address, node.attrs["dtype"].base, value)
+
+
+def _tables_to_save(model: Model, keep_keys: bool) -> Iterator[Saved]:
+    for name, columns in model.weights.tables.items():
         table = model.graph[name]
-        for role, stored in zip(("key", "value"), rows, strict=True):
-            saved.append(
-                Saved(
-                    table,
-                    stored.key if keep_keys else f"{name}-{role}s",
-                    "",
-                    table.attrs[f"{role}_dtype"],
-                    stored,
-                )
-            )
-    return saved
+        for role, stored in zip(("key", "value"), columns, strict=True):
+            key = stored.key if keep_keys else f"{name}-{role}s"
+            yield Saved(table, Address(key), table.attrs[f"{role}_dtype"], stored)
 
 
 def with_values(model: Model, saved: Sequence[Saved]) -> list[Saved]:
-    """Leaves out the variables that have no value, unless an output needs them."""
+    """Leaves out the variables that have no value, but refuses where an output needs one."""
     graph = model.graph
     needed = walks.upstream(graph[name] for name in model.likely_outputs().values())
-    served = (
-        name
-        for one in model.collections.signatures.values()
-        for name in tensors_of(one.outputs).values()
-    )
-    model.weights.require_readable([*needed, *walks.upstream(map(graph.__getitem__, served))])
-    assigned = initializers.initial_values(model, initializers.all_initializers(model))
+    model.weights.require_readable([*needed, *walks.upstream(_signature_outputs(model))])
+    initialized = initializers.initial_values(model, initializers.all_initializers(model))
+
     kept = []
-    for item in saved:
-        found = item.value and item.value.found()
-        if item.owner.op in kinds.VARIABLES and (
-            found or (item.owner in needed and item.owner not in assigned)
-        ):
-            found = values.fitting(values.Declaration.of(item.owner), item.value)
-        if found:
-            kept.append(item._replace(value=found))
+    for tensor in saved:
+        node = tensor.owner
+        value = tensor.value.found() if tensor.value else None
+        is_required = node in needed and node not in initialized
+        if node.op in kinds.VARIABLES and (value or is_required):
+            value = values.fitting(values.Declaration.of(node), tensor.value)
+        if value and _has_all_columns(model, node):
+            kept.append(tensor._replace(value=value))
     return kept
 
 
+def _has_all_columns(model: Model, node: Node) -> bool:
+    """Tells whether the checkpoint has both the keys and the values, where a node is a table."""
+    return all(column.found() for column in model.weights.tables.get(node.name, ()))
+
+
+def _signature_outputs(model: Model) -> Iterator[Node]:
+    for signature in model.collections.signatures.values():
+        for name in tensors_of(signature.outputs).values():
+            yield model.graph[name]
+
+
 def add_saver(model: Model, saved: Sequence[Saved]) -> None:
-    graph = model.graph
-    scope = names.unique("save", {node.name.partition("/")[0] for node in graph})
-    add = partial(graph.add_under, scope)
+    """Adds the nodes that save and restore these tensors, and declares them as the saver."""
+    saver_def = _SaverBuilder(model.graph).build(saved)
+    model.collections.proto.saver_def.CopyFrom(saver_def)
 
-    def keys_and_slices(items: Sequence[Saved]) -> list[Node]:
-        columns = {
-            "tensor_names": [i.key for i in items],
-            "shape_and_slices": [i.slice_spec for i in items],
-        }
-        return [
-            graph.constant(texts, name=graph.unique_name(f"{scope}/{name}"))
-            for name, texts in columns.items()
-        ]
 
-    default = graph.constant(b"model", name=f"{scope}/filename")
-    filename = add("PlaceholderWithDefault", default, name="Const", shape=())
-    restored: list[Tensor] = []
-    for start in range(0, len(saved), _TENSORS_A_RESTORE):
-        some = saved[start : start + _TENSORS_A_RESTORE]
-        restored += add(
-            "RestoreV2", filename, *keys_and_slices(some), dtypes=[item.dtype for item in some]
-        ).outputs
-    current: list[Tensor] = []
-    assignments = []
-    for port, (node, _, _, dtype, _) in enumerate(saved):
-        is_resource = node.output.dtype == "resource"
-        if node.op in kinds.VARIABLES:
-            current.append(
-                (add("ReadVariableOp", node, dtype=dtype) if is_resource else node).output
-            )
-            options: dict[str, Any] = (
-                {}
-                if is_resource
-                else {"validate_shape": shapes.size(declared_shape(node)) is not None}
-            )
-            assignments.append(
-                add(
-                    "AssignVariableOp" if is_resource else "Assign", node, restored[port], **options
-                )
-            )
-        elif port and saved[port - 1].owner is node:
-            version = "V2" if is_resource else ""
-            current += add(
-                f"LookupTableExport{version}", node, Tkeys=saved[port - 1].dtype, Tvalues=dtype
-            ).outputs
-            assignments.append(
-                add(f"LookupTableImport{version}", node, restored[port - 1], restored[port])
-            )
-    done = add("Identity", filename, name="control_dependency")
-    done.controls = [add("SaveV2", filename, *keys_and_slices(saved), *current)]
-    restore_all = add("NoOp", name="restore_all")
-    restore_all.controls = assignments
-    model.collections.proto.saver_def.CopyFrom(
-        SaverDef(
-            filename_tensor_name=filename.output.name,
-            save_tensor_name=done.output.name,
+class _SaverBuilder:
+    """Adds the nodes of one saver, in a scope of their own."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._scope = names.unique("save", {node.name.partition("/")[0] for node in graph})
+        self._add = partial(graph.add_under, self._scope)
+        default = graph.constant(b"model", name=f"{self._scope}/filename")
+        self._filename = self._add("PlaceholderWithDefault", default, name="Const", shape=())
+        self._current_values: list[Tensor] = []
+        self._assignments: list[Node] = []
+
+    def build(self, saved: Sequence[Saved]) -> SaverDef:
+        restored: dict[Node, list[Tensor]] = {}
+        for tensor, output in zip(saved, self._restore(saved), strict=True):
+            restored.setdefault(tensor.owner, []).append(output)
+        for owner, outputs in restored.items():
+            if owner.op in kinds.VARIABLES:
+                self._connect_variable(owner, *outputs)
+            else:
+                self._connect_table(owner, *outputs)
+
+        after_save = self._add("Identity", self._filename, name="control_dependency")
+        save = self._add("SaveV2", self._filename, *self._addresses(saved), *self._current_values)
+        after_save.controls = [save]
+        restore_all = self._add("NoOp", name="restore_all")
+        restore_all.controls = self._assignments
+        return SaverDef(
+            filename_tensor_name=self._filename.output.name,
+            save_tensor_name=after_save.output.name,
             restore_op_name=restore_all.name,
             max_to_keep=5,
             keep_checkpoint_every_n_hours=10000,
             version=SaverDef.V2,
         )
-    )
+
+    def _restore(self, saved: Sequence[Saved]) -> list[Tensor]:
+        """Adds the restore ops, and returns an output for each tensor."""
+        outputs: list[Tensor] = []
+        for start in range(0, len(saved), _TENSORS_PER_RESTORE):
+            batch = saved[start : start + _TENSORS_PER_RESTORE]
+            dtypes = [tensor.dtype for tensor in batch]
+            restore = self._add("RestoreV2", self._filename, *self._addresses(batch), dtypes=dtypes)
+            outputs += restore.outputs
+        return outputs
+
+    def _addresses(self, saved: Sequence[Saved]) -> list[Node]:
+        """Adds the two constants that list the tensors' keys and slices."""
+        keys = [tensor.address.key for tensor in saved]
+        slice_specs = [tensor.address.slice_spec for tensor in saved]
+        return [self._strings("tensor_names", keys), self._strings("shape_and_slices", slice_specs)]
+
+    def _strings(self, name: str, strings: list[str]) -> Node:
+        return self._graph.constant(strings, name=self._graph.unique_name(f"{self._scope}/{name}"))
+
+    def _connect_variable(self, variable: Node, restored: Tensor) -> None:
+        if variable.output.dtype == "resource":
+            current = self._add("ReadVariableOp", variable, dtype=variable.attrs["dtype"].base)
+            assignment = self._add("AssignVariableOp", variable, restored)
+        else:
+            current = variable
+            has_fixed_shape = shapes.size(declared_shape(variable)) is not None
+            assignment = self._add("Assign", variable, restored, validate_shape=has_fixed_shape)
+        self._current_values.append(current.output)
+        self._assignments.append(assignment)
+
+    def _connect_table(self, table: Node, keys: Tensor, values: Tensor) -> None:
+        version = "V2" if table.output.dtype == "resource" else ""
+        dtypes = {"Tkeys": table.attrs["key_dtype"], "Tvalues": table.attrs["value_dtype"]}
+        self._current_values += self._add(f"LookupTableExport{version}", table, **dtypes).outputs
+        self._assignments.append(self._add(f"LookupTableImport{version}", table, keys, values))
 
 
-def record_variable(model: Model, node: Node, trainable: bool) -> VariableDef:
-    """Adds what tf.Variable wants beside a variable's node: a read, and an initialiser, which gives zeros."""
-    graph, dtype = model.graph, node.attrs["dtype"].base
-    is_resource = node.op == "VarHandleOp"
-    add = partial(graph.add_under, node)
-    zeros = _zeros(node, dtype)
-    assign = add("AssignVariableOp" if is_resource else "Assign", node, zeros, name="Assign")
-    read = (
-        add("ReadVariableOp", node, name="Read/ReadVariableOp", dtype=dtype)
-        if is_resource
-        else add("Identity", node, name="read")
-    )
+def record_variables(model: Model, trainable: Mapping[Node, bool]) -> None:
+    """Puts variables into the collections from which TensorFlow makes tf.Variable objects."""
+    records = [_new_record(node, is_trainable) for node, is_trainable in trainable.items()]
+    trainable_records = [record for record in records if record.trainable]
+    for key, added in (("variables", records), ("trainable_variables", trainable_records)):
+        model.collections.set_entries(key, [*model.collections.entries(key), *added])
+
+
+def _new_record(variable: Node, trainable: bool) -> VariableDef:
+    """Adds what tf.Variable expects beside a variable: a read, and an initializer to zeros."""
+    add = partial(variable.graph.add_under, variable)
+    dtype = variable.attrs["dtype"].base
+    zeros = _add_zeros(variable, dtype)
+    is_resource = variable.op == "VarHandleOp"
+    if is_resource:
+        initializer = add("AssignVariableOp", variable, zeros, name="Assign")
+        read = add("ReadVariableOp", variable, name="Read/ReadVariableOp", dtype=dtype)
+    else:
+        initializer = add("Assign", variable, zeros, name="Assign")
+        read = add("Identity", variable, name="read")
     return VariableDef(
-        variable_name=node.output.name,
+        variable_name=variable.output.name,
         initial_value_name=zeros.output.name,
-        initializer_name=assign.name,
+        initializer_name=initializer.name,
         snapshot_name=read.output.name,
         is_resource=is_resource,
         trainable=trainable,
     )
 
 
-def _zeros(variable: Node, dtype: DType) -> Node:
-    """A tensor that lists no values is all zeros. As in TensorFlow, a large one is a Fill, and so no weight."""
-    graph, shape = variable.graph, tuple(size or 0 for size in declared_shape(variable) or ())
+def _add_zeros(variable: Node, dtype: DType) -> Node:
+    """Adds zeros of a variable's shape. Many are a Fill, so that they do not count as weights."""
+    graph = variable.graph
+    declared = declared_shape(variable) or ()
+    shape = tuple(size or 0 for size in declared)
     name = graph.unique_name(f"{variable.name}/Initializer/zeros")
-    is_small = math.prod(shape) < 1000
-    proto = NodeDef(name=name if is_small else graph.unique_name(f"{name}/Const"), op="Const")
+    if math.prod(shape) < _FILL_SIZE:
+        return _add_zero_constant(graph, name, dtype, shape)
+    zero = _add_zero_constant(graph, graph.unique_name(f"{name}/Const"), dtype, ())
+    return graph.add("Fill", shape, zero, name=name)
+
+
+def _add_zero_constant(graph: Graph, name: str, dtype: DType, shape: tuple[int, ...]) -> Node:
+    """Adds a constant that lists no values, which TensorFlow reads as zeros of any dtype."""
+    proto = NodeDef(name=name, op="Const")
+    proto.attr["dtype"].type = dtype.enum
     tensor = proto.attr["value"].tensor
-    proto.attr["dtype"].type = tensor.dtype = dtype.enum
-    tensor.tensor_shape.CopyFrom(shapes.to_proto(shape if is_small else ()))
-    constant = graph.unchecked.adopt(proto)
-    return constant if is_small else graph.add("Fill", shape, constant, name=name)
-
-
-def record_variables(model: Model, trainable: dict[Node, bool]) -> None:
-    """Puts variables into the collections from which TensorFlow makes tf.Variable objects."""
-    added = [record_variable(model, node, flag) for node, flag in trainable.items()]
-    for key, entries in (
-        ("variables", added),
-        ("trainable_variables", [entry for entry in added if entry.trainable]),
-    ):
-        model.collections.set_entries(key, [*model.collections.entries(key), *entries])
+    tensor.dtype = dtype.enum
+    tensor.tensor_shape.CopyFrom(shapes.to_proto(shape))
+    return graph.unchecked.adopt(proto)

@@ -1,4 +1,4 @@
-"""Where and how a model is written."""
+"""Decides where and how a model is written."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from pathlib import Path
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import graphdef
+from protosurgeon.formats.checkpoint import STATE_FILE
 from protosurgeon.model.model import Model
 from protosurgeon.runtime.checkpoints import SHARD
 from protosurgeon.support.files import explained, replacing
@@ -19,12 +20,18 @@ BARE_FORMATS = ("pb", "pbtxt")
 FOLDER_FORMATS = ("checkpoint", "saved-model")
 
 _FORMATS = (*BARE_FORMATS, "meta", *FOLDER_FORMATS)
-_SUFFIXES = {".pb": "pb", ".bytes": "pb", ".pbtxt": "pbtxt", ".meta": "meta"}
-_SAVED_MODEL_FILES = rf"saved_model\.pb(txt)?|(fingerprint|keras_metadata)\.pb|variables/variables\.(index|data{SHARD})"
+_FORMAT_BY_SUFFIX = {".pb": "pb", ".bytes": "pb", ".pbtxt": "pbtxt", ".meta": "meta"}
+_SAVED_MODEL_FILES = (
+    r"saved_model\.pb(txt)?|fingerprint\.pb|keras_metadata\.pb"
+    rf"|variables/variables\.(index|data{SHARD})"
+)
 
 
 class Destination:
-    """Made before the work starts, so that a path that will not do costs no time."""
+    """A path and a format to write. It is made first, so that a bad path costs no work.
+
+    `name` is the prefix of a checkpoint's files, and `side_files` are copied into a folder.
+    """
 
     def __init__(
         self,
@@ -34,80 +41,72 @@ class Destination:
         name: str = "model",
         default_format: str = "",
     ) -> None:
-        self.path, self._force, self._name = as_path(output), force, name
+        self.path = as_path(output)
+        self.format = _choose_format(self.path, format, default_format)
         self.side_files: Sequence[Path] = ()
-        if format and format not in _FORMATS:
-            raise not_found("format", format, _FORMATS)
-        self.format = format or _SUFFIXES.get(self.path.suffix.lower(), default_format)
-        if not self.format:
-            raise SurgeryError(
-                f"The name '{self.path}' does not say which format to write. End it in "
-                f"{listing(_SUFFIXES, last='or')}, or give --format checkpoint or --format saved-model."
-            )
-        if Path(name).name != name or name in ("", ".", "..", "checkpoint"):
+        self._force = force
+        self._name = name
+        if Path(name).name != name or name in ("", ".", "..", STATE_FILE):
             raise SurgeryError(
                 f"--name '{name}' cannot be the prefix of a checkpoint's files. Give a plain name."
             )
-        with explained("write", self.path):
-            if (
-                self.format in FOLDER_FORMATS
-                and self.path.exists()
-                and any(self.path.iterdir())
-                and not force
-            ):
-                raise SurgeryError(
-                    f"The folder '{self.path}' is in use. Name another, or write into it with --force."
-                )
-            if self.format == "checkpoint" and any(self.path.glob("saved_model.pb*")):
-                raise SurgeryError(
-                    f"The SavedModel in '{self.path}' would hide a checkpoint. Name another folder."
-                )
+        if self.format in FOLDER_FORMATS:
+            with explained("write", self.path):
+                self._require_usable_folder()
+
+    def _require_usable_folder(self) -> None:
+        if self.path.exists() and any(self.path.iterdir()) and not self._force:
+            raise SurgeryError(
+                f"The folder '{self.path}' is in use. Name another, or write into it with --force."
+            )
+        if self.format == "checkpoint" and any(self.path.glob("saved_model.pb*")):
+            raise SurgeryError(
+                f"The SavedModel in '{self.path}' would hide a checkpoint. Name another folder."
+            )
 
     def protect(self, inputs: Iterable[Path | None]) -> None:
+        """Refuses to replace one of the inputs, unless that is forced."""
         with explained("write", self.path):
-            exists = self.path.exists()
-            is_input = exists and any(
-                path and path.exists() and path.samefile(self.path) for path in inputs
-            )
-        if is_input and not self._force:
-            raise SurgeryError(
-                f"'{self.path}' is an input. Write to another path, or replace it with --force."
-            )
+            if self._force or not self.path.exists():
+                return
+            if any(path and path.exists() and path.samefile(self.path) for path in inputs):
+                raise SurgeryError(
+                    f"'{self.path}' is an input. Write to another path, or replace it with --force."
+                )
 
     def require_room_for(self, model: Model) -> None:
-        """Trained values are never dropped unasked."""
-        if self.format in BARE_FORMATS and (
-            held := [
-                name
-                for name in (*model.weights.variables, *model.weights.tables, *model.weights.opaque)
-                if name in model.outline
-            ]
-        ):
+        """Refuses a format that would drop the model's trained values."""
+        if self.format not in BARE_FORMATS:
+            return
+        holders = [name for name in model.weights.holders() if name in model.outline]
+        if holders:
             raise SurgeryError(
-                f"A bare GraphDef cannot hold the values of {listing(held, 2)}. Use `freeze` to put them into the "
-                "graph, --format checkpoint or saved-model to keep them, or a .meta for the structure alone."
+                f"A bare GraphDef cannot hold the values of {listing(holders, 2)}. Use `freeze` to "
+                "put them into the graph, --format checkpoint or saved-model to keep them, or a "
+                ".meta for the structure alone."
             )
 
     def write(self, model: Model) -> None:
-        if self.format in BARE_FORMATS:
-            with replacing(self.path) as file:
-                (graphdef.write_binary if self.format == "pb" else graphdef.write_text)(model, file)
+        """Writes a model, whole or not at all."""
+        if self.format in FOLDER_FORMATS:
+            self._write_folder(model)
             return
-        from protosurgeon.formats import packaging
-        from protosurgeon.support import folders
+        with replacing(self.path) as file:
+            if self.format == "pb":
+                graphdef.write_binary(model, file)
+            elif self.format == "pbtxt":
+                graphdef.write_text(model, file)
+            else:
+                from protosurgeon.formats import packaging
 
-        if self.format == "meta":
-            with replacing(self.path) as file:
                 packaging.write_meta(model, file)
-            return
-        is_checkpoint = self.format == "checkpoint"
-        own = (
-            rf"checkpoint|{re.escape(self._name)}\.(meta|index|data{SHARD})"
-            if is_checkpoint
-            else _SAVED_MODEL_FILES
-        )
-        with folders.replacing_in_folder(self.path, re.compile(own)) as draft:
-            if is_checkpoint:
+
+    def _write_folder(self, model: Model) -> None:
+        from protosurgeon.formats import packaging
+        from protosurgeon.support.folders import replacing_in_folder
+
+        with replacing_in_folder(self.path, self._own_files()) as draft:
+            if self.format == "checkpoint":
                 packaging.write_checkpoint(model, draft, self.path, self._name)
             else:
                 packaging.write_saved_model(model, draft)
@@ -117,3 +116,23 @@ class Destination:
                         f"--copy '{side_file.name}' would replace a file of the model itself."
                     )
                 shutil.copyfile(side_file, draft / side_file.name)
+
+    def _own_files(self) -> re.Pattern[str]:
+        """Returns a pattern for the files of a model that is already in the folder."""
+        if self.format == "checkpoint":
+            return re.compile(rf"{STATE_FILE}|{re.escape(self._name)}\.(meta|index|data{SHARD})")
+        return re.compile(_SAVED_MODEL_FILES)
+
+
+def _choose_format(path: Path, format: str | None, default: str) -> str:
+    """Returns the format that was asked for, or that of the suffix, or the default."""
+    if format and format not in _FORMATS:
+        raise not_found("format", format, _FORMATS)
+    chosen = format or _FORMAT_BY_SUFFIX.get(path.suffix.lower(), default)
+    if not chosen:
+        suffixes = listing(_FORMAT_BY_SUFFIX, last="or")
+        raise SurgeryError(
+            f"The name '{path}' does not say which format to write. End it in {suffixes}, "
+            "or give --format checkpoint or --format saved-model."
+        )
+    return chosen

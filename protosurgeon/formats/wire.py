@@ -7,9 +7,11 @@ message as parsing the whole, provided that each cut falls between two fields.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
+
+Piece: TypeAlias = bytes | memoryview
 
 PIECE_BYTES = 2**24
 
@@ -21,6 +23,16 @@ _VARINT_BITS = 7
 _VARINT_MASK = 0x7F
 _VARINT_CONTINUES = 0x80
 _LONGEST_VARINT_BYTES = 10
+
+
+def field(number: int, content: Sequence[Piece]) -> list[Piece]:
+    """Returns the pieces of a field that holds a message or bytes."""
+    return [field_header(number, length_of(content)), *content]
+
+
+def length_of(pieces: Sequence[Piece]) -> int:
+    """Returns the number of bytes in all the pieces."""
+    return sum(map(len, pieces))
 
 
 @lru_cache(maxsize=1024)

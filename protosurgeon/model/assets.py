@@ -9,22 +9,28 @@ from protosurgeon.errors import SurgeryError
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.renaming import Renaming
 from protosurgeon.model.part import rename_keys
+from protosurgeon.support.fingerprints import Fingerprint
 
 
 class Asset(NamedTuple):
     name: str
     """The path as the model stores it."""
-    path: Path | None
-    """The file, if it was found in the model's folder or in the folder of --assets."""
+    file: Fingerprint | None
+    """The file as it was loaded, if it was found in the model's folder or that of --assets."""
+
+    @property
+    def path(self) -> Path | None:
+        return self.file.path if self.file else None
 
     def found(self) -> Path:
-        """Returns the file, or refuses where it was not found."""
-        if self.path is None:
+        """Returns the file, or refuses where it was not found or has changed since."""
+        if self.file is None:
             raise SurgeryError(
                 f"The model needs the file '{self.name}', and its folder has none of that name, "
                 "or only a link that leads out. Name the folder that has it with --assets."
             )
-        return self.path
+        self.file.require_match()
+        return self.file.path
 
 
 class Assets(dict[str, Asset]):

@@ -1,10 +1,9 @@
-"""Finds which node of one graph is which of another, even under a new name."""
+"""Finds which node of one graph is which node of another, even under a new name."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import names, walks
@@ -13,93 +12,114 @@ from protosurgeon.graph.node import Node
 from protosurgeon.ops import kinds
 from protosurgeon.runtime.schemas import AttrValue
 
-_FOLLOW_THE_NAME = ("_class", "_output_shapes", "frame_name", "shared_name", "debug_name")
+_IGNORED_ATTRS = ("_class", "_output_shapes", "frame_name", "shared_name", "debug_name")
+"""These attrs hold names or hints, and so may differ between nodes that compute the same."""
 
 
 def explicit_attrs(node: Node) -> dict[str, AttrValue]:
-    """Those that are not at their default."""
+    """Returns the attrs of a node that are not at their default."""
     defaults = node.facts.defaults if node.facts else {}
     return {key: value for key, value in node.proto.attr.items() if defaults.get(key) != value}
 
 
-def pair_nodes(a: Graph, b: Graph) -> dict[Node, Node]:
-    """By name, and then by what is computed from what."""
-    pairs = {node: twin for node in a if (twin := b.get(node.name))}
-    if len(pairs) == len(a):
-        return pairs
-    old, new = (
-        dict.fromkeys(node for node in ours if node.name not in theirs)
-        for ours, theirs in ((a, b), (b, a))
-    )
-    if not new:
-        return pairs
-    numbers: dict[Any, int] = {}
-    old_prints, new_prints = _fingerprints(old, numbers), _fingerprints(new, numbers)
-    candidates: dict[tuple[int, str], list[Node]] = {}
-    for node, number in new_prints.items():
-        for key in ((number, _own_name(node)), (number, "")):
-            candidates.setdefault(key, []).append(node)
-
-    def pair_upwards(pending: list[tuple[Node, Node]]) -> None:
-        """Equal constants look alike, so each goes with the pair that reads it."""
-        for ours, theirs in pending:
-            pending_inputs = zip(ours.producers, theirs.producers, strict=False)
-            for source, twin in pending_inputs:
-                if source in old and twin in new and old_prints[source] == new_prints[twin]:
-                    take(source, twin)
-                    pending.append((source, twin))
-
-    def take(ours: Node, theirs: Node) -> None:
-        pairs[ours] = theirs
-        del old[ours], new[theirs]
-
-    pair_upwards(list(pairs.items()))
-    for node in reversed(old_prints):
-        for key in ((old_prints[node], _own_name(node)), (old_prints[node], "")):
-            alike = candidates.get(key, [])
-            while alike and alike[-1] not in new:
-                alike.pop()
-            if alike and node in old:
-                take(node, twin := alike.pop())
-                pair_upwards([(node, twin)])
+def pair_nodes(old: Graph, new: Graph) -> dict[Node, Node]:
+    """Maps old nodes to new ones: first by name, and then by what they compute from what."""
+    pairs = {node: new[node.name] for node in old if node.name in new}
+    unpaired_old = [node for node in old if node not in pairs]
+    unpaired_new = [node for node in new if node.name not in old]
+    if unpaired_old and unpaired_new:
+        _RenameFinder(pairs, unpaired_old, unpaired_new).extend_pairs()
     return pairs
 
 
-def _own_name(node: Node) -> str:
-    return node.name.rpartition("/")[2]
+class _RenameFinder:
+    """Pairs nodes by value number, which is equal where op, attrs and inputs are."""
+
+    def __init__(self, pairs: dict[Node, Node], old: Iterable[Node], new: Iterable[Node]) -> None:
+        self._pairs = pairs
+        numbers: dict[Hashable, int] = {}
+        # Both hold only the nodes that are still unpaired.
+        self._old = _value_numbers(old, numbers)
+        self._new = _value_numbers(new, numbers)
+        self._candidates: dict[Hashable, list[Node]] = {}
+        for node, number in self._new.items():
+            for key in _search_keys(node, number):
+                self._candidates.setdefault(key, []).append(node)
+
+    def extend_pairs(self) -> None:
+        """Adds the renamed nodes to the pairs, consumers before their producers."""
+        self._pair_producers(list(self._pairs.items()))
+        for node in reversed(list(self._old)):
+            twin = self._find_twin(node) if node in self._old else None
+            if twin:
+                self._pair(node, twin)
+                self._pair_producers([(node, twin)])
+
+    def _find_twin(self, node: Node) -> Node | None:
+        for key in _search_keys(node, self._old[node]):
+            candidates = self._candidates.get(key, [])
+            while candidates:
+                candidate = candidates.pop()
+                if candidate in self._new:
+                    return candidate
+        return None
+
+    def _pair_producers(self, queue: list[tuple[Node, Node]]) -> None:
+        """Pairs upstream from pairs. Equal constants look alike, so their consumers decide."""
+        for old_consumer, new_consumer in queue:
+            for old, new in zip(old_consumer.producers, new_consumer.producers, strict=False):
+                if old in self._old and self._old[old] == self._new.get(new):
+                    self._pair(old, new)
+                    queue.append((old, new))
+
+    def _pair(self, old: Node, new: Node) -> None:
+        self._pairs[old] = new
+        del self._old[old]
+        del self._new[new]
 
 
-def _fingerprints(nodes: Collection[Node], numbers: dict[Any, int]) -> dict[Node, int]:
-    """A number for each node, equal where op, attrs and inputs are. Producers come first."""
-    prints: dict[Node, int] = {}
-    order = list(nodes)
-    with suppress(walks.CycleError):
-        order = walks.ordered(
-            nodes, lambda node: [p for p in walks.forward_producers(node) if p in nodes]
-        )
-    for node in order:
-        inputs = []
-        for name, port in map(names.split, node.proto.input):
-            source = node.graph.get(name)
-            is_back_edge = source is not None and source.op in kinds.NEXT_ITERATIONS
-            inputs.append(
-                (None if is_back_edge else prints.get(source, name) if source else name, port)
-            )
-        prints[node] = numbers.setdefault((node.op, _content(node), *inputs), len(numbers))
-    return prints
+def _search_keys(node: Node, number: int) -> list[Hashable]:
+    """Returns the keys to find a twin by, best first. A moved node keeps its base name."""
+    base_name = node.name.rpartition("/")[2]
+    return [(number, base_name), number]
 
 
-def _content(node: Node) -> int:
-    found = explicit_attrs(node)
-    if node.op == "Const":
+def _value_numbers(nodes: Iterable[Node], numbers: dict[Hashable, int]) -> dict[Node, int]:
+    """Returns each node's value number, producers first. `numbers` holds those in use."""
+    numbered: dict[Node, int] = {}
+    for node in _producers_first(dict.fromkeys(nodes)):
+        inputs = [_input_key(node.graph, name, numbered) for name in node.proto.input]
+        numbered[node] = numbers.setdefault((node.op, _attrs_hash(node), *inputs), len(numbers))
+    return numbered
+
+
+def _producers_first(nodes: Collection[Node]) -> list[Node]:
+    def producers(node: Node) -> list[Node]:
+        return [producer for producer in walks.forward_producers(node) if producer in nodes]
+
+    try:
+        return walks.ordered(nodes, producers)
+    except walks.CycleError:
+        return list(nodes)
+
+
+def _input_key(graph: Graph, reference: str, numbered: Mapping[Node, int]) -> Hashable:
+    """Identifies an input by its producer's number, or by its name where it has no number."""
+    name, port = names.split(reference)
+    producer = graph.get(name)
+    if producer is None:
+        return name, port
+    if producer.op in kinds.NEXT_ITERATIONS:  # A back edge's producer is numbered later.
+        return None, port
+    return numbered.get(producer, name), port
+
+
+def _attrs_hash(node: Node) -> int:
+    if node.op == "Const":  # One value can be stored in several ways.
         with suppress(SurgeryError):
             value = node.value
-            return hash(
-                (
-                    str(node.attrs.get("dtype")),
-                    value.shape,
-                    tuple(value.flat) if value.dtype == object else value.tobytes(),
-                )
-            )
-    keys = sorted(found.keys() - _FOLLOW_THE_NAME)
-    return hash(tuple((key, found[key].SerializeToString(deterministic=True)) for key in keys))
+            content = tuple(value.flat) if value.dtype == object else value.tobytes()
+            return hash((str(node.attrs.get("dtype")), value.shape, content))
+    attrs = explicit_attrs(node)
+    keys = sorted(attrs.keys() - _IGNORED_ATTRS)
+    return hash(tuple((key, attrs[key].SerializeToString(deterministic=True)) for key in keys))

@@ -1,15 +1,16 @@
-"""What a model is, on one screen."""
+"""Says what a model is, on one screen."""
 
 from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from protosurgeon.graph import attrs
 from protosurgeon.graph.analyses import constants
+from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.versions import declared_shape
 from protosurgeon.model.model import Model
@@ -19,15 +20,20 @@ from protosurgeon.ops.shapes import Shape
 from protosurgeon.support import terminal
 from protosurgeon.support.wording import count
 
-Row = TypeVar("Row")
+Item = TypeVar("Item")
 
-_ROWS = 4
-_WIDTH = 100
+_SECTION_ROWS = 4
+_CHECKPOINT_ROWS = 20
+_NAME_WIDTH = 50
+_LIST_WIDTH = 82
+"""A list stops at this column, which leaves room for "and 1,234 more" within 100."""
+_SMALL_CONSTANT = 16
+"""A constant with at most this many elements is more likely a shape or an axis than a weight."""
 
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output of a model."""
+    """An input, an output or a variable of a model."""
 
     name: str
     op: str
@@ -37,12 +43,16 @@ class Port:
 
 @dataclass
 class Weights:
+    """The size of some constants and variables."""
+
     parameters: int = 0
     bytes: int = 0
 
 
 @dataclass(frozen=True)
 class NodeDetail:
+    """A node, with its attrs as text."""
+
     name: str
     op: str
     inputs: list[str]
@@ -52,7 +62,7 @@ class NodeDetail:
 
 @dataclass(frozen=True)
 class Summary:
-    """What `inspect` finds. `str()` gives the screen; the fields hold everything."""
+    """The findings of `inspect`. `str()` gives one screen, and the fields hold everything."""
 
     path: str | None
     format: str
@@ -72,159 +82,174 @@ class Summary:
     nodes: list[NodeDetail] | None
 
     def __str__(self) -> str:
-        return terminal.lines(self._overview() if self.nodes is None else _listing(self.nodes))
-
-    def _overview(self) -> Iterable[str]:
-        title = f"{terminal.shortened(self.path, 50)}: " if self.path else ""
-        if self.variables and not self.node_count:
-            yield f"{title}a checkpoint without a graph"
-            yield from _section("Tensors", self.variables, _port_row, rows=20)
-            return
-        yield f"{title}{self.format}, producer {self.producer}, {count(self.node_count, 'node')}"
-        yield from _section("Inputs", self.inputs, _port_row)
-        yield from _section("Outputs", self.outputs, _port_row)
-        total = f"Weights: {count(self.weights.parameters, 'parameter')}, {terminal.byte_size(self.weights.bytes)}"
-        yield from (
-            _section(total, list(self.scopes.items()), _weights_row) if self.scopes else [total]
-        )
-        yield _one_line("Ops", [f"{op} {number:,}" for op, number in self.ops.items()])
-        extras = {
-            "Signatures": list(self.signatures),
-            "Variables": [_brief(port) for port in self.variables],
-            "Functions": self.functions,
-            "Devices": list(self.devices),
-            "Unknown ops": self.unknown_ops,
-        }
-        yield from (_one_line(title, items) for title, items in extras.items() if items)
+        return terminal.lines(_overview(self) if self.nodes is None else _node_lines(self.nodes))
 
 
 def summarize(model: Model, selected: Sequence[Node] | None = None) -> Summary:
+    """Returns the summary of a model, with the details of any selected nodes."""
     graph = model.graph
     protos = [node.proto for node in graph]
-    protos += [proto for function in graph.library.values() for proto in function.node_protos()]
-    ops = dict(Counter(proto.op for proto in protos).most_common())
-    weights = {
-        node.name: _weights(node)
-        for node in graph
-        if node.op == "Const" or node.op in kinds.VARIABLES
-    }
     for function in graph.library.values():
-        inner = (proto for proto in function.node_protos() if proto.op == "Const")
-        weights |= {
-            f"(functions)/{function.name}/{proto.name}": Weights(*constants.measure(proto))
-            for proto in inner
-        }
-
-    def ports(tensors: Mapping[str, str]) -> list[Port]:
-        found = {key: graph.tensor(name) for key, name in tensors.items()}
-        return [
-            Port(key, tensor.node.op, tensor.dtype, tensor.shape) for key, tensor in found.items()
-        ]
-
+        protos += function.node_protos()
+    ops = Counter(proto.op for proto in protos)
+    devices = Counter(proto.device for proto in protos if proto.device)
+    weights = _weights_by_node(graph)
+    signatures = {
+        key: {"inputs": sorted(signature.inputs), "outputs": sorted(signature.outputs)}
+        for key, signature in model.collections.signatures.items()
+    }
     return Summary(
         path=str(model.origin.path) if model.origin.path else None,
         format=model.origin.format,
         producer=graph.versions.producer,
         node_count=len(graph),
-        inputs=ports(model.likely_inputs()),
-        outputs=ports(model.likely_outputs()),
-        ops=ops,
+        inputs=_ports(graph, model.likely_inputs()),
+        outputs=_ports(graph, model.likely_outputs()),
+        ops=dict(ops.most_common()),
         weights=_total(weights.values()),
         scopes=_by_scope(weights),
         functions=list(graph.library),
-        devices=dict(Counter(proto.device for proto in protos if proto.device).most_common()),
+        devices=dict(devices.most_common()),
         unknown_ops=sorted(op for op in ops if graph.library.is_custom(op)),
-        signatures={
-            key: {"inputs": sorted(signature.inputs), "outputs": sorted(signature.outputs)}
-            for key, signature in model.collections.signatures.items()
-        },
+        signatures=signatures,
         variables=_variables(model),
-        nodes=None if selected is None else list(map(_detail, selected)),
+        nodes=None if selected is None else [_detail(node) for node in selected],
     )
 
 
+def _ports(graph: Graph, names_by_key: Mapping[str, str]) -> list[Port]:
+    tensors = {key: graph.tensor(name) for key, name in names_by_key.items()}
+    return [Port(key, each.node.op, each.dtype, each.shape) for key, each in tensors.items()]
+
+
 def _variables(model: Model) -> list[Port]:
-    if model.weights.checkpoint and not len(model.graph):
-        return [
-            Port(key, "", DType.of(dtype), shape)
-            for key, (dtype, shape) in model.weights.checkpoint.entries.items()
-        ]
+    checkpoint = model.weights.checkpoint
+    if checkpoint and not len(model.graph):
+        entries = checkpoint.entries.items()
+        return [Port(key, "", DType.of(entry.dtype), entry.shape) for key, entry in entries]
     return [
         Port(node.name, node.op, node.attrs.get("dtype"), declared_shape(node))
         for node in model.variables
     ]
 
 
-def _brief(port: Port) -> str:
-    return f"{port.name} {shapes.show(port.shape)}"
+def _weights_by_node(graph: Graph) -> dict[str, Weights]:
+    weights = {}
+    for node in graph:
+        if node.op == "Const":
+            weights[node.name] = Weights(*constants.measure(node.proto))
+        elif node.op in kinds.VARIABLES:
+            size = shapes.size(declared_shape(node)) or 0
+            dtype = DType.of(node.attrs.get("dtype", 0))
+            weights[node.name] = Weights(size, size * dtype.itemsize)
+    for function in graph.library.values():
+        for proto in function.node_protos():
+            if proto.op == "Const":
+                name = f"(functions)/{function.name}/{proto.name}"
+                weights[name] = Weights(*constants.measure(proto))
+    return weights
 
 
-def _weights(node: Node) -> Weights:
-    if node.op == "Const":
-        return Weights(*constants.measure(node.proto))
-    size = shapes.size(declared_shape(node)) or 0
-    return Weights(size, size * DType.of(node.attrs.get("dtype", 0)).itemsize)
-
-
-def _total(weights: Iterable[Weights]) -> Weights:
+def _total(parts: Iterable[Weights]) -> Weights:
     total = Weights()
-    for item in weights:
-        total.parameters += item.parameters
-        total.bytes += item.bytes
+    for part in parts:
+        total.parameters += part.parameters
+        total.bytes += part.bytes
     return total
 
 
 def _by_scope(weights: Mapping[str, Weights]) -> dict[str, Weights]:
-    """Grouped by the first scope in which the real weights differ, heaviest first."""
-    large = [name for name, item in weights.items() if item.parameters > 16]
-    common = os.path.commonprefix(large)  # noqa: RUF071 (names, not paths)
-    common = common[: common.rfind("/") + 1]
+    """Totals weights by the first scope in which the large ones differ, heaviest first."""
+    large = [name for name, size in weights.items() if size.parameters > _SMALL_CONSTANT]
+    common_start = os.path.commonprefix(large)  # noqa: RUF071 (these are not paths)
+    common_scope = common_start[: common_start.rfind("/") + 1]
     groups: dict[str, list[Weights]] = {}
-    for name, item in weights.items():
-        prefix = common if name.startswith(common) else ""
-        groups.setdefault(prefix + name[len(prefix) :].partition("/")[0], []).append(item)
-    totals = {scope: _total(items) for scope, items in groups.items()}
-    return dict(sorted(totals.items(), key=lambda item: -item[1].bytes))
+    for name, size in weights.items():
+        outer = common_scope if name.startswith(common_scope) else ""
+        inner = name.removeprefix(outer).partition("/")[0]
+        groups.setdefault(outer + inner, []).append(size)
+    totals = {scope: _total(sizes) for scope, sizes in groups.items()}
+    return dict(sorted(totals.items(), key=lambda item: item[1].bytes, reverse=True))
 
 
 def _detail(node: Node) -> NodeDetail:
     shown = {name: attrs.show(node.proto.attr[name]) for name in node.attrs}
-    return NodeDetail(node.name, node.op, node.proto.input[:], shown, node.device)
+    return NodeDetail(node.name, node.op, list(node.proto.input), shown, node.device)
 
 
-def _listing(nodes: Iterable[NodeDetail]) -> Iterable[str]:
+def _node_lines(nodes: Iterable[NodeDetail]) -> Iterator[str]:
     for node in nodes:
-        yield f"{node.name} = {node.op}({', '.join(node.inputs)}){f' on {node.device}' if node.device else ''}"
+        placement = f" on {node.device}" if node.device else ""
+        yield f"{node.name} = {node.op}({', '.join(node.inputs)}){placement}"
         if node.attrs:
             yield "    " + ", ".join(f"{name}={value}" for name, value in node.attrs.items())
 
 
+def _overview(summary: Summary) -> Iterator[str]:
+    title = f"{terminal.shortened(summary.path, _NAME_WIDTH)}: " if summary.path else ""
+    if summary.variables and not summary.node_count:
+        yield f"{title}a checkpoint without a graph"
+        yield from _section("Tensors", summary.variables, _port_row, _CHECKPOINT_ROWS)
+        return
+
+    nodes = count(summary.node_count, "node")
+    yield f"{title}{summary.format}, producer {summary.producer}, {nodes}"
+    yield from _section("Inputs", summary.inputs, _port_row)
+    yield from _section("Outputs", summary.outputs, _port_row)
+
+    parameters = count(summary.weights.parameters, "parameter")
+    heading = f"Weights: {parameters}, {terminal.byte_size(summary.weights.bytes)}"
+    if summary.scopes:
+        yield from _section(heading, list(summary.scopes.items()), _scope_row)
+    else:
+        yield heading
+
+    yield _one_line("Ops", [f"{op} {number:,}" for op, number in summary.ops.items()])
+    optional_lists = {
+        "Signatures": list(summary.signatures),
+        "Variables": [f"{port.name} {shapes.show(port.shape)}" for port in summary.variables],
+        "Functions": summary.functions,
+        "Devices": list(summary.devices),
+        "Unknown ops": summary.unknown_ops,
+    }
+    for heading, items in optional_lists.items():
+        if items:
+            yield _one_line(heading, items)
+
+
 def _section(
-    title: str, items: Sequence[Row], row: Callable[[Row], list[str]], rows: int = _ROWS
+    heading: str,
+    items: Sequence[Item],
+    to_row: Callable[[Item], list[str]],
+    max_rows: int = _SECTION_ROWS,
 ) -> list[str]:
+    """Returns a heading, and a table of the first items."""
     if not items:
-        return [f"{title}: none"]
-    more = f" (the first {rows} of {len(items):,}; --json has all)" if len(items) > rows else ""
-    return [title + more, *terminal.table([row(item) for item in items[:rows]])]
+        return [f"{heading}: none"]
+    if len(items) > max_rows:
+        heading += f" (the first {max_rows} of {len(items):,}; --json has all)"
+    return [heading, *terminal.table([to_row(item) for item in items[:max_rows]])]
 
 
 def _port_row(port: Port) -> list[str]:
+    name = terminal.shortened(port.name, _NAME_WIDTH)
     op = "" if port.op == "Placeholder" else port.op
-    return [terminal.shortened(port.name, 50), port.dtype or "?", shapes.show(port.shape), op]
+    return [name, port.dtype or "?", shapes.show(port.shape), op]
 
 
-def _weights_row(item: tuple[str, Weights]) -> list[str]:
-    return [
-        terminal.shortened(item[0]),
-        f"{item[1].parameters:>11,}",
-        f"{terminal.byte_size(item[1].bytes):>9}",
-    ]
+def _scope_row(item: tuple[str, Weights]) -> list[str]:
+    scope, weights = item
+    size = terminal.byte_size(weights.bytes)
+    return [terminal.shortened(scope), f"{weights.parameters:>11,}", f"{size:>9}"]
 
 
-def _one_line(title: str, items: Sequence[str]) -> str:
-    line = f"{title}: {terminal.shortened(items[0]) if items else 'none'}"
-    for index, item in enumerate(items[1:], 1):
-        if len(line) + len(item) > _WIDTH - 18:
-            return f"{line} and {len(items) - index:,} more"
+def _one_line(heading: str, items: Sequence[str]) -> str:
+    """Returns a heading, and as many items as fit on its line."""
+    if not items:
+        return f"{heading}: none"
+    line = f"{heading}: {terminal.shortened(items[0])}"
+    for shown, item in enumerate(items[1:], start=1):
+        if len(line) + len(item) > _LIST_WIDTH:
+            return f"{line} and {len(items) - shown:,} more"
         line += f", {item}"
     return line

@@ -4,7 +4,17 @@ import os
 import shutil
 
 import pytest
-from support import assert_close, checkpoint, normal, placeholder, run, tf, variable
+from support import (
+    assert_close,
+    checkpoint,
+    normal,
+    placeholder,
+    run,
+    saved_module,
+    tf,
+    tf2,
+    variable,
+)
 
 import protosurgeon as ps
 
@@ -104,3 +114,19 @@ def test_a_model_that_is_saved_over_its_own_source(format, train, tmp_path):
     with pytest.raises(ps.SurgeryError, match=CHANGED):
         ps.freeze(model, outputs="y")
     assert_has_first_weights(tmp_path / "out")
+
+
+def test_a_vocabulary_is_edited(tmp_path):
+    (tmp_path / "words.txt").write_text("cat\ndog\n")
+    words = tf2.lookup.TextFileInitializer(str(tmp_path / "words.txt"), "string", -2, "int64", -1)
+    table = tf2.lookup.StaticHashTable(words, -1)
+    serve = lambda x: {"y": table.lookup(x)}
+    folder = saved_module(tmp_path / "m", serve, tf.TensorSpec([None], "string", "x"), table=table)
+    model = ps.load(folder)
+    (folder / "assets/words.txt").write_text("dog\ncat\n")
+    with pytest.raises(ps.SurgeryError, match=f"words.txt' {CHANGED}"):
+        ps.freeze(model)
+    with pytest.raises(ps.SurgeryError, match=CHANGED):
+        ps.save(model, tmp_path / "out", format="saved-model")
+    with pytest.raises(ps.SurgeryError, match=CHANGED):
+        ps.verify(model, folder)

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,7 +7,8 @@ from support import assert_close, build, checkpoint, normal, placeholder, run, t
 
 import protosurgeon as ps
 
-W, X = normal(3, 4), normal(2, 3)
+W = normal(3, 4)
+X = normal(2, 3)
 
 
 def linear(weights=W):
@@ -42,10 +44,20 @@ def test_versions_shards_partitions_and_odd_paths(version, sharded, folder, tmp_
         return W[:, start : start + shape[1]]
 
     checkpoint(tmp_path / "made", make, write_version=version, sharded=sharded)
-    checkpoint(tmp_path / "run1 x", linear(W * 2))  # what the odd path would match as a glob
+    checkpoint(tmp_path / "run1 x", linear(W * 2))  # The odd path matches this as a glob.
     (tmp_path / "made").rename(tmp_path / folder)
     assert_freezes(tmp_path / folder, verify=True)
     assert_freezes(tmp_path / folder / "model")
+
+
+def test_an_odd_path_where_links_are_denied(tmp_path, monkeypatch):
+    def deny(*_, **__):
+        raise PermissionError
+
+    monkeypatch.setattr(Path, "symlink_to", deny)
+    checkpoint(tmp_path / "made", linear())
+    checkpoint(tmp_path / "run1", linear(W * 2))
+    assert_freezes((tmp_path / "made").rename(tmp_path / "run[1]"), verify=True)
 
 
 def test_a_copied_folder_uses_its_own_files_and_not_those_that_its_state_names(tmp_path):

@@ -23,9 +23,11 @@ def test_real_graphs_inspect_and_round_trip(case, tmp_path):
 
 def test_nothing_is_lost(tmp_path):
     graph_def = parse("""
-        node { name: "twin" op: "Mine" device: "/gpu:0" experimental_debug_info { original_node_names: "o" } }
+        node { name: "twin" op: "Mine" device: "/gpu:0"
+               experimental_debug_info { original_node_names: "o" } }
         node { name: "twin" op: "NoOp" input: "^gone" }
-        library { function { signature { name: "f" } } function { signature { name: "f" is_stateful: true } }
+        library { function { signature { name: "f" } }
+                  function { signature { name: "f" is_stateful: true } }
                   gradient { function_name: "f" gradient_func: "g" } }
         versions { producer: 7 min_consumer: 3 bad_consumers: 5 }
         debug_info { files: "model.py" }
@@ -88,7 +90,8 @@ def test_a_failed_write_leaves_the_old_file_and_no_other(tmp_path, monkeypatch):
 
 
 def test_an_input_is_replaced_only_by_force_even_through_a_link(tmp_path):
-    source, link = tmp_path / "a.pb", tmp_path / "link.pbtxt"
+    source = tmp_path / "a.pb"
+    link = tmp_path / "link.pbtxt"
     source.write_bytes(A.read_bytes())
     link.symlink_to(source)
     with pytest.raises(ps.SurgeryError, match="--force"):

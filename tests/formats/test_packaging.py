@@ -1,3 +1,4 @@
+import errno
 import subprocess
 import sys
 from pathlib import Path
@@ -25,7 +26,8 @@ from support import (
 import protosurgeon as ps
 from protosurgeon.formats import packaging
 
-X, W = normal(2, 3), normal(3, 3)
+X = normal(2, 3)
+W = normal(3, 3)
 FOLDERS = pytest.mark.parametrize("format", ["checkpoint", "saved-model"])
 
 
@@ -33,16 +35,17 @@ def recurrent(folder, weights, resource=False):
     def make():
         w = variable("w", weights, resource)
         step = lambda i, h: (i + 1, tf.cond(i > 0, lambda: tf.tanh(h @ w), lambda: h * 2))
-        y = tf.identity(tf.while_loop(lambda i, _: i < 2, step, (0, placeholder()))[1], name="y")
-        tf.train.MomentumOptimizer(0.1, 0.9).minimize(
-            tf.reduce_sum(y), tf.train.create_global_step(), name="train"
-        )
+        _, last = tf.while_loop(lambda i, _: i < 2, step, (0, placeholder()))
+        loss = tf.reduce_sum(tf.identity(last, name="y"))
+        optimizer = tf.train.MomentumOptimizer(0.1, 0.9)
+        optimizer.minimize(loss, tf.train.create_global_step(), name="train")
 
     return checkpoint(folder, make)
 
 
 def modern(folder, weights):
-    w, fixed = tf2.Variable(weights, name="w"), tf2.Variable(2.0, trainable=False, name="fixed")
+    w = tf2.Variable(weights, name="w")
+    fixed = tf2.Variable(2.0, trainable=False, name="fixed")
     spec = tf.TensorSpec([None, 3], name="x")
     return saved_module(folder, lambda x: {"y": tf.tanh(x * fixed @ w)}, spec, w=w, fixed=fixed)
 
@@ -52,31 +55,30 @@ def layer(x, weights):
 
 
 def in_a_fresh_process(folder, feeds, output):
-    np.savez(folder.parent / "feeds.npz", **feeds)
-    arguments = [folder, folder.parent / "feeds.npz", output, folder.parent / "result.npz"]
-    done = subprocess.run(
-        [sys.executable, ROOT / "tests/plain_tensorflow.py", *arguments],
-        capture_output=True,
-        text=True,
-    )
+    """Runs and trains a model in plain TensorFlow, and returns the output and the weights."""
+    feeds_file = folder.parent / "feeds.npz"
+    result_file = folder.parent / "result.npz"
+    np.savez(feeds_file, **feeds)
+    script = ROOT / "tests/plain_tensorflow.py"
+    command = [sys.executable, script, folder, feeds_file, output, result_file]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    return np.load(arguments[-1])
+    return np.load(result_file)
 
 
 def assert_trains(found, trained, untouched=()):
     for name, value in trained.items():
         assert found[f"before/{name}"].tobytes() == value.tobytes()
         assert not np.allclose(found[f"after/{name}"], value)
-    assert all(
-        np.array_equal(found[f"before/{name}"], found[f"after/{name}"]) for name in untouched
-    )
+    for name in untouched:
+        assert np.array_equal(found[f"before/{name}"], found[f"after/{name}"])
 
 
 @FOLDERS
 def test_a_merge_of_mixed_formats_restores_runs_and_trains(format, tmp_path):
     sources = [
         recurrent(tmp_path / "a", W).parent,
-        recurrent(tmp_path / "b", W * 2, True).parent,
+        recurrent(tmp_path / "b", W * 2, resource=True).parent,
         modern(tmp_path / "c", W * 3),
     ]
     ps.merge(
@@ -109,7 +111,8 @@ def test_an_ensemble_restores_runs_and_trains(format, tmp_path):
 
 @FOLDERS
 def test_an_unfrozen_graph_restores_runs_and_trains(format, tmp_path):
-    image, graph = normal(2, 8, 8, 3), ps.load(TESTDATA / "a.pb").graph
+    image = normal(2, 8, 8, 3)
+    graph = ps.load(TESTDATA / "a.pb").graph
     ps.unfreeze(TESTDATA / "a.pb", output=tmp_path / "out", format=format, verify=True)
     found = in_a_fresh_process(tmp_path / "out", {"image": image}, "logits")
     assert_close(found["output"], run(TESTDATA / "a.pb", "logits", {"image": image}))
@@ -130,27 +133,25 @@ def test_the_original_training_op_goes_on_and_one_saver_saves_all(tmp_path):
         session.run("b/train", {"b/x:0": X})
         saver.save(session, str(tmp_path / "next"))
     assert [op.type for op in graph.get_operations() if "RestoreV2" in op.type] == ["RestoreV2"]
-    assert [
-        tf.train.load_variable(str(tmp_path / "next"), f"{scope}/global_step") for scope in "ab"
-    ] == [0, 1]
+    assert tf.train.load_variable(str(tmp_path / "next"), "a/global_step") == 0
+    assert tf.train.load_variable(str(tmp_path / "next"), "b/global_step") == 1
+
+
+def vocabulary(path, words, default=-1):
+    """Returns a table from each line of a new text file to its number."""
+    path.write_text(words)
+    lines = tf2.lookup.TextFileInitializer(str(path), "string", -2, "int64", -1)
+    return tf2.lookup.StaticHashTable(lines, default)
 
 
 def vocabulary_model(folder, words):
     folder.mkdir()
-    (folder / "vocab.txt").write_text(words)
-    table = tf2.lookup.StaticHashTable(
-        tf.lookup.TextFileInitializer(str(folder / "vocab.txt"), tf.string, -2, tf.int64, -1), -1
-    )
+    table = vocabulary(folder / "vocab.txt", words)
     gains = tf2.lookup.experimental.MutableHashTable(tf.int64, tf.float32, 0.0)
     gains.insert(np.arange(2), np.array([10, 20], np.float32))
     spec = tf.TensorSpec([None], tf.string, "words")
-    return saved_module(
-        folder,
-        lambda words: {"y": gains.lookup(table.lookup(words))},
-        spec,
-        table=table,
-        gains=gains,
-    )
+    serve = lambda words: {"y": gains.lookup(table.lookup(words))}
+    return saved_module(folder, serve, spec, table=table, gains=gains)
 
 
 def test_tables_assets_and_signatures_follow_into_every_loader(tmp_path):
@@ -160,30 +161,18 @@ def test_tables_assets_and_signatures_follow_into_every_loader(tmp_path):
     ]
     for format in ("checkpoint", "saved-model"):
         ps.merge(sources, share="words", output=tmp_path / format, format=format, verify=True)
-        assert_close(
-            plain_tensorflow.run(tmp_path / format, ["a/y", "b/y"], {"words": ["cat"]}),
-            [[10], [20]],
-        )
+        results = plain_tensorflow.run(tmp_path / format, ["a/y", "b/y"], {"words": ["cat"]})
+        assert_close(results, [[10], [20]])
+
     moved = (tmp_path / "saved-model").rename(tmp_path / "moved")
     loaded = tf2.saved_model.load(str(moved))
-    assert {
-        key: float(y[0])
-        for key, y in loaded.signatures["serving_default"](tf.constant(["dog"])).items()
-    } == {"a/y": 20, "b/y": 10}
+    served = loaded.signatures["serving_default"](tf.constant(["dog"]))
+    assert {key: float(y[0]) for key, y in served.items()} == {"a/y": 20, "b/y": 10}
     assert float(loaded.signatures["b/serving_default"](tf.constant(["dog"]))["y"][0]) == 10
+
     tool = Path(sys.executable).with_name("saved_model_cli")
-    command = [
-        tool,
-        "run",
-        "--dir",
-        moved,
-        "--tag_set",
-        "serve",
-        "--signature_def",
-        "serving_default",
-        "--input_exprs",
-        "words=['cat']",
-    ]
+    flags = "--tag_set serve --signature_def serving_default --input_exprs words=['cat']"
+    command = [tool, "run", "--dir", moved, *flags.split()]
     assert "[20.]" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert_close(run(ps.freeze(moved), "b/y", {"words": ["cat"]}), [20])
 
@@ -217,19 +206,18 @@ def test_weights_are_written_a_shard_at_a_time_and_partitions_stay_partitions(
     ps.merge({"a": saved, "b": saved}, output=tmp_path / "out [1]", format="checkpoint")
     assert len(list((tmp_path / "out [1]").glob("*.data-*-of-00003"))) == 3
     (tmp_path / "out [1]").rename(tmp_path / "out")
-    assert (
-        tf.train.load_variable(str(tmp_path / "out"), "b/table").tobytes()
-        == tf.train.load_variable(str(saved), "table").tobytes()
-    )
+    written = tf.train.load_variable(str(tmp_path / "out"), "b/table")
+    assert written.tobytes() == tf.train.load_variable(str(saved), "table").tobytes()
 
 
 def test_trained_values_are_never_dropped_unasked(tmp_path):
     saved = recurrent(tmp_path / "in", W)
     model = ps.load(saved)
     before = graph_def_of(model)
-    for write in (ps.save, lambda model, path: ps.convert(model, output=path)):
-        with pytest.raises(ps.SurgeryError, match="`freeze`"):
-            write(model, tmp_path / "bare.pb")
+    with pytest.raises(ps.SurgeryError, match="`freeze`"):
+        ps.save(model, tmp_path / "bare.pb")
+    with pytest.raises(ps.SurgeryError, match="`freeze`"):
+        ps.convert(model, output=tmp_path / "bare.pb")
     ps.save(model, tmp_path / "structure.meta")
     ps.save(model, tmp_path / "folder", format="saved-model")
     assert graph_def_of(model) == graph_def_of(ps.load(tmp_path / "structure.meta")) == before
@@ -249,10 +237,11 @@ def test_trained_values_are_never_dropped_unasked(tmp_path):
 def test_force_replaces_only_the_models_own_files_and_the_bytes_repeat(
     format, tmp_path, monkeypatch
 ):
-    out, sources = (
-        tmp_path / "out",
-        [recurrent(tmp_path / name, W * gain) for name, gain in (("a", 1), ("b", 2))],
-    )
+    out = tmp_path / "out"
+    sources = [recurrent(tmp_path / "a", W), recurrent(tmp_path / "b", W * 2)]
+
+    def write_to_a_full_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
 
     def files():
         return {
@@ -265,9 +254,7 @@ def test_force_replaces_only_the_models_own_files_and_the_bytes_repeat(
     with pytest.raises(ps.SurgeryError, match="--force"):
         ps.save(sources[1], out, format=format)
     with monkeypatch.context() as patched:
-        patched.setattr(
-            packaging.checkpoints, "write", lambda *_: Path("/dev/full").write_text("x")
-        )
+        patched.setattr(packaging.checkpoints, "write", write_to_a_full_disk)
         with pytest.raises(ps.SurgeryError, match="Cannot write"):
             ps.save(sources[1], out, format=format, force=True)
     assert files() == first
@@ -278,11 +265,9 @@ def test_force_replaces_only_the_models_own_files_and_the_bytes_repeat(
 
 
 def test_the_two_merges_of_the_manual_work_as_typed(tmp_path):
-    for folder, (x, w, y), value in (("g1", "abc", 2.0), ("g2", "def", 5.0)):
-        checkpoint(
-            tmp_path / folder,
-            lambda x=x, w=w, y=y, v=value: tf.multiply(placeholder(x, ()), variable(w, v), name=y),
-        )
+    product = lambda x, w, y, value: tf.multiply(placeholder(x, ()), variable(w, value), name=y)
+    checkpoint(tmp_path / "g1", lambda: product("a", "b", "c", 2.0))
+    checkpoint(tmp_path / "g2", lambda: product("d", "e", "f", 5.0))
     for line in (
         "merge g1 g2 --outputs g1/c,g2/f --combine sum --format checkpoint -o side",
         "merge g1 g2 --connect g2/d=g1/c --format checkpoint -o chain",
@@ -298,9 +283,8 @@ def gradient_of(prefix):
     def differentiate():
         with tf.Session() as session:
             tf.train.import_meta_graph(f"{prefix}.meta").restore(session, str(prefix))
-            gradients = tf.gradients(
-                session.graph.get_tensor_by_name("y:0"), tf.trainable_variables()
-            )
+            y = session.graph.get_tensor_by_name("y:0")
+            gradients = tf.gradients(y, tf.trainable_variables())
             found.extend(session.run(gradients, {"x:0": normal(2, 3)}))
 
     build(differentiate)
@@ -309,10 +293,8 @@ def gradient_of(prefix):
 
 def scanning(activation=tf.tanh):
     w = variable("w", normal(3))
-    tf.identity(
-        tf.scan(lambda h, row: activation(h * w + row, name="step"), placeholder(), tf.ones(3)),
-        name="y",
-    )
+    step = lambda h, row: activation(h * w + row, name="step")
+    tf.identity(tf.scan(step, placeholder(), tf.ones(3)), name="y")
 
 
 def test_a_loop_keeps_the_exits_that_its_gradient_needs(tmp_path):
@@ -330,17 +312,11 @@ def test_a_node_that_is_added_inside_a_loop_has_a_gradient(tmp_path):
 
 
 def test_the_path_of_an_asset_is_not_taken_for_a_weight_of_its_name(tmp_path):
-    (tmp_path / "words.txt").write_text("a\nb\nc")
-    words = tf2.lookup.TextFileInitializer(str(tmp_path / "words.txt"), "string", -2, "int64", -1)
-    table, scores = tf2.lookup.StaticHashTable(words, 0), tf2.Variable([1.0, 2.0, 3.0])
+    table = vocabulary(tmp_path / "words.txt", "a\nb\nc", default=0)
+    scores = tf2.Variable([1.0, 2.0, 3.0])
     serve = lambda word: {"y": tf.gather(scores, table.lookup(word))}
-    source = saved_module(
-        tmp_path / "source",
-        serve,
-        tf.TensorSpec([None], tf.string, "word"),
-        table=table,
-        scores=scores,
-    )
+    spec = tf.TensorSpec([None], tf.string, "word")
+    source = saved_module(tmp_path / "source", serve, spec, table=table, scores=scores)
     ps.ensemble([source, source], output=tmp_path / "both", format="saved-model", verify=True)
     loaded = tf2.saved_model.load(str(tmp_path / "both"))
     assert_close(loaded.signatures["serving_default"](word=tf.constant(["c", "a"]))["y"], [3, 1])
@@ -353,11 +329,8 @@ def test_variables_of_one_name_stay_trainable_or_not(tmp_path):
     )
     ps.convert(folder, output=tmp_path / "again", format="saved-model")
     again = tf2.saved_model.load(str(tmp_path / "again"))
-    assert sorted((float(v), v.trainable) for v in again.variables) == [
-        (0, False),
-        (1, True),
-        (2, False),
-    ]
+    flags = sorted((float(gain), gain.trainable) for gain in again.variables)
+    assert flags == [(0, False), (1, True), (2, False)]
 
 
 def test_a_signature_states_the_default_of_an_input(tmp_path):
@@ -374,20 +347,16 @@ def test_many_small_variables_are_spread_over_shards(tmp_path, monkeypatch):
     ps.unfreeze(TESTDATA / "a.pb", output=tmp_path / "out")
     assert len(list(tmp_path.glob("out/*.data-*"))) == 3
     feeds = {"image": normal(2, 8, 8, 3)}
-    assert_close(
-        *plain_tensorflow.run(tmp_path / "out", ["logits"], feeds),
-        run(TESTDATA / "a.pb", "logits", feeds),
-    )
+    (logits,) = plain_tensorflow.run(tmp_path / "out", ["logits"], feeds)
+    assert_close(logits, run(TESTDATA / "a.pb", "logits", feeds))
 
 
 def test_the_vocabulary_of_tensorflow_2_follows_a_moved_checkpoint(tmp_path):
-    (tmp_path / "words.txt").write_text("cat\ndog\n")
-    words = tf2.lookup.TextFileInitializer(str(tmp_path / "words.txt"), "string", -2, "int64", -1)
-    table, scores = tf2.lookup.StaticHashTable(words, 0), tf2.Variable([10.0, 20.0])
+    table = vocabulary(tmp_path / "words.txt", "cat\ndog\n", default=0)
+    scores = tf2.Variable([10.0, 20.0])
     serve = lambda x: {"y": tf.gather(scores, table.lookup(x))}
-    saved_module(
-        tmp_path / "source", serve, tf.TensorSpec([None], "string", "x"), table=table, scores=scores
-    )
+    spec = tf.TensorSpec([None], "string", "x")
+    saved_module(tmp_path / "source", serve, spec, table=table, scores=scores)
     ps.convert(tmp_path / "source", output=tmp_path / "out", format="checkpoint")
     moved = (tmp_path / "out").rename(tmp_path / "moved")
     assert_close(run(ps.freeze(moved, verify=True), "y", {"x": ["dog", "cat"]}), [20, 10])

@@ -12,10 +12,9 @@ X = normal(2, 3)
 
 def scaling(folder, factor):
     gain = tf2.Variable(factor)
-    specs = tf.TensorSpec([None, 3], name="left"), tf.TensorSpec([], name="unused")
-    return saved_module(
-        folder, lambda x, _: {"scores": x * gain, "boxes": x + gain}, *specs, gain=gain
-    )
+    specs = [tf.TensorSpec([None, 3], name="left"), tf.TensorSpec([], name="unused")]
+    serve = lambda x, _: {"scores": x * gain, "boxes": x + gain}
+    return saved_module(folder, serve, *specs, gain=gain)
 
 
 def test_the_result_is_named_after_the_signature(tmp_path):
@@ -33,14 +32,15 @@ def test_by_file_by_parent_of_versions_and_as_text(tmp_path):
     binary = scaling(tmp_path / "10", 3.0) / "saved_model.pb"
     for source in (binary, tmp_path):
         assert_close(run(ps.freeze(source), "scores", {"left": X}), X * 3)
-    binary.with_suffix(".pbtxt").write_text(
-        text_format.MessageToString(SavedModel.FromString(binary.read_bytes()))
-    )
+    text = text_format.MessageToString(SavedModel.FromString(binary.read_bytes()))
+    binary.with_suffix(".pbtxt").write_text(text)
     binary.unlink()
     assert_close(run(ps.freeze(tmp_path), "scores", {"left": X}), X * 3)
 
 
 def v1_model(folder, tag_sets, signatures):
+    """Saves a model. Each signature is a pair of dicts, from keys to "in", "x" or "y"."""
+
     def make():
         x = placeholder("in")
         nodes = {
@@ -48,12 +48,12 @@ def v1_model(folder, tag_sets, signatures):
             "x": tf.multiply(x, variable("gain", 2.0), name="x"),
             "y": tf.negative(x, name="y"),
         }
-        described = {
-            key: tf.saved_model.predict_signature_def(
-                *({k: nodes[n] for k, n in side.items()} for side in sides)
+        described = {}
+        for signature_key, (inputs, outputs) in signatures.items():
+            described[signature_key] = tf.saved_model.predict_signature_def(
+                {key: nodes[name] for key, name in inputs.items()},
+                {key: nodes[name] for key, name in outputs.items()},
             )
-            for key, sides in signatures.items()
-        }
         builder = tf.saved_model.Builder(str(folder))
         with tf.Session() as session:
             session.run(tf.global_variables_initializer())
@@ -92,10 +92,10 @@ def test_one_key_for_an_input_and_an_output(tmp_path):
 
 
 def test_two_keys_for_one_input(tmp_path):
-    frozen = ps.freeze(
-        v1_model(tmp_path / "m", [["serve"]], {"only": ({"a": "in", "b": "in"}, {"out": "x"})})
-    )
-    assert_close([run(frozen, "out", {key: X}) for key in "ab"], [X * 2] * 2)
+    folder = v1_model(tmp_path / "m", [["serve"]], {"only": ({"a": "in", "b": "in"}, {"out": "x"})})
+    frozen = ps.freeze(folder)
+    for key in ("a", "b"):
+        assert_close(run(frozen, "out", {key: X}), X * 2)
 
 
 def test_the_models_own_file_counts_as_an_input(tmp_path):

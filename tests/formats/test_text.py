@@ -45,14 +45,19 @@ def test_odd_nodes_print_as_protobuf_prints_them():
     assert text.parse(printed(graph_def)) == graph_def
 
 
-def test_protobuf_parses_each_form_once(monkeypatch):
+def test_protobuf_parses_each_template_once(monkeypatch):
     graph_def = build(lambda: [tf.identity(tf.constant([index, 92, 34])) for index in range(200)])
-    content, calls, original = str(graph_def), [], text_format.Parse
-    monkeypatch.setattr(
-        text_format, "Parse", lambda *arguments: calls.append(arguments) or original(*arguments)
-    )
+    content = str(graph_def)
+    parsed_lengths = []
+    protobuf_parse = text_format.Parse
+
+    def measured_parse(part, message):
+        parsed_lengths.append(len(part))
+        return protobuf_parse(part, message)
+
+    monkeypatch.setattr(text_format, "Parse", measured_parse)
     assert text.parse(content) == graph_def
-    assert sum(len(part) for part, _ in calls) < len(content) / 100
+    assert sum(parsed_lengths) < len(content) / 100
 
 
 @pytest.mark.parametrize(
@@ -88,12 +93,9 @@ def test_mutated_text_reads_as_protobuf_reads_it():
     rng = random.Random(0)
     for _ in range(ROUNDS * 5):
         content = rng.choice(samples)
-        start = rng.choice(
-            [index for index, character in enumerate(content) if character in '"\n{}']
-        )
-        content = (
-            content[:start]
-            + "".join(rng.choices("\"'\\\n#{} ,x", k=2))
-            + content[start + rng.randint(0, 2) :]
-        )
+        delimiters = [index for index, character in enumerate(content) if character in '"\n{}']
+        start = rng.choice(delimiters)
+        inserted = "".join(rng.choices("\"'\\\n#{} ,x", k=2))
+        end = start + rng.randint(0, 2)
+        content = content[:start] + inserted + content[end:]
         assert outcome(text.parse, content) == outcome(parse, content)

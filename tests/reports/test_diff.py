@@ -3,7 +3,8 @@ from support import TESTDATA, build, checkpoint, function, placeholder, tf, vari
 
 import protosurgeon as ps
 
-A, DEC = TESTDATA / "a.pb", TESTDATA / "dec.pb"
+A = TESTDATA / "a.pb"
+DEC = TESTDATA / "dec.pb"
 
 
 def changes(a, b):
@@ -48,10 +49,10 @@ def test_each_kind_of_change():
 def test_a_whole_graph_under_a_new_scope_is_only_renamed():
     model = ps.load(DEC)
     model.graph.move_scope("", "moved")
-    assert {
-        (change.kind, change.node.removeprefix("moved/") == change.detail[4:])
-        for change in ps.diff(DEC, model).changes
-    } == {("renamed", True)}
+    found = ps.diff(DEC, model).changes
+    assert {change.kind for change in found} == {"renamed"}
+    for change in found:
+        assert change.detail == "was " + change.node.removeprefix("moved/")
 
 
 def test_long_diffs_are_grouped_by_scope():
@@ -62,22 +63,19 @@ def test_long_diffs_are_grouped_by_scope():
 
 
 def test_checkpoints_and_function_bodies(tmp_path):
-    a, b = (
-        checkpoint(tmp_path / str(value), lambda value=value: variable("w", value))
-        for value in (1.0, 3.0)
-    )
+    a = checkpoint(tmp_path / "a", lambda: variable("w", 1.0))
+    b = checkpoint(tmp_path / "b", lambda: variable("w", 3.0))
     assert ("weights", "w") in changes(a, b)
     before = build(lambda: function(tf.exp)(placeholder()))
     after = ps.load(before)
     (called,) = after.graph.library.values()
     called.body["Exp"].op = "Sin"
-    assert [(change.kind, change.function) for change in ps.diff(before, after).changes] == [
-        ("op", called.name)
-    ]
+    (change,) = ps.diff(before, after).changes
+    assert change.kind == "op"
+    assert change.function == called.name
 
 
 def test_weights_that_became_nan():
-    before, after = (
-        build(lambda: tf.constant([1.0, value], name="w")) for value in (2.0, float("nan"))
-    )
+    before = build(lambda: tf.constant([1.0, 2.0], name="w"))
+    after = build(lambda: tf.constant([1.0, float("nan")], name="w"))
     assert "1 of 2 values are finite on one side only" in str(ps.diff(before, after))

@@ -1,3 +1,4 @@
+import re
 import shutil
 from xml.etree import ElementTree
 
@@ -27,19 +28,18 @@ def test_depth_collapses_scopes_and_edges_have_types():
 
 def test_around_shows_weights_too():
     drawing = ps.draw(A, around="dense/MatMul", radius=1)
-    assert (drawing.boxes, "kernel" in drawing.dot, "conv" in drawing.dot) == (4, True, False)
+    assert drawing.boxes == 4
+    assert "kernel" in drawing.dot
+    assert "conv" not in drawing.dot
 
 
-def test_against_colours_the_changes():
+def test_against_colors_the_changes():
     model = ps.load(A)
     model.graph.bypass("conv/Relu6")
     model.graph.add("Softmax", "logits")
-    lines = ps.draw(model, against=A).dot.splitlines()
-    fills = [
-        next(line[-9:-2] for line in lines if f'{op}", fill' in line)
-        for op in ("Relu6", "Softmax", "Reshape", "MatMul")
-    ]
-    assert len(set(fills)) == 4
+    dot = ps.draw(model, against=A).dot
+    fill_by_op = dict(re.findall(r'([A-Z]\w*)", fillcolor="(#\w+)"', dot))
+    assert len({fill_by_op[op] for op in ("Relu6", "Softmax", "Reshape", "MatMul")}) == 4
 
 
 def test_a_deep_network_gets_few_boxes():
@@ -52,7 +52,8 @@ def test_a_deep_network_gets_few_boxes():
 
 @needs_graphviz
 def test_names_stay_text_and_a_model_shows_in_a_notebook():
-    model, name = ps.load(A), '<b>"a" \\N &amp; ]; x -> y'
+    model = ps.load(A)
+    name = '<b>"a" \\N &amp; ]; x -> y'
     with model.graph["logits"].editing() as proto:
         proto.name = name
     assert name in texts(model._repr_svg_())

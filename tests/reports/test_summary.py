@@ -11,13 +11,11 @@ def test_inputs_outputs_ops_and_weights():
     ]
     assert [(port.name, port.shape) for port in summary.outputs] == [("logits", (None, 4))]
     assert summary.ops["Conv2D"] == 1
-    assert (summary.scopes["dense"].parameters, summary.scopes["dense"].bytes) == (
-        64 * 4 + 4,
-        4 * (64 * 4 + 4),
-    )
+    assert summary.scopes["dense"].parameters == 64 * 4 + 4
+    assert summary.scopes["dense"].bytes == 4 * (64 * 4 + 4)
 
 
-def test_a_training_graph_has_its_prediction_first_and_no_chores():
+def test_a_training_graph_has_only_its_prediction_as_an_output():
     def body():
         logits = placeholder() @ tf.get_variable("w", (3, 2), use_resource=False)
         tf.nn.softmax(logits, name="head")
@@ -34,7 +32,8 @@ def test_a_training_graph_has_its_prediction_first_and_no_chores():
 
 def test_devices_and_unknown_ops():
     summary = ps.inspect(parse('node { name: "n" op: "Mine" device: "/gpu:1" }'))
-    assert (summary.devices, summary.unknown_ops) == ({"/gpu:1": 1}, ["Mine"])
+    assert summary.devices == {"/gpu:1": 1}
+    assert summary.unknown_ops == ["Mine"]
 
 
 def test_a_large_graph_fits_one_screen():
