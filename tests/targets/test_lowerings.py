@@ -5,7 +5,17 @@ from support import TESTDATA, assert_close, build, normal, ops_of, placeholder, 
 
 import protosurgeon as ps
 from protosurgeon.rewrite.rules import Rule
-from protosurgeon.targets.lowerings import elementwise, fused, images, products
+from protosurgeon.targets.lowerings import (
+    activations,
+    arithmetic,
+    arrays,
+    casts,
+    einsums,
+    layers,
+    products,
+    recurrences,
+    resizing,
+)
 
 X = normal(2, 4, 5, 6)
 
@@ -41,6 +51,9 @@ def norm(**options):
 
 
 EXAMPLES = [
+    ("bool_by_comparing", lambda x: tf.cast(tf.cast(whole(x), tf.bool), tf.float32)),
+    ("round_before_cast", lambda x: tf.cast(whole(x), tf.float32)),
+    ("divide_as_floats", lambda x: tf.cast(whole(x) // 3, tf.float32)),
     ("older_add", lambda x: x + X),
     (
         "leaky_relu",
@@ -145,7 +158,17 @@ EXAMPLES = [
 ]
 RULES = {
     name: rule
-    for module in (elementwise, fused, images, products)
+    for module in (
+        activations,
+        arithmetic,
+        arrays,
+        casts,
+        einsums,
+        layers,
+        products,
+        recurrences,
+        resizing,
+    )
     for name, rule in vars(module).items()
     if isinstance(rule, Rule)
 }

@@ -11,7 +11,7 @@ from protosurgeon.passes.control_flow.unroll import unroll_while
 from protosurgeon.passes.layout import is_channels_first, to_channels_last
 from protosurgeon.passes.precision import computes_in_doubles, narrow_doubles
 from protosurgeon.targets.limits.limit import Limit
-from protosurgeon.targets.lowerings import images
+from protosurgeon.targets.lowerings import layers
 
 
 def _is_functional(node: Node) -> bool:
@@ -33,6 +33,6 @@ FLOAT64 = Limit("computes in float64", test=computes_in_doubles, lowerings=[narr
 GROUPED_CONVOLUTIONS = Limit(
     "is a grouped convolution",
     ops=["Conv2D"],
-    test=images.is_grouped,
-    lowerings=[images.split_groups],
+    test=layers.is_grouped,
+    lowerings=[layers.split_groups],
 )

@@ -15,7 +15,15 @@ from protosurgeon.passes.control_flow.unroll import unroll_frames
 from protosurgeon.rewrite.rules import Rule
 from protosurgeon.targets.limits import common
 from protosurgeon.targets.limits.limit import Limit
-from protosurgeon.targets.lowerings import elementwise, fused, images, whole_graph
+from protosurgeon.targets.lowerings import (
+    activations,
+    arithmetic,
+    arrays,
+    layers,
+    recurrences,
+    resizing,
+    whole_graph,
+)
 
 _LITERT_EPSILON = 1e-12
 _EPSILON_GUARDS = kinds.ADDITIONS | {"Maximum"}
@@ -33,7 +41,7 @@ def _is_quantized(node: Node) -> bool:
 
 
 def _is_dilated_over_an_open_size(convolution: Node) -> bool:
-    if not images.is_dilated(convolution) or convolution.attrs["padding"] != "SAME":
+    if not layers.is_dilated(convolution) or convolution.attrs["padding"] != "SAME":
         return False
     image = convolution.inputs[0].shape
     return not image or shapes.size(image[1:3]) is None
@@ -63,8 +71,8 @@ def _has_own_epsilon(square: Node) -> bool:
     return any(not math.isclose(epsilon, _LITERT_EPSILON, rel_tol=1e-3) for epsilon in epsilons)
 
 
-ERF = unconverted(["Erf"], elementwise.erf)
-SOFTPLUS = unconverted(["Softplus"], elementwise.softplus)
+ERF = unconverted(["Erf"], activations.erf)
+SOFTPLUS = unconverted(["Softplus"], activations.softplus)
 
 _EVERY_CONVERTER = (
     common.VARIABLES,
@@ -80,14 +88,12 @@ _EVERY_CONVERTER = (
         lowerings=[select_for_merge],
     ),
     Limit("computes in eight bits", test=_is_quantized),
-    unconverted(["DynamicStitch", "ParallelDynamicStitch"], fused.stitch_by_gathering),
-    unconverted(["DynamicPartition"], fused.partition_by_gathering),
-    unconverted(["BlockLSTM", "BlockLSTMV2"], fused.unroll_block_lstm),
-    unconverted(kinds.FUSED_BATCH_NORMS, images.spell_out_batch_norm),
-    unconverted(["Erfc"], elementwise.erfc),
-    unconverted(
-        ["EnsureShape", "GuaranteeConst", "PlaceholderWithDefault"], elementwise.plain_identity
-    ),
+    unconverted(["DynamicStitch", "ParallelDynamicStitch"], arrays.stitch_by_gathering),
+    unconverted(["DynamicPartition"], arrays.partition_by_gathering),
+    unconverted(["BlockLSTM", "BlockLSTMV2"], recurrences.unroll_block_lstm),
+    unconverted(kinds.FUSED_BATCH_NORMS, layers.spell_out_batch_norm),
+    unconverted(["Erfc"], activations.erfc),
+    unconverted(["EnsureShape", "GuaranteeConst", "PlaceholderWithDefault"], arrays.plain_identity),
 )
 
 TF2ONNX = (
@@ -96,43 +102,43 @@ TF2ONNX = (
         "is dilated over an image of open size",
         ops=["Conv2D"],
         test=_is_dilated_over_an_open_size,
-        lowerings=[images.dilate_kernel],
+        lowerings=[layers.dilate_kernel],
     ),
     Limit(
         "has half-pixel centers",
         ops=["ResizeNearestNeighbor"],
         test=lambda node: bool(node.attrs["half_pixel_centers"]),
-        lowerings=[images.repeat_pixels, images.resize_by_gathering],
+        lowerings=[resizing.repeat_pixels, resizing.resize_by_gathering],
     ),
     Limit(
         _INEXACT_RATIO,
         ops=["ResizeNearestNeighbor"],
-        test=images.has_inexact_ratio,
-        lowerings=[images.resize_by_gathering],
+        test=resizing.has_inexact_ratio,
+        lowerings=[resizing.resize_by_gathering],
     ),
     Limit(
         "shifts random numbers, which tf2onnx misreads",
         ops=["Add"],
         test=_shifts_scaled_noise,
-        lowerings=[elementwise.newer_add],
+        lowerings=[arithmetic.newer_add],
     ),
     Limit(
         "rounds an integer quotient down",
         ops=["FloorDiv", "FloorMod"],
-        test=elementwise.is_signed_integer_op,
-        lowerings=[elementwise.floor_from_truncation],
+        test=arithmetic.has_signed_integers,
+        lowerings=[arithmetic.floor_from_truncation],
     ),
-    unconverted(["OneHot"], elementwise.one_hot_by_comparing),
+    unconverted(["OneHot"], arrays.one_hot_by_comparing),
 )
 
 BEFORE_OPSET_11 = (
     Limit(
         _INEXACT_RATIO,
         ops=["ResizeBilinear"],
-        test=images.has_inexact_ratio,
-        lowerings=[images.resize_by_gathering],
+        test=resizing.has_inexact_ratio,
+        lowerings=[resizing.resize_by_gathering],
     ),
-    unconverted(["Round", "Rint"], elementwise.round_to_even),
+    unconverted(["Round", "Rint"], arithmetic.round_to_even),
 )
 
 LITERT = (
@@ -143,7 +149,7 @@ LITERT = (
         "begins a normalization with an epsilon of its own",
         ops=["Square"],
         test=_has_own_epsilon,
-        lowerings=[elementwise.square_of_magnitude],
+        lowerings=[arithmetic.square_of_magnitude],
     ),
     ERF,
     SOFTPLUS,

@@ -12,41 +12,51 @@ from protosurgeon.rewrite.pipeline import Pass
 from protosurgeon.rewrite.rules import Rule
 from protosurgeon.support.wording import listing
 from protosurgeon.targets.limits.limit import Limit
-from protosurgeon.targets.lowerings import elementwise, fused, images, products
+from protosurgeon.targets.lowerings import (
+    activations,
+    arithmetic,
+    arrays,
+    casts,
+    einsums,
+    layers,
+    products,
+    recurrences,
+    resizing,
+)
 
 _FOR_MISSING_OPS = (
-    fused.stitch_by_gathering,
-    fused.partition_by_gathering,
-    fused.unroll_block_lstm,
+    arrays.stitch_by_gathering,
+    arrays.partition_by_gathering,
+    recurrences.unroll_block_lstm,
     products.product_with_a_matrix,
     products.older_batch_product,
     products.product_as_sum,
-    products.einsum,
-    products.cumsum_by_masking,
-    images.spell_out_batch_norm,
-    images.resize_by_gathering,
-    elementwise.leaky_relu,
-    elementwise.erfc,
-    elementwise.erf,
-    elementwise.softplus,
-    elementwise.softsign,
-    elementwise.broadcast_by_adding,
-    elementwise.older_select,
-    elementwise.plain_identity,
-    elementwise.reverse_by_gathering,
-    elementwise.band_as_mask,
-    elementwise.floor_from_truncation,
-    elementwise.round_to_even,
-    elementwise.one_hot_by_comparing,
+    einsums.einsum,
+    arithmetic.cumsum_by_masking,
+    layers.spell_out_batch_norm,
+    resizing.resize_by_gathering,
+    activations.leaky_relu,
+    activations.erfc,
+    activations.erf,
+    activations.softplus,
+    activations.softsign,
+    arrays.broadcast_by_adding,
+    arrays.older_select,
+    arrays.plain_identity,
+    arrays.reverse_by_gathering,
+    arrays.band_as_mask,
+    arithmetic.floor_from_truncation,
+    arithmetic.round_to_even,
+    arrays.one_hot_by_comparing,
 )
 
 _FOR_MISFITTING_ATTRS = (
-    images.pad_before_convolution,
-    images.dilate_kernel,
-    images.repeat_pixels,
-    elementwise.narrow_indices,
-    elementwise.wide_band_indices,
-    elementwise.narrow_fill_shape,
+    layers.pad_before_convolution,
+    layers.dilate_kernel,
+    resizing.repeat_pixels,
+    casts.narrow_indices,
+    casts.wide_band_indices,
+    casts.narrow_fill_shape,
 )
 
 
@@ -77,12 +87,12 @@ def registry_limits(registry: Mapping[str, Op]) -> list[Limit]:
 def _replacing(reason: str, test: Callable[[Node], bool], known_ops: Container[str]) -> Limit:
     """Returns a limit whose lowerings replace a node by other ops."""
     # Each of these two undoes the other, so a runtime gets only the one that can help it.
-    addition = elementwise.older_add if "Add" in known_ops else elementwise.newer_add
+    addition = arithmetic.older_add if "Add" in known_ops else arithmetic.newer_add
     return Limit(
         reason,
         test=test,
         lowerings=[*_FOR_MISSING_OPS, addition],
-        last_lowerings=[elementwise.bias_add_as_add, addition],
+        last_lowerings=[arithmetic.bias_add_as_add, addition],
     )
 
 

@@ -5,7 +5,16 @@ from __future__ import annotations
 from protosurgeon.graph.node import Node
 from protosurgeon.rewrite.matching import other_outputs_in_use
 from protosurgeon.targets.limits.limit import Limit
-from protosurgeon.targets.lowerings import elementwise, fused, images, numbers, whole_graph
+from protosurgeon.targets.lowerings import (
+    activations,
+    arithmetic,
+    casts,
+    layers,
+    mobile_dtypes,
+    recurrences,
+    resizing,
+    whole_graph,
+)
 
 _MAX_RANK = 5
 
@@ -25,11 +34,11 @@ HIGH_RANK = Limit(
     f"has a rank above {_MAX_RANK}",
     ops=["ArgMax", "ArgMin", "BiasAdd"],
     test=lambda node: _input_rank(node) > _MAX_RANK,
-    lowerings=[elementwise.bias_add_as_add],
+    lowerings=[arithmetic.bias_add_as_add],
 )
 
 CONTRIB_KERNELS = Limit(
-    "has its kernel in tf.contrib", ops=["BlockLSTM"], lowerings=[fused.unroll_block_lstm]
+    "has its kernel in tf.contrib", ops=["BlockLSTM"], lowerings=[recurrences.unroll_block_lstm]
 )
 
 BATCHED_ARGMAX_POOLING = Limit(
@@ -45,24 +54,24 @@ SOFTMAX_RANK = Limit(
     "may have another rank than 2",
     ops=["Softmax", "LogSoftmax"],
     test=lambda node: _input_rank(node) != 2,
-    lowerings=[elementwise.softmax_of_rows],
+    lowerings=[activations.softmax_of_rows],
 )
 
 DILATION = Limit(
-    "is dilated", ops=["Conv2D"], test=images.is_dilated, lowerings=[images.dilate_kernel]
+    "is dilated", ops=["Conv2D"], test=layers.is_dilated, lowerings=[layers.dilate_kernel]
 )
 
 INT64_INDICES = Limit(
     "has int64 indices",
-    ops=elementwise.INDEXED_OPS,
-    test=elementwise.has_int64_indices,
-    lowerings=[elementwise.narrow_indices],
+    ops=casts.INDEXED_OPS,
+    test=casts.has_int64_indices,
+    lowerings=[casts.narrow_indices],
 )
 
 MOBILE_DTYPES = Limit(
     "has a kernel only for float32, int32 and bool",
-    ops=numbers.SLIM_OPS,
-    test=numbers.lacks_slim_kernel,
-    lowerings=[numbers.compute_in_slim_dtype, images.resize_by_gathering],
-    last_lowerings=[elementwise.bias_add_as_add],
+    ops=mobile_dtypes.RESTRICTED_OPS,
+    test=mobile_dtypes.lacks_kernel,
+    lowerings=[mobile_dtypes.compute_in_mobile_dtype, resizing.resize_by_gathering],
+    last_lowerings=[arithmetic.bias_add_as_add],
 )

@@ -6,7 +6,16 @@ from protosurgeon.ops import kinds
 from protosurgeon.targets.limits import common, converters
 from protosurgeon.targets.limits.converters import unconverted
 from protosurgeon.targets.limits.limit import Limit
-from protosurgeon.targets.lowerings import elementwise, images, numbers, products, whole_graph
+from protosurgeon.targets.lowerings import (
+    activations,
+    arithmetic,
+    arrays,
+    casts,
+    einsums,
+    layers,
+    resizing,
+    whole_graph,
+)
 
 SENTIS = (
     *converters.TF2ONNX,
@@ -14,12 +23,12 @@ SENTIS = (
     Limit(
         "would give other numbers than 0 and 1",
         ops=["Cast"],
-        test=numbers.casts_to_bool,
-        lowerings=[numbers.flag_by_comparing],
+        test=casts.casts_to_bool,
+        lowerings=[casts.bool_by_comparing],
     ),
-    unconverted(["Einsum"], products.einsum),
-    unconverted(["ReverseV2"], elementwise.reverse_by_gathering),
-    unconverted(["MatrixBandPart"], elementwise.band_as_mask, elementwise.wide_band_indices),
+    unconverted(["Einsum"], einsums.einsum),
+    unconverted(["ReverseV2"], arrays.reverse_by_gathering),
+    unconverted(["MatrixBandPart"], arrays.band_as_mask, casts.wide_band_indices),
 )
 
 BARRACUDA = (
@@ -27,42 +36,42 @@ BARRACUDA = (
     Limit(
         "would keep its fraction",
         ops=["Cast"],
-        test=numbers.drops_fraction,
-        lowerings=[numbers.round_before_cast],
+        test=casts.drops_fraction,
+        lowerings=[casts.round_before_cast],
     ),
     Limit(
         "would keep its fraction",
-        ops=numbers.QUOTIENTS,
-        test=lambda node: bool(node.attrs["T"].is_integer),
-        lowerings=[numbers.divide_as_floats],
+        ops=casts.QUOTIENTS,
+        test=casts.has_integers,
+        lowerings=[casts.divide_as_floats],
     ),
     *SENTIS,
     common.GROUPED_CONVOLUTIONS,
     Limit(
         "has several kernels for a channel",
         ops=["DepthwiseConv2dNative"],
-        test=images.multiplies_channels,
-        lowerings=[images.repeat_channels],
+        test=layers.multiplies_channels,
+        lowerings=[layers.repeat_channels],
     ),
     Limit(
         "is padded unevenly",
         ops=["Conv2DBackpropInput"],
-        test=images.is_padded_unevenly,
-        lowerings=[images.crop_after_transposed_convolution],
+        test=layers.is_padded_unevenly,
+        lowerings=[layers.crop_after_transposed_convolution],
     ),
     Limit(
         "drops more than two axes",
         ops=kinds.REDUCTIONS,
-        test=elementwise.drops_many_axes,
-        lowerings=[elementwise.squeeze_after_reduction],
+        test=arithmetic.drops_many_axes,
+        lowerings=[arithmetic.squeeze_after_reduction],
     ),
     Limit(
         "has a length that only --input-shape could fix",
         ops=["Range"],
         lowerings=[whole_graph.fold_shapes],
     ),
-    unconverted(["ResizeBilinear"], images.resize_by_gathering),
-    unconverted(["Softsign"], elementwise.softsign),
+    unconverted(["ResizeBilinear"], resizing.resize_by_gathering),
+    unconverted(["Softsign"], activations.softsign),
     converters.ERF,
     converters.SOFTPLUS,
 )

@@ -1,1 +1,1 @@
-"""Rules that spell an op with older or commoner ones. A target runs each only on the nodes that it refuses."""
+"""Lowerings spell an op in other ops. Each file holds a family, and limits list them by name."""
