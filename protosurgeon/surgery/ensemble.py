@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats.saver import remove_savers
-from protosurgeon.graph import names
+from protosurgeon.graph import names, walks
 from protosurgeon.graph.graph import Graph
+from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.model.model import Model
 from protosurgeon.ops import kinds
@@ -22,30 +23,41 @@ from protosurgeon.surgery.trimming import trim
 
 WEIGHT_TOLERANCE = 1e-4
 
+_Counterparts: TypeAlias = dict[str, list[Tensor]]
+"""For each key of the first member's inputs or outputs, the matching tensor of every member."""
+
 
 class Selection(NamedTuple):
-    """How the user named the inputs, or the outputs."""
+    """The inputs, or the outputs, that the user named directly or by their collections."""
 
     names: Sequence[str]
     collections: Sequence[str]
 
+    @property
+    def is_given(self) -> bool:
+        return bool(self.names or self.collections)
+
 
 class Ensemble(NamedTuple):
+    """An ensemble, with what a verification needs to know of its wiring."""
+
     model: Model
     wires: dict[str, str]
-    """For each input of a member, the common one that feeds it."""
+    """For each input of a member, the common input that feeds it."""
     terms: dict[str, list[str]]
-    """For each summed output, those of the members."""
+    """For each summed output, the outputs of the members."""
 
 
 def checked_weights(weights: Sequence[float] | None, models: int) -> list[float]:
+    """Returns one weight for each model. They are equal by default, and add up to 1."""
     if models < 2:
         raise SurgeryError("An ensemble takes two or more models.")
     if weights is None:
         return [1 / models] * models
     if len(weights) != models:
         raise SurgeryError(f"{count(models, 'model')} need as many --weights, not {len(weights)}.")
-    if not abs(sum(weights) - 1) <= WEIGHT_TOLERANCE:
+    adds_up = abs(sum(weights) - 1) <= WEIGHT_TOLERANCE  # False for NaN too
+    if not adds_up:
         raise SurgeryError(f"The --weights add up to {sum(weights):g}. Make them add up to 1.")
     return list(weights)
 
@@ -53,115 +65,173 @@ def checked_weights(weights: Sequence[float] | None, models: int) -> list[float]
 def ensemble(
     members: Sequence[Model], weights: Sequence[float], inputs: Selection, outputs: Selection
 ) -> Ensemble:
-    """The members are used up."""
-    in_collections = [
-        pair
-        for ends in (inputs, outputs)
-        for pair in zip(ends.collections, _named(members[0], ends), strict=False)
-    ]
+    """Builds the ensemble, and uses the members up. Each member carries its own state."""
+    first = members[0]
+    collections = [*inputs.collections, *outputs.collections]
+    key_in_collection = {name: _only_tensor_in(first, name) for name in collections}
     for member in members:
-        declare(member, _named(member, inputs), _named(member, outputs))
-    first, notes = members[0], [*members[0].notes]
-    unsummable = [
-        key
-        for key, name in first.outputs.items()
-        if not feedable_dtype(first.graph.tensor(name)).is_float
-    ]
-    if unsummable and (
-        outputs.names or outputs.collections or len(unsummable) == len(first.outputs)
-    ):
-        raise SurgeryError(
-            f"{listing(unsummable)} cannot be summed, since only floats can. Name others in --outputs."
-        )
+        _declare_member(member, inputs, outputs)
+    unsummable = _unsummable_outputs(first, are_named=outputs.is_given)
+    notes = list(first.notes)
     if unsummable:
         notes.append(f"Left out {listing(unsummable)}, which cannot be summed.")
-    fed = _columns(members, "inputs", is_ordered=bool(inputs.names or inputs.collections))
-    fetched = _columns(members, "outputs", is_ordered=bool(outputs.names or outputs.collections))
-    fetched = {key: column for key, column in fetched.items() if key not in unsummable}
+    fed = _counterparts(members, "inputs", by_position=inputs.is_given)
+    fetched = _counterparts(members, "outputs", by_position=outputs.is_given)
+    for key in unsummable:
+        del fetched[key]
 
     for index, member in enumerate(members):
-        member.outputs = {key: column[index].name for key, column in fetched.items()}
-        member.notes = []
-        member.collections.proto.ClearField("signature_def")
-        remove_savers(member)
-        trained = [name for name, value in member.weights.variables.items() if value.found()]
-        trim(member, also=map(member.graph.__getitem__, [*trained, *member.weights.tables]))
-        clear_devices(member.graph)
+        member.outputs = {key: tensors[index].name for key, tensors in fetched.items()}
+        _strip_member(member)
     model = side_by_side({f"model_{index}": member for index, member in enumerate(members)})
-    graph, model.notes = model.graph, notes
-
-    terms = {key: [tensor.name for tensor in column] for key, column in fetched.items()}
-    member_inputs = {key: [tensor.name for tensor in column] for key, column in fed.items()}
-    connections: dict[Tensor, Tensor] = {}
-    common = {}
-    for key, column in fed.items():
-        name = _final_name(graph, key, "input")
-        connections |= wiring.share(
-            graph, name, [placeholder_behind(tensor).output for tensor in column]
-        )
-        common[key] = graph.tensor(name)
-    sums = {
-        key: _weighted_sum(graph, _final_name(graph, key, "sum"), column, weights)
-        for key, column in fetched.items()
-    }
-    if connections:
-        wiring.connect(graph, connections, keep=list(sums.values()))
-    model.inputs, model.outputs = _give_ports(graph, common), _give_ports(graph, sums)
-    for collection, key in in_collections:
-        model.collections.set_names(
-            collection, [model.tensor(key, model.inputs if key in fed else model.outputs).name]
-        )
+    model.notes = notes
+    result = _wire(model, fed, fetched, weights)
+    for collection, key in key_in_collection.items():
+        tensor = model.tensor(key, model.inputs if key in fed else model.outputs)
+        model.collections.set_names(collection, [tensor.name])
     model.restrict()
-    wires = {name: common[key].name for key, own in member_inputs.items() for name in own}
-    return Ensemble(
-        model, wires, {graph.tensor(model.outputs[key]).name: own for key, own in terms.items()}
-    )
+    for state_input, state_output in model.state.items():
+        model.inputs[state_input] = state_input
+        model.outputs[state_output] = state_output
+    return result
 
 
-def _named(member: Model, ends: Selection) -> list[str]:
-    found = []
-    for key in ends.collections:
-        held = member.collections.names(key)
-        if not held:
-            raise not_found(
-                "collection of tensors",
-                key,
-                member.collections.proto.collection_def,
-                f"'{member.origin.path}'",
-            )
-        if len(set(held)) > 1:
-            raise SurgeryError(
-                f"The collection '{key}' of '{member.origin.path}' holds {listing(held)}. Name one tensor instead."
-            )
-        found.append(held[0])
-    return [*found, *ends.names]
+def _only_tensor_in(member: Model, collection: str) -> str:
+    held = member.collections.names(collection)
+    where = f"'{member.origin.path}'"
+    if not held:
+        known = member.collections.proto.collection_def
+        raise not_found("collection of tensors", collection, known, where)
+    if len(set(held)) > 1:
+        raise SurgeryError(
+            f"The collection '{collection}' of {where} holds {listing(held)}. "
+            "Name one tensor instead."
+        )
+    return held[0]
 
 
-def _columns(members: Sequence[Model], role: str, is_ordered: bool) -> dict[str, list[Tensor]]:
-    """For each input or output of the first member, the corresponding tensor of every member."""
-    keys = list(getattr(members[0], role))
-    columns: dict[str, list[Tensor]] = {key: [] for key in keys}
+def _selected(member: Model, selection: Selection) -> list[str]:
+    from_collections = [_only_tensor_in(member, name) for name in selection.collections]
+    return [*from_collections, *selection.names]
+
+
+def _declare_member(member: Model, inputs: Selection, outputs: Selection) -> None:
+    """Declares the inputs to share and the outputs to sum. State is neither, unless it is named."""
+    named_inputs = _selected(member, inputs)
+    declare(member, named_inputs, _selected(member, outputs))
+    if not member.state:
+        return
+    to_sum = dict(member.outputs)
+    if not outputs.is_given:
+        to_sum = {key: name for key, name in to_sum.items() if name not in member.state.values()}
+    member.state = _needed_state(member, list(to_sum.values()))
+    # The next state may need inputs that the outputs do not.
+    declare(member, outputs=[*to_sum, *member.state.values()], cut=False)
+    member.outputs = to_sum
+    member.inputs = {
+        key: name
+        for key, name in member.inputs.items()
+        if key in named_inputs or names.node_of(name) not in member.state
+    }
+
+
+def _needed_state(member: Model, outputs: Sequence[str]) -> dict[str, str]:
+    """Returns the state that the outputs depend on, in this call or in a later one."""
+    graph = member.graph
+    next_state = {graph[fed]: graph[fetched] for fed, fetched in member.state.items()}
+
+    def sources(node: Node) -> list[Node]:
+        return [next_state[node]] if node in next_state else node.producers
+
+    needed = walks.reach([graph[name] for name in outputs], sources)
+    return {fed: fetched for fed, fetched in member.state.items() if graph[fed] in needed}
+
+
+def _unsummable_outputs(member: Model, are_named: bool) -> list[str]:
+    """Returns the keys of the outputs to leave out. It refuses to leave out all, or a named one."""
+    unsummable = [
+        key
+        for key, name in member.outputs.items()
+        if not feedable_dtype(member.graph.tensor(name)).is_float
+    ]
+    if unsummable and (are_named or len(unsummable) == len(member.outputs)):
+        raise SurgeryError(
+            f"{listing(unsummable)} cannot be summed, since only floats can. "
+            "Name others in --outputs."
+        )
+    return unsummable
+
+
+def _counterparts(
+    members: Sequence[Model], role: Literal["inputs", "outputs"], by_position: bool
+) -> _Counterparts:
+    """Pairs the members' tensors by their keys, or by position where there is only one each."""
+    first = members[0]
+    keys = list(getattr(first, role))
+    found: _Counterparts = {key: [] for key in keys}
     for member in members:
         own: dict[str, str] = getattr(member, role)
-        by_name = own.keys() == set(keys) and not is_ordered
-        if not by_name and (len(own) != len(keys) or not (is_ordered or len(keys) == 1)):
+        if not by_position and own.keys() == set(keys):
+            own_keys = keys
+        elif len(own) == len(keys) and (by_position or len(keys) == 1):
+            own_keys = list(own)
+        else:
             raise SurgeryError(
-                f"The {role} do not fit each other: '{members[0].origin.path}' has {listing(keys)}, and "
-                f"'{member.origin.path}' has {listing(own)}. Name common ones with --{role}, or "
-                "rename them: `transform` has rename_node."
+                f"The {role} do not fit each other: '{first.origin.path}' has {listing(keys)}, "
+                f"and '{member.origin.path}' has {listing(own)}. Name common ones with --{role}, "
+                "or rename them: `transform` has rename_node."
             )
-        for key, own_key in zip(keys, keys if by_name else own, strict=True):
-            columns[key].append(member.graph.tensor(own[own_key]))
-    return columns
+        for key, own_key in zip(keys, own_keys, strict=True):
+            found[key].append(member.graph.tensor(own[own_key]))
+    return found
 
 
-def _final_name(graph: Graph, key: str, role: str) -> str:
-    """The key itself, unless it names a later port, which an IdentityN has to give."""
+def _strip_member(member: Model) -> None:
+    """Leaves what the outputs need, the state, and every variable and table that has a value."""
+    member.notes = []
+    member.collections.proto.ClearField("signature_def")
+    remove_savers(member)
+    trained = [name for name, value in member.weights.variables.items() if value.found()]
+    kept = [*trained, *member.weights.tables, *member.state.values()]
+    trim(member, also=[member.graph[name] for name in kept])
+    clear_devices(member.graph)
+
+
+def _wire(
+    model: Model, fed: _Counterparts, fetched: _Counterparts, weights: Sequence[float]
+) -> Ensemble:
+    """Adds the common inputs and the sums to the merged members, and declares them."""
+    graph = model.graph
+    connections: dict[Tensor, Tensor] = {}
+    common = {}
+    for key, tensors in fed.items():
+        name = _name_for(graph, key, "input")
+        placeholders = [placeholder_behind(tensor).output for tensor in tensors]
+        connections |= wiring.share(graph, name, placeholders)
+        common[key] = graph.tensor(name)
+    sums = {}
+    for key, tensors in fetched.items():
+        sums[key] = _add_weighted_sum(graph, _name_for(graph, key, "sum"), tensors, weights)
+    if connections:
+        wiring.connect(graph, connections, keep=list(sums.values()))
+    model.inputs = _give_ports(graph, common)
+    model.outputs = _give_ports(graph, sums)
+
+    wires = {tensor.name: common[key].name for key, tensors in fed.items() for tensor in tensors}
+    terms = {}
+    for key, tensors in fetched.items():
+        terms[graph.tensor(model.outputs[key]).name] = [tensor.name for tensor in tensors]
+    return Ensemble(model, wires, terms)
+
+
+def _name_for(graph: Graph, key: str, role: Literal["input", "sum"]) -> str:
+    """Returns the key's own name, unless it has a later port, which an IdentityN is to give."""
     name, port = names.split(key)
-    return graph.unique_name(names.legalize(name) + (f"/{role}_{port}" if port else ""))
+    suffix = f"/{role}_{port}" if port else ""
+    return graph.unique_name(names.legalize(name) + suffix)
 
 
-def _weighted_sum(
+def _add_weighted_sum(
     graph: Graph, name: str, tensors: Sequence[Tensor], weights: Sequence[float]
 ) -> Tensor:
     wiring.common_shape(tensors, "sum")
@@ -173,22 +243,27 @@ def _weighted_sum(
 
 
 def _give_ports(graph: Graph, tensors: Mapping[str, Tensor]) -> dict[str, str]:
-    """Makes each tensor go by its key. Where keys name later ports, their readers read an IdentityN."""
-    by_node: dict[str, dict[int, Tensor]] = {}
+    """Makes each tensor go by its key, and returns the name of each in the graph."""
+    ports_by_name: dict[str, dict[int, Tensor]] = {}
     for key, tensor in tensors.items():
-        by_node.setdefault(names.node_of(key), {})[names.split(key)[1]] = tensor
-    for name, ports in by_node.items():
-        if max(ports):
-            if 0 in ports:
-                ports[0].node.name = graph.unique_name(
-                    f"{name}/{'input' if ports[0].node.op in kinds.PLACEHOLDERS else 'sum'}_0"
-                )
-            node = graph.add("NoOp", name=name)
-            pass_on_ports(node, ports)
-            graph.unchecked.redirect(
-                {tensor: Tensor(node, port) for port, tensor in ports.items()}, spare=[node]
-            )
+        name, port = names.split(key)
+        ports_by_name.setdefault(name, {})[port] = tensor
+    bundled = {name: ports for name, ports in ports_by_name.items() if max(ports) > 0}
+    for name, ports in bundled.items():
+        _bundle(graph, name, ports)
     return {
-        key: key if max(by_node[names.node_of(key)]) else tensor.node.name
+        key: key if names.node_of(key) in bundled else tensor.node.name
         for key, tensor in tensors.items()
     }
+
+
+def _bundle(graph: Graph, name: str, ports: dict[int, Tensor]) -> None:
+    """Adds an IdentityN that gives each tensor at its port, and makes the consumers read that."""
+    if 0 in ports:
+        namesake = ports[0].node
+        role = "input" if namesake.op in kinds.PLACEHOLDERS else "sum"
+        namesake.name = graph.unique_name(f"{name}/{role}_0")
+    bundle = graph.add("NoOp", name=name)
+    pass_on_ports(bundle, ports)
+    moves = {tensor: Tensor(bundle, port) for port, tensor in ports.items()}
+    graph.unchecked.redirect(moves, spare=[bundle])

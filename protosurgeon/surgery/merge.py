@@ -13,17 +13,21 @@ from protosurgeon.model.model import Model
 
 
 def side_by_side(parts: Mapping[str, Model]) -> Model:
-    """One model with each part under its scope. The parts are used up."""
+    """Returns one model that has each part under its scope. The parts are used up."""
     merged = Model(Graph())
     common_versions = versions.reconcile([part.graph for part in parts.values()])
     for scope, part in parts.items():
         if part.weights.checkpoint:
             remove_savers(part)
-        inputs, outputs = part.inputs, part.outputs
+        merged.inputs |= _scoped(part.inputs, scope)
+        merged.outputs |= _scoped(part.outputs, scope)
         part.graph.unchecked.apply(Scoping(scope))
-        merged.inputs |= {f"{scope}/{key}": f"{scope}/{name}" for key, name in inputs.items()}
-        merged.outputs |= {f"{scope}/{key}": f"{scope}/{name}" for key, name in outputs.items()}
         merged.graph.rest.MergeFrom(part.graph.rest)
         absorb(merged.graph, part.graph, scope)
     merged.graph.versions.CopyFrom(common_versions)
     return merged
+
+
+def _scoped(endpoints: Mapping[str, str], scope: str) -> dict[str, str]:
+    """Puts the keys under the scope as well as the names, since two parts may have equal keys."""
+    return {f"{scope}/{key}": f"{scope}/{name}" for key, name in endpoints.items()}

@@ -1,10 +1,10 @@
-"""Chooses the scope of each graph in a merge."""
+"""Chooses the scope of each model in a merge."""
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Sequence
-from os.path import isdir, realpath
 from pathlib import Path
 
 from protosurgeon.errors import SurgeryError
@@ -13,36 +13,56 @@ from protosurgeon.support.wording import count
 
 
 def default_scopes(paths: Sequence[Path | None]) -> list[str]:
-    """Each file's stem; its folder's name where stems are equal; a number where those are equal too."""
-    places = [Path(path or "model").absolute() for path in paths]
-    stems = [_legal(place.resolve().name if isdir(place) else place.stem) for place in places]  # noqa: PTH112 (it never raises)
-    folders = [_legal(Path(realpath(place.parent)).name) for place in places]
-    stem_counts, folders_by_stem = Counter(stems), Counter(zip(stems, folders, strict=True))
+    """Returns each file's stem, or its folder's name where only that tells equal stems apart.
+
+    Scopes that are still equal get a number.
+    """
+    absolute = [Path(path or "model").absolute() for path in paths]
+    stems = [_as_scope(_stem(path)) for path in absolute]
+    folders = [_as_scope(_real_name(path.parent)) for path in absolute]
+    stems_and_folders = list(zip(stems, folders, strict=True))
+    with_same_stem = Counter(stems)
+    with_same_stem_and_folder = Counter(stems_and_folders)
     scopes: list[str] = []
-    for stem, folder in zip(stems, folders, strict=True):
-        told_apart_by_folder = folders_by_stem[stem, folder] < stem_counts[stem]
-        scopes.append(names.unique(folder if told_apart_by_folder else stem, scopes))
+    for stem, folder in stems_and_folders:
+        folder_tells_apart = with_same_stem_and_folder[stem, folder] < with_same_stem[stem]
+        scopes.append(names.unique(folder if folder_tells_apart else stem, scopes))
     return scopes
 
 
+def _stem(path: Path) -> str:
+    is_folder = os.path.isdir(path)  # noqa: PTH112 (unlike Path.is_dir, it never raises)
+    return _real_name(path) if is_folder else path.stem
+
+
+def _real_name(folder: Path) -> str:
+    return Path(os.path.realpath(folder)).name
+
+
+def _as_scope(text: str) -> str:
+    return names.legalize(text.replace("/", "_"))
+
+
 def checked_scopes(scopes: Sequence[str], graphs: int) -> list[str]:
+    """Returns the scopes that the user gave, once each model has a legal one of its own."""
     scopes = [scope.strip().rstrip("/") for scope in scopes]
     if len(scopes) != graphs:
         raise SurgeryError(
-            f"{count(graphs, 'model')} need as many scopes, not {len(scopes)}. Give one --scope each."
+            f"{count(graphs, 'model')} need as many scopes, not {len(scopes)}. "
+            "Give one --scope each."
         )
     for index, scope in enumerate(scopes):
         if not names.is_legal(scope):
             raise SurgeryError(
                 f"The scope '{scope}' is not a legal node name. '{names.legalize(scope)}' would be."
             )
-        for other in scopes[:index]:
-            if f"{scope}/".startswith(f"{other}/") or other.startswith(f"{scope}/"):
+        for earlier in scopes[:index]:
+            if _overlap(earlier, scope):
                 raise SurgeryError(
-                    f"The scopes '{other}' and '{scope}' overlap. Give each model one of its own."
+                    f"The scopes '{earlier}' and '{scope}' overlap. Give each model one of its own."
                 )
     return scopes
 
 
-def _legal(text: str) -> str:
-    return names.legalize(text.replace("/", "_"))
+def _overlap(first: str, second: str) -> bool:
+    return first == second or first.startswith(f"{second}/") or second.startswith(f"{first}/")

@@ -27,7 +27,7 @@ def connect(graph: Graph, sources: Mapping[Tensor, Tensor], keep: Collection[Ten
     """
     for target, source in sources.items():
         _require_connectable(target, source, keep)
-    reshaped = [target for target, source in sources.items() if _may_change_shapes(target, source)]
+    reshaped = [target for target, source in sources.items() if may_change_shapes(target, source)]
     places = {target: place_of(target) for target in sources}
     former_feeders = walks.upstream(target.node for target in sources)
 
@@ -57,7 +57,7 @@ def _require_connectable(target: Tensor, source: Tensor, keep: Collection[Tensor
         )
 
 
-def _may_change_shapes(target: Tensor, source: Tensor) -> bool:
+def may_change_shapes(target: Tensor, source: Tensor) -> bool:
     """Tells whether the shapes that are recorded after the target may not hold for the source."""
     shape = target.shape
     if not shapes.implies(source.shape, shape):

@@ -1,134 +1,195 @@
-"""What a model does when it is loaded, which a frozen graph has no step for."""
+"""Does at once what loading a model would do, since a frozen graph has no init op."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import walks
 from protosurgeon.graph.analyses.control_flow import place_of
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
-from protosurgeon.model.initializers import resource_of
+from protosurgeon.model import liveness
+from protosurgeon.model.initializers import all_initializers, initial_values, resource_of
 from protosurgeon.model.model import Model
 from protosurgeon.ops import hazards, kinds
+from protosurgeon.passes.control_flow.inline import inline_calls
 from protosurgeon.support.files import explained
+from protosurgeon.surgery.freeze.tables import TABLE_INSERTS, freeze_tables
+from protosurgeon.surgery.trimming import trim
+
+_VARIABLE_READS = kinds.INITIALIZATION_TESTS | {"ReadVariableOp", "RefSwitch"}
+_PASSING_ON = kinds.IDENTITIES | kinds.SWITCHES | {"IdentityN"}
+_SETTLED_TABLE_OPS = kinds.TABLE_INITIALIZERS | TABLE_INSERTS | kinds.TABLE_READS
+"""Freezing a table has done the work of these, or they leave the table as it is."""
 
 
-def require_constant(model: Model, variable: Node, value: Tensor) -> None:
-    effects = model.graph.analyses.effects
-    above = walks.upstream([value.node])
-    if variable in above or place_of(value).gates:
-        raise SurgeryError(
-            f"Loading sets variable '{variable.name}' in a branch, from its own value or after another write, and a "
-            "frozen graph has no such step. Leave it with `freeze --keep`."
-        )
-    for node in above:
-        is_stored = node.op in kinds.VARIABLES or node.op in _READS or node.name in model.assets
-        if not is_stored and (node.op in kinds.PLACEHOLDERS or not effects.is_pure(node.proto)):
-            raise SurgeryError(
-                f"Variable '{variable.name}' starts from '{node.name}' ({node.op}), which is no constant, "
-                "and its checkpoint does not decide it. Name it in --inputs, or leave it with `freeze --keep`."
-            )
+def settle(model: Model, chosen: Collection[str], keep_pipelines: bool) -> dict[Node, Tensor]:
+    """Inlines calls, embeds assets and freezes tables, or refuses what only loading can set up.
 
-
-_READS = ("ReadVariableOp", "VarIsInitializedOp", "IsVariableInitialized", "RefSwitch")
-
-
-def resolve_asset_variables(model: Model, initial: dict[Node, Tensor]) -> None:
-    """TensorFlow 2 keeps an asset's path in a variable. Its readers get the path itself."""
-    for read in model.graph.find(op="ReadVariableOp"):
-        value = initial.get(walks.origin(read.inputs[0]).node)
-        if value and walks.origin(value).node.name in model.assets:
-            read.unchecked.reset().become("Identity", [walks.origin(value)])
-
-
-def embed_files(model: Model, needed: Collection[Node]) -> None:
-    for reader in [node for node in needed if node.op == "ReadFile"]:
-        if asset := model.assets.get(walks.origin(reader.inputs[0]).node.name):
-            with explained("read", asset.found()):
-                reader.unchecked.become_constant(asset.found().read_bytes())
-
-
-def require_no_pipeline(needed: Collection[Node]) -> None:
-    for node in needed:
-        if node.op.startswith(kinds.PIPELINE_ENDS):
-            name = node.name.removesuffix("/uncut")
-            read = (
-                tensor.port
-                for tensor in node.outputs
-                if any(reader in needed for reader in tensor.consumers)
-            )
-            ports = ",".join(f"{name}:{port}" for port in read)
-            raise SurgeryError(
-                f"The outputs read the input pipeline at '{name}'. Cut it off: --inputs {ports}"
-            )
-
-
-def require_independence(model: Model, needed: Collection[Node], steps: Collection[Node]) -> None:
-    """Refuses where the outputs would still need a file, or a step of loading."""
+    Returns those of the chosen variables that loading assigns to, each with what it assigns.
+    """
     graph = model.graph
-    resources = {resource_of(node) for node in needed if _is_resource(node)} if steps else set()
-    for step in walks.upstream(steps):
-        sources = [walks.origin(tensor).node for tensor in step.inputs]
-        set_up = next(
-            (
-                source
-                for source in sources
-                if _is_resource(source) and resource_of(source) in resources
-            ),
-            None,
-        )
-        if set_up and step not in needed and not _is_accounted_for(step, set_up):
-            raise SurgeryError(
-                f"'{set_up.name}' is set up by '{step.name}' ({step.op}) when the model is loaded, and a frozen "
-                "graph has no such step. Cut it off with --inputs, or keep the model as a SavedModel."
-            )
+    initializers = all_initializers(model)
+    trim(model, also=initializers, with_initializers=False)
+    inline_calls(graph, keep={node.name for node in [*liveness.endpoints(model), *initializers]})
+    initial = initial_values(model, initializers)
+    if model.assets:
+        _resolve_asset_variables(model, initial)
+        _embed_files(model)
+    if graph.find(op=kinds.TABLES):
+        freeze_tables(model, walks.upstream(liveness.endpoints(model)), initializers)
+
+    initial = {variable: value for variable, value in initial.items() if variable.name in chosen}
+    needed = _needed_nodes(model, initial)
+    model.weights.require_readable(needed)
+    if not keep_pipelines:
+        _require_no_pipeline(needed)
+    _require_no_other_setup(needed, initializers)
+    _require_no_asset_path(model, needed)
+    _require_none_in_functions(model, needed)
+    initial = {variable: value for variable, value in initial.items() if variable in needed}
+    for variable, value in initial.items():
+        _require_constant(model, variable, value)
+    return initial
+
+
+def _resolve_asset_variables(model: Model, initial: Mapping[Node, Tensor]) -> None:
+    """TensorFlow 2 keeps an asset's path in a variable. Its consumers get the path itself."""
+    for read in model.graph.find(op="ReadVariableOp"):
+        variable = walks.origin(read.inputs[0]).node
+        if variable in initial:
+            path = walks.origin(initial[variable])
+            if path.node.name in model.assets:
+                read.unchecked.reset().become("Identity", [path])
+
+
+def _embed_files(model: Model) -> None:
+    """Replaces each ReadFile of an asset by the file's contents."""
+    needed = walks.upstream(liveness.endpoints(model))
+    for read in [node for node in needed if node.op == "ReadFile"]:
+        path_node = walks.origin(read.inputs[0]).node
+        if asset := model.assets.get(path_node.name):
+            with explained("read", asset.found()):
+                read.unchecked.become_constant(asset.found().read_bytes())
+
+
+def _needed_nodes(model: Model, initial: Mapping[Node, Tensor]) -> Collection[Node]:
+    """Returns what the inputs and outputs will need once variables have their initial values."""
+
+    def sources(node: Node) -> list[Node]:
+        return [*node.producers, initial[node].node] if node in initial else node.producers
+
+    return walks.reach(liveness.endpoints(model), sources)
+
+
+def _require_no_pipeline(needed: Collection[Node]) -> None:
     for node in needed:
-        if node.name in model.assets and node.name not in model.outputs.keys_by_node:
-            readers = [
-                reader
-                for reader in walks.downstream([node])
-                if reader in needed and _may_open_files(reader)
-            ]
-            if readers or node.op != "Const":
-                raise SurgeryError(
-                    f"The outputs need the file '{model.assets[node.name].name}', which '{(readers or [node])[0]}' "
-                    "opens by its path. Cut that off with --inputs, or keep the model as a SavedModel."
-                )
-    for function in graph.library.reachable_from(node.proto for node in needed):
-        for proto in function.node_protos():
-            if proto.op in kinds.VARIABLES or proto.op in kinds.TEXT_FILE_INITIALIZERS:
-                raise SurgeryError(
-                    f"Node '{proto.name}' ({proto.op}) lies inside '{function.name}' and cannot be frozen."
-                )
+        if not node.op.startswith(kinds.PIPELINE_ENDS):
+            continue
+        name = node.name.removesuffix("/uncut")  # its name since some of its ports were cut
+        ports = [
+            f"{name}:{tensor.port}"
+            for tensor in node.outputs
+            if any(consumer in needed for consumer in tensor.consumers)
+        ]
+        raise SurgeryError(
+            f"The outputs read the input pipeline at '{name}'. "
+            f"Cut it off: --inputs {','.join(ports)}"
+        )
+
+
+def _require_no_other_setup(needed: Collection[Node], initializers: Collection[Node]) -> None:
+    """Refuses where loading does more to a needed resource than freezing can do in its place."""
+    if not initializers:
+        return
+    needed_resources = {resource_of(node) for node in needed if _is_resource(node)}
+    for node in walks.upstream(initializers):
+        if node in needed:
+            continue
+        sources = [walks.origin(tensor).node for tensor in node.inputs]
+        resources = [source for source in sources if _is_resource(source)]
+        touched = [one for one in resources if resource_of(one) in needed_resources]
+        if touched and not _is_settled(node, touched[0]):
+            raise SurgeryError(
+                f"'{touched[0].name}' is set up by '{node.name}' ({node.op}) when the model is "
+                "loaded, and a frozen graph has no such step. Cut it off with --inputs, "
+                "or keep the model as a SavedModel."
+            )
 
 
 def _is_resource(node: Node) -> bool:
     if node.op in kinds.VARIABLES or node.op in kinds.TABLES:
         return True
-    return not node.proto.input and bool(node.outputs) and node.outputs[0].dtype == "resource"
+    if node.proto.input or not node.outputs:
+        return False
+    return node.outputs[0].dtype == "resource"
 
 
-def _is_accounted_for(step: Node, resource: Node) -> bool:
-    """Whether a step of loading leaves a resource as it is, or does what freezing has done already."""
-    if step.op in kinds.IDENTITIES | kinds.SWITCHES | {"IdentityN"}:
+def _is_settled(node: Node, resource: Node) -> bool:
+    """Tells whether a node that loading runs leaves a resource alone, or does as freezing does."""
+    if node.op in _PASSING_ON:
         return True
     if resource.op in kinds.TABLES:
-        return step.op in kinds.TABLE_INITIALIZERS or step.op.startswith(
-            ("LookupTableFind", "LookupTableSize", "LookupTableInsert")
-        )
+        return node.op in _SETTLED_TABLE_OPS
     if resource.op in kinds.VARIABLES:
-        inner = (
-            proto.op
-            for function in step.graph.library.reachable_from([step.proto])
-            for proto in function.node_protos()
-        )
-        return step.op in kinds.ASSIGNMENTS or not any(
-            map(kinds.writes_variable, (step.op, *inner))
-        )
+        return node.op in kinds.ASSIGNMENTS or not _writes_variable(node)
     return False
+
+
+def _writes_variable(node: Node) -> bool:
+    """Tells whether a node, or any function that it calls, writes a variable."""
+    ops = [node.op]
+    for function in node.graph.library.reachable_from([node.proto]):
+        ops += [proto.op for proto in function.node_protos()]
+    return any(kinds.writes_variable(op) for op in ops)
+
+
+def _require_no_asset_path(model: Model, needed: Collection[Node]) -> None:
+    """Refuses where the outputs would still open one of the model's files."""
+    for node in needed:
+        if node.name not in model.assets or node.name in model.outputs.keys_by_node:
+            continue
+        downstream = walks.downstream([node])
+        openers = [one for one in downstream if one in needed and _may_open_files(one)]
+        if openers or node.op != "Const":
+            opener = openers[0] if openers else node
+            raise SurgeryError(
+                f"The outputs need the file '{model.assets[node.name].name}', which '{opener}' "
+                "opens by its path. Cut that off with --inputs, or keep the model as a SavedModel."
+            )
 
 
 def _may_open_files(node: Node) -> bool:
     return node.graph.library.is_custom(node.op) or hazards.side_effect(node.proto) is not None
+
+
+def _require_none_in_functions(model: Model, needed: Collection[Node]) -> None:
+    """Refuses a variable, or a table's file, inside a function that was not inlined."""
+    for function in model.graph.library.reachable_from(node.proto for node in needed):
+        for proto in function.node_protos():
+            if proto.op in kinds.VARIABLES or proto.op in kinds.TEXT_FILE_INITIALIZERS:
+                raise SurgeryError(
+                    f"Node '{proto.name}' ({proto.op}) lies inside '{function.name}' "
+                    "and cannot be frozen."
+                )
+
+
+def _require_constant(model: Model, variable: Node, value: Tensor) -> None:
+    """Refuses an initial value that may differ from one load of the model to the next."""
+    ancestors = walks.upstream([value.node])
+    if variable in ancestors or place_of(value).gates:
+        raise SurgeryError(
+            f"Loading sets variable '{variable.name}' in a branch, from its own value or after "
+            "another write, and a frozen graph has no such step. Leave it with `freeze --keep`."
+        )
+    effects = model.graph.analyses.effects
+    for node in ancestors:
+        if node.op in kinds.VARIABLES or node.op in _VARIABLE_READS or node.name in model.assets:
+            continue  # the model's files decide it
+        if node.op in kinds.PLACEHOLDERS or not effects.is_pure(node.proto):
+            raise SurgeryError(
+                f"Variable '{variable.name}' starts from '{node.name}' ({node.op}), which is no "
+                "constant, and its checkpoint does not decide it. Name it in --inputs, "
+                "or leave it with `freeze --keep`."
+            )
