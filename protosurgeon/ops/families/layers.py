@@ -265,6 +265,7 @@ RECORDS = [
         "DepthwiseConv2dNativeBackpropInput", shape=_transposed_shape, weights=_TRANSPOSED_KERNEL
     ),
     Record("Conv", weights=_KERNEL),
+    Record("Conv2DBackpropInputV2 Conv3DBackpropInput", weights=_TRANSPOSED_KERNEL),
     Record("FusedPadConv2D", shape=_padded_convolution_shape, weights=Weights((2,), (-1,))),
     Record(
         "FusedResizeAndPadConv2D", shape=_resized_convolution_shape, weights=Weights((3,), (-1,))

@@ -42,10 +42,8 @@ def can_coincide(first: Branches, second: Branches = frozenset()) -> bool:
             values[predicate] = int(predicate.node.value.item())
         if not is_default and values.setdefault(predicate, value) != value:
             return False
-    for predicate, value, is_default in choices:
-        if is_default and predicate in values and values[predicate] < value:
-            return False
-    return True
+    defaults = [choice for choice in choices if choice.is_default and choice.predicate in values]
+    return all(values[default.predicate] >= default.value for default in defaults)
 
 
 def _is_constant_flag(predicate: Tensor) -> bool:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import names
-from protosurgeon.graph.edit.branches import pivot
+from protosurgeon.graph.edit.branches import replacing
 from protosurgeon.graph.functions import calls
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
@@ -119,15 +118,13 @@ def _rewrite(node: Node, dtype: DType) -> None:
     elif op == "VariableShape":
         node.unchecked.become("Shape")
     elif op in kinds.INITIALIZATION_TESTS:
-        _wait_for(node, [value])
-        node.unchecked.become_constant(True)
+        with replacing(node):
+            node.unchecked.become_constant(True)
     elif op in PLAIN_OP_OF_WRITE:
-        _wait_for(node, [value])
         inputs = operands if op in kinds.ASSIGNMENTS else [value, *operands]
         _make_plain(node, PLAIN_OP_OF_WRITE[op], inputs, dtype)
     elif kinds.writes_variable(op) and (not node.outputs or gives_ref(node)):
         # This is not the write's result, so a freeze whose outputs read it is refused later.
-        _wait_for(node, operands)
         _make_plain(node, "Identity", [value], dtype)
     else:
         raise SurgeryError(
@@ -155,13 +152,8 @@ def _make_plain(write: Node, op: str, inputs: Sequence[Tensor], dtype: DType) ->
     """Turns a write into a plain op. Its inputs go unchecked, since they may be writes still."""
     if op == "Add" and dtype in _ONLY_FOR_ADD_V2:
         op = "AddV2"
-    edges = [tensor.reference for tensor in inputs] + names.control_edges(write.proto)
-    with write.unchecked.reset().editing() as proto:
+    edges = [tensor.reference for tensor in inputs]
+    with replacing(write), write.unchecked.reset().editing() as proto:
         proto.op = op
         proto.attr["T"].type = dtype.enum
         proto.input[:] = edges
-
-
-def _wait_for(node: Node, tensors: Iterable[Tensor]) -> None:
-    """Keeps a node after, and in the branch of, inputs that it is about to lose."""
-    node.controls = [*node.controls, *[pivot(tensor) for tensor in tensors]]

@@ -100,7 +100,9 @@ def _fill_on_first_run(
     keys = _as_tensor(table, "keys", keys)
     values = _as_tensor(table, "values", values)
     # Without a shared name, it cannot meet the table of another graph in the same session.
-    table.attrs.discard("shared_name", "use_node_name_sharing")
+    with table.unchecked.editing() as proto:
+        proto.attr.pop("shared_name", None)
+        proto.attr.pop("use_node_name_sharing", None)
 
     import_op = "LookupTableImport" if is_ref else "LookupTableImportV2"
     identity_op = "RefIdentity" if is_ref else "Identity"
