@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from protosurgeon.graph import walks
-from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.ops import kinds
 from protosurgeon.ops.catalog import record_of
 from protosurgeon.ops.dtypes import DType
 from protosurgeon.ops.records import Record, Trait
+
+if TYPE_CHECKING:
+    from protosurgeon.graph.node import Node
 
 KERNELS = kinds.WITH_KERNEL
 
