@@ -6,11 +6,12 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, cast
 
 from protosurgeon.graph.analyses.forward import ForwardAnalysis
+from protosurgeon.graph.analyses.recorded_shapes import recorded
 from protosurgeon.graph.analyses.shapes import functions, nodes, symbols
 from protosurgeon.graph.analyses.shapes.solver import Solver
 from protosurgeon.graph.analyses.shapes.symbols import Facts
 from protosurgeon.graph.functions import calls
-from protosurgeon.ops import sizes
+from protosurgeon.ops import kinds, sizes
 from protosurgeon.ops.facts import UNKNOWN, Fact
 from protosurgeon.ops.shapes import Shape
 from protosurgeon.ops.sizes import Size, Sizes
@@ -41,6 +42,11 @@ class Shapes(ForwardAnalysis[Facts]):
 
     def __getitem__(self, tensor: Tensor) -> Shape:
         """Returns a tensor's shape, with None for each size, or a rank, that is not known."""
+        if self._trust_recorded and tensor.node.proto.op in kinds.CALLS:
+            # A SavedModel records the shapes of its outputs, which saves reading its functions.
+            shape = recorded(tensor)
+            if shape is not None and None not in shape[1:]:
+                return shape
         return nodes.static_shape(self._fact_of(tensor).shape)
 
     def sizes(self, tensor: Tensor) -> Sizes | None:

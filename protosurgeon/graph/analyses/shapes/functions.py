@@ -59,7 +59,7 @@ def _loop(node: Node, body: Function, inputs: Facts, infer_results: InferResults
     """Starts from the inputs of a While, and widens them until an iteration keeps them true."""
 
     def is_invariant(symbol: Hashable) -> bool:
-        return isinstance(symbol, Argument) or symbol.node is not node  # type: ignore[attr-defined]
+        return symbols.origin(symbol) is not node
 
     carried = inputs
     for _ in range(MAX_PASSES):

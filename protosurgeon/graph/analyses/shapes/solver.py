@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from protosurgeon.graph import names, walks
 from protosurgeon.graph.analyses.shapes import symbols
-from protosurgeon.graph.analyses.shapes.symbols import Argument, Facts
+from protosurgeon.graph.analyses.shapes.symbols import Facts
 from protosurgeon.ops import kinds
 from protosurgeon.ops.facts import UNKNOWN, Fact, either
 
@@ -40,6 +40,8 @@ class Solver:
                 self._facts[node] = self._infer(node, self._input_facts(node))
             else:
                 self._solve_loop(group)
+            for solved in group:
+                del self._inputs[solved]
 
     def _groups(self, last: Node) -> Iterator[list[Node]]:
         """Yields the strongly connected components upstream of a node, producers first.
@@ -53,7 +55,7 @@ class Solver:
         positions = {last: 0}
         open_nodes = [last]
         group_starts = [0]
-        path = [(last, iter(self._read_inputs(last)))]
+        path = [(last, self._needed_inputs(last))]
         while path:
             node, inputs = path[-1]
             for producer, _ in inputs:
@@ -66,7 +68,7 @@ class Solver:
                 positions[producer] = len(open_nodes)
                 group_starts.append(len(open_nodes))
                 open_nodes.append(producer)
-                path.append((producer, iter(self._read_inputs(producer))))
+                path.append((producer, self._needed_inputs(producer)))
                 break
             else:
                 path.pop()
@@ -74,6 +76,21 @@ class Solver:
                     start = group_starts.pop()
                     yield open_nodes[start:]
                     del open_nodes[start:]
+
+    def _needed_inputs(self, node: Node) -> Iterator[_Input]:
+        """Returns the inputs that a node needs. Each is solved before the next is asked for."""
+        inputs = self._read_inputs(node)
+        self._inputs[node] = inputs
+        return self._needed_terms(node) if node.proto.op == "AddN" else iter(inputs)
+
+    def _needed_terms(self, total: Node) -> Iterator[_Input]:
+        """Yields the terms of a sum until one settles the shape, since a sum may have thousands."""
+        terms = self._inputs[total]
+        for count, term in enumerate(terms, start=1):
+            yield term
+            if symbols.is_settled(self._fact_of(term).shape):
+                self._inputs[total] = terms[:count]
+                return
 
     def _read_inputs(self, node: Node) -> list[_Input]:
         named = self._graph.index.named
@@ -85,15 +102,15 @@ class Solver:
             name, port = names.split(edge)
             if port != names.CONTROL:
                 inputs.append((named.get(name), port))
-        self._inputs[node] = inputs
         return inputs
 
     def _input_facts(self, node: Node) -> list[Fact]:
-        found = []
-        for producer, port in self._inputs[node]:
-            outputs = self._facts.get(producer, ()) if producer else ()
-            found.append(outputs[port] if port < len(outputs) else UNKNOWN)
-        return found
+        return [self._fact_of(source) for source in self._inputs[node]]
+
+    def _fact_of(self, source: _Input) -> Fact:
+        producer, port = source
+        outputs = self._facts.get(producer, ()) if producer else ()
+        return outputs[port] if port < len(outputs) else UNKNOWN
 
     # TensorFlow 1 loops
 
@@ -136,9 +153,8 @@ class Solver:
         return is_news
 
     def _is_invariant(self, symbol: Hashable) -> bool:
-        if isinstance(symbol, Argument):
-            return True
-        return not self._graph.analyses.places.frames(symbol.node)  # type: ignore[attr-defined]
+        node = symbols.origin(symbol)
+        return node is None or not self._graph.analyses.places.frames(node)
 
     def _back_edges(self, node: Node) -> list[int]:
         """Returns the indices of the inputs that a loop's Merge gets from the iteration before."""

@@ -39,6 +39,20 @@ class Argument(NamedTuple):
     number: int
 
 
+def origin(symbol: Hashable) -> Node | None:
+    """Returns the node at which a symbol first appears, or None if it comes from a caller."""
+    return symbol.node if isinstance(symbol, Axis | Returned) else None
+
+
+def is_settled(shape: Sizes | None) -> bool:
+    """Tells whether the only open sizes in a shape are those of placeholders."""
+    if shape is None:
+        return False
+    open_sizes = [size for size in shape if isinstance(size, OpenSize)]
+    origins = [origin(symbol) for size in open_sizes for symbol in size.symbols]
+    return all(node is not None and node.op == "Placeholder" for node in origins)
+
+
 def named(fact: Fact, node: Node, port: int) -> Fact:
     """Returns a fact in which each size that is unknown, or invalid, has a symbol of its own."""
     shape = fact.shape
