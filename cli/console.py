@@ -1,4 +1,4 @@
-"""What the commands print."""
+"""Prints reports, as text or as JSON, and shows progress."""
 
 from __future__ import annotations
 
@@ -7,119 +7,70 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NoReturn
 
-from protosurgeon.errors import SurgeryError, VerificationError
-from protosurgeon.support import terminal
-from protosurgeon.support.wording import count
-
-if TYPE_CHECKING:
-    from protosurgeon.model.model import Model
+from protosurgeon.errors import SurgeryError
 
 _PATIENCE_SECONDS = 0.7
+_STDERR_DESCRIPTOR = 2
 
 
 def report(result: Any, as_json: bool) -> None:
     say(json.dumps(_plain(result), indent=2) if as_json else result)
 
 
+def report_finding(result: Any, as_json: bool, has_found: bool) -> NoReturn:
+    """Prints a report, and exits with 1 where it tells of a fault or a difference."""
+    report(result, as_json)
+    sys.exit(1 if has_found else 0)
+
+
 def say(*lines: object) -> None:
+    """Prints lines, and makes a refusal of a failure to."""
     try:
         print(*lines, sep="\n", flush=True)
     except BrokenPipeError:
-        raise  # typer ends quietly on that
+        raise  # typer ends quietly on that.
     except OSError as error:
-        os.dup2(
-            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
-        )  # or Python would try again at exit
+        # Python would try the same stream again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise SurgeryError(
             f"The work is done, but its report cannot be printed: {error.strerror}."
         ) from error
 
 
 def _plain(value: Any) -> Any:
+    """Returns a value as the dicts and lists that JSON can hold."""
     if dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return _plain({"ok": value.ok, **fields} if hasattr(value, "ok") else fields)
+        if hasattr(value, "ok"):
+            fields = {"ok": value.ok, **fields}
+        return _plain(fields)
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
-
-
-def free_default(name: str, force: bool) -> str:
-    if os.path.lexists(name) and not force:
-        raise SurgeryError(
-            f"'{name}' exists already. Name the output with -o, or replace it with --force."
-        )
-    return name
-
-
-def make(
-    verb: Callable[..., Model], options: dict[str, Any], as_json: bool, default: str | None = None
-) -> None:
-    """Runs a verb that writes a model, and reports on it."""
-    if options["output"] is None:
-        if default is None:
-            raise SurgeryError("Say where to write the result, with -o.")
-        format = options.get("format")
-        suffix = (
-            ""
-            if format in ("checkpoint", "saved-model")
-            else f".{format}"
-            if format
-            else Path(default).suffix
-        )
-        options["output"] = free_default(Path(default).stem + suffix, options["force"])
-    try:
-        with progress():
-            model = verb(**options)
-    except VerificationError as error:
-        report({"output": None, "verification": error.verification} if as_json else error, as_json)
-        sys.exit(1)
-    nodes = len(model.outline)
-    if as_json:
-        facts = {
-            "output": options["output"],
-            "nodes": nodes,
-            "inputs": model.inputs,
-            "outputs": model.outputs,
-        }
-        report(
-            {
-                **facts,
-                "notes": model.notes,
-                "steps": model.steps,
-                "costs": model.costs,
-                "verification": model.verification,
-            },
-            as_json,
-        )
-        return
-    written = terminal.printable(f"Wrote {options['output']}: {count(nodes, 'node')}.")
-    say(*map(terminal.printable, model.notes), *filter(None, [model.verification]), written)
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value
 
 
 @contextmanager
 def progress() -> Iterator[None]:
-    """On a terminal, shows a bar once the work has taken long enough to need one."""
+    """Shows a bar on a terminal, once the work has taken long enough to need one."""
     if not sys.stderr.isatty():
         yield
         return
     with ExitStack() as stack:
-        # A descriptor of its own, since standard error is shut while TensorFlow runs.
-        terminal = stack.enter_context(os.fdopen(os.dup(2), "w"))
+        # The bar needs its own descriptor, since standard error is shut while TensorFlow runs.
+        terminal = stack.enter_context(os.fdopen(os.dup(_STDERR_DESCRIPTOR), "w"))
 
         def show() -> None:
             from rich.console import Console
             from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
-            console = Console(file=terminal)
-            bar = Progress(
-                "Working", BarColumn(), TimeElapsedColumn(), console=console, transient=True
-            )
+            columns = ("Working", BarColumn(), TimeElapsedColumn())
+            bar = Progress(*columns, console=Console(file=terminal), transient=True)
             stack.enter_context(bar).add_task("", total=None)
 
         timer = threading.Timer(_PATIENCE_SECONDS, show)

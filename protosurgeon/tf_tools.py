@@ -1,4 +1,7 @@
-"""TensorFlow's graph tools, with their own arguments and return values. A script switches by changing its import."""
+"""TensorFlow's graph tools, with their own arguments and return values.
+
+A script switches to them by changing its import.
+"""
 
 from __future__ import annotations
 
@@ -7,20 +10,26 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from protosurgeon.api.files import load, save
-from protosurgeon.api.job import Job
-from protosurgeon.api.optimizing import optimize, transform
-from protosurgeon.api.options import Rewriting, assignments, name_list
+from protosurgeon.api.edits.optimize import optimize
+from protosurgeon.api.edits.save import save
+from protosurgeon.api.edits.transform import transform
+from protosurgeon.api.options.parsing import assignments, name_list
+from protosurgeon.api.queries.load import load
+from protosurgeon.api.results import require_sound
+from protosurgeon.api.sources import Sources
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import protos, restores
+from protosurgeon.formats.loading import How, Source
 from protosurgeon.graph import tensor_protos, walks
 from protosurgeon.model.model import Model
 from protosurgeon.model.values import Held
 from protosurgeon.ops import kinds
 from protosurgeon.ops.dtypes import DType
-from protosurgeon.passes import identities, inputs
+from protosurgeon.passes import identities
+from protosurgeon.passes import inputs as feeding
 from protosurgeon.runtime.schemas import GraphDef, MetaGraphDef, SaverDef
 from protosurgeon.runtime.session import read_variables
+from protosurgeon.surgery.endpoints import output_tensors
 from protosurgeon.surgery.freeze.freezing import Choices, freeze
 from protosurgeon.surgery.trimming import trim
 
@@ -45,13 +54,24 @@ def freeze_graph(
     *,
     variable_names_blacklist: str = "",
 ) -> GraphDef:
-    """Formats and versions are told from the files, so `input_binary` and `checkpoint_version` matter to neither."""
-    saver = protos.read_as(SaverDef(), Path(input_saver)) if input_saver else None
+    """Freezes a model's files. They show their own formats and versions, whatever is passed."""
     return freeze_graph_with_def_protos(
-        input_graph, saver, input_checkpoint, output_node_names, restore_op_name, filename_tensor_name, output_graph,
-        clear_devices, initializer_nodes, variable_names_whitelist, variable_names_denylist or variable_names_blacklist,
-        input_meta_graph, input_saved_model_dir, name_list(saved_model_tags),
-    )  # fmt: skip
+        input_graph_def=input_graph,
+        input_saver_def=protos.read_as(SaverDef(), Path(input_saver)) if input_saver else None,
+        input_checkpoint=input_checkpoint,
+        output_node_names=output_node_names,
+        restore_op_name=restore_op_name,
+        filename_tensor_name=filename_tensor_name,
+        output_graph=output_graph,
+        clear_devices=clear_devices,
+        initializer_nodes=initializer_nodes,
+        variable_names_whitelist=variable_names_whitelist,
+        variable_names_denylist=variable_names_denylist,
+        input_meta_graph_def=input_meta_graph,
+        input_saved_model_dir=input_saved_model_dir,
+        saved_model_tags=name_list(saved_model_tags),
+        variable_names_blacklist=variable_names_blacklist,
+    )
 
 
 def freeze_graph_with_def_protos(
@@ -73,31 +93,41 @@ def freeze_graph_with_def_protos(
     *,
     variable_names_blacklist: str = "",
 ) -> GraphDef:
-    source = input_saved_model_dir or input_meta_graph_def or input_graph_def or input_checkpoint
-    tags = None if saved_model_tags is None else ",".join(saved_model_tags)
-    model = load(source, checkpoint=None if input_saved_model_dir else input_checkpoint, tags=tags)
-    if input_saved_model_dir and isinstance(input_graph_def, GraphDef) and model.weights.checkpoint:
-        meta = (
-            model.collections.proto
-        )  # the graph may have been edited, so the folder gives only the rest
-        meta.graph_def.CopyFrom(input_graph_def)
-        stored, model = model, load(meta, checkpoint=model.weights.checkpoint.prefix)
-        model.assets = stored.assets
+    """Freezes a graph with the values of a checkpoint or a SavedModel."""
+    if input_saved_model_dir:
+        model = _load_saved_model(input_saved_model_dir, saved_model_tags, input_graph_def)
+    else:
+        source = input_meta_graph_def or input_graph_def or input_checkpoint
+        model = load(source, checkpoint=input_checkpoint)
     if input_saver_def and model.weights.checkpoint:
         model.collections.proto.saver_def.CopyFrom(input_saver_def)
         restores.bind(model, model.weights.checkpoint)
     model.initializers += model.resolve(name_list(initializer_nodes)).values()
-    denied = name_list(variable_names_denylist or variable_names_blacklist)
-    _freeze(
-        model,
-        name_list(output_node_names),
-        name_list(variable_names_whitelist) or None,
-        denied,
-        not clear_devices,
+
+    chosen = _chosen(
+        [node.name for node in model.variables],
+        allowed=name_list(variable_names_whitelist) or None,
+        denied=name_list(variable_names_denylist or variable_names_blacklist),
     )
+    _freeze(model, name_list(output_node_names), chosen, keep_devices=not clear_devices)
     if output_graph:
         save(model, output_graph, format="pb", force=True)
     return model.graph.to_graph_def()
+
+
+def _load_saved_model(
+    folder: str, tags: Sequence[str] | None, graph_def: GraphDef | str | None
+) -> Model:
+    """Opens a SavedModel. A GraphDef, which may have been edited, takes the place of its graph."""
+    stored = load(folder, tags=tags)
+    checkpoint = stored.weights.checkpoint
+    if not (checkpoint and isinstance(graph_def, GraphDef)):
+        return stored
+    meta_graph = stored.collections.proto
+    meta_graph.graph_def.CopyFrom(graph_def)
+    model = load(meta_graph, checkpoint=checkpoint.prefix)
+    model.assets = stored.assets
+    return model
 
 
 def convert_variables_to_constants(
@@ -107,67 +137,63 @@ def convert_variables_to_constants(
     variable_names_whitelist: Iterable[str] | None = None,
     variable_names_blacklist: Iterable[str] | None = None,
 ) -> GraphDef:
-    """Takes the values from a live session."""
+    """Freezes a graph with the values in a live session."""
     model = load(input_graph_def)
     needed = walks.upstream(model.graph[name] for name in output_node_names)
-    wanted = _chosen(
+    chosen = _chosen(
         [node.name for node in needed if node.op in kinds.VARIABLES],
-        variable_names_whitelist,
-        variable_names_blacklist,
+        allowed=variable_names_whitelist,
+        denied=variable_names_blacklist,
     )
-    for name, value in read_variables(sess, wanted).items():
+    for name, value in read_variables(sess, chosen).items():
         dtype = model.graph[name].attrs["dtype"].base
         model.weights.variables[name] = Held(tensor_protos.as_array(value, dtype), dtype)
-    _freeze(model, output_node_names, wanted, None, keep_devices=True)
+    _freeze(model, output_node_names, chosen, keep_devices=True)
     return model.graph.to_graph_def()
 
 
 def _chosen(
-    variables: Iterable[str], allowed: Iterable[str] | None, denied: Iterable[str] | None
+    variables: Sequence[str], allowed: Iterable[str] | None, denied: Iterable[str] | None
 ) -> list[str]:
-    wanted, unwanted = None if allowed is None else set(allowed), set(denied or ())
-    return [
-        name for name in variables if (wanted is None or name in wanted) and name not in unwanted
-    ]
+    wanted = set(variables if allowed is None else allowed) - set(denied or ())
+    return [name for name in variables if name in wanted]
 
 
 def _freeze(
-    model: Model,
-    outputs: Sequence[str],
-    allowed: Iterable[str] | None,
-    denied: Iterable[str] | None,
-    keep_devices: bool,
+    model: Model, outputs: Sequence[str], chosen: Iterable[str], keep_devices: bool
 ) -> None:
-    """By node names alone, as the originals go. An input pipeline stays, for a later strip_unused to cut."""
-    variables = [node.name for node in model.variables]
-    kept = set(variables) - set(_chosen(variables, allowed, denied))
-    job = Job([model.copy()], {}, Rewriting)
+    """Freezes the chosen variables. An input pipeline stays, for `strip_unused` to cut later."""
+    source = model.copy()
+    kept = {node.name for node in model.variables} - set(chosen)
+    globs = [glob.escape(name) for name in sorted(kept)]
     _declare(model, [], outputs)
-    freeze(
-        model,
-        Choices(
-            keep=list(map(glob.escape, sorted(kept))),
-            keep_devices=keep_devices,
-            keep_pipelines=True,
-        ),
-    )
+    freeze(model, Choices(keep=globs, keep_devices=keep_devices, keep_pipelines=True))
     model.weights.read_constants()
     model.weights.variables = {}
-    job.finish(model)
+    _require_sound(model, source)
 
 
 def _declare(model: Model, input_names: Iterable[str], output_names: Iterable[str]) -> None:
-    model.inputs, model.outputs = {}, {}
-    model.inputs, model.outputs = (
-        model.resolve(name_list(input_names)),
-        model.resolve(name_list(output_names)),
-    )
+    """Declares inputs and outputs by node names alone, since the originals know no signature."""
+    model.inputs = {}
+    model.outputs = {}
+    model.inputs = model.resolve(name_list(input_names))
+    model.outputs = model.resolve(name_list(output_names))
     if not model.outputs:
         raise SurgeryError("Name at least one output node.")
 
 
+def _sources(source: Source) -> Sources:
+    return Sources([source], [How()])
+
+
+def _require_sound(result: Model, source: Source) -> None:
+    require_sound(result, _sources(source))
+
+
 def extract_sub_graph(graph_def: GraphDef, dest_nodes: Sequence[str]) -> GraphDef:
-    return strip_unused(graph_def, [], dest_nodes, 1)
+    """Returns only what some nodes need."""
+    return strip_unused(graph_def, [], dest_nodes, placeholder_type_enum=[])
 
 
 def strip_unused(
@@ -176,43 +202,34 @@ def strip_unused(
     output_node_names: Sequence[str],
     placeholder_type_enum: int | Sequence[int],
 ) -> GraphDef:
-    """A cut keeps the dtype of its tensor. `placeholder_type_enum` counts only where the graph does not say."""
-    job = Job([input_graph_def], {}, Rewriting)
-    (model,) = job.load()
+    """Cuts a graph at its inputs. The dtypes that are passed count where the graph gives none."""
+    (model,) = _sources(input_graph_def).load()
     _declare(model, input_node_names, output_node_names)
-    enums = (
-        [placeholder_type_enum] * len(model.inputs)
-        if isinstance(placeholder_type_enum, int)
-        else placeholder_type_enum
-    )
-    cuts = list(map(model.graph.tensor, model.inputs.values()))
-    dtypes = {
-        tensor: DType.of(enum)
-        for tensor, enum in zip(cuts, enums, strict=False)
-        if tensor.dtype is None
-    }
-    inputs.cut(
-        cuts,
-        [tensor for name in model.outputs.values() for tensor in model.tensors_of(name)],
-        dtypes,
-    )
+    cuts = [model.graph.tensor(name) for name in model.inputs.values()]
+    if isinstance(placeholder_type_enum, int):
+        enums = dict.fromkeys(cuts, placeholder_type_enum)
+    else:
+        enums = dict(zip(cuts, placeholder_type_enum, strict=False))
+    dtypes = {tensor: DType.of(enum) for tensor, enum in enums.items() if tensor.dtype is None}
+    feeding.cut(cuts, output_tensors(model), dtypes)
     for tensor in cuts:
-        inputs.drop_default(tensor)
+        feeding.drop_default(tensor)
     trim(model)
-    return job.finish(model).graph.to_graph_def()
+    _require_sound(model, input_graph_def)
+    return model.graph.to_graph_def()
 
 
 def remove_training_nodes(
     input_graph: GraphDef, protected_nodes: Sequence[str] | None = None
 ) -> GraphDef:
-    """A node that nothing reads is somebody's output, and stays."""
-    job, protected = Job([input_graph], {}, Rewriting), set(protected_nodes or ())
-    (model,) = job.load()
-    passing = model.graph.find(
-        op=identities.PASSING, where=lambda node: node.consumers and node.name not in protected
-    )
-    identities.splice_out(model.graph, passing)
-    return job.finish(model).graph.to_graph_def()
+    """Bypasses Identity, CheckNumerics and the like. One that nothing reads is an output."""
+    (model,) = _sources(input_graph).load()
+    protected = set(protected_nodes or ())
+    passing = model.graph.find(op=identities.PASSING)
+    removable = [node for node in passing if node.has_consumers and node.name not in protected]
+    identities.splice_out(model.graph, removable)
+    _require_sound(model, input_graph)
+    return model.graph.to_graph_def()
 
 
 def optimize_for_inference(
@@ -223,26 +240,21 @@ def optimize_for_inference(
     toco_compatible: bool = False,
     placeholder_to_const_names: Iterable[str] | None = None,
 ) -> GraphDef:
-    """It emits no fused ops, so every result is `toco_compatible`."""
-    model = load(
-        strip_unused(input_graph_def, input_node_names, output_node_names, placeholder_type_enum)
+    """Strips and optimizes a graph. It emits no fused ops, so any result is `toco_compatible`."""
+    stripped = strip_unused(
+        input_graph_def, input_node_names, output_node_names, placeholder_type_enum
     )
-    flags = {
-        "keras_learning_phase": "false",
-        **assignments(placeholder_to_const_names, "placeholder_to_const_names", "flag=False"),
-    }
-    unfed = model.graph.find(
-        op=kinds.PLACEHOLDERS, where=lambda node: node.name not in input_node_names
-    )
-    values = {
-        node.name: value
-        for part, value in flags.items()
-        for node in unfed
-        if part in node.name and node.attrs["dtype"] == "bool"
-    }
-    return optimize(
-        model, inputs=input_node_names, outputs=output_node_names, set=values
-    ).graph.to_graph_def()
+    model = load(stripped)
+    flags = {"keras_learning_phase": "false"}
+    flags |= assignments(placeholder_to_const_names, "placeholder_to_const_names", "flag=False")
+    unfed_flags = [
+        node.name
+        for node in model.graph.find(op=kinds.PLACEHOLDERS)
+        if node.name not in input_node_names and node.attrs["dtype"] == "bool"
+    ]
+    values = {name: value for part, value in flags.items() for name in unfed_flags if part in name}
+    optimized = optimize(model, inputs=input_node_names, outputs=output_node_names, set=values)
+    return optimized.graph.to_graph_def()
 
 
 def TransformGraph(
@@ -251,6 +263,6 @@ def TransformGraph(
     outputs: Sequence[str],
     transforms: Sequence[str],
 ) -> GraphDef:
-    return transform(
-        input_graph_def, transforms, inputs=inputs, outputs=outputs
-    ).graph.to_graph_def()
+    """Runs the transforms of the Graph Transform Tool."""
+    transformed = transform(input_graph_def, transforms, inputs=inputs, outputs=outputs)
+    return transformed.graph.to_graph_def()

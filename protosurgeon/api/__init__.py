@@ -1,1 +1,1 @@
-"""The public verbs: each composes the lower layers with check and, on request, verify."""
+"""The public verbs, in edits/ and queries/, with their options and the steps that they share."""

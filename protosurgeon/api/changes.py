@@ -1,0 +1,82 @@
+"""Applies the options that settle a model's inputs and outputs, and records what they changed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from protosurgeon.api.options.parsing import assignments, name_list
+from protosurgeon.api.options.shared import Feeding, Narrowing
+from protosurgeon.graph import names
+from protosurgeon.model.model import Model
+from protosurgeon.ops.shapes import ShapeLike
+from protosurgeon.passes.annotate import annotate_for_cuts
+from protosurgeon.support.wording import listing
+from protosurgeon.surgery.endpoints import adjust_inputs, bring_out_of_functions, declare
+
+
+class Changes(NamedTuple):
+    """How a result differs from its source on purpose. Verification allows for these."""
+
+    input_shape: Mapping[str, ShapeLike]
+    values: Mapping[str, Any]
+    """The value that each pinned input was given."""
+    named_inputs: Sequence[str] = ()
+    """The inputs that the user named."""
+    former_names: Mapping[str, str] = MappingProxyType({})
+    """For each input or output that was renamed, its name in the source."""
+    preparations: Sequence[Callable[[Model], object]] = ()
+    """The edits that the source needs before it computes what the result should."""
+
+    def with_preparation(self, prepare: Callable[[Model], object]) -> Changes:
+        return self._replace(preparations=(*self.preparations, prepare))
+
+    def with_values(self, values: Mapping[str, Any]) -> Changes:
+        return self._replace(values={**self.values, **values})
+
+
+def changes_of(options: Feeding) -> Changes:
+    """Reads --input-shape and --set."""
+    return Changes(
+        input_shape=assignments(options["input_shape"], "--input-shape", "x=1,224,224,3"),
+        values=assignments(options["set"], "--set", "is_training=false"),
+    )
+
+
+def adjust(model: Model, options: Feeding) -> Changes:
+    """Applies --input-shape and --set to a model."""
+    changes = changes_of(options)
+    adjust_inputs(model, changes.input_shape, changes.values)
+    return changes
+
+
+def narrow(
+    model: Model,
+    options: Narrowing,
+    *,
+    cut: bool = True,
+    infer_shapes: bool = False,
+    default_outputs: Callable[[Model], list[str]] | None = None,
+) -> Changes:
+    """Declares a model's inputs and outputs, and applies --input-shape and --set.
+
+    `cut` makes the inputs placeholders, and `infer_shapes` lets TensorFlow find their shapes.
+    `default_outputs` is asked where neither the user nor the model names any.
+    """
+    inputs = name_list(options["inputs"])
+    outputs = name_list(options["outputs"])
+    bring_out = partial(bring_out_of_functions, typed=[*inputs, *outputs])
+    bring_out(model)
+    if infer_shapes:
+        annotate_for_cuts(model.graph, [model.tensor(name, model.inputs) for name in inputs])
+    if default_outputs and not outputs and not model.outputs:
+        outputs = default_outputs(model)
+        if outputs:
+            taken = listing(outputs, most=12)
+            model.notes.append(f"Took {taken} as the outputs. --outputs names others.")
+    declare(model, inputs, outputs, cut)
+    ports = [key for key in model.inputs if names.node_of(key) in inputs]
+    changes = adjust(model, options)
+    return changes._replace(named_inputs=[*inputs, *ports]).with_preparation(bring_out)

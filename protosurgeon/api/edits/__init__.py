@@ -1,0 +1,1 @@
+"""The verbs that change or write a model, one to a file."""

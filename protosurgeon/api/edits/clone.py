@@ -1,0 +1,56 @@
+"""The verb that copies a part of a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, overload
+
+from protosurgeon.graph.graph import Graph
+from protosurgeon.graph.node import TensorLike
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.model.model import Model, graph_of
+from protosurgeon.surgery.recompute import recompute
+
+
+@overload
+def clone(
+    model: Model | Graph,
+    outputs: TensorLike,
+    to_scope: str,
+    from_scope: str = "",
+    replace: Mapping[Any, Any] | None = None,
+) -> Tensor: ...
+
+
+@overload
+def clone(
+    model: Model | Graph,
+    outputs: list[Any],
+    to_scope: str,
+    from_scope: str = "",
+    replace: Mapping[Any, Any] | None = None,
+) -> list[Tensor]: ...
+
+
+def clone(
+    model: Model | Graph,
+    outputs: Any,
+    to_scope: str,
+    from_scope: str = "",
+    replace: Mapping[Any, Any] | None = None,
+) -> Any:
+    """Recomputes tensors with some of their ancestors swapped, in place, and returns the copies.
+
+    An op without outputs comes back as a node.
+
+    Args:
+        model: The model or graph to add the copies to.
+        outputs: The tensor to recompute, or a list of them.
+        to_scope: The scope of the copies.
+        from_scope: The scope that `to_scope` takes the place of in their names.
+        replace: For each tensor to swap, the one that the copies read in its place.
+    """
+    is_single = isinstance(outputs, TensorLike)
+    wanted = [outputs] if is_single else outputs
+    copies = recompute(graph_of(model), wanted, to_scope, from_scope, replace or {})
+    return copies[0] if is_single else copies

@@ -1,0 +1,105 @@
+"""The verb that makes a file for a deployment runtime."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from protosurgeon.api import verifying, verifying_files
+from protosurgeon.api.changes import Changes, narrow
+from protosurgeon.api.edits.optimize import simplify_for_inference
+from protosurgeon.api.options.by_verb import ExportOptions
+from protosurgeon.api.options.shared import Narrowing
+from protosurgeon.api.options.verb import verb
+from protosurgeon.api.results import require_sound
+from protosurgeon.api.sources import Sources, sources_of
+from protosurgeon.errors import SurgeryError
+from protosurgeon.formats.loading import Source
+from protosurgeon.graph.check import Fault
+from protosurgeon.model.model import Model
+from protosurgeon.passes import training
+from protosurgeon.reports.steps import report_steps
+from protosurgeon.surgery.simplify import make_runnable
+from protosurgeon.surgery.trimming import trim
+from protosurgeon.targets import catalog, obstacles
+from protosurgeon.targets.backends.backend import Quantization
+from protosurgeon.targets.calibration import calibration_samples
+from protosurgeon.targets.lowering import lower
+from protosurgeon.targets.obstacles import ObstacleError
+from protosurgeon.targets.target import Target
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+@verb(ExportOptions)
+def export(model: Source, **options: Unpack[ExportOptions]) -> Model:
+    """Makes a file that the target runs, and returns the graph that it was made from.
+
+    For ONNX and LiteRT, the result's `exported` holds the file.
+
+    Args:
+        model: The model to export.
+    """
+    target = catalog.choose(options["target"], options["target_ops"], options["opset"])
+    quantization = _quantization(target, options)
+    sources = sources_of([model], options)
+    destination = None
+    if options["output"] is not None:
+        destination = catalog.destination(target, options["output"], None, options["force"])
+        sources.protect_from(destination)
+    with sources.blaming_faults():
+        (result,) = sources.load(destination)
+        changes = _lower(result, target, options)
+        require_sound(result, sources)
+        file = target.convert(result)
+        verifying.prove_rewrite(result, sources, changes, options)
+        verifying_files.prove_file(result, file, target, changes, options)
+        if quantization:
+            if quantization.needs_samples:
+                feeds = verifying_files.read_feeds(result, changes, options, whole=True)
+                quantization = quantization._replace(samples=calibration_samples(result, feeds))
+            file = target.convert(result, quantization=quantization)
+            verifying_files.measure_quantizing(result, file, changes, options)
+        result.exported = file.data
+        result.notes.append(target.describe_proof(was_verified=options["verify"]))
+        if destination:
+            file.write(destination)
+        return result
+
+
+def _quantization(target: Target, options: ExportOptions) -> Quantization | None:
+    name = options["quantize"]
+    if name is None:
+        return None
+    quantization = target.backend.quantization(name)
+    if quantization.needs_samples and options["feeds"] is None:
+        raise SurgeryError(
+            f"--quantize {name} is calibrated on real inputs. Give some with --feeds."
+        )
+    return quantization
+
+
+def _lower(model: Model, target: Target, options: Narrowing) -> Changes:
+    """Freezes and optimizes a model for inference, and lowers what the target would refuse."""
+    signature_inputs = list(model.inputs)
+    changes = narrow(model, options, infer_shapes=True, default_outputs=target.default_outputs)
+    manager, changes = simplify_for_inference(model, changes, signature_inputs, freezes=True)
+    lower(model, target, manager)
+    report_steps(model, manager)
+    model.notes += training.what_remains(model.graph)
+    return changes.with_preparation(make_runnable)
+
+
+def target_faults(sources: Sources, target: Target, options: Narrowing) -> list[Fault]:
+    """Returns a model's obstacles, grouped by op: those that stay, and those that export removes."""
+    (source,) = sources.load()
+    narrow(source, options, default_outputs=target.default_outputs)
+    trim(source)
+    in_source = obstacles.find(source.graph, target.all_limits)
+    (lowered,) = sources.load()
+    try:
+        _lower(lowered, target, options)
+        target.convert(lowered)
+    except ObstacleError as error:
+        return obstacles.as_faults(in_source, error)
+    return obstacles.as_faults(in_source, None)

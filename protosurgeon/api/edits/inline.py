@@ -1,0 +1,37 @@
+"""The verb that replaces calls by the bodies of their functions."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from protosurgeon.api.options.verb import verb
+from protosurgeon.formats.loading import Source
+from protosurgeon.model.model import Model
+from protosurgeon.api.sources import sources_of
+from protosurgeon.api.options.shared import Rewriting
+from protosurgeon.api.changes import adjust
+from protosurgeon.api.results import destination_of, finish_rewrite
+from protosurgeon.graph.edit.pruning import drop_unused_functions
+from protosurgeon.passes.control_flow.inline import inline_calls
+from protosurgeon.support.wording import count
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+@verb(Rewriting)
+def inline(model: Source, **options: Unpack[Rewriting]) -> Model:
+    """Returns the model with its calls replaced by their bodies. If, Case and While stay.
+
+    Args:
+        model: The model whose calls to inline.
+    """
+    sources = sources_of([model], options)
+    destination = destination_of(sources, options)
+    with sources.blaming_faults():
+        (result,) = sources.load(destination)
+        changes = adjust(result, options)
+        inlined = inline_calls(result.graph, keep={node.name for node in result.graph})
+        drop_unused_functions(result.graph)
+        result.notes.append(f"Inlined {count(inlined, 'call')}.")
+        return finish_rewrite(result, sources, changes, destination, options)

@@ -1,0 +1,71 @@
+"""The verb that makes a graph smaller and faster."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from protosurgeon.rewrite.pipeline import PassManager
+from typing import TYPE_CHECKING
+
+from protosurgeon.api.options.verb import verb
+from protosurgeon.formats.loading import Source
+from protosurgeon.model.model import Model
+from functools import partial
+from protosurgeon.api.sources import sources_of
+from protosurgeon.api.options.by_verb import OptimizeOptions
+from protosurgeon.api.changes import Changes, narrow
+from protosurgeon.api.results import deliver, destination_of, require_sound
+from protosurgeon.api import verifying
+from protosurgeon.formats.saving import BARE_FORMATS
+from protosurgeon.passes import training
+from protosurgeon.reports.steps import report_steps
+from protosurgeon.surgery import simplify
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+@verb(OptimizeOptions)
+def optimize(model: Source, **options: Unpack[OptimizeOptions]) -> Model:
+    """Returns the same function, smaller and faster.
+
+    `inference`, `set` and `quantize` change the function on purpose.
+
+    Args:
+        model: The model to optimize. It is frozen, unless it is written in a format with variables.
+    """
+    sources = sources_of([model], options)
+    destination = destination_of(sources, options)
+    with sources.blaming_faults():
+        (result,) = sources.load(destination)
+        signature_inputs = list(result.inputs)
+        changes = narrow(result, options)
+        freezes = destination is None or destination.format in BARE_FORMATS
+        if options["inference"]:
+            manager, changes = simplify_for_inference(result, changes, signature_inputs, freezes)
+        else:
+            manager = simplify.simplify(result, freezes).manager
+        if options["layout"]:
+            simplify.to_channels_last(manager)
+            changes = changes.with_preparation(simplify.make_runnable)
+        if options["quantize"]:
+            # The graph is proved before its weights are rounded. What that costs is measured.
+            verifying.prove_rewrite(result, sources, changes, options)
+            simplify.quantize_weights(result, manager, options["quantize"])
+            verifying.measure_quantizing(result, sources, changes, options)
+        report_steps(result, manager)
+        result.notes += training.what_remains(result.graph)
+
+        require_sound(result, sources, destination)
+        if not options["quantize"]:
+            verifying.prove_rewrite(result, sources, changes, options)
+        return deliver(result, destination)
+
+
+def simplify_for_inference(
+    model: Model, changes: Changes, signature_inputs: Sequence[str], freezes: bool
+) -> tuple[PassManager, Changes]:
+    """Simplifies a model with training turned off, and adds that to its changes."""
+    inference = simplify.Inference(changes.named_inputs, signature_inputs)
+    manager, pinned = simplify.simplify(model, freezes, inference)
+    prepare = partial(simplify.remove_dropout_from_source, named_inputs=changes.named_inputs)
+    return manager, changes.with_values(pinned).with_preparation(prepare)

@@ -1,0 +1,34 @@
+"""The verb that writes a model."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from protosurgeon.api.options.verb import verb
+from protosurgeon.formats.loading import Source
+from protosurgeon.api.options.by_verb import SaveOptions
+from protosurgeon.api.results import write
+from protosurgeon.formats import loading
+from protosurgeon.formats.loading import How
+from protosurgeon.formats.saving import Destination
+from protosurgeon.model.model import require_graph
+from protosurgeon.support.paths import PathLike
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+@verb(SaveOptions)
+def save(model: Source, output: PathLike, **options: Unpack[SaveOptions]) -> None:
+    """Writes a model as it stands, faults and all.
+
+    Args:
+        model: The model to write.
+        output: The file or folder to write, whose suffix picks the format.
+    """
+    destination = Destination(output, options["format"], options["force"], options["name"])
+    opened = loading.view(model, How())
+    require_graph(opened)
+    destination.protect(opened.files())
+    destination.require_room_for(opened)
+    write(opened, destination)

@@ -1,0 +1,124 @@
+"""The options of each verb."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Optional
+
+from protosurgeon.api.options.declaration import Option
+from protosurgeon.api.options.parsing import Names, Paths, Shares
+from protosurgeon.api.options.shared import (
+    Feeding,
+    Fetching,
+    Forcing,
+    Formatting,
+    Loading,
+    Narrowing,
+    Placing,
+    Proving,
+    Rewriting,
+    Saving,
+    Selecting,
+    Targeting,
+)
+from protosurgeon.support.choices import Combination, Layout, Quantization
+from protosurgeon.support.paths import PathLike
+
+if TYPE_CHECKING:
+    from protosurgeon.formats.loading import Source
+
+
+class SaveOptions(Formatting, Forcing, total=False):
+    pass
+
+
+class InspectOptions(Loading, total=False):
+    nodes: Annotated[Names, Option("List in full the nodes that match these globs.", "GLOB")]
+
+
+class CheckOptions(Targeting, Loading, Narrowing, total=False):
+    pass
+
+
+class VerifyOptions(Loading, Narrowing, Proving, total=False):
+    pass
+
+
+class DrawOptions(Loading, total=False):
+    depth: Annotated[int | None, Option("Collapse scopes below this depth.", "N", minimum=1)]
+    around: Annotated[Names, Option("Draw only the neighbors of these nodes.", "NODE")]
+    radius: Annotated[
+        int, Option("How many edges away a neighbor may be.", "N", default=2, minimum=0)
+    ]
+    against: Annotated[Optional["Source"], Option("Color what changed since this model.", "OTHER")]
+    output: Annotated[
+        PathLike | None, Option("Where to write: a .svg, .png or .dot.", "PATH", short_flag="-o")
+    ]
+
+
+class InferShapesOptions(Saving, Loading, Feeding, total=False):
+    pass
+
+
+class ConvertOptions(InferShapesOptions, total=False):
+    add_shapes: Annotated[bool, Option("Record every node's shapes.", default=False)]
+
+
+class MergeOptions(Fetching, Rewriting, total=False):
+    scope: Annotated[Names, Option("Each model's scope, in order.", "NAME")]
+    connect: Annotated[
+        Mapping[str, str] | Iterable[str] | None,
+        Option("Feed a tensor of one model from another's: dec/z=enc/logits.", "INPUT=TENSOR"),
+    ]
+    share: Annotated[
+        Shares, Option("One placeholder for all: image, or image=a/x,b/input.", "INPUT")
+    ]
+    combine: Annotated[
+        Combination | None, Option("Join the outputs into one.", "HOW", noun="way to combine")
+    ]
+
+
+class EnsembleOptions(Narrowing, Rewriting, total=False):
+    weights: Annotated[
+        str | Sequence[float] | None, Option("Each model's weight. Equal by default.", "W,W")
+    ]
+    input_collections: Annotated[Names, Option("The collections that hold the inputs.", "KEYS")]
+    output_collections: Annotated[Names, Option("The collections that hold the outputs.", "KEYS")]
+    copy: Annotated[Paths, Option("Bring a file from the last model's folder.", "FILE")]
+
+
+class FreezeOptions(Narrowing, Selecting, Rewriting, total=False):
+    moving_averages: Annotated[bool, Option("Take the weights' EMA shadows.", default=False)]
+    expose_state: Annotated[
+        bool, Option("Make carried state an input and an output.", default=False)
+    ]
+    keep_devices: Annotated[bool, Option("Keep the nodes' devices.", default=False)]
+
+
+class UnfreezeOptions(Selecting, Rewriting, total=False):
+    pass
+
+
+class ExtractOptions(Narrowing, Rewriting, total=False):
+    pass
+
+
+class OptimizeOptions(Narrowing, Rewriting, total=False):
+    inference: Annotated[
+        bool, Option("Turn training flags off, and remove dropout.", default=False)
+    ]
+    quantize: Annotated[
+        Quantization | None, Option("Store the weights smaller.", "TYPE", noun="way to quantize")
+    ]
+    layout: Annotated[Layout | None, Option("Make an NCHW graph run on a CPU.", "LAYOUT")]
+
+
+class TransformOptions(Narrowing, Rewriting, total=False):
+    plugin: Annotated[Paths, Option("Add the rules of a Python file.", "FILE.py")]
+
+
+class ExportOptions(Targeting, Placing, Forcing, Loading, Narrowing, Proving, total=False):
+    opset: Annotated[int | None, Option("The ONNX opset.", "N")]
+    quantize: Annotated[
+        Quantization | None,
+        Option("Have LiteRT's converter quantize the model.", "TYPE", noun="way to quantize"),
+    ]
+    verify: Annotated[bool, Option("Run the result and compare it with the source.", default=True)]

@@ -1,0 +1,66 @@
+"""The verb that finds what is wrong with a model."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from protosurgeon.api.options.verb import verb
+from protosurgeon.formats.loading import Source
+from protosurgeon.model.model import Model
+from protosurgeon.api.sources import Sources, sources_of
+from protosurgeon.api.options.by_verb import CheckOptions
+from protosurgeon.api.options.parsing import name_list
+from protosurgeon.api.changes import adjust, changes_of, narrow
+from protosurgeon.graph.check import Fault, find_faults
+from protosurgeon.reports import integrity
+from protosurgeon.graph import names
+from protosurgeon.support.wording import not_found
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+@verb(CheckOptions)
+def check(model: Source, **options: Unpack[CheckOptions]) -> list[Fault]:
+    """Returns a model's structural faults or, if it has none, what a target would refuse.
+
+    Args:
+        model: The model to check.
+    """
+    sources = sources_of([model], options)
+    target = None
+    if options["target"] or options["target_ops"]:
+        from protosurgeon.targets.catalog import choose
+
+        target = choose(options["target"], options["target_ops"])
+    with sources.blaming_faults():
+        (opened,) = sources.view()
+        if faults := find_faults(opened.graph, every_attr=True):
+            _require_names(opened, options)
+            return faults
+        if target:
+            from protosurgeon.api.edits.export import target_faults
+
+            return target_faults(sources, target, options)
+        integrity.require_values(_as_asked(opened, options))
+        return []
+
+
+def _as_asked(model: Model, options: CheckOptions) -> Model:
+    """Returns the model, or a copy with the inputs and outputs that the options ask for."""
+    if options["inputs"] or options["outputs"]:
+        model = model.copy()
+        narrow(model, options)
+    elif options["input_shape"] or options["set"]:
+        model = model.copy()
+        adjust(model, options)
+    return model
+
+
+def _require_names(broken: Model, options: CheckOptions) -> None:
+    """Refuses the names that a model lacks, where it is too broken to apply the options to."""
+    changes = changes_of(options)
+    endpoints = name_list(options["inputs"]) + name_list(options["outputs"])
+    inner = tuple(f"/{name}" for name in broken.graph.library.node_names())
+    outer = [name for name in endpoints if not f"/{names.node_of(name)}".endswith(inner)]
+    broken.resolve([*outer, *changes.input_shape, *changes.values])

@@ -1,0 +1,28 @@
+"""The verb that summarizes a model."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from protosurgeon.api.options.verb import verb
+from protosurgeon.formats.loading import Source
+from protosurgeon.api.sources import sources_of
+from protosurgeon.api.options.by_verb import InspectOptions
+from protosurgeon.api.options.parsing import name_list
+from protosurgeon.reports.selection import nodes_like
+from protosurgeon.reports.summary import Summary, summarize
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+@verb(InspectOptions)
+def inspect(model: Source, **options: Unpack[InspectOptions]) -> Summary:
+    """Returns a summary of a model's inputs, likely outputs, ops and weights.
+
+    Args:
+        model: The model to summarize, or a checkpoint without a graph.
+    """
+    (opened,) = sources_of([model], options, needs_graph=False).view()
+    nodes = nodes_like(opened.graph, name_list(options["nodes"]))
+    return summarize(opened, nodes or None)

@@ -1,0 +1,165 @@
+"""The verbs' calls into verification, which is imported only when it runs, since it needs numpy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from protosurgeon.api.changes import Changes
+from protosurgeon.api.options.shared import Proving, Verifying
+from protosurgeon.api.sources import Sources
+from protosurgeon.errors import VerificationError
+from protosurgeon.model.model import Model
+
+if TYPE_CHECKING:
+    from protosurgeon.analysis.verify.proof import Settings
+    from protosurgeon.analysis.verify.verdicts import Verification
+    from protosurgeon.surgery.connections import Joints
+    from protosurgeon.surgery.ensemble import Ensemble
+
+
+def settings_of(options: Proving) -> Settings:
+    from protosurgeon.analysis.verify.proof import Settings
+
+    feeds = options["feeds"]
+    return Settings(
+        feeds={} if feeds is None else feeds,
+        batch_size=options["batch_size"],
+        seed=options["seed"],
+        atol=options["atol"],
+        rtol=options["rtol"],
+        allow_side_effects=options["allow_side_effects"],
+    )
+
+
+def compare(
+    reference: Model,
+    result: Model,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    changes: Changes,
+    options: Proving,
+) -> Verification:
+    """Compares two models, and uses both up. A name `a=b` pairs two different names."""
+    from protosurgeon.analysis.verify.models import Request, verify_models
+
+    # State that both models expose is an input like any other, and is fed to both alike.
+    exposed = [name for name in reference.state if name in result.state]
+    for name in exposed:
+        del reference.state[name]
+        del result.state[name]
+    fed = [*inputs, *(name for name in exposed if name not in inputs)]
+    request = Request(fed, outputs, changes.input_shape, changes.values, settings_of(options))
+    return verify_models(reference, result, request)
+
+
+def _compare_with_source(
+    result: Model, sources: Sources, changes: Changes, options: Proving
+) -> Verification:
+    """Compares a result with its one source, after changing that on purpose as the result was."""
+    (source,) = sources.load()
+    for prepare in changes.preparations:
+        prepare(source)
+    copy = result.copy()
+    copy.origin.path = None  # Messages then call it the result.
+
+    def paired(keys: Iterable[str]) -> list[str]:
+        former = changes.former_names
+        return [f"{former[key]}={key}" if key in former else key for key in keys]
+
+    named = {*changes.named_inputs, *changes.former_names}
+    inputs = paired(key for key in result.inputs if key in named)
+    new_state = [fetched for fed, fetched in result.state.items() if fed not in source.state]
+    outputs = paired(key for key, name in result.outputs.items() if name not in new_state)
+    return compare(source, copy, inputs, outputs, changes, options)
+
+
+def prove_rewrite(result: Model, sources: Sources, changes: Changes, options: Verifying) -> None:
+    """Refuses a result that differs from its one source, where --verify asks for that."""
+    if options["verify"]:
+        require_passed(result, _compare_with_source(result, sources, changes, options))
+    else:
+        _require_usable_feeds(result, changes, options)
+
+
+def prove_merge(
+    merged: Model,
+    load_parts: Callable[[], Mapping[str, Model]],
+    joints: Joints,
+    changes: Changes,
+    options: Verifying,
+) -> None:
+    """Refuses a merge in which a part differs from its source, where --verify asks for that."""
+    if not options["verify"]:
+        _require_usable_feeds(merged, changes, options)
+        return
+    from protosurgeon.analysis.verify.merges import COMBINERS, verify_merge
+
+    combinations = {}
+    if combined := joints.combined:
+        combinations[combined.name] = (COMBINERS[combined.how], combined.operands)
+    reshaped = [merged.tensor(name).name for name in changes.input_shape]
+    verification = verify_merge(
+        merged.copy(), load_parts(), joints.wires, combinations, reshaped, settings_of(options)
+    )
+    require_passed(merged, verification)
+
+
+def prove_ensemble(
+    ensemble: Ensemble,
+    sources: Sources,
+    weights: Sequence[float],
+    changes: Changes,
+    options: Verifying,
+) -> None:
+    """Refuses an ensemble that is not its members' weighted sum, where --verify asks for that."""
+    if not options["verify"]:
+        _require_usable_feeds(ensemble.model, changes, options)
+        return
+    from protosurgeon.analysis.verify.merges import verify_merge, weighted_sum
+
+    sums = {name: (weighted_sum(weights), terms) for name, terms in ensemble.terms.items()}
+    members = {f"model_{index}": member for index, member in enumerate(sources.load())}
+    verification = verify_merge(
+        ensemble.model.copy(), members, ensemble.wires, sums, [], settings_of(options)
+    )
+    require_passed(ensemble.model, verification)
+
+
+def measure_quantizing(
+    quantized: Model, sources: Sources, changes: Changes, options: Verifying
+) -> None:
+    """Notes how far a quantized model is from its source, where --verify asks for that."""
+    if options["verify"]:
+        report_cost(quantized, _compare_with_source(quantized, sources, changes, options))
+
+
+def report_cost(quantized: Model, comparison: Verification) -> None:
+    """Notes the error that quantizing caused. It is no failure, unless it cannot be measured."""
+    verdicts = comparison.outputs
+    if any(verdict.status == "mismatch" and verdict.error is None for verdict in verdicts):
+        raise VerificationError(comparison)
+    costs = {verdict.output: verdict.error for verdict in verdicts if verdict.error is not None}
+    quantized.costs = costs
+    if costs:
+        errors = ", ".join(f"{error:.2g} in '{output}'" for output, error in costs.items())
+        quantized.notes.append(f"Quantizing costs a largest error of {errors}.")
+    else:
+        quantized.notes.append("Quantizing changed no output on these feeds.")
+
+
+def require_passed(result: Model, verification: Verification) -> None:
+    """Gives a result its verification, or refuses it where that failed."""
+    if not verification:
+        raise VerificationError(verification)
+    result.verification = verification
+
+
+def _require_usable_feeds(result: Model, changes: Changes, options: Proving) -> None:
+    """Refuses wrong feeds, even though nothing is verified with them."""
+    if options["feeds"] is None:
+        return
+    from protosurgeon.analysis.verify import feeds
+
+    inputs = {key: result.outline.tensor(name) for key, name in result.likely_inputs().items()}
+    feeds.read(options["feeds"], inputs, changes.values)
