@@ -1,6 +1,5 @@
 """The commands. Each passes its flags to the verb of the same name, and prints what comes back."""
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any

@@ -52,7 +52,7 @@ def freeze_graph(context: Context) -> None:
         filename_tensor_name="",
         checkpoint_version="",
     )
-    without_output = vars(flags) | {"output_graph": ""}
+    without_output: dict[str, Any] = vars(flags) | {"output_graph": ""}
     with progress():
         frozen = tf_tools.freeze_graph(**without_output)
     _write(frozen, flags.output_graph, binary=True)

@@ -7,7 +7,6 @@ from protosurgeon.api.changes import Changes
 from protosurgeon.api.options.shared import Rewriting, Saving
 from protosurgeon.api.sources import Sources
 from protosurgeon.errors import SurgeryError
-from protosurgeon.formats import loading
 from protosurgeon.formats.saving import BARE_FORMATS, FOLDER_FORMATS, Destination
 from protosurgeon.graph.check import find_faults
 from protosurgeon.graph.functions import calls

@@ -11,7 +11,7 @@ from protosurgeon.model.model import Model
 from protosurgeon.passes import layout, quantize, standard, training
 from protosurgeon.passes.control_flow import control
 from protosurgeon.passes.control_flow.inline import inline_calls
-from protosurgeon.rewrite.pipeline import PassManager, Pass
+from protosurgeon.rewrite.pipeline import Pass, PassManager
 from protosurgeon.support.choices import Quantization
 from protosurgeon.support.wording import listing
 from protosurgeon.surgery.endpoints import adjust_inputs
@@ -40,7 +40,7 @@ def simplify(model: Model, freezes: bool, inference: Inference | None = None) ->
     """Simplifies, in place, a model whose inputs and outputs are declared."""
     manager = PassManager(model.graph, prune)
     publish(model)
-    pinned = {}
+    pinned: dict[str, Any] = {}
     if inference:
         pinned |= _pin_training_flags(model, inference)
     if freezes and model.is_trained:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from protosurgeon.api.changes import adjust
+from protosurgeon.api.options.by_verb import ConvertOptions, InferShapesOptions
 from protosurgeon.api.options.verb import verb
+from protosurgeon.api.results import deliver, destination_of, require_sound
+from protosurgeon.api.sources import sources_of
 from protosurgeon.formats.loading import Source
 from protosurgeon.model.model import Model
-from protosurgeon.api.sources import sources_of
-from protosurgeon.api.options.by_verb import ConvertOptions, InferShapesOptions
-from protosurgeon.api.changes import adjust
-from protosurgeon.api.results import deliver, destination_of, require_sound
 from protosurgeon.passes.annotate import annotate_shapes
 from protosurgeon.support.wording import count
 

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from protosurgeon.api.options.verb import verb
-from protosurgeon.formats.loading import Source
-from protosurgeon.model.model import Model
-from collections.abc import Sequence
-from protosurgeon.api.sources import sources_of
+from protosurgeon.api import verifying
+from protosurgeon.api.changes import adjust
 from protosurgeon.api.options.by_verb import EnsembleOptions
 from protosurgeon.api.options.parsing import name_list, number_list, path_list
-from protosurgeon.api.changes import adjust
+from protosurgeon.api.options.verb import verb
 from protosurgeon.api.results import deliver, destination_of, freeze_if_bare, require_sound
-from protosurgeon.api import verifying
+from protosurgeon.api.sources import sources_of
 from protosurgeon.errors import SurgeryError
+from protosurgeon.formats.loading import Source
 from protosurgeon.formats.saving import FOLDER_FORMATS
-from protosurgeon.formats.side_files import side_files
+from protosurgeon.model.model import Model
+from protosurgeon.support.side_files import side_files
 from protosurgeon.surgery import ensemble as ensembles
 from protosurgeon.surgery.ensemble import Selection
 
@@ -48,7 +48,7 @@ def ensemble(models: Sequence[Source], **options: Unpack[EnsembleOptions]) -> Mo
                 raise SurgeryError(
                     "--copy needs a folder to copy into: write a checkpoint or a SavedModel."
                 )
-            destination.side_files = side_files(members[-1], to_copy)
+            destination.side_files = side_files(members[-1].origin.file, to_copy)
         built = ensembles.ensemble(members, weights, inputs, outputs)
         result = built.model
         changes = adjust(result, options)

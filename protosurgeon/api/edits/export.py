@@ -91,7 +91,7 @@ def _lower(model: Model, target: Target, options: Narrowing) -> Changes:
 
 
 def target_faults(sources: Sources, target: Target, options: Narrowing) -> list[Fault]:
-    """Returns a model's obstacles, grouped by op: those that stay, and those that export removes."""
+    """Returns a model's obstacles, grouped by op: those that stay, and those that can go."""
     (source,) = sources.load()
     narrow(source, options, default_outputs=target.default_outputs)
     trim(source)

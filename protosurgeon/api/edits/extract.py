@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from protosurgeon.api.changes import narrow
+from protosurgeon.api.options.by_verb import ExtractOptions
 from protosurgeon.api.options.verb import verb
+from protosurgeon.api.results import destination_of, finish_rewrite
+from protosurgeon.api.sources import sources_of
 from protosurgeon.formats.loading import Source
 from protosurgeon.model.model import Model
-from protosurgeon.api.sources import sources_of
-from protosurgeon.api.options.by_verb import ExtractOptions
-from protosurgeon.api.changes import narrow
-from protosurgeon.api.results import destination_of, finish_rewrite
 from protosurgeon.surgery.publishing import publish
 from protosurgeon.surgery.trimming import trim
 

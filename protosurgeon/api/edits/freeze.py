@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from protosurgeon.api.options.verb import verb
-from protosurgeon.formats.loading import Source
-from protosurgeon.model.model import Model
-from protosurgeon.api.sources import sources_of
+from protosurgeon.api import verifying
+from protosurgeon.api.changes import narrow
 from protosurgeon.api.options.by_verb import FreezeOptions
 from protosurgeon.api.options.parsing import name_list
-from protosurgeon.api.changes import narrow
+from protosurgeon.api.options.verb import verb
 from protosurgeon.api.results import deliver, destination_of, require_sound
-from protosurgeon.api import verifying
+from protosurgeon.api.sources import sources_of
+from protosurgeon.formats.loading import Source
+from protosurgeon.model.model import Model
 from protosurgeon.surgery.freeze import freezing
 from protosurgeon.surgery.publishing import publish
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from protosurgeon.api.options.verb import verb
-from protosurgeon.formats.loading import Source
-from protosurgeon.model.model import Model
-from protosurgeon.api.sources import sources_of
-from protosurgeon.api.options.shared import Rewriting
 from protosurgeon.api.changes import adjust
+from protosurgeon.api.options.shared import Rewriting
+from protosurgeon.api.options.verb import verb
 from protosurgeon.api.results import destination_of, finish_rewrite
+from protosurgeon.api.sources import sources_of
+from protosurgeon.formats.loading import Source
 from protosurgeon.graph.edit.pruning import drop_unused_functions
+from protosurgeon.model.model import Model
 from protosurgeon.passes.control_flow.inline import inline_calls
 from protosurgeon.support.wording import count
 

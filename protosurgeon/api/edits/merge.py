@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from protosurgeon.api.options.verb import verb
-from protosurgeon.formats.loading import Source
-from protosurgeon.model.model import Model
 from collections.abc import Mapping, Sequence
 from functools import partial
-from protosurgeon.api.sources import Sources, sources_of
+from typing import TYPE_CHECKING
+
+from protosurgeon.api import verifying
+from protosurgeon.api.changes import adjust
 from protosurgeon.api.options.by_verb import MergeOptions
 from protosurgeon.api.options.parsing import assignments, name_list, shared_inputs
-from protosurgeon.api.changes import Changes, adjust
+from protosurgeon.api.options.verb import verb
 from protosurgeon.api.results import deliver, destination_of, freeze_if_bare, require_sound
-from protosurgeon.api import verifying
+from protosurgeon.api.sources import Sources, sources_of
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import loading
+from protosurgeon.formats.loading import Source
 from protosurgeon.formats.saving import Destination
+from protosurgeon.model.model import Model
 from protosurgeon.surgery import connections
 from protosurgeon.surgery.merge import side_by_side
 from protosurgeon.surgery.publishing import publish

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from protosurgeon.rewrite.pipeline import PassManager
+from functools import partial
 from typing import TYPE_CHECKING
 
-from protosurgeon.api.options.verb import verb
-from protosurgeon.formats.loading import Source
-from protosurgeon.model.model import Model
-from functools import partial
-from protosurgeon.api.sources import sources_of
-from protosurgeon.api.options.by_verb import OptimizeOptions
-from protosurgeon.api.changes import Changes, narrow
-from protosurgeon.api.results import deliver, destination_of, require_sound
 from protosurgeon.api import verifying
+from protosurgeon.api.changes import Changes, narrow
+from protosurgeon.api.options.by_verb import OptimizeOptions
+from protosurgeon.api.options.verb import verb
+from protosurgeon.api.results import deliver, destination_of, require_sound
+from protosurgeon.api.sources import sources_of
+from protosurgeon.formats.loading import Source
 from protosurgeon.formats.saving import BARE_FORMATS
+from protosurgeon.model.model import Model
 from protosurgeon.passes import training
 from protosurgeon.reports.steps import report_steps
+from protosurgeon.rewrite.pipeline import PassManager
 from protosurgeon.surgery import simplify
 
 if TYPE_CHECKING:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from protosurgeon.api.options.verb import verb
-from protosurgeon.formats.loading import Source
 from protosurgeon.api.options.by_verb import SaveOptions
+from protosurgeon.api.options.verb import verb
 from protosurgeon.api.results import write
 from protosurgeon.formats import loading
-from protosurgeon.formats.loading import How
+from protosurgeon.formats.loading import How, Source
 from protosurgeon.formats.saving import Destination
 from protosurgeon.model.model import require_graph
 from protosurgeon.support.paths import PathLike

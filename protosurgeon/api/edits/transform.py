@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from protosurgeon.api.options.verb import verb
-from protosurgeon.formats.loading import Source
-from protosurgeon.model.model import Model
-from collections.abc import Iterable
-from protosurgeon.api.sources import sources_of
+from protosurgeon.api.changes import narrow
 from protosurgeon.api.options.by_verb import TransformOptions
 from protosurgeon.api.options.parsing import Paths, path_list
-from protosurgeon.api.changes import narrow
+from protosurgeon.api.options.verb import verb
 from protosurgeon.api.results import destination_of, finish_rewrite, freeze_if_bare
+from protosurgeon.api.sources import sources_of
+from protosurgeon.formats.loading import Source
+from protosurgeon.model.model import Model
 from protosurgeon.reports.steps import report_steps
 from protosurgeon.surgery.publishing import publish
 from protosurgeon.transforms import catalog

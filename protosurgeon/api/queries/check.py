@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from protosurgeon.api.options.verb import verb
-from protosurgeon.formats.loading import Source
-from protosurgeon.model.model import Model
-from protosurgeon.api.sources import Sources, sources_of
+from protosurgeon.api.changes import adjust, changes_of, narrow
 from protosurgeon.api.options.by_verb import CheckOptions
 from protosurgeon.api.options.parsing import name_list
-from protosurgeon.api.changes import adjust, changes_of, narrow
-from protosurgeon.graph.check import Fault, find_faults
-from protosurgeon.reports import integrity
+from protosurgeon.api.options.verb import verb
+from protosurgeon.api.sources import sources_of
+from protosurgeon.formats.loading import Source
 from protosurgeon.graph import names
-from protosurgeon.support.wording import not_found
+from protosurgeon.graph.check import Fault, find_faults
+from protosurgeon.model.model import Model
+from protosurgeon.reports import integrity
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

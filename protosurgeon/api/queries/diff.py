@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from protosurgeon.api.options.verb import verb
-from protosurgeon.formats.loading import Source
-from protosurgeon.api.sources import sources_of
 from protosurgeon.api.options.shared import Loading
+from protosurgeon.api.options.verb import verb
+from protosurgeon.api.sources import sources_of
+from protosurgeon.formats.loading import Source
 from protosurgeon.reports.diff import Diff, compare
 
 if TYPE_CHECKING:

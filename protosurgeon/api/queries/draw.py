@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from protosurgeon.api.options.verb import verb
-from protosurgeon.formats.loading import Source
-from protosurgeon.api.sources import sources_of
 from protosurgeon.api.options.by_verb import DrawOptions
 from protosurgeon.api.options.parsing import name_list
+from protosurgeon.api.options.verb import verb
+from protosurgeon.api.sources import sources_of
 from protosurgeon.errors import SurgeryError
+from protosurgeon.formats.loading import Source
 from protosurgeon.reports import drawing
 from protosurgeon.reports.drawing import Drawing
 from protosurgeon.support.paths import as_path

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from protosurgeon.api.options.verb import verb
-from protosurgeon.formats.loading import Source
-from protosurgeon.api.sources import sources_of
 from protosurgeon.api.options.by_verb import InspectOptions
 from protosurgeon.api.options.parsing import name_list
+from protosurgeon.api.options.verb import verb
+from protosurgeon.api.sources import sources_of
+from protosurgeon.formats.loading import Source
 from protosurgeon.reports.selection import nodes_like
 from protosurgeon.reports.summary import Summary, summarize
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from protosurgeon.api.options.shared import Loading
 from protosurgeon.api.options.verb import verb
+from protosurgeon.api.sources import sources_of
 from protosurgeon.formats.loading import Source
 from protosurgeon.model.model import Model
-from protosurgeon.api.sources import sources_of
-from protosurgeon.api.options.shared import Loading
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

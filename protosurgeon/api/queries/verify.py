@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from protosurgeon.api.options.verb import verb
-from protosurgeon.formats.loading import Source
-from protosurgeon.api.sources import sources_of
+from protosurgeon.api import verifying
+from protosurgeon.api.changes import changes_of
 from protosurgeon.api.options.by_verb import VerifyOptions
 from protosurgeon.api.options.parsing import name_list
-from protosurgeon.api.changes import changes_of
-from protosurgeon.api import verifying
+from protosurgeon.api.options.verb import verb
+from protosurgeon.api.sources import sources_of
+from protosurgeon.formats.loading import Source
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from protosurgeon.analysis.verify.verdicts import Verification
+
 
 @verb(VerifyOptions)
 def verify(reference: Source, result: Source, **options: Unpack[VerifyOptions]) -> Verification:

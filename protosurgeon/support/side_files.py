@@ -7,13 +7,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.model.model import Model
 from protosurgeon.support.paths import stays_in
 
 
-def side_files(model: Model, names: Iterable[str]) -> list[Path]:
+def side_files(graph_file: Path | None, names: Iterable[str]) -> list[Path]:
     """Returns the named files of a model's folder. A name may lead out of it, but a link not."""
-    folder = model.origin.file.parent if model.origin.file else Path()
+    folder = graph_file.parent if graph_file else Path()
     paths = [folder / name for name in names]
     for path in paths:
         if not path.is_file():
