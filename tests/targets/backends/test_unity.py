@@ -1,0 +1,140 @@
+"""Looks into the files for Unity, whose importers cannot run here."""
+
+import onnx
+import onnxruntime
+import pytest
+from support import assert_close, normal, run, tf, tf2
+from targets.exports import (
+    IMAGE,
+    assert_file_is_right,
+    exported,
+    graph_of,
+    onnx_attrs,
+    transposed_convolution,
+)
+
+import protosurgeon as ps
+
+
+def checked_export(compute, target, folder):
+    """Returns the path of an export that gives TensorFlow's numbers in onnxruntime."""
+    source = graph_of(compute)
+    path = exported(source, target, folder, verify=False)
+    assert_file_is_right(path, target, source, IMAGE, atol=1e-3)
+    return path
+
+
+def rows(x):
+    return tf.reshape(x, [-1, 4])
+
+
+def depthwise(x, multiplier):
+    return tf.nn.depthwise_conv2d(x, normal(3, 3, 4, multiplier), [1, 1, 1, 1], "SAME")
+
+
+@pytest.mark.parametrize(
+    ("compute", "op", "attr", "values"),
+    [
+        (lambda x: tf.subtract(*tf.split(x, 2, 3)), "Split", "split", [[2, 2]]),
+        (lambda x: tf.add_n(tf.unstack(x, axis=3)), "Split", "split", [[1, 1, 1, 1]]),
+        (lambda x: tf.nn.conv2d(x, normal(3, 3, 2, 6), 1, "SAME"), "Conv", "group", [1, 1]),
+        (lambda x: depthwise(x, multiplier=2), "Conv", "group", [8]),
+        (lambda x: transposed_convolution(x, (3, 5)), "ConvTranspose", "pads", [[0, 0, 0, 0]]),
+        (lambda x: transposed_convolution(x, (4, 4)), "ConvTranspose", "pads", [[1, 1, 1, 1]]),
+        (lambda x: tf.reduce_mean(x, [1, -2, 3]), "ReduceMean", "keepdims", [1]),
+        (lambda x: tf2.image.resize(x, [12, 18], "nearest"), "Upsample", "mode", [b"nearest"]),
+        (lambda x: tf.reshape(x[0], [36, 4]) @ normal(4, 3) + normal(3), "Gemm", "transA", [0]),
+    ],
+)
+def test_barracuda_gets_attrs_that_its_importer_reads(compute, op, attr, values, tmp_path):
+    path = checked_export(compute, "barracuda", tmp_path)
+    assert [attrs[attr] for attrs in onnx_attrs(path, op)] == values
+
+
+@pytest.mark.parametrize(
+    ("compute", "op"),
+    [
+        (lambda x: depthwise(x, multiplier=1), "Gather"),
+        (lambda x: tf.image.resize_bilinear(x, [12, 12]), "Upsample"),
+        (lambda x: tf2.image.resize(x, [12, 12]), "Upsample"),
+        (lambda x: rows(x) @ normal(4, 4) + tf.tanh(rows(x)), "Gemm"),
+    ],
+)
+def test_barracuda_does_not_get_an_op_that_is_needless_or_misread(compute, op, tmp_path):
+    assert onnx_attrs(checked_export(compute, "barracuda", tmp_path), op) == []
+
+
+@pytest.mark.parametrize(
+    "to_integers",
+    [
+        lambda x: tf.cast(x, tf.int32),
+        lambda x: tf.cast(x, tf.int32) // 2,
+        lambda x: tf.truncatediv(tf.cast(x, tf.int32), -2),
+        lambda x: tf.reduce_mean(tf.cast(x, tf.int32), 3),
+    ],
+)
+def test_integers_come_out_whole_where_a_cast_does_nothing(to_integers, tmp_path):
+    def compute(x):
+        return tf.cast(to_integers(x * 4), tf.float32)
+
+    model = onnx.load(checked_export(compute, "barracuda", tmp_path))
+    for node in model.graph.node:
+        if node.op_type == "Cast":
+            node.op_type = "Identity"
+            node.ClearField("attribute")
+    (actual,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": IMAGE})
+    assert_close(actual, run(graph_of(compute), "y", {"x": IMAGE}))
+
+
+@pytest.mark.parametrize("target", ["unity", "barracuda"])
+def test_a_number_becomes_a_bool_by_comparing(target, tmp_path):
+    path = checked_export(lambda x: tf.cast(tf.nn.relu(x), tf.bool), target, tmp_path)
+    assert len(onnx_attrs(path, "Greater")) == 1
+
+
+@pytest.mark.parametrize(
+    ("size", "modes"), [([12, 18], [b"asymmetric"]), ([9, 9], []), ([6 * 41, 6], [])]
+)
+def test_sentis_gets_a_nearest_resize_in_a_mode_that_it_knows(size, modes, tmp_path):
+    path = checked_export(lambda x: tf2.image.resize(x, size, "nearest"), "unity", tmp_path)
+    resizes = onnx_attrs(path, "Resize")
+    assert [attrs["coordinate_transformation_mode"] for attrs in resizes] == modes
+
+
+def enlarge_to_a_fixed_size(x):
+    return tf.nn.conv2d_transpose(x, normal(4, 4, 2, 3), [1, 8, 8, 2], strides=2)
+
+
+def pooling_indices(x):
+    return tf.nn.max_pool_with_argmax(x, [1, 2, 2, 1], [1, 1, 1, 1], "VALID").argmax
+
+
+def double_the_size(x):
+    return tf.image.resize_bilinear(x, tf.shape(x)[1:3] * 2)
+
+
+@pytest.mark.parametrize(
+    ("target", "compute", "shape", "reason"),
+    [
+        ("unity", tf.tanh, None, "needs the rank"),
+        ("unity", enlarge_to_a_fixed_size, [1, None, None, 3], "has padding"),
+        ("unity", pooling_indices, [1, 4, 4, 1], "indices"),
+        ("barracuda", double_the_size, [1, None, None, 1], "--input-shape"),
+    ],
+)
+def test_unity_is_refused_what_it_would_ignore(target, compute, shape, reason):
+    with pytest.raises(ps.SurgeryError, match=reason):
+        ps.export(graph_of(compute, shape), target=target, outputs="y", verify=False)
+
+
+@pytest.mark.parametrize(
+    ("compute", "reason"),
+    [
+        (lambda x: tf.nn.max_pool3d(tf.expand_dims(x, -1), 2, 2, "VALID"), "three dimensions"),
+        (lambda x: tf.subtract(*tf.split(x, 2, 0)), "open size"),
+        (lambda x: tf.gather(x, [[0, 1], [1, 2]], axis=3), "indices of several axes"),
+    ],
+)
+def test_barracuda_is_refused_what_it_would_misread(compute, reason):
+    with pytest.raises(ps.SurgeryError, match=reason):
+        ps.export(graph_of(compute), target="barracuda")
