@@ -49,6 +49,8 @@ def adjust(model: Model, options: Feeding) -> Changes:
     """Applies --input-shape and --set to a model."""
     changes = changes_of(options)
     adjust_inputs(model, changes.input_shape, changes.values)
+    if changes.values and model.state:
+        model.restrict()  # An input that is set carries no state.
     return changes
 
 
