@@ -39,3 +39,4 @@ class VerificationError(SurgeryError):
             f"The result failed its verification, and was not written.\n{verification}"
         )
         self.verification = verification
+        """The comparison that failed."""

@@ -44,11 +44,11 @@ def compare(
     from protosurgeon.analysis.verify.models import Request, verify_models
 
     # State that both models expose is an input like any other, and is fed to both alike.
-    exposed = [name for name in reference.state if name in result.state]
+    exposed = _common_state(reference, result, changes)
     for name in exposed:
-        del reference.state[name]
+        del reference.state[changes.former_names.get(name, name)]
         del result.state[name]
-    fed = [*inputs, *(name for name in exposed if name not in inputs)]
+    fed = list(dict.fromkeys([*inputs, *_paired(exposed, changes)]))
     request = Request(fed, outputs, changes.input_shape, changes.values, settings_of(options))
     return verify_models(reference, result, request)
 
@@ -62,16 +62,25 @@ def _compare_with_source(
         prepare(source)
     copy = result.copy()
     copy.origin.path = None  # Messages then call it the result.
-
-    def paired(keys: Iterable[str]) -> list[str]:
-        former = changes.former_names
-        return [f"{former[key]}={key}" if key in former else key for key in keys]
-
     named = {*changes.named_inputs, *changes.former_names}
-    inputs = paired(key for key in result.inputs if key in named)
-    new_state = [fetched for fed, fetched in result.state.items() if fed not in source.state]
-    outputs = paired(key for key, name in result.outputs.items() if name not in new_state)
-    return compare(source, copy, inputs, outputs, changes, options)
+    inputs = [key for key in result.inputs if key in named]
+    common_state = _common_state(source, result, changes)
+    new_state = [fetched for fed, fetched in result.state.items() if fed not in common_state]
+    outputs = [key for key, name in result.outputs.items() if name not in new_state]
+    return compare(
+        source, copy, _paired(inputs, changes), _paired(outputs, changes), changes, options
+    )
+
+
+def _common_state(reference: Model, result: Model, changes: Changes) -> list[str]:
+    """Returns the result's inputs for the state that the reference exposes too."""
+    former = changes.former_names
+    return [name for name in result.state if former.get(name, name) in reference.state]
+
+
+def _paired(keys: Iterable[str], changes: Changes) -> list[str]:
+    former = changes.former_names
+    return [f"{former[key]}={key}" if key in former else key for key in keys]
 
 
 def prove_rewrite(result: Model, sources: Sources, changes: Changes, options: Verifying) -> None:

@@ -27,10 +27,15 @@ class Fault:
     """One finding of `check`. `str()` gives the sentence."""
 
     kind: str
+    """The kind of fault, such as `dangling input`."""
     node: str
+    """The name of the node that has the fault."""
     op: str
+    """The node's op."""
     message: str
+    """The end of the sentence, which says what is wrong with the node."""
     function: str | None = None
+    """The function that the node lies in, or None for a node of the graph itself."""
 
     def __str__(self) -> str:
         where = f" in function '{self.function}'" if self.function else ""

@@ -16,7 +16,9 @@ class Tensor(NamedTuple):
     """One output of a node. `str()` gives its full name."""
 
     node: Node
+    """The node that produces the tensor."""
     port: int
+    """The tensor's index among the node's outputs."""
 
     @property
     def name(self) -> str:

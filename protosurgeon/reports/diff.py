@@ -49,6 +49,7 @@ class Diff:
     """The changes from one model to another. It is true if there are any."""
 
     changes: list[Change]
+    """Each difference, with its `kind`, its `node` and a `detail`."""
 
     def __bool__(self) -> bool:
         return bool(self.changes)

@@ -29,7 +29,9 @@ class Drawing:
     """A picture of a model, which a notebook shows as such."""
 
     dot: str
+    """The picture in Graphviz's language."""
     boxes: int
+    """The number of nodes and collapsed scopes in the picture."""
 
     @property
     def svg(self) -> str:

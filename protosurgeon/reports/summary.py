@@ -65,21 +65,35 @@ class Summary:
     """The findings of `inspect`. `str()` gives one screen, and the fields hold everything."""
 
     path: str | None
+    """The path that the model was loaded from, if any."""
     format: str
+    """The format that the model was loaded from."""
     producer: int
+    """The GraphDef version of the TensorFlow that wrote the graph."""
     node_count: int
+    """The number of nodes, without those in functions."""
     inputs: list[Port]
+    """The likely inputs, each with its `name`, `op`, `dtype` and `shape`."""
     outputs: list[Port]
+    """The likely outputs, in the same form."""
     ops: dict[str, int]
+    """The number of nodes of each op, with those in functions."""
     weights: Weights
+    """The `parameters` and `bytes` of all constants and variables."""
     scopes: dict[str, Weights]
+    """The `parameters` and `bytes` in each scope."""
     functions: list[str]
+    """The names of the functions."""
     devices: dict[str, int]
+    """The number of nodes on each device."""
     unknown_ops: list[str]
+    """The ops that TensorFlow's registry lacks."""
     signatures: dict[str, dict[str, list[str]]]
+    """The keys of each signature's inputs and outputs."""
     variables: list[Port]
     """The graph's variables or, where there is no graph, the checkpoint's tensors."""
     nodes: list[NodeDetail] | None
+    """The nodes that `nodes` asked for, in full, or None where it was not given."""
 
     def __str__(self) -> str:
         return terminal.lines(_overview(self) if self.nodes is None else _node_lines(self.nodes))
