@@ -124,6 +124,7 @@ def _declare_member(member: Model, inputs: Selection, outputs: Selection) -> Non
     to_sum = dict(member.outputs)
     if not outputs.is_given:
         to_sum = {key: name for key, name in to_sum.items() if name not in member.state.values()}
+    state_inputs = set(member.state)
     member.state = _needed_state(member, list(to_sum.values()))
     # The next state may need inputs that the outputs do not.
     declare(member, outputs=[*to_sum, *member.state.values()], cut=False)
@@ -131,7 +132,7 @@ def _declare_member(member: Model, inputs: Selection, outputs: Selection) -> Non
     member.inputs = {
         key: name
         for key, name in member.inputs.items()
-        if key in named_inputs or names.node_of(name) not in member.state
+        if key in named_inputs or names.node_of(name) not in state_inputs
     }
 
 

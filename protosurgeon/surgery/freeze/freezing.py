@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats.protos import MAX_BYTES
+from protosurgeon.graph import walks
 from protosurgeon.graph.analyses.evaluation import evaluate
 from protosurgeon.graph.edit.pruning import prune
 from protosurgeon.graph.node import Node
-from protosurgeon.model import values
-from protosurgeon.model.initializers import Resource, resource_of
+from protosurgeon.model import contexts, liveness, values
+from protosurgeon.model.initializers import Resource, all_initializers, resource_of
 from protosurgeon.model.model import Model
 from protosurgeon.model.values import Declaration, Stored, Value
 from protosurgeon.passes.control_flow.control import (
@@ -51,8 +52,12 @@ def freeze(model: Model, choices: Choices) -> None:
     graph = model.graph
     variable_names = [node.name for node in model.variables]
     chosen = set(select(variable_names, choices.only, choices.keep, "variable"))
-    initial = load_time.settle(model, chosen, choices.keep_pipelines)
-    trim(model, also=[value.node for value in initial.values()], with_initializers=False)
+    for_gradients = _needed_for_gradients(model, unfrozen=set(variable_names) - chosen)
+    initializers = all_initializers(model)
+    trim(model, also=[*initializers, *for_gradients], with_initializers=False)
+    initial = load_time.settle(model, initializers, chosen, choices.keep_pipelines)
+    initial_nodes = [value.node for value in initial.values()]
+    trim(model, also=[*initial_nodes, *for_gradients], with_initializers=False)
     devices = {node: node.device for node in graph} if choices.keep_devices else {}
     _unite_aliases(model)
     declared = {node: Declaration.of(node) for node in model.variables if node.name in chosen}
@@ -63,7 +68,7 @@ def freeze(model: Model, choices: Choices) -> None:
         if variable in declared:
             variable.unchecked.reset().become("Identity", [value])
     _declare_state(model, state)
-    _drop_dead_code(model)
+    _drop_dead_code(model, for_gradients)
 
     frozen = [node for node in declared if node in graph]
     initialized = [node for node in frozen if node in initial]
@@ -88,6 +93,16 @@ def freeze(model: Model, choices: Choices) -> None:
     model.weights.unread = unread  # last, since the next look at `model.graph` reads them
 
 
+def _needed_for_gradients(model: Model, unfrozen: Collection[str]) -> list[Node]:
+    """Returns the parts of conds and loops that must stay if the result can still be trained."""
+    if not unfrozen:
+        return []
+    needed = walks.upstream(liveness.endpoints(model))
+    if not any(model.graph[name] in needed for name in unfrozen):
+        return []
+    return contexts.needed_for_gradients(model.collections, model.graph, needed)
+
+
 def _unite_aliases(model: Model) -> None:
     """Nodes with one shared name are one variable, so the later ones pass on the first."""
     originals: dict[Resource, Node] = {}
@@ -107,7 +122,7 @@ def _declare_state(model: Model, next_values: Mapping[Node, Node]) -> None:
         model.state[variable.name] = output.name
 
 
-def _drop_dead_code(model: Model) -> None:
+def _drop_dead_code(model: Model, keep: Iterable[Node]) -> None:
     """Removes the former writes, and the control dependencies that only put accesses in order."""
     graph = model.graph
     for body in graph.library.bodies(graph):
@@ -115,7 +130,7 @@ def _drop_dead_code(model: Model) -> None:
         prune(body)
     drop_needless_controls(graph)
     drop_dangling_colocation(graph)
-    trim(model, with_initializers=False)
+    trim(model, also=keep, with_initializers=False)
 
 
 def _find_values(

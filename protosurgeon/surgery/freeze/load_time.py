@@ -10,13 +10,12 @@ from protosurgeon.graph.analyses.control_flow import place_of
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.model import liveness
-from protosurgeon.model.initializers import all_initializers, initial_values, resource_of
+from protosurgeon.model.initializers import initial_values, resource_of
 from protosurgeon.model.model import Model
 from protosurgeon.ops import hazards, kinds
 from protosurgeon.passes.control_flow.inline import inline_calls
 from protosurgeon.support.files import explained
 from protosurgeon.surgery.freeze.tables import TABLE_INSERTS, freeze_tables
-from protosurgeon.surgery.trimming import trim
 
 _VARIABLE_READS = kinds.INITIALIZATION_TESTS | {"ReadVariableOp", "RefSwitch"}
 _PASSING_ON = kinds.IDENTITIES | kinds.SWITCHES | {"IdentityN"}
@@ -24,14 +23,14 @@ _SETTLED_TABLE_OPS = kinds.TABLE_INITIALIZERS | TABLE_INSERTS | kinds.TABLE_READ
 """Freezing a table has done the work of these, or they leave the table as it is."""
 
 
-def settle(model: Model, chosen: Collection[str], keep_pipelines: bool) -> dict[Node, Tensor]:
+def settle(
+    model: Model, initializers: Collection[Node], chosen: Collection[str], keep_pipelines: bool
+) -> dict[Node, Tensor]:
     """Inlines calls, embeds assets and freezes tables, or refuses what only loading can set up.
 
     Returns those of the chosen variables that loading assigns to, each with what it assigns.
     """
     graph = model.graph
-    initializers = all_initializers(model)
-    trim(model, also=initializers, with_initializers=False)
     inline_calls(graph, keep={node.name for node in [*liveness.endpoints(model), *initializers]})
     initial = initial_values(model, initializers)
     if model.assets:
