@@ -11,7 +11,6 @@ from protosurgeon.ops.registry import MAX_LIST_ARGUMENT
 from protosurgeon.ops.sizes import Size, Sizes, agreed_shape
 
 SCALAR: Sizes = ()
-EMPTY: Sizes = (0,)
 VECTOR: Sizes = (None,)
 MATRIX: Sizes = (None, None)
 

@@ -21,11 +21,17 @@ RUNS = [
 EMPTY_BATCH = {"b": 0, "t": 3, "h": 4, "w": 4, "count": 1, "flag": True}
 TAKE_AN_EMPTY_BATCH = ["reshape", "join", "ranges", "broadcast", "strided slices", "growing loop"]
 
+UNUSED_NORM_GRADIENTS = [
+    f"gradients/FusedBatchNormV3_grad/FusedBatchNormGradV3:{port}" for port in (3, 4)
+]
 ONLY_TENSORFLOW_CLAIMS = {
     # The length of this range of floats depends on how the kernel rounds.
     "ranges": ["range_5:0"],
     # The shape that is asked for is not checked, so it holds only for an unwritten element.
     "lists": ["TensorListGetItem_2:0"],
+    # These unused outputs are empty, as TensorFlow infers, only without oneDNN.
+    "batch norm": UNUSED_NORM_GRADIENTS,
+    "batch norm in training": UNUSED_NORM_GRADIENTS,
 }
 
 

@@ -11,7 +11,6 @@ from protosurgeon.ops.families.rearranging import padded_shape
 from protosurgeon.ops.kernels import Array, require
 from protosurgeon.ops.records import Layout, Record, Trait, Weights
 from protosurgeon.ops.rules import (
-    EMPTY,
     MATRIX,
     VECTOR,
     like_first,
@@ -174,7 +173,8 @@ def _batch_norm_shape(attrs: Attrs, x: Fact, scale: Fact, *_others: Fact) -> lis
 def _batch_norm_gradient_shape(attrs: Attrs, gradient: Fact, *others: Fact) -> list[Output]:
     x, scale, *_ = others
     shape = sizes.agreed_shape(gradient.shape, x.shape)
-    return [*_batch_norm_shape(attrs, Fact(shape), scale)[:3], EMPTY, EMPTY]
+    # The last two outputs are unused, and are scalars in one kernel and empty in another.
+    return _batch_norm_shape(attrs, Fact(shape), scale)[:3]
 
 
 # Recurrent cells
