@@ -17,6 +17,7 @@ from pathlib import Path
 
 import protosurgeon as ps
 from protosurgeon.ops import shapes
+from protosurgeon.runtime.schemas import GraphDef
 
 RECORDING_ATTRS = ("_output_shapes", "_input_shapes")
 FUNCTIONAL_OPS = ("If", "Case", "While")
@@ -48,11 +49,12 @@ class Score:
 
 
 def model_paths(folder):
-    """Returns the model of each case in a folder, and the GraphDefs that lie directly in it."""
+    """Returns the models of each case in a folder, and the GraphDefs that lie directly in it."""
     paths = sorted(folder.glob("*.pb"))
     for case in sorted(folder.glob("*/case.json")):
         named = json.loads(case.read_text())["model"]
-        paths += [case.parent / name for name in ([named] if isinstance(named, str) else named)]
+        names = [named] if isinstance(named, str) else named
+        paths += [case.parent / name for name in names]
     return paths
 
 
@@ -132,8 +134,6 @@ def references(path):
 
 def score_model(path, cache):
     """Returns a model's scores with and without recorded shapes, where TensorFlow imports it."""
-    from protosurgeon.runtime.schemas import GraphDef
-
     scores = {}
     found = cached(cache, str(path.resolve()), lambda: references(path))
     for mode, (serialized, expected) in zip(("recorded", "bare"), found, strict=False):
@@ -145,12 +145,14 @@ def score_model(path, cache):
 
 
 def report(mode, scores):
+    """Prints the scores of all models, and returns whether none contradicts TensorFlow."""
     total = Score()
     for score in scores.values():
         total.add(score)
     count = total.tensors.total()
+    missed = count - total.matched.total()
     print(f"\n{mode}: {len(scores)} models, {count:,} tensors")
-    print(f"  as much as TensorFlow: {total.share():.2%}")
+    print(f"  as much as TensorFlow: {total.share():.2%}, all but {missed:,}")
     print(f"  the same, without constants: {total.share(without='Const'):.2%}")
     print(f"  more than TensorFlow: {total.better / count:.2%}")
     print(f"  ops at which it first knows less: {dict(total.causes.most_common())}")

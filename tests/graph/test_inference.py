@@ -126,8 +126,10 @@ def test_a_broadcast_of_two_open_sizes_is_neither():
 
     graph = graph_of(make)
     known = graph.analyses.proven_shapes
-    a, b, both, twice = (graph.tensor(name) for name in ("a", "b", "both", "twice"))
-    assert known.have_same_shape(twice, a)
+    a = graph.tensor("a")
+    b = graph.tensor("b")
+    both = graph.tensor("both")
+    assert known.have_same_shape(graph.tensor("twice"), a)
     assert not known.have_same_shape(a, b)
     assert not known.have_same_shape(both, a)
     assert not known.have_same_shape(both, b)
@@ -144,6 +146,14 @@ def test_the_batch_is_followed_through_calls_conds_and_loops(v1_flow):
 
     graph = graph_of(make, v1_flow=v1_flow)
     assert graph.analyses.proven_shapes.have_same_shape(graph.tensor("y"), graph.tensor("x"))
+
+
+def test_a_sum_takes_its_shape_from_any_term():
+    def make():
+        terms = [placeholder("any", None), tf.boolean_mask(placeholder(), [True]), tf.ones([1, 3])]
+        tf.add_n(terms, "y")
+
+    assert proven(graph_of(make), "y") == (1, 3)
 
 
 def test_two_calls_of_one_function_do_not_share_its_open_sizes():

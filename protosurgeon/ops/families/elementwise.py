@@ -12,7 +12,14 @@ from protosurgeon.ops import sizes
 from protosurgeon.ops.facts import Attrs, Fact, Value, ValueRule, stored_as
 from protosurgeon.ops.kernels import Array, Kernel, bounded, np, require
 from protosurgeon.ops.records import Record, Trait
-from protosurgeon.ops.rules import SCALAR, broadcast_elements, like_all, like_first, with_range
+from protosurgeon.ops.rules import (
+    SCALAR,
+    broadcast_elements,
+    like_all,
+    like_first,
+    replaced,
+    with_range,
+)
 from protosurgeon.ops.sizes import OpenSize, Size, Sizes
 
 _MAX_BITS = 64
@@ -45,7 +52,9 @@ def _select_shape(attrs: Attrs, condition: Fact, x: Fact, y: Fact) -> Sizes | No
         return shape
     if condition.rank > 1:
         return sizes.agreed_shape(shape, condition.shape)
-    return shape and (sizes.agreed(shape[0], condition.shape[0]), *shape[1:])
+    if not shape:
+        return shape
+    return replaced(shape, 0, sizes.agreed(shape[0], condition.shape[0]))
 
 
 def _quantize_shape(attrs: Attrs, x: Fact, *_: Fact) -> list[Sizes | None]:
@@ -113,10 +122,10 @@ def _truncated_remainder(a: int, b: int) -> int:
 
 
 def _larger_size(a: Size, b: Size) -> Size:
-    for size, other in ((a, b), (b, a)):
-        if isinstance(size, OpenSize) and other in (size, 0):
-            return size
-    return None
+    """Returns the larger of two sizes. An open size is never negative."""
+    if isinstance(a, OpenSize) and b in (a, 0):
+        return a
+    return b if isinstance(b, OpenSize) and a == 0 else None
 
 
 def _cast_values(attrs: Attrs, x: Fact) -> list[Value]:
@@ -230,8 +239,8 @@ _ROUNDING = _UNARY | {Trait.DISCONTINUOUS}
 _BINARY = {Trait.BINARY, Trait.SAFE}
 _ARITHMETIC = _BINARY | {Trait.ARITHMETIC, Trait.FLUSHES_INPUTS}
 _COMPARISON = _BINARY | {Trait.COMPARISON, Trait.DISCONTINUOUS, Trait.FLUSHES_INPUTS}
-_PARTIAL = {Trait.BINARY, Trait.SAFE_ON_FLOATS}
-_WHOLE_DIVISION = _PARTIAL | {Trait.DISCONTINUOUS}
+_FAILS_ON_INTEGERS = {Trait.BINARY, Trait.SAFE_ON_FLOATS}
+_WHOLE_DIVISION = _FAILS_ON_INTEGERS | {Trait.DISCONTINUOUS}
 _LOGICAL = _BINARY | {Trait.LOGICAL, Trait.COMMUTATIVE}
 
 
@@ -302,7 +311,7 @@ RECORDS = [
     Record("RealDiv", _ARITHMETIC, _broadcast, _pairwise(_quotient), _binary(_divide)),
     Record(
         "Div",
-        _PARTIAL | {Trait.ARITHMETIC, Trait.FLUSHES_INPUTS},
+        _FAILS_ON_INTEGERS | {Trait.ARITHMETIC, Trait.FLUSHES_INPUTS},
         _broadcast,
         _pairwise(_quotient, sizes.divide),
         _binary(_divide),
@@ -329,7 +338,11 @@ RECORDS = [
         _pairwise(_of_integers(_truncated_remainder)),
     ),
     Record(
-        "Pow", _PARTIAL | {Trait.INEXACT}, _broadcast, _pairwise(_integer_power), _binary(_power)
+        "Pow",
+        _FAILS_ON_INTEGERS | {Trait.INEXACT},
+        _broadcast,
+        _pairwise(_integer_power),
+        _binary(_power),
     ),
     Record(
         "Maximum",

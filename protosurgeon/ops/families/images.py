@@ -19,7 +19,7 @@ from protosurgeon.ops.rules import (
     sized_by_input,
     with_range,
 )
-from protosurgeon.ops.sizes import Size, Sizes
+from protosurgeon.ops.sizes import Sizes
 
 # Resizing and cropping
 
@@ -48,18 +48,22 @@ def _patches_shape(attrs: Attrs, image: Fact) -> Sizes:
 # Blocks
 
 
-def _block_shape(attrs: Attrs, image: Fact, to_depth: bool) -> Sizes:
-    layout = layout_of(attrs)
+def _space_to_depth_shape(attrs: Attrs, image: Fact) -> Sizes:
     block = attrs["block_size"]
-    shape: list[Size] = []
-    for letter, size in zip(layout, image.of_rank(4), strict=True):
-        if letter == "N":
-            shape.append(size)
-        elif letter == "C":
-            shape.append((sizes.multiply if to_depth else sizes.divide)(size, block * block))
-        else:
-            shape.append((sizes.divide if to_depth else sizes.multiply)(size, block))
-    return tuple(shape)
+    by_letter = dict(zip(layout_of(attrs), image.of_rank(4), strict=True))
+    by_letter["H"] = sizes.divide(by_letter["H"], block)
+    by_letter["W"] = sizes.divide(by_letter["W"], block)
+    by_letter["C"] = sizes.multiply(by_letter["C"], block * block)
+    return tuple(by_letter.values())
+
+
+def _depth_to_space_shape(attrs: Attrs, image: Fact) -> Sizes:
+    block = attrs["block_size"]
+    by_letter = dict(zip(layout_of(attrs), image.of_rank(4), strict=True))
+    by_letter["H"] = sizes.multiply(by_letter["H"], block)
+    by_letter["W"] = sizes.multiply(by_letter["W"], block)
+    by_letter["C"] = sizes.divide(by_letter["C"], block * block)
+    return tuple(by_letter.values())
 
 
 def _space_to_batch_shape(_: Attrs, x: Fact, block: Fact, padding: Fact) -> Sizes:
@@ -152,18 +156,8 @@ RECORDS = [
     Record("AdjustContrastv2 AdjustHue AdjustSaturation HSVToRGB RGBToHSV", shape=like_first),
     Record("DrawBoundingBoxes DrawBoundingBoxesV2", shape=like_first),
     # Blocks
-    Record(
-        "SpaceToDepth",
-        _MOVES,
-        lambda attrs, image: _block_shape(attrs, image, to_depth=True),
-        layout=Layout(),
-    ),
-    Record(
-        "DepthToSpace",
-        _MOVES,
-        lambda attrs, image: _block_shape(attrs, image, to_depth=False),
-        layout=Layout(),
-    ),
+    Record("SpaceToDepth", _MOVES, _space_to_depth_shape, layout=Layout()),
+    Record("DepthToSpace", _MOVES, _depth_to_space_shape, layout=Layout()),
     Record("SpaceToBatchND", _MOVES, _space_to_batch_shape),
     Record("BatchToSpaceND", _MOVES, _batch_to_space_shape),
     Record(

@@ -166,8 +166,8 @@ def _bias_add(attrs: Attrs, x: Array, bias: Array) -> Any:
 
 def _batch_norm_shape(attrs: Attrs, x: Fact, scale: Fact, *_others: Fact) -> list[Output]:
     shape = _with_channels(attrs, x.of_rank(len(layout_of(attrs))), scale.size_at(0))
-    statistics = (shape[_channel_axis(attrs)],)
-    return [shape, *repeated(statistics, 4)]
+    statistic = (shape[_channel_axis(attrs)],)
+    return [shape, statistic, statistic, statistic, statistic]
 
 
 def _batch_norm_gradient_shape(attrs: Attrs, gradient: Fact, *others: Fact) -> list[Output]:
@@ -179,30 +179,44 @@ def _batch_norm_gradient_shape(attrs: Attrs, gradient: Fact, *others: Fact) -> l
 
 # Recurrent cells
 
+_LSTM_GATES = 4
+_LSTM_OUTPUTS = 7
+_GRU_GATES = 2
+_GRU_OUTPUTS = 4
+
 
 def _lstm_cell_shape(_: Attrs, x: Fact, cell: Fact, *_others: Fact) -> list[Output]:
-    return repeated((sizes.agreed(x.size_at(0), cell.size_at(0)), cell.size_at(1)), 7)
+    batch = sizes.agreed(x.size_at(0), cell.size_at(0))
+    return repeated((batch, cell.size_at(1)), _LSTM_OUTPUTS)
 
 
 def _block_lstm_shape(_: Attrs, _length: Fact, x: Fact, cell: Fact, *others: Fact) -> list[Output]:
     steps, batch, _inputs = x.of_rank(3)
     bias = others[-1]
-    units = sizes.agreed(cell.size_at(1), sizes.divide(bias.size_at(0), 4))
-    return repeated((steps, sizes.agreed(batch, cell.size_at(0)), units), 7)
+    units = sizes.agreed(cell.size_at(1), sizes.divide(bias.size_at(0), _LSTM_GATES))
+    return repeated((steps, sizes.agreed(batch, cell.size_at(0)), units), _LSTM_OUTPUTS)
 
 
 def _gru_cell_shape(_: Attrs, x: Fact, state: Fact, *_weights: Fact) -> list[Output]:
-    return repeated((sizes.agreed(x.size_at(0), state.size_at(0)), state.size_at(1)), 4)
+    batch = sizes.agreed(x.size_at(0), state.size_at(0))
+    return repeated((batch, state.size_at(1)), _GRU_OUTPUTS)
 
 
 def _lstm_cell_gradient_shape(_: Attrs, _x: Fact, cell: Fact, *_others: Fact) -> list[Output]:
     batch, units = cell.of_rank(2)
-    return [(batch, units), (batch, sizes.multiply(units, 4)), *repeated((units,), 3)]
+    gates = (batch, sizes.multiply(units, _LSTM_GATES))
+    peephole = (units,)
+    return [(batch, units), gates, peephole, peephole, peephole]
 
 
 def _gru_cell_gradient_shape(_: Attrs, x: Fact, state: Fact, *_others: Fact) -> list[Output]:
     batch, units = state.of_rank(2)
-    return [x.of_rank(2), (batch, units), (batch, units), (batch, sizes.multiply(units, 2))]
+    return [
+        x.of_rank(2),
+        (batch, units),
+        (batch, units),
+        (batch, sizes.multiply(units, _GRU_GATES)),
+    ]
 
 
 def _cudnn_shape(attrs: Attrs, x: Fact, state: Fact, cell: Fact, *_others: Fact) -> list[Output]:
@@ -281,7 +295,9 @@ RECORDS = [
     Record("MaxPoolWithArgmax", shape=lambda *arguments: repeated(_pool_shape(*arguments), 2)),
     Record("QuantizedAvgPool QuantizedMaxPool", shape=with_range(_pool_shape)),
     Record("AvgPoolGrad AvgPool3DGrad", shape=sized_by_input(0)),
-    Record("MaxPoolGrad MaxPoolGradV2 MaxPoolGradWithArgmax", shape=lambda _, x, *_o: x.of_rank(4)),
+    Record(
+        "MaxPoolGrad MaxPoolGradV2 MaxPoolGradWithArgmax", shape=lambda _, x, *_others: x.of_rank(4)
+    ),
     Record("MaxPoolGradGrad MaxPoolGradGradV2 MaxPool3DGradGrad", shape=like_input(1)),
     Record("MaxPool3DGrad", shape=lambda _, x, *_others: x.of_rank(5)),
     Record("FractionalAvgPool FractionalMaxPool", shape=_fractional_pool_shape),
@@ -303,7 +319,9 @@ RECORDS = [
         layout=Layout(),
     ),
     Record("FusedBatchNormGrad*", shape=_batch_norm_gradient_shape),
-    Record("BatchNormWithGlobalNormalization LRN LRNGrad", shape=lambda _, x, *_o: x.of_rank(4)),
+    Record(
+        "BatchNormWithGlobalNormalization LRN LRNGrad", shape=lambda _, x, *_others: x.of_rank(4)
+    ),
     Record(
         "QuantizedBatchNormWithGlobalNormalization QuantizedInstanceNorm",
         shape=with_range(like_first),

@@ -123,6 +123,7 @@ def _kernel(name: str) -> Kernel:
 _REDUCTION = {Trait.REDUCTION, Trait.SAFE}
 
 RECORDS = [
+    # Booleans are followed as 0 and 1, so All is their minimum and Any their maximum.
     Record("All", _REDUCTION | {Trait.LOGICAL}, reduced_shape, _of_numbers(min), _kernel("all")),
     Record("Any", _REDUCTION | {Trait.LOGICAL}, reduced_shape, _of_numbers(max), _kernel("any")),
     Record("Max", _REDUCTION, reduced_shape, _of_numbers(max), _kernel("max")),
@@ -141,7 +142,7 @@ RECORDS = [
     Record("NthElement", shape=lambda _, x, _n: x.sizes[:-1]),
     Record(
         "InTopK InTopKV2",
-        shape=lambda _, scores, ids, *_k: (sizes.agreed(scores.size_at(0), ids.size_at(0)),),
+        shape=lambda _, scores, ids, *_others: (sizes.agreed(scores.size_at(0), ids.size_at(0)),),
     ),
     Record("LowerBound UpperBound", shape=lambda _, _sorted, values: values.of_rank(2)),
     # Segments

@@ -45,12 +45,14 @@ def _reduced_shape(attrs: Attrs, _indices: Fact, _values: Fact, shape: Fact, axe
 
 
 def _bincount_shape(
-    _: Attrs, _ids: Fact, _values: Fact, shape: Fact, size: Fact, _w: Fact
+    _: Attrs, _ids: Fact, _values: Fact, shape: Fact, size: Fact, _weights: Fact
 ) -> Sizes:
     return (*shape.as_sizes[:-1], size.as_size)
 
 
-def _ragged_bincount_shape(_: Attrs, splits: Fact, _values: Fact, size: Fact, _w: Fact) -> Sizes:
+def _ragged_bincount_shape(
+    _: Attrs, splits: Fact, _values: Fact, size: Fact, _weights: Fact
+) -> Sizes:
     return (sizes.subtract(splits.size_at(0), 1), size.as_size)
 
 
@@ -83,13 +85,19 @@ RECORDS = [
     # Sparse tensors
     Record("SparseToDense", shape=sized_by_input(1)),
     Record("SparseReshape", shape=_reshape_shape),
-    Record("SparseReorder", shape=lambda _, ids, values, _s: [ids.of_rank(2), values.of_rank(1)]),
+    Record(
+        "SparseReorder", shape=lambda _, ids, values, _shape: [ids.of_rank(2), values.of_rank(1)]
+    ),
     Record("SparseFillEmptyRows", shape=_filled_rows_shape),
-    Record("SparseFillEmptyRowsGrad", shape=lambda _, positions, _g: [positions.of_rank(1), ()]),
+    Record(
+        "SparseFillEmptyRowsGrad", shape=lambda _, positions, _gradient: [positions.of_rank(1), ()]
+    ),
     Record("SparseTensorDenseAdd", shape=like_input(3)),
     Record("SparseTensorDenseMatMul", shape=_matmul_shape, weights=Weights(inputs=(3,))),
-    Record("SparseDenseCwise* SparseSoftmax", shape=lambda _, _ids, values, *_o: values.of_rank(1)),
-    Record("SparseAdd SparseSlice", shape=lambda _, indices, *_o: _sparse(indices.size_at(1))),
+    Record(
+        "SparseDenseCwise* SparseSoftmax", shape=lambda _, _ids, values, *_others: values.of_rank(1)
+    ),
+    Record("SparseAdd SparseSlice", shape=lambda _, indices, *_others: _sparse(indices.size_at(1))),
     Record("SparseConcat", shape=lambda _, indices, *_others: _sparse(indices.size_at(1))),
     Record("SparseCross SparseCrossV2 SparseCrossHashed", shape=lambda *_: _sparse(2)),
     Record("SparseSparseMaximum SparseSparseMinimum", shape=fixed(MATRIX, VECTOR)),
@@ -97,7 +105,9 @@ RECORDS = [
     Record("SparseToSparseSetOperation", shape=lambda *_: _sparse(None)),
     Record("DenseToDenseSetOperation DenseToSparseSetOperation", shape=_set_operation_shape),
     Record("SparseSplit", shape=_split_shape),
-    Record("SparseAddGrad", shape=lambda _, _g, a, b, _sum: [(a.size_at(0),), (b.size_at(0),)]),
+    Record(
+        "SparseAddGrad", shape=lambda _, _gradient, a, b, _sum: [(a.size_at(0),), (b.size_at(0),)]
+    ),
     Record("SparseReduceMax SparseReduceSum", shape=_reduced_shape),
     Record("SparseBincount", shape=_bincount_shape),
     Record("SerializeSparse", shape=fixed((3,))),

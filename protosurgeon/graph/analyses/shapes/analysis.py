@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, cast
 
 from protosurgeon.graph.analyses.forward import ForwardAnalysis
@@ -78,8 +79,7 @@ class Shapes(ForwardAnalysis[Facts]):
         return nodes.static_shape(self.sizes_in(tensor))
 
     def _fact_of(self, tensor: Tensor) -> Fact:
-        facts = self.fact(tensor.node)
-        return facts[tensor.port] if 0 <= tensor.port < len(facts) else UNKNOWN
+        return symbols.at_port(self.fact(tensor.node), tensor.port)
 
     # Following edits
 
@@ -116,6 +116,7 @@ class Shapes(ForwardAnalysis[Facts]):
         return self._completed(node, facts)
 
     def _completed(self, node: Node, facts: Facts) -> Facts:
+        """Returns a node's facts less what a feed overrides, with recorded shapes and symbols."""
         if node.is_fed:
             facts = nodes.as_fed(facts)
         if self._trust_recorded:
@@ -144,14 +145,15 @@ class Shapes(ForwardAnalysis[Facts]):
         if arguments not in self._results:
             # A function that calls itself finds this entry, which claims nothing.
             self._results[arguments] = (UNKNOWN,) * len(body.results)
-            facts = {
-                node: self._completed(node, (fact,))
-                for node, fact in zip(body.arguments, arguments, strict=True)
-            }
-            solver = Solver(body, facts, lambda node, inputs: self._infer(node, inputs, depth))
-            for result in body.results:
-                solver.solve(result)
-            self._results[arguments] = tuple(
-                (facts[result] or (UNKNOWN,))[0] for result in body.results
-            )
+            self._results[arguments] = self._solve_body(body, arguments, depth)
         return self._results[arguments]
+
+    def _solve_body(self, body: Body, arguments: Facts, depth: int) -> Facts:
+        facts = {
+            node: self._completed(node, (fact,))
+            for node, fact in zip(body.arguments, arguments, strict=True)
+        }
+        solver = Solver(body, facts, partial(self._infer, depth=depth))
+        for result in body.results:
+            solver.solve(result)
+        return tuple(symbols.at_port(facts[result], 0) for result in body.results)

@@ -54,7 +54,8 @@ def _elements(tensor: TensorProto, encoding: _Encoding, count: int) -> tuple[Val
     else:
         # The last value that is listed fills the rest, and zeros fill an empty list.
         listed = getattr(tensor, encoding.field)[:count] or [0]
-        values = (*listed, *[listed[-1]] * (count - len(listed)))
+        filler = [listed[-1]] * (count - len(listed))
+        values = (*listed, *filler)
     if encoding.dtype.startswith("int"):
         return values
     return tuple([stored_as(value, encoding.dtype) for value in values])

@@ -122,7 +122,7 @@ def with_recorded(node: Node, facts: Facts) -> Facts:
         listed = attr["output_shapes"].list.shape
     else:
         return facts
-    narrowed = [*facts, *[UNKNOWN] * (len(listed) - len(facts))]
+    narrowed = list(facts) + [UNKNOWN] * (len(listed) - len(facts))
     for port, proto in enumerate(listed):
         fact = narrowed[port]
         recorded = shapes.from_proto(proto)

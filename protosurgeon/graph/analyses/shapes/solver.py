@@ -109,8 +109,7 @@ class Solver:
 
     def _fact_of(self, source: _Input) -> Fact:
         producer, port = source
-        outputs = self._facts.get(producer, ()) if producer else ()
-        return outputs[port] if port < len(outputs) else UNKNOWN
+        return symbols.at_port(self._facts.get(producer, ()), port) if producer else UNKNOWN
 
     # TensorFlow 1 loops
 
@@ -139,18 +138,18 @@ class Solver:
             self._facts[node] = self._infer(node, inputs)
 
     def _widen(self, merges: list[Node], carried: dict[Node, Fact]) -> bool:
-        """Adds what the back edges bring to what the Merges carry, and tells if that is news."""
-        is_news = False
+        """Adds what the back edges bring to what the Merges carry, and tells if any changed."""
+        has_changed = False
         for merge in merges:
             before = self._facts[merge]
-            fact = before[0] if before else UNKNOWN
+            fact = symbols.at_port(before, 0)
             inputs = self._input_facts(merge)
             for index in self._back_edges(merge):
                 fact = either(fact, symbols.across_iterations(inputs[index], self._is_invariant))
             carried[merge] = fact
             if self._infer(merge, [fact]) != before:
-                is_news = True
-        return is_news
+                has_changed = True
+        return has_changed
 
     def _is_invariant(self, symbol: Hashable) -> bool:
         node = symbols.origin(symbol)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
 
-from protosurgeon.ops.facts import MAX_RANK, Contents, Fact, Value
+from protosurgeon.ops.facts import MAX_RANK, UNKNOWN, Contents, Fact, Value
 from protosurgeon.ops.sizes import OpenSize, Size, Sizes
 
 if TYPE_CHECKING:
@@ -39,6 +39,11 @@ class Argument(NamedTuple):
     number: int
 
 
+def at_port(facts: Facts, port: int) -> Fact:
+    """Returns the fact about one output of a node."""
+    return facts[port] if 0 <= port < len(facts) else UNKNOWN
+
+
 def origin(symbol: Hashable) -> Node | None:
     """Returns the node at which a symbol first appears, or None if it comes from a caller."""
     return symbol.node if isinstance(symbol, Axis | Returned) else None
@@ -59,11 +64,8 @@ def named(fact: Fact, node: Node, port: int) -> Fact:
     if shape is None:
         return fact
     if len(shape) > MAX_RANK:
-        return Fact()
-    for size in shape:
-        if not _is_valid(size):
-            break
-    else:
+        return UNKNOWN
+    if all(map(_is_valid, shape)):
         return fact
     sizes = [
         size if _is_valid(size) else OpenSize(frozenset([Axis(node, port, axis)]))
@@ -106,11 +108,9 @@ _Change: TypeAlias = Callable[[OpenSize], Size]
 
 
 def _changed(fact: Fact, change: _Change) -> Fact:
-    return Fact(
-        _changed_shape(fact.shape, change),
-        fact.values and _changed_values(fact.values, change),
-        fact.contents and _changed_contents(fact.contents, change),
-    )
+    values = None if fact.values is None else _changed_values(fact.values, change)
+    contents = None if fact.contents is None else _changed_contents(fact.contents, change)
+    return Fact(_changed_shape(fact.shape, change), values, contents)
 
 
 def _changed_contents(contents: Contents, change: _Change) -> Contents:
@@ -123,7 +123,7 @@ def _changed_contents(contents: Contents, change: _Change) -> Contents:
 
 
 def _changed_shape(shape: Sizes | None, change: _Change) -> Sizes | None:
-    return shape and cast("Sizes", _changed_values(shape, change))
+    return None if shape is None else cast("Sizes", _changed_values(shape, change))
 
 
 def _changed_values(values: tuple[Value, ...], change: _Change) -> tuple[Value, ...]:
