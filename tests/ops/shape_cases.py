@@ -303,6 +303,16 @@ def loop_writing_other_sizes(other_vector):
     return [array.read(0), array.read(2), array.concat()]
 
 
+def loop_pushing_other_sizes(other_vector):
+    def body(i, listed):
+        return i + 1, raw.TensorListPushBack(input_handle=listed, tensor=other_vector[:i])
+
+    floats = {"element_shape": [-1], "element_dtype": tf.float32}
+    empty = raw.EmptyTensorList(max_num_elements=-1, **floats)
+    _, listed = tf.while_loop(lambda i, _: i < 3, body, [0, empty])
+    return [raw.TensorListGetItem(input_handle=listed, index=index, **floats) for index in (1, 2)]
+
+
 def nested_loops(steps):
     return tf.map_fn(lambda rows: tf.scan(lambda total, row: total + row, rows), steps)
 
@@ -740,6 +750,7 @@ CONTROL_FLOW = {
         tf.while_loop(lambda i: i < count, lambda i: i + 1, [0])
     ),
     "loop writing other sizes": loop_writing_other_sizes,
+    "loop pushing other sizes": loop_pushing_other_sizes,
     "nested loops": nested_loops,
     "trained rnn": trained_rnn,
 }

@@ -18,7 +18,10 @@ RUNS = [
     {"b": 3, "t": 4, "h": 10, "w": 5, "count": 2, "flag": False},
     {"b": 1, "t": 3, "h": 3, "w": 3, "count": 1, "flag": False},
 ]
-EMPTY_BATCH = {"b": 0, "t": 3, "h": 4, "w": 4, "count": 1, "flag": True}
+EMPTY_RUNS = [
+    {"b": 0, "t": 3, "h": 4, "w": 4, "count": 1, "flag": True},
+    {"b": 0, "t": 0, "h": 4, "w": 4, "count": 1, "flag": True},
+]
 TAKE_AN_EMPTY_BATCH = ["reshape", "join", "ranges", "broadcast", "strided slices", "growing loop"]
 
 UNUSED_NORM_GRADIENTS = [
@@ -113,7 +116,7 @@ def check(name, case, v1_flow):
     graph_def = graph_def_of(case, v1_flow)
     graph = ps.load(graph_def).graph
     known = graph.analyses.proven_shapes
-    runs = [*RUNS, EMPTY_BATCH] if name in TAKE_AN_EMPTY_BATCH else RUNS
+    runs = RUNS + EMPTY_RUNS if name in TAKE_AN_EMPTY_BATCH else RUNS
     reference = imported(graph_def)
     theirs = {
         tensor: shapes.from_proto(reference.get_tensor_by_name(tensor.name).shape.as_proto())
