@@ -39,6 +39,8 @@ class Trait(Enum):
     """It reduces over the axes in its second input, and has the attr `keep_dims`."""
     IDENTITY = auto()
     """Its output is its one input."""
+    BLOCKS_GRADIENT = auto()
+    """It passes a value on, but no gradient back."""
     MOVES_VALUES = auto()
     """It copies elements without computing on them, so it suits any dtype."""
     RESHAPE = auto()

@@ -36,12 +36,12 @@ def prune(graph: Graph, roots: Collection[Node] = (), with_initializers: bool = 
     return before - len(graph)
 
 
-def sweep(nodes: Iterable[Node]) -> None:
+def sweep(nodes: Iterable[Node], spare: Collection[Node] = ()) -> None:
     """Removes those of the nodes that an edit has left dead, and then what only they needed."""
     pending = list(nodes)
     while pending:
         node = pending.pop()
-        if node not in node.graph or node.op in _NEVER_SWEPT:
+        if node not in node.graph or node.op in _NEVER_SWEPT or node in spare:
             continue
         if not node.has_consumers and not node.is_exposed:
             pending += node.producers

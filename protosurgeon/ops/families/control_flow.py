@@ -27,7 +27,8 @@ _IDENTITY = {Trait.IDENTITY, Trait.MOVES_VALUES, Trait.SAFE}
 RECORDS = [
     # Identities and checks
     Record("Identity", _IDENTITY, passed_on, kernel=lambda _, x: x),
-    Record("RefIdentity Snapshot StopGradient PreventGradient", _IDENTITY, passed_on),
+    Record("RefIdentity Snapshot", _IDENTITY, passed_on),
+    Record("StopGradient PreventGradient", _IDENTITY | {Trait.BLOCKS_GRADIENT}, passed_on),
     Record("IdentityN", shape=lambda _, *inputs: list(inputs)),
     Record("GuaranteeConst DebugGradientIdentity XlaClusterOutput XlaSharding", shape=passed_on),
     Record("DeepCopy", {Trait.SCRATCH}, like_first),
