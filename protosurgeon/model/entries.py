@@ -20,10 +20,11 @@ def with_nested(context: Context) -> Iterator[Context]:
     """Yields a context, and those inside it at any depth."""
     yield context
     for nested in context.nested_contexts:
-        yield from with_nested(_unwrap(nested))
+        yield from with_nested(unwrap(nested))
 
 
-def _unwrap(nested: Any) -> Context:
+def unwrap(nested: Any) -> Context:
+    """Returns the context, of either kind, in an item of `nested_contexts`."""
     context: Context = nested.while_ctxt if nested.HasField("while_ctxt") else nested.cond_ctxt
     return context
 
@@ -73,7 +74,7 @@ def _trim_context(context: Context, is_present: Callable[[str], bool]) -> None:
     values.values[:] = [name for name in values.values if is_present(name) and name not in unused]
     for outer in unused:
         del values.external_values[outer]
-    whole = [one for one in context.nested_contexts if trim_entry(_unwrap(one), is_present)]
+    whole = [one for one in context.nested_contexts if trim_entry(unwrap(one), is_present)]
     context.ClearField("nested_contexts")
     context.nested_contexts.extend(whole)
     if isinstance(context, WhileContextDef):

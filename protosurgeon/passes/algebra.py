@@ -9,154 +9,151 @@ import numpy as np
 
 from protosurgeon.graph import walks
 from protosurgeon.graph.analyses import constants
-from protosurgeon.graph.analyses.shapes.analysis import Shapes
-from protosurgeon.graph.edit.branches import constant_anchors, pivot
-from protosurgeon.graph.edit.pruning import sweep
-from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
-from protosurgeon.ops import kinds, shapes
-from protosurgeon.rewrite.patterns import const, op
+from protosurgeon.graph.tensor_protos import Array
+from protosurgeon.ops import kinds
+from protosurgeon.ops.shapes import Shape
+from protosurgeon.rewrite import gradients
+from protosurgeon.rewrite.patterns import Call, capture, const, op
+from protosurgeon.rewrite.pipeline import Pass, rule_pass
 from protosurgeon.rewrite.rules import rule
 
+_AXIS_CHANGES = ("ExpandDims", "Squeeze")
 
-def _neutral(element: int, *positions: int) -> Callable[[Node, Shapes], int | None]:
-    def find(node: Node, known: Shapes) -> int | None:
-        for position in positions:
-            source = constants.known(operand := node.input(position))
-            is_neutral = source is not None and source.is_filled_with(element)
-            if is_neutral and (
-                node.op == "BiasAdd"
-                or _stretches_nothing(known[operand], known[node.input(1 - position)])
-            ):
-                return 1 - position
+
+def _shape(tensor: Tensor) -> Shape:
+    return tensor.node.graph.analyses.proven_shapes[tensor]
+
+
+def _unchanged(x: Tensor) -> Tensor | None:
+    """Returns what can stand for a copy of a tensor, or None where later writes would show."""
+    if walks.is_alias(x):
         return None
+    # Each rewrite leaves an Identity. To read past it keeps a long series of them from piling up.
+    node = x.node
+    is_plain_identity = node.op == "Identity" and len(node.proto.input) == 1
+    if not is_plain_identity or node.is_fed or gradients.has_own_gradient(node):
+        return x
+    source = node.input(0)
+    return x if source.node.op in kinds.SWITCHES else source
 
-    return find
+
+def _filled_with(number: int) -> Callable[[Tensor], bool]:
+    def test(tensor: Tensor) -> bool:
+        constant = constants.known(tensor)
+        return constant is not None and constant.is_filled_with(number)
+
+    return test
 
 
-def _stretches_nothing(constant: shapes.Shape, other: shapes.Shape) -> bool:
-    if not constant:
+def _broadcasts_into(constant: Tensor, x: Tensor) -> bool:
+    """Tells whether broadcasting a constant with a tensor is sure to keep the tensor's shape."""
+    small = _shape(constant)
+    if small == ():
         return True
-    fits = other is not None and len(constant) <= len(other)
-    return fits and all(
-        size in (1, theirs)
-        for size, theirs in zip(constant[::-1], (other or ())[::-1], strict=False)
-    )
+    large = _shape(x)
+    if small is None or large is None or len(small) > len(large):
+        return False
+    trailing = large[len(large) - len(small) :]
+    return all(size in (1, other) for size, other in zip(small, trailing, strict=True))
 
 
-def _second_input(test: Callable[[Any], object]) -> Callable[[Node, Shapes], int | None]:
-    return lambda node, _: (
-        0 if (value := constants.value_of(node.inputs[1])) is not None and test(value) else None
-    )
+@rule(
+    op(*kinds.ADDITIONS, "BiasAdd", "Sub")("x", capture("neutral", _filled_with(0)))
+    | op("Mul", "Div", "RealDiv", "Pow")("x", capture("neutral", _filled_with(1)))
+)
+def _skip_neutral_operand(root: Node, x: Tensor, neutral: Tensor) -> Any:
+    return _unchanged(x) if root.op == "BiasAdd" or _broadcasts_into(neutral, x) else None
 
 
-def _same_shape(node: Node, known: Shapes) -> int | None:
-    """One unknown size in the same place must be the same size, since the count of elements is."""
-    before, after = known[node.inputs[0]], known[node.output]
-    return (
-        0
-        if before is not None and before == after and before.count(None) <= 1 and 0 not in before
-        else None
-    )
+@rule(
+    op.AddN("x")
+    | op.ConcatV2("x", "axis")
+    | op.Split("axis", "x", num_split=1)
+    | op.Cast("x", where=lambda cast: cast.attrs["SrcT"] == cast.attrs["DstT"])
+    | op.Pad("x", const(where=lambda paddings: not paddings.any()))
+    | op.Tile("x", const(where=lambda multiples: (multiples == 1).all()))
+    | op.Transpose("x", const(where=lambda order: order.tolist() == list(range(order.size))))
+)
+def _skip_copy(x: Tensor) -> Any:
+    return _unchanged(x)
 
 
-_UNCHANGED_INPUT: dict[str, Callable[[Node, Shapes], int | None]] = {
-    "Add": _neutral(0, 1, 0),
-    "AddV2": _neutral(0, 1, 0),
-    "BiasAdd": _neutral(0, 1),
-    "Sub": _neutral(0, 1),
-    "Mul": _neutral(1, 1, 0),
-    "Div": _neutral(1, 1),
-    "RealDiv": _neutral(1, 1),
-    "Pow": _neutral(1, 1),
-    "AddN": lambda node, _: 0 if len(node.inputs) == 1 else None,
-    "Cast": lambda node, _: 0 if node.attrs["SrcT"] == node.attrs["DstT"] else None,
-    "ConcatV2": lambda node, _: 0 if node.attrs["N"] == 1 else None,
-    "Split": lambda node, _: 1 if node.attrs["num_split"] == 1 else None,
-    "Pad": _second_input(lambda margins: not margins.any()),
-    "Tile": _second_input(lambda multiples: (multiples == 1).all()),
-    "Transpose": _second_input(lambda order: order.tolist() == list(range(order.size))),
-    "Reshape": _same_shape,
-}
-AXIS_CHANGES = ("ExpandDims", "Squeeze")
-TRIVIAL_OPS = frozenset(_UNCHANGED_INPUT)
+def _is_reshape_target(shape: Shape) -> bool:
+    """Tells whether the number of elements settles the one size that a shape may leave open."""
+    return shape is not None and shape.count(None) <= 1 and 0 not in shape
 
 
-def remove_no_ops(graph: Graph) -> int:
-    """Turns x+0, x*1, and reshapes, casts and transposes to what is there already into an Identity."""
-    known, has_refs, removed = (
-        graph.analyses.proven_shapes,
-        bool(graph.find(op=kinds.REF_VARIABLES)),
-        0,
-    )
-    for node in graph.find(op=TRIVIAL_OPS):
-        if node in graph and (kept := _UNCHANGED_INPUT[node.op](node, known)) is not None:
-            former, inputs = node.producers, node.inputs
-            if has_refs and walks.is_alias(inputs[kept]):
-                continue
-            node.controls = [
-                *node.controls,
-                *(a for t in inputs if t != inputs[kept] for a in _anchors(t)),
-            ]
-            node.unchecked.become("Identity", [inputs[kept]])
-            sweep(former)
-            removed += 1
-    return removed
+@rule(op.Reshape("x", "target"))
+def _skip_reshape(root: Node, x: Tensor) -> Any:
+    known = root.graph.analyses.proven_shapes
+    shape = known[x]
+    has_one_solution = _is_reshape_target(shape) and shape == known[root.output]
+    return _unchanged(x) if has_one_solution or known.have_same_shape(x, root.output) else None
 
 
-def _anchors(tensor: Tensor) -> list[Node]:
-    source = constants.known(tensor)
-    return constant_anchors(source) if source else [pivot(tensor)]
+remove_no_ops = Pass.of_rules(
+    "remove_no_ops",
+    _skip_neutral_operand,
+    _skip_copy,
+    _skip_reshape,
+    description=(
+        "Turns x+0, x*1, and reshapes, casts and transposes that change nothing into an Identity."
+    ),
+)
 
 
-@rule(op.Reshape(op("Reshape", "Squeeze", "ExpandDims")("x", ...), "shape"))
-def join_reshapes(x: Tensor, shape: Tensor) -> Any:
-    """Only the last of several reshapes counts."""
-    sizes = (
-        [constants.value_of(size) for size in shape.node.inputs] if shape.node.op == "Pack" else []
-    )
-    if any(size is None for size in sizes) and any(size == -1 for size in sizes):
-        return None  # beside a size of zero, what -1 stands for depends on the shape before
-    return op.Reshape(x, shape)
+@rule_pass(op(*_AXIS_CHANGES)(op(*_AXIS_CHANGES, "Reshape")("x", ...), ...))
+def join_axis_changes(root: Node, x: Tensor) -> Any:
+    """Turns a series of ExpandDims and Squeeze into one Reshape, where its last shape is known."""
+    return _reshaped_like(root.output, x, "int32")
 
 
-def join_axis_changes(graph: Graph) -> int:
-    """Turns a series of ExpandDims and Squeeze into one Reshape, where the shape that it ends in is known."""
-    known, joined = graph.analyses.proven_shapes, 0
-    for node in graph.find(op=AXIS_CHANGES):
-        inner, shape = node.inputs[0].node, known[node.output]
-        is_series = (
-            inner.op in (*AXIS_CHANGES, "Reshape")
-            and len(inner.consumers) == 1
-            and not inner.is_exposed
-        )
-        if is_series and shape is not None and shape.count(None) <= 1 and 0 not in shape:
-            former = node.producers
-            node.controls = [
-                *node.controls,
-                *(anchor for tensor in node.inputs[1:] for anchor in _anchors(tensor)),
-            ]
-            node.unchecked.become(
-                "Reshape", [node.inputs[0], np.array([size or -1 for size in shape], np.int32)]
-            )
-            sweep(former)
-            joined += 1
-    return joined
+def _is_assembled(target: Tensor) -> bool:
+    return target.node.op in ("Pack", "ConcatV2")
+
+
+@rule_pass(op.Reshape("x", capture("target", _is_assembled)))
+def fold_reshape_targets(root: Node, x: Tensor, target: Tensor) -> Any:
+    """Makes the target of a Reshape constant, where -1 can stand for its one unknown size."""
+    return _reshaped_like(root.output, x, str(target.dtype))
+
+
+def _reshaped_like(result: Tensor, x: Tensor, index_dtype: str) -> Call | None:
+    """Returns a Reshape by a constant that gives `x` the shape of a result, if there is one."""
+    shape = _shape(result)
+    if shape is None or not _is_reshape_target(shape):
+        return None
+    target = [-1 if size is None else size for size in shape]
+    return op.Reshape(x, np.array(target, index_dtype))
+
+
+@rule(op.Reshape(op("Reshape", *_AXIS_CHANGES)("x", ...), "target"))
+def _join_reshapes(x: Tensor, target: Tensor) -> Any:
+    if target.node.op == "Pack":
+        sizes = [constants.value_of(size) for size in target.node.inputs]
+        if any(size is None for size in sizes) and any(size == -1 for size in sizes):
+            return None  # beside a size of zero, what -1 stands for depends on the shape before
+    return op.Reshape(x, target)
 
 
 @rule(op.Transpose(op.Transpose("x", const("first"), shared=True), const("second")))
-def join_transposes(x: Tensor, first: Any, second: Any) -> Any:
-    """Two transposes are one, or none."""
+def _join_transposes(x: Tensor, first: Array, second: Array) -> Any:
     order = first[second] % first.size
-    return (
-        x
-        if np.array_equal(order, np.arange(order.size)) and not walks.is_alias(x)
-        else op.Transpose(x, order)
-    )
+    cancels = np.array_equal(order, np.arange(order.size))
+    return (_unchanged(x) if cancels else None) or op.Transpose(x, order)
 
 
 @rule(op.Neg(op.Neg("x", shared=True)) | op.LogicalNot(op.LogicalNot("x", shared=True)))
-def cancel_negations(x: Tensor) -> Any:
-    """Negating twice changes nothing."""
-    return None if walks.is_alias(x) else x
+def _cancel_negations(x: Tensor) -> Any:
+    return _unchanged(x)
+
+
+join_rearrangements = Pass.of_rules(
+    "join_rearrangements",
+    _join_reshapes,
+    _join_transposes,
+    _cancel_negations,
+    description="Joins two reshapes or two transposes into one, and cancels two negations.",
+)

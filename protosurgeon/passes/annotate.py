@@ -19,7 +19,7 @@ from protosurgeon.runtime.inference import output_shapes
 
 
 def annotate_shapes(graph: Graph) -> int:
-    """Returns the number of nodes annotated. What a custom op gives has an unknown shape."""
+    """Records the shapes, and returns for how many nodes. A custom op's outputs stay unknown."""
     scratch = graph.copy()
     importability.require_importable(scratch)
     _drop_custom_ops(scratch)
@@ -32,37 +32,38 @@ def annotate_shapes(graph: Graph) -> int:
     nodes = [node for node in graph if shapes.get(node.name) and node.op == scratch[node.name].op]
     for node in nodes:
         with node.unchecked.editing() as proto:
-            proto.attr.pop("_output_shapes", None)
-            proto.attr["_output_shapes"].list.shape.extend(shapes[node.name])
+            proto.attr.pop(recorded_shapes.ATTR, None)
+            proto.attr[recorded_shapes.ATTR].list.shape.extend(shapes[node.name])
     return len(nodes)
-
-
-def _drop_custom_ops(graph: Graph) -> None:
-    library = graph.library
-
-    def needs_custom_op(node: Node) -> bool:
-        inner = (
-            proto
-            for function in library.reachable_from([node.proto])
-            for proto in function.node_protos()
-        )
-        return any(library.is_custom(proto.op) for proto in (node.proto, *inner))
-
-    custom = graph.find(where=needs_custom_op)
-    typed = [
-        tensor for node in custom for tensor in node.outputs if tensor.dtype and not frames_of(node)
-    ]
-    cut(typed, [node.outputs[0] for node in graph if node.outputs and node not in custom])
-    lost = walks.downstream(graph.find(where=needs_custom_op))
-    graph.unchecked.keep(node for node in graph if node not in lost)
-    drop_unused_functions(graph)
-    drop_dangling_colocation(graph)
 
 
 def annotate_for_cuts(graph: Graph, cuts: Iterable[Tensor]) -> None:
     """Asks TensorFlow where we cannot tell the shape of a tensor that is to become an input."""
-    if any(
-        not is_input(tensor.node) and None in (tensor.shape or (None, None))[1:] for tensor in cuts
-    ):
+    if any(not is_input(tensor.node) and _is_open_beyond_batch(tensor) for tensor in cuts):
         with suppress(SurgeryError):
             annotate_shapes(graph)
+
+
+def _is_open_beyond_batch(tensor: Tensor) -> bool:
+    shape = tensor.shape
+    return shape is None or None in shape[1:]
+
+
+def _drop_custom_ops(graph: Graph) -> None:
+    """Feeds what custom ops give, where that can be done, and else removes what reads them."""
+    custom = dict.fromkeys(graph.find(where=_needs_custom_op))
+    outside_loops = [node for node in custom if not frames_of(node)]
+    feedable = [tensor for node in outside_loops for tensor in node.outputs if tensor.dtype]
+    wanted = [node.outputs[0] for node in graph if node.outputs and node not in custom]
+    cut(feedable, wanted)
+    graph.unchecked.discard(walks.downstream(graph.find(where=_needs_custom_op)))
+    drop_unused_functions(graph)
+    drop_dangling_colocation(graph)
+
+
+def _needs_custom_op(node: Node) -> bool:
+    library = node.graph.library
+    protos = [node.proto]
+    for function in library.reachable_from([node.proto]):
+        protos += function.node_protos()
+    return any(library.is_custom(proto.op) for proto in protos)

@@ -1,4 +1,4 @@
-"""Fuses what surrounds a convolution into it, for runtimes that have the fused ops or lack the others."""
+"""Fuses what surrounds a convolution into it, for runtimes that prefer the fused ops."""
 
 from __future__ import annotations
 
@@ -14,127 +14,133 @@ from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.ops import shapes
-from protosurgeon.rewrite.patterns import capture, const, op
-from protosurgeon.rewrite.rules import rule
+from protosurgeon.rewrite.patterns import Call, Pattern, capture, const, op
+from protosurgeon.rewrite.pipeline import rule_pass
 
 _PLAIN: dict[str, Any] = {"data_format": "NHWC", "dilations": [1, 1, 1, 1]}
-"""All that the fused ops can express."""
-
-_ONE_IMAGE = capture("x", lambda x: (x.shape or (None,))[0] == 1)
-"""The fused kernels give later images of a batch rows of the first."""
-
+"""The only attrs that the fused ops can express."""
+_UNIT_STRIDES = [1, 1, 1, 1]
 _CACHE_BYTES = 2**23
-_RESIZE = op.ResizeBilinear(
-    _ONE_IMAGE, "size", half_pixel_centers=False, T="float32", name="resize"
-)
+"""The size of the cache in which a fused kernel keeps the rows under its window."""
+_LONGEST_VALID_STRIDE = 3
 
 
-def _convolution(source: Any) -> Any:
-    is_float = ("float16", "float32", "float64").__contains__
+def _is_one_image(tensor: Tensor) -> bool:
+    """The fused kernels give the later images of a batch rows of the first."""
+    shape = tensor.shape
+    return shape is not None and shape[:1] == (1,)
+
+
+def _suits_fused_kernels(convolution: Node) -> bool:
+    """Tells whether the fused kernels, which take no groups, would get a Conv2D right."""
+    image, kernel = (tensor.shape for tensor in convolution.inputs)
+    if not image or not kernel:
+        return False
+    height, width, depth = kernel[:3]
+    under_window = shapes.size((height, *image[2:]))
+    if not height or not width or not under_window or image[3] != depth:
+        return False
+    attrs = convolution.attrs
+    if 2 * under_window * attrs["T"].itemsize > _CACHE_BYTES:  # twice, for the padding of SAME
+        return False
+    # At longer strides, they shift the image.
+    longest_strides = {"VALID": _LONGEST_VALID_STRIDE, "SAME": min(height, width) + 1}
+    return bool(max(attrs["strides"]) <= longest_strides.get(attrs["padding"], 0))
+
+
+def _convolution(source: Pattern) -> Call:
+    def is_float(dtype: str) -> bool:
+        return dtype in ("float16", "float32", "float64")
+
     return op.Conv2D(source, "kernel", where=_suits_fused_kernels, T=is_float, **_PLAIN)
 
 
-def _suits_fused_kernels(node: Node) -> bool:
-    """They shift the image at long strides, take no groups, and keep the rows under a window in a small cache."""
-    image, kernel = (tensor.shape for tensor in node.inputs)
-    if (
-        not image
-        or not kernel
-        or not (rows := shapes.size((kernel[0], *image[2:])))
-        or not kernel[1]
-    ):
-        return False
-    longest = {"VALID": 3, "SAME": min(kernel[0] or 0, kernel[1]) + 1}.get(node.attrs["padding"], 0)
-    fits_cache = (
-        2 * rows * node.attrs["T"].itemsize <= _CACHE_BYTES
-    )  # twice, for the margins of SAME
-    return max(node.attrs["strides"]) <= longest and image[3] == kernel[2] and fits_cache
-
-
-def _mirrored(source: Any) -> Any:
+def _mirrored(source: Pattern) -> Call:
     def is_spatial(tensor: Tensor) -> bool:
-        margins = constants.value_of(tensor)
-        return margins is not None and not margins[[0, -1]].any()
+        paddings = constants.value_of(tensor)
+        return paddings is not None and not paddings[[0, -1]].any()
 
-    return op.MirrorPad(source, capture("margins", is_spatial), Tpaddings="int32", name="pad")
+    return op.MirrorPad(source, capture("paddings", is_spatial), Tpaddings="int32", name="pad")
+
+
+_IMAGE = capture("x", _is_one_image)
+_RESIZED = op.ResizeBilinear(_IMAGE, "size", half_pixel_centers=False, T="float32", name="resize")
 
 
 def _window(convolution: Node) -> dict[str, Any]:
-    return {key: convolution.attrs[key] for key in ("strides", "padding")}
+    return {name: convolution.attrs[name] for name in ("strides", "padding")}
 
 
-@rule(_convolution(_mirrored(_ONE_IMAGE)))
-def fuse_pad_and_conv(root: Node, x: Tensor, margins: Tensor, kernel: Tensor, pad: Node) -> Any:
-    """MirrorPad and Conv2D become FusedPadConv2D."""
-    return op.FusedPadConv2D(x, margins, kernel, mode=pad.attrs["mode"], **_window(root))
+@rule_pass(_convolution(_mirrored(_IMAGE)))
+def fuse_pad_and_conv(root: Node, x: Tensor, paddings: Tensor, kernel: Tensor, pad: Node) -> Any:
+    """Fuses MirrorPad and Conv2D into FusedPadConv2D."""
+    return op.FusedPadConv2D(x, paddings, kernel, mode=pad.attrs["mode"], **_window(root))
 
 
-@rule(_convolution(_RESIZE))
-def fuse_resize_and_conv(root: Node, x: Tensor, size: Tensor, kernel: Tensor, resize: Node) -> Any:
-    """ResizeBilinear and Conv2D become FusedResizeAndPadConv2D."""
-    corners, margins = resize.attrs["align_corners"], np.zeros((4, 2), np.int32)
-    return op.FusedResizeAndPadConv2D(
-        x, size, margins, kernel, mode="REFLECT", resize_align_corners=corners, **_window(root)
-    )
+def _resizing_convolution(root: Node, resize: Node, paddings: Any, mode: str) -> Call:
+    image, size = resize.inputs
+    attrs = {"mode": mode, "resize_align_corners": resize.attrs["align_corners"], **_window(root)}
+    return op.FusedResizeAndPadConv2D(image, size, paddings, root.input(1), **attrs)
 
 
-@rule(_convolution(_mirrored(_RESIZE)))
-def fuse_resize_pad_and_conv(
-    root: Node, x: Tensor, size: Tensor, margins: Tensor, kernel: Tensor, resize: Node, pad: Node
-) -> Any:
-    """ResizeBilinear, MirrorPad and Conv2D become FusedResizeAndPadConv2D."""
-    attrs = {
-        "mode": pad.attrs["mode"],
-        "resize_align_corners": resize.attrs["align_corners"],
-        **_window(root),
-    }
-    return op.FusedResizeAndPadConv2D(x, size, margins, kernel, **attrs)
+@rule_pass(_convolution(_RESIZED))
+def fuse_resize_and_conv(root: Node, resize: Node) -> Any:
+    """Fuses ResizeBilinear and Conv2D into FusedResizeAndPadConv2D."""
+    return _resizing_convolution(root, resize, np.zeros((4, 2), np.int32), "REFLECT")
 
 
-@rule(
-    op.BatchToSpaceND(
-        op("Conv2D", "DepthwiseConv2dNative")(
-            op.SpaceToBatchND("x", const("rates"), "margins"),
-            const("kernel"),
-            padding="VALID",
-            strides=[1, 1, 1, 1],
-            name="convolution",
-            **_PLAIN,
-        ),
-        const("rates"),
-        "crops",
-    )
+@rule_pass(_convolution(_mirrored(_RESIZED)))
+def fuse_resize_pad_and_conv(root: Node, resize: Node, pad: Node, paddings: Tensor) -> Any:
+    """Fuses ResizeBilinear, MirrorPad and Conv2D into FusedResizeAndPadConv2D."""
+    return _resizing_convolution(root, resize, paddings, pad.attrs["mode"])
+
+
+_IN_BATCHES = op("Conv2D", "DepthwiseConv2dNative")(
+    op.SpaceToBatchND("x", const("rates"), "paddings"),
+    const("kernel"),
+    padding="VALID",
+    strides=_UNIT_STRIDES,
+    name="convolution",
+    **_PLAIN,
 )
+
+
+@rule_pass(op.BatchToSpaceND(_IN_BATCHES, const("rates"), "crops"))
 def flatten_atrous_conv(
-    x: Any, rates: Array, margins: Tensor, kernel: Array, convolution: Node, crops: Tensor
+    x: Tensor, rates: Array, paddings: Tensor, kernel: Array, convolution: Node, crops: Tensor
 ) -> Any:
-    """SpaceToBatchND, a convolution and BatchToSpaceND become one convolution with zeros between its taps."""
+    """Turns a convolution between SpaceToBatchND and BatchToSpaceND into one of a larger kernel."""
     if rates.shape != (2,):
         return None
-    spread = dilated(kernel, rates)
-    extent = np.array(spread.shape[:2])
-    convolve, none = op(convolution.op), np.zeros((1, 2), rates.dtype)
-    added, cropped = constants.value_of(margins), constants.value_of(crops)
+    kernel = dilated(kernel, rates)
+
+    def convolve(image: Any, padding: str) -> Call:
+        return op(convolution.op)(image, kernel, strides=_UNIT_STRIDES, padding=padding)
+
+    unpadded_axis = np.zeros((1, 2), rates.dtype)
+    added = constants.value_of(paddings)
+    cropped = constants.value_of(crops)
     if added is None or cropped is None:
-        x = op.Pad(x, op.ConcatV2(none, op.Sub(margins, crops), none, 0))
-    elif (added < cropped).any():
+        computed = op.ConcatV2(unpadded_axis, op.Sub(paddings, crops), unpadded_axis, 0)
+        return convolve(op.Pad(x, computed), "VALID")
+    net = added - cropped
+    if (net < 0).any():
         return None
-    elif np.array_equal(added - cropped, np.stack([(extent - 1) // 2, extent // 2], 1)):
-        return convolve(x, spread, strides=[1, 1, 1, 1], padding="SAME")
-    elif (added - cropped).any():
-        x = op.Pad(x, np.concatenate([none, added - cropped, none]))
-    return convolve(x, spread, strides=[1, 1, 1, 1], padding="VALID")
+    window = np.array(kernel.shape[:2])
+    if np.array_equal(net, np.stack([(window - 1) // 2, window // 2], axis=1)):
+        return convolve(x, "SAME")
+    if net.any():
+        return convolve(op.Pad(x, np.concatenate([unpadded_axis, net, unpadded_axis])), "VALID")
+    return convolve(x, "VALID")
 
 
 def dilated(kernel: Array, rates: Any) -> Array:
-    """A kernel with zeros between its taps."""
-    window = [
-        (size - 1) * int(rate) + 1 for size, rate in zip(kernel.shape[:2], rates, strict=True)
-    ]
-    if min(rates) < 1 or math.prod(window) * kernel[:1, :1].nbytes > MAX_CONSTANT_BYTES:
-        raise SurgeryError(
-            f"A kernel cannot be dilated by {list(map(int, rates))}. Mend the convolution's rates."
-        )
-    spread = np.zeros((*window, *kernel.shape[2:]), kernel.dtype)
-    spread[:: rates[0], :: rates[1]] = kernel
-    return spread
+    """Returns a kernel with zeros between its taps."""
+    rates = [int(rate) for rate in rates]
+    window = [(size - 1) * rate + 1 for size, rate in zip(kernel.shape[:2], rates, strict=True)]
+    bytes_per_tap = kernel[:1, :1].nbytes
+    if min(rates) < 1 or math.prod(window) * bytes_per_tap > MAX_CONSTANT_BYTES:
+        raise SurgeryError(f"A kernel cannot be dilated by {rates}. Mend the convolution's rates.")
+    result = np.zeros((*window, *kernel.shape[2:]), kernel.dtype)
+    result[:: rates[0], :: rates[1]] = kernel
+    return result

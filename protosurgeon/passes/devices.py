@@ -6,11 +6,12 @@ from protosurgeon.graph.graph import Graph
 
 
 def clear_devices(graph: Graph) -> None:
-    """Devices and colocation, in function bodies too."""
+    """Clears the devices and colocation of a graph's nodes, and the devices in its functions."""
     for node in graph:
-        node.proto.ClearField("device")
+        node.device = ""
         if "_class" in node.proto.attr:
             node.attrs.discard("_class")
+    # No analysis reads a device, so a function need not be opened as a graph for this.
     for function in graph.library.values():
         for proto in function.node_protos():
             proto.ClearField("device")

@@ -3,102 +3,128 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
+from functools import cached_property
 
 from protosurgeon.graph import names
-from protosurgeon.graph.analyses.effects import Effects
+from protosurgeon.graph.analyses.control_flow import OUTSIDE, place_of
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds
+from protosurgeon.rewrite import gradients
+from protosurgeon.rewrite.pipeline import graph_pass
 
-_HAVE_IDENTITY = kinds.PLACEHOLDERS | kinds.MERGES | kinds.EXITS | kinds.NEXT_ITERATIONS
-_HAVE_IDENTITY |= {"LoopCond", "NoOp", "ControlTrigger", "_Arg", "_Retval"}
-_SAMPLE = 128
-_ANNOTATIONS = {"_output_shapes", "_class"}
+_NEVER_MERGED = kinds.PLACEHOLDERS.union(
+    kinds.MERGES,
+    kinds.EXITS,
+    kinds.NEXT_ITERATIONS,
+    {"LoopCond", "NoOp", "ControlTrigger", "_Arg", "_Retval"},
+)
+_IGNORED_ATTRS = {"_output_shapes", "_class"}
+"""The attrs that say nothing of what a node computes, or of its gradient."""
+_SAMPLED_BYTES = 128
 
 
+@graph_pass(leaves_dead_code=False)
 def merge_duplicates(graph: Graph) -> int:
     """Merges nodes of the same op, attrs and inputs. Stateful nodes are never merged."""
-    groups, order = _groups(graph, graph), graph.index.order
-    if any(
-        order[reader] < order[node]
-        for group in groups
-        for node in group
-        for reader in node.consumers
-    ):
-        groups = _groups(
-            graph, graph.topological()
-        )  # those readers were judged before their inputs
-    twins: dict[Node, Node] = {}
+    finder = _Finder(graph)
+    groups = finder.groups(graph)
+    if any(_precedes_a_producer(group) for group in groups):
+        groups = finder.groups(graph.topological())
+    moves = {}
+    merged = []
     for group in groups:
         kept = next((node for node in group if node.is_exposed), group[0])
-        twins |= {node: kept for node in group if node is not kept and not node.is_exposed}
-    ports = {node: [names.CONTROL, *range(len(node.outputs))] for node in twins}
-    graph.unchecked.redirect(
-        {
-            Tensor(node, port): Tensor(twin, port)
-            for node, twin in twins.items()
-            for port in ports[node]
-        }
-    )
-    graph.unchecked.discard(twins)
-    return len(twins)
+        for node in group:
+            if node is not kept and not node.is_exposed:
+                merged.append(node)
+                for port in [names.CONTROL, *range(len(node.outputs))]:
+                    moves[Tensor(node, port)] = Tensor(kept, port)
+    graph.unchecked.redirect(moves)
+    graph.unchecked.discard(merged)
+    return len(merged)
 
 
-def _groups(graph: Graph, nodes: Iterable[Node]) -> list[list[Node]]:
-    """The sets of duplicates. Few nodes share an outline, and only those are looked at closely."""
-    effects, reads_refs = graph.analyses.effects, bool(graph.find(op=kinds.REF_VARIABLES))
-    first_of: dict[str, str] = {}
-    outlines: dict[Hashable, Node | None] = {}
-    groups: dict[Hashable, list[Node]] = {}
-    for node in nodes:
-        outline = _outline(node, first_of)
-        earlier = outlines.setdefault(outline, node)
-        if earlier is node:
-            continue
-        outlines[outline] = None
-        for one in filter(None, (earlier, node)):
-            if _can_merge(one, effects, reads_refs):
-                group = groups.setdefault((outline, _details(one)), [])
-                group.append(one)
-                first_of[one.name] = group[0].name
-    return [group for group in groups.values() if len(group) > 1]
+def _precedes_a_producer(group: list[Node]) -> bool:
+    """Tells whether a consumer of some duplicates was compared before they were known as such."""
+    order = group[0].graph.index.order
+    return any(order[consumer] < order[node] for node in group for consumer in node.consumers)
 
 
-def _outline(node: Node, first_of: Mapping[str, str]) -> Hashable:
-    """Equal for duplicates, and quick to make."""
+class _Finder:
+    """Finds the groups of duplicates in one graph."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    def groups(self, nodes: Iterable[Node]) -> list[list[Node]]:
+        """Returns the groups. Few nodes share an outline, and only those are compared closely."""
+        first_duplicates: dict[str, str] = {}
+        uncompared: dict[Hashable, Node | None] = {}
+        groups: dict[Hashable, list[Node]] = {}
+        for node in nodes:
+            outline = _outline(node, first_duplicates)
+            earlier = uncompared.setdefault(outline, node)
+            if earlier is node:
+                continue
+            uncompared[outline] = None
+            candidates = [earlier, node] if earlier else [node]
+            for candidate in candidates:
+                if self._can_merge(candidate):
+                    group = groups.setdefault((outline, _details(candidate)), [])
+                    group.append(candidate)
+                    first_duplicates[candidate.name] = group[0].name
+        return [group for group in groups.values() if len(group) > 1]
+
+    def _can_merge(self, node: Node) -> bool:
+        if node.op in _NEVER_MERGED or node.is_fed:
+            return False
+        if node.op in kinds.ENTERS and not node.attrs["is_constant"]:
+            return False
+        if self._has_refs and any(tensor.dtype and tensor.dtype.is_ref for tensor in node.inputs):
+            return False
+        if self._recorded and self._belongs_to_a_record(node):
+            return False
+        is_pure = self._graph.analyses.effects.is_pure(node.proto)
+        return is_pure and not any(tensor.dtype == "variant" for tensor in node.outputs)
+
+    def _belongs_to_a_record(self, node: Node) -> bool:
+        """tf.gradients takes each node of a cond or a loop to be in that one's context alone."""
+        return node in self._recorded or node.op in kinds.SWITCHES or place_of(node) != OUTSIDE
+
+    @cached_property
+    def _has_refs(self) -> bool:
+        return bool(self._graph.find(op=kinds.REF_VARIABLES))
+
+    @cached_property
+    def _recorded(self) -> set[Node]:
+        return gradients.recorded_nodes(self._graph)
+
+
+def _outline(node: Node, first_duplicates: Mapping[str, str]) -> Hashable:
+    """Returns a key that duplicates share, and that is quick to make."""
     proto = node.proto
-    edges = [edge.removesuffix(":0") for edge in proto.input[:]]
-    if first_of:
-        edges = [
-            names.join(first_of.get(name, name), port) for name, port in map(names.split, edges)
-        ]
+    edges = []
+    for edge in proto.input[:]:
+        name, port = names.split(edge)
+        edges.append((first_duplicates.get(name, name), port))
     if proto.op == "Const" and "value" in proto.attr:
-        value = proto.attr["value"].tensor.tensor_content or proto.attr["value"].SerializeToString()
-        return value[:_SAMPLE], value[-_SAMPLE:], *edges
+        value = proto.attr["value"]
+        content = value.tensor.tensor_content or value.SerializeToString()
+        return content[:_SAMPLED_BYTES], content[-_SAMPLED_BYTES:], *edges
     return proto.op, *edges
 
 
 def _details(node: Node) -> Hashable:
-    import hashlib
+    """Returns a key that only duplicates share, among the nodes of one outline."""
+    import hashlib  # slow to import, and most graphs get by without
 
-    attrs = {**(node.facts.defaults if node.facts else {}), **node.proto.attr}
+    defaults = node.facts.defaults if node.facts else {}
+    attrs = {**defaults, **node.proto.attr}
     digest = hashlib.sha256()
-    for name in sorted(attrs.keys() - _ANNOTATIONS):
+    for name in sorted(attrs.keys() - _IGNORED_ATTRS):
         value = attrs[name].SerializeToString(deterministic=True)
         digest.update(f"{name} {len(value)} ".encode())
         digest.update(value)
     return node.device, digest.digest()
-
-
-def _can_merge(node: Node, effects: Effects, reads_refs: bool) -> bool:
-    if node.op in _HAVE_IDENTITY or (node.op in kinds.ENTERS and not node.attrs["is_constant"]):
-        return False
-    if reads_refs and any(tensor.dtype and tensor.dtype.is_ref for tensor in node.inputs):
-        return False
-    is_fed = node.is_fed
-    return (
-        effects.is_pure(node.proto)
-        and not is_fed
-        and not any(tensor.dtype == "variant" for tensor in node.outputs)
-    )

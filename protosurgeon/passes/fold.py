@@ -1,12 +1,10 @@
-"""Computes now what does not depend on the inputs."""
+"""Computes now what does not depend on the values of the inputs."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,203 +12,192 @@ from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import walks
 from protosurgeon.graph.analyses import constants
 from protosurgeon.graph.analyses.constants import Known
-from protosurgeon.graph.analyses.evaluation import KERNELS, compute
-from protosurgeon.graph.analyses.shapes.analysis import Shapes
-from protosurgeon.graph.edit.branches import constant_anchors, pivot
+from protosurgeon.graph.analyses.evaluation import compute
+from protosurgeon.graph.edit.branches import replacing
 from protosurgeon.graph.edit.pruning import sweep
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
+from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.ops import kinds, shapes
+from protosurgeon.ops.shapes import Shape
+from protosurgeon.rewrite import gradients
+from protosurgeon.rewrite.pipeline import graph_pass
 
-FOLDABLE = frozenset(KERNELS) - {"Identity"}
-SHAPE_OPS = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
-_SLICINGS = ("StridedSlice", "Gather", "GatherV2")
+Filter: TypeAlias = Callable[[Node], bool]
 
-SMALL_BYTES = 4096
-_INEXACT = frozenset({"Cos", "Exp", "Log", "Pow", "Rsqrt", "Sigmoid", "Sin", "Sqrt", "Tanh"})
-_STEPS = {"Cast", "Ceil", "Floor", "FloorDiv", "FloorMod", "Round", "Sign"}
-_STEPS |= {"Equal", "NotEqual", "Greater", "GreaterEqual", "Less", "LessEqual"}
-_NEAR = 64
+SHAPE_OPS = kinds.SHAPE_READERS - {"VariableShape"}
+
+_FOLDABLE = kinds.WITH_KERNEL - {"Identity"}
+_SLICINGS = frozenset({"StridedSlice", "Gather", "GatherV2"})
+_SMALL_BYTES = 4096
+"""A result of this size is always worth its place in the file."""
+_MAX_NODES_TO_SEARCH = 64
+_MAX_STRINGS_TO_MEASURE = 10**6
+_INT32_LIMIT = 2**31
 
 
-def fold_constants(
-    graph: Graph, max_bytes: int | None = None, skip: Callable[[Node], bool] | None = None
-) -> int:
-    """Replaces nodes whose inputs are all constant. A result may be small, or no larger than what it frees."""
-    pending, folded = graph.find(op=FOLDABLE), 0
-    spared = {
-        source for node in pending if node.proto.op in _STEPS for source in _inexact_sources(node)
-    }
-    spared |= {walks.origin(node.inputs[0]).node for node in graph.find(op=kinds.IN_PLACE)}
+@graph_pass(_FOLDABLE)
+def fold_values(graph: Graph, max_bytes: int | None = None, skip: Filter | None = None) -> int:
+    """Replaces nodes whose inputs are all constant, unless that would make the file grow."""
+    pending = graph.find(op=_FOLDABLE)
+    spared = _left_to_tensorflow(graph, pending)
+    recorded = gradients.recorded_nodes(graph)
+    folded = 0
     for node in pending:
-        if (
-            node.proto.op not in FOLDABLE
-            or node not in graph
-            or node in spared
-            or (skip and skip(node))
-        ):
+        if node.proto.op not in _FOLDABLE or node in spared or node not in graph.index.order:
             continue
-        sources = []
-        for tensor in node.inputs:
-            if not (source := constants.known(tensor)):
-                break
-            sources.append(source)
-        else:
-            values = _compute(node, sources)
-            if values and _size(values) <= (
-                max(SMALL_BYTES, _freed(node, sources)) if max_bytes is None else max_bytes
-            ):
-                readers = node.consumers
-                if _replace(node, values, partial(_anchors, sources)):
-                    pending += readers
-                    folded += 1
-    return folded
-
-
-def _inexact_sources(step: Node) -> list[Node]:
-    """In `ceil(log(n) / log(2))` the last bit decides, and there numpy and TensorFlow differ."""
-    above = [step]
-    for node in islice(above, _NEAR):
-        if node.op in KERNELS and node.op not in SHAPE_OPS:
-            above += (tensor.node for tensor in node.inputs)
-        elif node.op != "Const" and node.op not in SHAPE_OPS:
-            return []
-    is_smooth = step.op == "Cast" and step.attrs["DstT"].is_float
-    return [node for node in above if node.op in _INEXACT and not is_smooth]
-
-
-def _anchors(sources: Sequence[Known]) -> list[Node]:
-    return [anchor for source in sources for anchor in constant_anchors(source)]
-
-
-def _pivots(node: Node) -> list[Node]:
-    return list(map(pivot, node.inputs))
-
-
-def _compute(node: Node, sources: Sequence[Known]) -> list[Any] | None:
-    try:
-        return compute(node, [source.value for source in sources])
-    except SurgeryError:
-        return None  # a constant that is too large to spell out
-
-
-def _size(values: Sequence[Any]) -> int:
-    return sum(
-        sum(map(len, value.flat)) if value.dtype == object and value.size < 10**6 else value.nbytes
-        for value in values
-    )
-
-
-def _freed(node: Node, sources: Sequence[Known]) -> int:
-    own = {
-        source.constant
-        for source in sources
-        if all(len(t.node.consumers) == 1 for t in source.chain)
-    }
-    return sum(constant.proto.attr["value"].ByteSize() for constant in own)
-
-
-def _replace(node: Node, values: Sequence[Any], anchors: Callable[[], list[Node]]) -> bool:
-    graph, former = node.graph, node.producers
-    if node.is_fed or (len(values) > 1 and node.is_exposed):
-        return False
-    controls, dtypes = [*node.controls, *anchors()], [tensor.dtype for tensor in node.outputs]
-    for port in range(1, len(values)):
-        constant = graph.constant(
-            values[port], dtypes[port], graph.unique_name(f"{node.name}/{port}")
-        )
-        constant.controls = controls
-        graph.unchecked.redirect({Tensor(node, port): constant.output})
-    node.controls = controls
-    node.unchecked.become_constant(values[0], dtypes[0])
-    sweep(former)
-    return True
-
-
-def fold_shapes(
-    graph: Graph, skip: Callable[[Node], bool] | None = None, trust_recorded: bool = False
-) -> int:
-    """Replaces questions about shapes, and slices of their answers, where the answer is known."""
-    known, folded = graph.analyses.shapes if trust_recorded else graph.analyses.proven_shapes, 0
-    for node in graph.find(op=(*SHAPE_OPS, *_SLICINGS)):
-        if (
-            node in graph
-            and not (skip and skip(node))
-            and (values := _answer(node, known)) is not None
-        ):
-            folded += _replace(node, values, partial(_pivots, node))
-    return folded
-
-
-def _answer(node: Node, known: Shapes) -> list[Any] | None:
-    if node.op not in SHAPE_OPS:
-        part = known.integers_in(node.output) if node.input(0).node.op == "Shape" else None
-        if part is None or None in part:
-            return None
-        return [np.reshape(np.array(part), known[node.output])]
-    found = [known[tensor] for tensor in node.inputs]
-    if node.op == "Rank":
-        return None if found[0] is None else [len(found[0])]
-    sizes, dtype = list(map(shapes.size, found)), node.output.dtype
-    if None in sizes or dtype is None or max(size or 0 for size in sizes) >= 2**31:
-        return None
-    if node.op in ("ZerosLike", "OnesLike"):
-        is_small = (dtype.is_float or dtype.is_integer) and (
-            sizes[0] or 0
-        ) * dtype.itemsize <= SMALL_BYTES
-        return (
-            [np.full([size or 0 for size in found[0] or ()], node.op == "OnesLike", dtype.numpy)]
-            if is_small
-            else None
-        )
-    return [sizes[0]] if node.op == "Size" else [np.array(shape, dtype.numpy) for shape in found]
-
-
-def fold_reshape_targets(graph: Graph) -> int:
-    """Makes the target of a Reshape constant where only one of its sizes is unknown, since -1 can stand for that."""
-    known, folded = graph.analyses.proven_shapes, 0
-    for node in graph.find(op="Reshape"):
-        x, target = node.inputs
-        if target.node.op in ("Pack", "ConcatV2") and (
-            sizes := _with_one_unknown(target, x, known)
-        ):
-            former = node.producers
-            node.controls = [*node.controls, pivot(target)]
-            node.unchecked.become(
-                "Reshape", [x, np.array(sizes, target.dtype.numpy if target.dtype else None)]
-            )
-            sweep(former)
+        sources = _constant_inputs(node)
+        if sources is None or (skip and skip(node)):
+            continue
+        values = _compute(node, sources)
+        if not values or not _can_replace(node, values):
+            continue
+        limit = max(_SMALL_BYTES, _bytes_freed(sources)) if max_bytes is None else max_bytes
+        if _bytes_in(values) <= limit:
+            pending += node.consumers
+            _replace(node, values, recorded)
             folded += 1
     return folded
 
 
-def _with_one_unknown(target: Tensor, x: Tensor, known: Shapes) -> list[int] | None:
-    sizes = list(known.integers_in(target) or ())
-    if sizes.count(None) != 1 or 0 in sizes:
+def _left_to_tensorflow(graph: Graph, foldable: Sequence[Node]) -> set[Node]:
+    """Returns the nodes that would give other results as constants."""
+    # An op that writes into its input would change the constant for every later run.
+    spared = {walks.origin(node.input(0)).node for node in graph.find(op=kinds.IN_PLACE)}
+    for node in foldable:
+        if node.proto.op in kinds.DISCONTINUOUS:
+            spared.update(_inexact_sources(node))
+    return spared
+
+
+def _inexact_sources(step: Node) -> list[Node]:
+    """Returns the nodes whose last bit decides a constant, as in `ceil(log(n) / log(2))`."""
+    if step.op == "Cast" and step.attrs["DstT"].is_float:
+        return []
+    upstream = [step]
+    for node in islice(upstream, _MAX_NODES_TO_SEARCH):
+        if node.op == "Const" or node.op in SHAPE_OPS:
+            continue
+        if node.op not in kinds.WITH_KERNEL:
+            return []
+        upstream += [tensor.node for tensor in node.inputs]
+    return [node for node in upstream if node.op in kinds.INEXACT]
+
+
+def _constant_inputs(node: Node) -> list[Known] | None:
+    """Returns the constant behind each input, or None where one is computed or fed."""
+    sources = []
+    for tensor in node.inputs:
+        source = constants.known(tensor)
+        if source is None:
+            return None
+        sources.append(source)
+    return sources
+
+
+def _compute(node: Node, sources: Sequence[Known]) -> list[Array] | None:
+    try:
+        return compute(node, [source.value for source in sources])
+    except SurgeryError:
+        return None  # a constant is too large to spell out
+
+
+def _bytes_in(values: Sequence[Array]) -> int:
+    total = 0
+    for value in values:
+        if value.dtype == object and value.size < _MAX_STRINGS_TO_MEASURE:
+            total += sum(len(string) for string in value.flat)
+        else:
+            total += value.nbytes
+    return total
+
+
+def _bytes_freed(sources: Sequence[Known]) -> int:
+    """Returns the size in the file of those of the constants that have no other consumer."""
+    unshared = set()
+    for source in sources:
+        if all(len(link.node.consumers) == 1 for link in source.chain):
+            unshared.add(source.constant)
+    return sum(constant.proto.attr["value"].ByteSize() for constant in unshared)
+
+
+def _can_replace(node: Node, values: Sequence[Any]) -> bool:
+    """Only a first output can keep its name as a constant."""
+    return not node.is_fed and not (len(values) > 1 and node.is_exposed)
+
+
+def _replace(node: Node, values: Sequence[Any], recorded: Collection[Node]) -> None:
+    """Makes a node the first of the values, and gives each other value a constant of its own."""
+    graph = node.graph
+    former_producers = node.producers
+    first, *others = node.outputs
+    siblings = []
+    for tensor, value in zip(others, values[1:], strict=True):
+        if tensor.consumers:
+            name = graph.unique_name(f"{node.name}/{tensor.port}")
+            sibling = graph.constant(value, tensor.dtype, name)
+            graph.unchecked.redirect({tensor: sibling.output})
+            siblings.append(sibling)
+    with replacing(node):
+        node.unchecked.become_constant(values[0], first.dtype)
+    for sibling in siblings:
+        sibling.controls = node.controls
+    sweep(former_producers, spare=recorded)
+
+
+@graph_pass(SHAPE_OPS)
+def fold_shapes(graph: Graph, skip: Filter | None = None, trust_recorded: bool = False) -> int:
+    """Replaces questions about shapes, and slices of their answers, where the answer is known."""
+    nodes = graph.find(op=SHAPE_OPS | _SLICINGS)
+    protected = gradients.with_own_gradient(nodes)
+    recorded = gradients.recorded_nodes(graph)
+    folded = 0
+    for node in nodes:
+        if node not in graph or node in protected or (skip and skip(node)):
+            continue
+        values = _values_from_shapes(node, trust_recorded)
+        if values and _can_replace(node, values):
+            _replace(node, values, recorded)
+            folded += 1
+    return folded
+
+
+def _values_from_shapes(node: Node, trust_recorded: bool) -> list[Any] | None:
+    """Returns the outputs of a node where static shapes settle them."""
+    if node.op in _SLICINGS and node.input(0).node.op != "Shape":
         return None
-    if (
-        -1 in sizes
-    ):  # then the unknown size must be the tensor's own batch, and the rest of its shape known
-        rest, others = (
-            shapes.size((known[x] or (None, None))[1:]),
-            math.prod(abs(size) for size in sizes if size),
-        )
-        if target.node.op != "Pack" or not _is_batch_of(target.node.inputs[sizes.index(None)], x):
+    analyses = node.graph.analyses
+    known = analyses.shapes if trust_recorded else analyses.proven_shapes
+    if node.op in _SLICINGS:
+        sizes = known.integers_in(node.output)
+        shape = known[node.output]
+        if sizes is None or None in sizes or shapes.size(shape) is None:
             return None
-        if not rest or rest % others:
-            return None
-        sizes[sizes.index(-1)] = rest // others
-    return [-1 if size is None else size for size in sizes]
+        return [np.array(sizes, np.int64).reshape(np.array(shape, np.int64))]
+    values = [
+        _answer(output, known[x]) for x, output in zip(node.inputs, node.outputs, strict=True)
+    ]
+    return None if any(value is None for value in values) else values
 
 
-def _is_batch_of(size: Tensor, x: Tensor) -> bool:
-    node = size.node
-    if (
-        node.op != "StridedSlice"
-        or node.inputs[0].node.op != "Shape"
-        or node.inputs[0].node.inputs[0] != x
-    ):
-        return False
-    begin = constants.value_of(node.inputs[1])
-    return begin is not None and begin.tolist() == [0] and node.attrs["shrink_axis_mask"] == 1
+def _answer(output: Tensor, shape: Shape) -> Any:
+    """Returns what an op of `SHAPE_OPS` gives for an input of some shape, or None if unknown."""
+    op = output.node.op
+    dtype = output.dtype
+    if shape is None or dtype is None:
+        return None
+    if op == "Rank":
+        return len(shape)
+    size = shapes.size(shape)
+    if size is None or size >= _INT32_LIMIT:
+        return None
+    if op == "Size":
+        return size
+    sizes = np.array(shape, np.int64)
+    if op in ("Shape", "ShapeN"):
+        return sizes.astype(dtype.numpy)
+    is_number = dtype.is_float or dtype.is_integer
+    if not is_number or size * dtype.itemsize > _SMALL_BYTES:
+        return None
+    return np.full(sizes, 1 if op == "OnesLike" else 0, dtype.numpy)

@@ -5,112 +5,143 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from protosurgeon.graph import names, walks
+from protosurgeon.graph.analyses.control_flow import place_of
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds
+from protosurgeon.rewrite import gradients
+from protosurgeon.rewrite.pipeline import graph_pass
 
 PASSING = (kinds.IDENTITIES - {"RefIdentity"}) | {"CheckNumerics", "CheckNumericsV2", "IdentityN"}
+"""The ops that inference can do without."""
 
 _CANNOT_WAIT = kinds.MERGES | {"_Retval"}
+_MAX_NEW_CONTROL_EDGES = 16
 
 
+@graph_pass(PASSING, leaves_dead_code=False)
 def remove_identities(graph: Graph) -> int:
-    """Splices out Identity, StopGradient and CheckNumerics. The pivots behind a Switch stay."""
-    return splice_out(graph, graph.find(op=PASSING)) + _take_over_outputs(graph)
+    """Splices out Identity and CheckNumerics, and StopGradient where nothing is left to train."""
+    passing = graph.find(op=PASSING)
+    protected = gradients.protected_among(passing)
+    removed = splice_out(graph, [node for node in passing if node not in protected])
+    outputs = dict.fromkeys(graph[name] for name in graph.boundary.outputs())
+    for output in outputs:
+        if output not in protected and _can_hand_over_name(output):
+            _hand_over_name(output)
+            removed += 1
+    return removed
 
 
-def _take_over_outputs(graph: Graph) -> int:
-    """An Identity that only gives an output its name hands that name to the node before it."""
-    outputs = dict.fromkeys(map(graph.__getitem__, graph.boundary.outputs()))
-    taken = 0
-    for node in [node for node in outputs if node.op == "Identity" and len(node.proto.input) == 1]:
-        source, name = node.inputs[0].node, node.name
-        is_plain = (
-            len(source.outputs) == 1 and source.output.dtype == node.output.dtype and source.facts
-        )
-        has_own_name = (
-            source.is_exposed or source.op in kinds.PLACEHOLDERS or "shared_name" in source.attrs
-        )
-        if is_plain and not has_own_name and not node.is_fed:
-            graph.unchecked.redirect(
-                {Tensor(node, port): Tensor(source, port) for port in (0, names.CONTROL)}
-            )
-            graph.unchecked.discard([node])
-            source.name = name
-            taken += 1
-    return taken
+def _can_hand_over_name(output: Node) -> bool:
+    """Tells whether an output is an Identity that only gives a name to the node before it."""
+    if output.op != "Identity" or len(output.proto.input) != 1 or output.is_fed:
+        return False
+    source = output.input(0).node
+    if source.is_exposed or source.op in kinds.PLACEHOLDERS or "shared_name" in source.attrs:
+        return False
+    has_one_output = source.facts is not None and len(source.outputs) == 1
+    return has_one_output and source.output.dtype == output.output.dtype
+
+
+def _hand_over_name(output: Node) -> None:
+    graph = output.graph
+    source = output.input(0).node
+    moves = {Tensor(output, port): Tensor(source, port) for port in (0, names.CONTROL)}
+    graph.unchecked.redirect(moves)
+    graph.unchecked.discard([output])
+    source.name = output.name
 
 
 def splice_out(graph: Graph, nodes: Collection[Node]) -> int:
-    """Readers get each node's first input instead, where that changes nothing but what the node itself did."""
-    reads_refs = bool(graph.find(op=kinds.REF_VARIABLES))
-    is_flat = not graph.analyses.places.has_control_flow
-    plain = []
+    """Makes the consumers of each node read its first input, and returns how many nodes went.
+
+    A node stays where its removal would change more than what the node itself does.
+    """
+    if not nodes:
+        return 0
+    has_refs = bool(graph.find(op=kinds.REF_VARIABLES))
+    has_control_flow = graph.analyses.places.has_control_flow
+    simple = []
     spliced = 0
     for node in nodes:
-        proto = node.proto
-        edges = proto.input[:]
-        if node.is_exposed or not edges or edges[0][:1] == "^":
+        edges = node.proto.input[:]
+        if node.is_exposed or not edges or names.is_control(edges[0]):
             continue
-        if reads_refs and any(tensor.dtype and tensor.dtype.is_ref for tensor in node.inputs):
+        if has_refs and _reads_a_ref(node):
             continue
-        if reads_refs and proto.op == "Snapshot" and walks.is_alias(node.inputs[0]):
-            continue
-        if is_flat and len(edges) == 1 and proto.op in PASSING:
-            plain.append(proto.name)
-        elif _can_go(node):
+        if not has_control_flow and len(edges) == 1 and node.proto.op in PASSING:
+            simple.append(node)
+        elif _can_splice(node):
             _splice_one(node)
             spliced += 1
-    return spliced + _splice_all(graph, plain)
+    return spliced + _splice_all(graph, simple)
 
 
-def _splice_all(graph: Graph, plain: Collection[str]) -> int:
-    """Most have one input and nothing else, and go in one sweep over the graph's edges."""
-    if not plain:
+def _reads_a_ref(node: Node) -> bool:
+    """Tells whether a node decides when a ref variable is read or copied."""
+    if any(tensor.dtype and tensor.dtype.is_ref for tensor in node.inputs):
+        return True
+    return node.op == "Snapshot" and walks.is_alias(node.input(0))
+
+
+def _splice_all(graph: Graph, nodes: Collection[Node]) -> int:
+    """Splices out the nodes that have one input and nothing else, in one sweep over the edges."""
+    # Some have inherited control inputs in the meantime.
+    sources = {node.name: node.proto.input[0] for node in nodes if len(node.proto.input) == 1}
+    if not sources:
         return 0
-    sources = {
-        name: own[0] for name in plain if len(own := graph[name].proto.input) == 1
-    }  # some got to wait since
-    for name in walks.ordered(
-        sources, lambda name: [above] if (above := names.node_of(sources[name])) in sources else []
-    ):
+
+    def spliced_producers(name: str) -> list[str]:
+        producer = names.node_of(sources[name])
+        return [producer] if producer in sources else []
+
+    for name in walks.ordered(sources, spliced_producers):
         sources[name] = sources.get(names.node_of(sources[name]), sources[name])
-    moves = sources | {f"{name}:0": source for name, source in sources.items()}
-    moves |= {f"^{name}": f"^{names.node_of(source)}" for name, source in sources.items()}
-    graph.unchecked.respell_edges(moves)
+    spellings = {}
+    for name, source in sources.items():
+        spellings[name] = source
+        spellings[f"{name}:0"] = source
+        spellings[f"^{name}"] = f"^{names.node_of(source)}"
+    graph.unchecked.respell_edges(spellings)
     graph.unchecked.keep(node for node in graph.index.order if node.proto.name not in sources)
     return len(sources)
 
 
-def _can_go(node: Node) -> bool:
-    inputs, readers = node.inputs, node.consumers
-    is_awaited = any(f"^{node.name}" in reader.proto.input for reader in readers)
-    if is_awaited and any(source.op in kinds.SWITCHES for source, _ in inputs):
+def _passed_inputs(node: Node) -> tuple[Tensor, ...]:
+    return node.inputs if node.op == "IdentityN" else node.inputs[:1]
+
+
+def _waits_for(consumer: Node, node: Node) -> bool:
+    return f"^{node.name}" in consumer.proto.input
+
+
+def _can_splice(node: Node) -> bool:
+    inputs = node.inputs
+    consumers = node.consumers
+    follows_switch = any(tensor.node.op in kinds.SWITCHES for tensor in inputs)
+    if follows_switch and any(_waits_for(consumer, node) for consumer in consumers):
+        return False  # it is a pivot
+    further_outputs = node.outputs[len(_passed_inputs(node)) :]
+    if any(tensor.consumers for tensor in further_outputs) or inputs[0].dtype != node.output.dtype:
         return False
-    passed = len(inputs) if node.op == "IdentityN" else 1
-    if (
-        any(tensor.consumers for tensor in node.outputs[passed:])
-        or inputs[0].dtype != node.output.dtype
-    ):
-        return False
-    if len(inputs) > 1 and node.graph.analyses.places.has_control_flow:
-        return False  # any one of them may be what keeps it in its branch
+    if len(inputs) > 1 and len({place_of(tensor) for tensor in inputs}) > 1:
+        return False  # one input keeps the others in its branch
     controls = node.controls
-    return not controls or (
-        len(controls) * len(readers) <= 16 and not any(r.op in _CANNOT_WAIT for r in readers)
-    )
+    if controls and any(consumer.op in _CANNOT_WAIT for consumer in consumers):
+        return False
+    return len(controls) * len(consumers) <= _MAX_NEW_CONTROL_EDGES
 
 
 def _splice_one(node: Node) -> None:
-    graph, inputs, controls = node.graph, node.inputs, node.controls
-    passed = inputs if node.op == "IdentityN" else inputs[:1]
-    for reader in node.consumers:
-        waits = [source for source, _ in passed] if f"^{node.name}" in reader.proto.input else []
-        reader.controls = [
-            *(control for control in reader.controls if control is not node),
-            *waits,
-            *controls,
-        ]
+    graph = node.graph
+    passed = _passed_inputs(node)
+    inherited = node.controls
+    for consumer in node.consumers:
+        controls = [control for control in consumer.controls if control is not node]
+        if _waits_for(consumer, node):
+            controls += [tensor.node for tensor in passed]
+        consumer.controls = [*controls, *inherited]
     graph.unchecked.redirect({Tensor(node, port): source for port, source in enumerate(passed)})
     graph.remove(node)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import names, walks
-from protosurgeon.graph.analyses import recorded_shapes
 from protosurgeon.graph.analyses.control_flow import Place, place_of
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
@@ -16,116 +15,139 @@ from protosurgeon.ops import kinds, shapes
 from protosurgeon.ops.dtypes import DType
 from protosurgeon.ops.shapes import Shape
 
+_CHARACTERS_SHOWN = 40
+
+
+class _Spec(NamedTuple):
+    """What a placeholder is declared to take."""
+
+    dtype: DType
+    shape: Shape
+
 
 def cut(
     tensors: Iterable[Tensor],
     outputs: Collection[Tensor],
     dtypes: Mapping[Tensor, DType] | None = None,
 ) -> None:
-    """Makes each tensor an input under its own name. What computed it stays until the graph is pruned."""
-    tensors = [tensor for tensor in dict.fromkeys(tensors) if not is_input(tensor.node)]
-    if not tensors:
+    """Makes each tensor an input under its own name. What computed it stays until it is pruned."""
+    cuts = [tensor for tensor in dict.fromkeys(tensors) if not is_input(tensor.node)]
+    if not cuts:
         return
-    needed = walks.upstream(
-        (tensor.node for tensor in outputs if tensor not in tensors), stop=tensors
-    )
-    by_node: dict[Node, dict[int, tuple[DType, Shape]]] = {}
-    branches = {}
-    for tensor in tensors:
-        by_node.setdefault(tensor.node, {})[tensor.port] = (
-            (dtypes[tensor], tensor.shape) if dtypes and tensor in dtypes else _as_input(tensor)
-        )
+    needed = walks.upstream((tensor.node for tensor in outputs if tensor not in cuts), stop=cuts)
+
+    # All that can be refused or must be inferred comes before the first edit.
+    specs: dict[Node, dict[int, _Spec]] = {}
+    in_branches = {}
+    for tensor in cuts:
+        dtype = dtypes.get(tensor) if dtypes else None
+        specs.setdefault(tensor.node, {})[tensor.port] = _spec_of(tensor, dtype)
         place = outside_loops(tensor)
-        if place.gates and any(
-            node.op in kinds.MERGES and node in needed for node in walks.downstream([tensor.node])
-        ):
-            branches[tensor] = place
-    for tensor, place in branches.items():
-        readers = tensor.consumers
+        if place.gates and _leads_to_merge(tensor, needed):
+            in_branches[tensor] = place
+
+    for tensor, place in in_branches.items():
+        consumers = set(tensor.consumers)
         gated = behind(tensor, place)
-        tensor.node.graph.unchecked.redirect(
-            {tensor: gated}, spare=set(tensor.node.consumers) - set(readers)
-        )
-    for node, ports in by_node.items():
-        if any(tensor.node is node and tensor.port not in ports for tensor in outputs):
-            continue  # another port is fetched by this name, so the node stays, and TensorFlow feeds past it
-        _cut_ports(node, ports, is_needed=node in needed and len(node.outputs) > len(ports))
+        new_switches = set(tensor.consumers) - consumers
+        tensor.node.graph.unchecked.redirect({tensor: gated}, spare=new_switches)
+    for node, ports in specs.items():
+        # Where another port is fetched by this name, the node stays, and TensorFlow feeds past it.
+        if not any(tensor.node is node and tensor.port not in ports for tensor in outputs):
+            if node in needed and len(node.outputs) > len(ports):
+                _move_uncut_ports(node, ports)
+            _cut_ports(node, ports)
 
 
-def _as_input(tensor: Tensor) -> tuple[DType, Shape]:
-    """What is fed for a resource variable is its value."""
-    if tensor.node.op == "VarHandleOp":
-        return tensor.node.attrs["dtype"], declared_shape(tensor.node)
-    return feedable_dtype(tensor), tensor.shape
+def _spec_of(tensor: Tensor, dtype: DType | None) -> _Spec:
+    if dtype:
+        return _Spec(dtype, tensor.shape)
+    if tensor.node.op == "VarHandleOp":  # what is fed for a resource variable is its value
+        return _Spec(tensor.node.attrs["dtype"], declared_shape(tensor.node))
+    return _Spec(feedable_dtype(tensor), tensor.shape)
+
+
+def _leads_to_merge(tensor: Tensor, needed: Collection[Node]) -> bool:
+    downstream = walks.downstream([tensor.node])
+    return any(node.op in kinds.MERGES and node in needed for node in downstream)
+
+
+def _move_uncut_ports(node: Node, cut_ports: Collection[int]) -> None:
+    """Lets a copy of a node compute the outputs that are not cut."""
+    graph = node.graph
+    copy = graph.unchecked.duplicate(node, f"{node.name}/uncut")
+    ports = [tensor.port for tensor in node.outputs if tensor.port not in cut_ports]
+    moves = {Tensor(node, port): Tensor(copy, port) for port in [*ports, names.CONTROL]}
+    graph.unchecked.redirect(moves)
+
+
+def _cut_ports(node: Node, specs: Mapping[int, _Spec]) -> None:
+    """Makes a node a placeholder or, for other ports than its first, an IdentityN of some."""
+    graph = node.graph
+    if list(specs) == [0]:
+        _become_placeholder(node, specs[0])
+        for consumer in node.consumers:
+            if consumer.op == "ReadVariableOp" and specs[0].dtype != "resource":
+                consumer.unchecked.become("Identity")
+        return
+    feeds = {}
+    for port in sorted(specs):
+        feed = graph.add_under(node, "NoOp", name=f"input_{port}")
+        _become_placeholder(feed, specs[port])
+        feeds[port] = feed.output
+    # Waiting for the IdentityN would make it run, and so demand placeholders that were fed past.
+    for consumer in node.consumers:
+        consumer.controls = [control for control in consumer.controls if control is not node]
+    pass_on_ports(node, feeds)
+
+
+def _become_placeholder(node: Node, spec: _Spec) -> None:
+    node.unchecked.reset().become("Placeholder", dtype=spec.dtype)
+    declare_shape(node, spec.shape)
 
 
 def is_input(node: Node) -> bool:
+    """Tells whether a node is a placeholder, with no default or with a constant one."""
     if node.op == "PlaceholderWithDefault":
         return all(walks.origin(default).node.op == "Const" for default in node.inputs)
     return node.op in kinds.PLACEHOLDERS
 
 
 def feedable_dtype(tensor: Tensor) -> DType:
-    dtype = tensor.dtype
-    if dtype is None:
-        cause = (
-            "its attrs are broken, as `check` shows"
-            if tensor.node.facts
-            else f"{tensor.node.op} is a custom op"
-        )
-        raise SurgeryError(f"The dtype of '{tensor}' is unknown, since {cause}. Cut elsewhere.")
-    return dtype.base
+    """Returns the dtype of a placeholder for a tensor, and refuses where that is unknown."""
+    if dtype := tensor.dtype:
+        return dtype.base
+    if tensor.node.facts:
+        cause = "its attrs are broken, as `check` shows"
+    else:
+        cause = f"{tensor.node.op} is a custom op"
+    raise SurgeryError(f"The dtype of '{tensor}' is unknown, since {cause}. Cut elsewhere.")
 
 
 def outside_loops(tensor: Tensor) -> Place:
+    """Returns the place of a tensor, and refuses one that lies inside a while loop."""
     place = place_of(tensor)
     if place.frames:
         raise SurgeryError(
-            f"'{tensor}' lies inside the while loop '{place.frames[-1].name}', where it has a value on each turn. "
-            "Take a tensor before or after the loop."
+            f"'{tensor}' lies inside the while loop '{place.frames[-1].name}', "
+            "where it has a value in each iteration. Take a tensor before or after the loop."
         )
     return place
 
 
 def behind(tensor: Tensor, place: Place) -> Tensor:
-    """The tensor, alive only where the branches of a place are taken. A Merge further on relies on that."""
-    graph, name = tensor.node.graph, f"{tensor.node.name}/gate"
+    """Returns the tensor behind a Switch for each branch of a place, as a later Merge needs it."""
+    producer = tensor.node
+    graph = producer.graph
     for predicate, port, ports in place.gates:
-        op, attrs = (
-            ("_SwitchN", {"num_outs": ports}) if predicate.dtype == "int32" else ("Switch", {})
-        )
-        tensor = Tensor(
-            graph.add(op, tensor, predicate, name=graph.unique_name(name), **attrs), port
-        )
+        if predicate.dtype == "int32":
+            switch = graph.add_under(
+                producer, "_SwitchN", tensor, predicate, name="gate", num_outs=ports
+            )
+        else:
+            switch = graph.add_under(producer, "Switch", tensor, predicate, name="gate")
+        tensor = Tensor(switch, port)
     return tensor
-
-
-def _cut_ports(node: Node, ports: dict[int, tuple[DType, Shape]], is_needed: bool) -> None:
-    graph, name = node.graph, node.name
-    others = [tensor for tensor in node.outputs if tensor.port not in ports] if is_needed else []
-    if others:
-        original = graph.unchecked.duplicate(node, f"{name}/uncut")
-        moved = [*others, Tensor(node, names.CONTROL)]
-        graph.unchecked.redirect({tensor: Tensor(original, tensor.port) for tensor in moved})
-    if list(ports) == [0]:
-        _become_placeholder(node, *ports[0])
-        for read in [
-            reader
-            for reader in node.consumers
-            if reader.op == "ReadVariableOp" and ports[0][0] != "resource"
-        ]:
-            read.unchecked.become("Identity")
-        return
-    feeds = {
-        port: graph.add("NoOp", name=graph.unique_name(f"{name}/input_{port}"))
-        for port in sorted(ports)
-    }
-    for port, feed in feeds.items():
-        _become_placeholder(feed, *ports[port])
-    # Waiting for the IdentityN would make it run, and so demand placeholders that were fed past.
-    for reader in node.consumers:
-        reader.controls = [control for control in reader.controls if control is not node]
-    pass_on_ports(node, {port: feed.output for port, feed in feeds.items()})
 
 
 def pass_on_ports(node: Node, sources: Mapping[int, Tensor]) -> None:
@@ -139,29 +161,25 @@ def pass_on_ports(node: Node, sources: Mapping[int, Tensor]) -> None:
     node.unchecked.reset().become("IdentityN" if len(tensors) > 1 else "Identity", tensors)
 
 
-def _become_placeholder(node: Node, dtype: DType, shape: Shape) -> None:
-    declare_shape(node.unchecked.reset().become("Placeholder", dtype=dtype), shape)
-
-
 def drop_default(tensor: Tensor) -> None:
     """Makes an input with a default a bare Placeholder."""
     if tensor.node.op == "PlaceholderWithDefault":
-        _become_placeholder(tensor.node, feedable_dtype(tensor), tensor.shape)
+        _become_placeholder(tensor.node, _Spec(feedable_dtype(tensor), tensor.shape))
 
 
 def set_shape(tensor: Tensor, shape: Shape) -> None:
-    """Changes the shape of an input, and drops the annotations that this makes stale."""
+    """Changes the shape of an input, and drops the recorded shapes that this makes stale."""
     placeholder = placeholder_behind(tensor)
     if not shapes.implies(shape, placeholder.output.shape):
-        recorded_shapes.forget(walks.downstream([placeholder]))
-    if placeholder.op == "PlaceholderWithDefault" and not shapes.compatible(
-        placeholder.inputs[0].shape, shape
-    ):
-        _become_placeholder(placeholder, feedable_dtype(tensor), shape)
+        placeholder.graph.analyses.recorded_shapes.forget_downstream([placeholder])
+    has_default = placeholder.op == "PlaceholderWithDefault"
+    if has_default and not shapes.compatible(placeholder.input(0).shape, shape):
+        _become_placeholder(placeholder, _Spec(feedable_dtype(tensor), shape))
     declare_shape(placeholder, shape)
 
 
 def placeholder_behind(tensor: Tensor) -> Node:
+    """Returns the placeholder of an input, which a cut may have put behind an IdentityN."""
     node = tensor.node.inputs[tensor.port].node if tensor.node.op == "IdentityN" else tensor.node
     if node.op not in kinds.PLACEHOLDERS:
         raise SurgeryError(
@@ -172,26 +190,26 @@ def placeholder_behind(tensor: Tensor) -> Node:
 
 def pin(tensor: Tensor, value: Any) -> None:
     """Replaces an input by a constant."""
-    placeholder_behind(tensor).unchecked.become_constant(
-        value_for(tensor, value), feedable_dtype(tensor)
-    )
+    placeholder = placeholder_behind(tensor)
+    placeholder.unchecked.become_constant(value_for(tensor, value), feedable_dtype(tensor))
 
 
 def value_for(tensor: Tensor, value: Any) -> Any:
-    """A value as an array that fits a tensor. Text is read as JSON, unless the tensor holds strings."""
+    """Returns a value as an array that fits a tensor. Text is JSON, unless the tensor is text."""
     import json
 
     from protosurgeon.graph import tensor_protos
 
     dtype = feedable_dtype(tensor)
+    is_json = isinstance(value, str) and dtype != "string"
     try:
-        is_literal = isinstance(value, str) and dtype != "string"
-        array = tensor_protos.as_array(json.loads(value.lower()) if is_literal else value, dtype)
+        array = tensor_protos.as_array(json.loads(value.lower()) if is_json else value, dtype)
     except (ValueError, SurgeryError) as error:
-        raise SurgeryError(
-            f"'{tensor}' is {dtype}, and cannot be set to {str(value)[:40]}."
-        ) from error
+        shown = str(value)[:_CHARACTERS_SHOWN]
+        raise SurgeryError(f"'{tensor}' is {dtype}, and cannot be set to {shown}.") from error
     if not shapes.compatible(array.shape, tensor.shape):
-        given, wanted = shapes.show(array.shape), shapes.show(tensor.shape)
-        raise SurgeryError(f"'{tensor}' has shape {wanted}, but its value has shape {given}.")
+        raise SurgeryError(
+            f"'{tensor}' has shape {shapes.show(tensor.shape)}, "
+            f"but its value has shape {shapes.show(array.shape)}."
+        )
     return array

@@ -1,146 +1,149 @@
-"""Turns channels-first ops, which few CPU kernels take, into channels-last ones between transposes."""
+"""Turns channels-first ops, which few CPU kernels take, into channels-last ones."""
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from protosurgeon.graph.analyses import constants
-from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
+from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.ops import kinds
+from protosurgeon.ops.catalog import record_of
+from protosurgeon.ops.records import Layout
+from protosurgeon.rewrite import gradients
 from protosurgeon.rewrite.matching import other_outputs_in_use
-from protosurgeon.rewrite.patterns import const, op
-from protosurgeon.rewrite.pipeline import graph_pass
+from protosurgeon.rewrite.patterns import Call, const, op
+from protosurgeon.rewrite.pipeline import Pass, rule_pass
 from protosurgeon.rewrite.rules import rule
 
-_IMAGE_INPUT = {
-    **dict.fromkeys(
-        (
-            "AvgPool",
-            "AvgPool3D",
-            "MaxPool",
-            "MaxPool3D",
-            "MaxPoolV2",
-            "DepthToSpace",
-            "SpaceToDepth",
-        ),
-        0,
-    ),
-    **dict.fromkeys(("Conv2D", "Conv3D", "DepthwiseConv2dNative", "BiasAdd"), 0),
-    **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), 0),
-    **dict.fromkeys(("Conv2DBackpropInput", "Conv3DBackpropInputV2"), 2),
-}
-_SIZE_INPUTS = {"Conv2DBackpropInput": (0,), "Conv3DBackpropInputV2": (0,), "MaxPoolV2": (1, 2)}
-_UNARY = (
-    "Relu",
-    "Relu6",
-    "LeakyRelu",
-    "Elu",
-    "Selu",
-    "Sigmoid",
-    "Tanh",
-    "Softplus",
-    "Neg",
-    "Square",
-    "Abs",
-)
-_BINARY = ("Add", "AddV2", "Sub", "Mul", "RealDiv", "Maximum", "Minimum")
+_IMAGE_RANK = 4
+_ATTRS_BY_AXIS = ("strides", "ksize", "dilations")
 
 
 def is_channels_first(node: Node) -> bool:
     return "data_format" in node.proto.attr and node.attrs["data_format"] in ("NCHW", "NCDHW")
 
 
-@graph_pass(kinds.WITH_LAYOUT)
-def to_channels_last(graph: Graph) -> int:
+@rule_pass(op(*kinds.WITH_LAYOUT)(..., where=is_channels_first))
+def to_channels_last(root: Node) -> Any:
     """Rewrites NCHW ops as NHWC. Inputs and outputs keep their layout."""
-    nodes = graph.find(op=_IMAGE_INPUT, where=is_channels_first)
-    for node in nodes:
-        (
-            _spell_out_bias
-            if node.op == "BiasAdd" and len(node.inputs[0].shape or ()) != 4
-            else _convert
-        )(node)
-    return len(nodes)
+    if root.op == "BiasAdd" and len(root.input(0).shape or ()) != _IMAGE_RANK:
+        return _bias_of_any_rank(*root.inputs)
+    rank = len(root.attrs["data_format"])
+    order = [0, *range(2, rank), 1]
+    operands = _reordered_inputs(root, order)
+    converted = op(root.op)(*operands, name="channels_last", **_reordered_attrs(root, order))
+    result = op.Transpose(converted, np.argsort(order).tolist())
+    if other_outputs_in_use(root):
+        return (result, *(converted[tensor.port] for tensor in root.outputs[1:]))
+    return result
 
 
-def _convert(node: Node) -> None:
-    graph, layout = node.graph, node.attrs["data_format"]
-    inward = [0, *range(2, len(layout)), 1]
-    add = partial(graph.add_under, node)
+def _reordered_inputs(node: Node, order: list[int]) -> list[Any]:
+    layout = record_of(node.op).layout or Layout()
     inputs: list[Any] = list(node.inputs)
-    inputs[_IMAGE_INPUT[node.op]] = add("Transpose", inputs[_IMAGE_INPUT[node.op]], inward)
-    for index in _SIZE_INPUTS.get(node.op, ()):
-        if inputs[index].shape != (2,):
-            inputs[index] = add("GatherV2", inputs[index], inward, 0)
-    twin = graph.unchecked.duplicate(node, f"{node.name}/channels_last")
-    attrs = {
-        key: [node.attrs[key][axis] for axis in inward]
-        for key in ("strides", "ksize", "dilations")
-        if key in node.attrs
-    }
-    if margins := node.attrs.get("explicit_paddings"):
-        attrs["explicit_paddings"] = np.reshape(margins, (-1, 2))[inward].ravel().tolist()
-    twin.unchecked.become(node.op, inputs, data_format=f"N{layout[2:]}C", **attrs)
-    results = [add("Transpose", twin, np.argsort(inward).tolist()).output, *twin.outputs[1:]]
-    if node.is_exposed and other_outputs_in_use(node):
-        node.unchecked.become("IdentityN", results)
-        return
-    graph.unchecked.redirect(dict(zip(node.outputs[1:], results[1:], strict=True)))
-    node.unchecked.become("Identity", results[:1])
+    inputs[layout.image] = op.Transpose(inputs[layout.image], order)
+    for index in layout.size_inputs:
+        holds_only_height_and_width = inputs[index].shape == (2,)
+        if not holds_only_height_and_width:
+            inputs[index] = op.GatherV2(inputs[index], order, 0)
+    return inputs
 
 
-def _spell_out_bias(node: Node) -> None:
-    """For any rank, known or not: the bias gets an axis of size one for each after the channels."""
-    graph, (x, bias) = node.graph, node.inputs
-    add = partial(graph.add_under, node)
-    ones = add("Fill", add("Reshape", add("Sub", add("Rank", x), 2), [1]), 1)
-    node.unchecked.become("Add", [x, add("Reshape", bias, add("ConcatV2", [-1], ones, 0))])
+def _reordered_attrs(node: Node, order: list[int]) -> dict[str, Any]:
+    attrs = node.attrs
+    data_format = attrs["data_format"]
+    changes: dict[str, Any] = {"data_format": "".join(data_format[axis] for axis in order)}
+    for name in _ATTRS_BY_AXIS:
+        if name in attrs:
+            changes[name] = [attrs[name][axis] for axis in order]
+    if paddings := attrs.get("explicit_paddings"):
+        changes["explicit_paddings"] = np.reshape(paddings, (-1, 2))[order].ravel().tolist()
+    return attrs.of_op(**changes) | gradients.override_of(node)
 
 
-def _inverse(order: Any) -> Any:
+def _bias_of_any_rank(x: Tensor, bias: Tensor) -> Call:
+    """Returns a sum, in which the bias has an axis of size one for each after the channels."""
+    spatial_rank = op.Sub(op.Rank(x), 2)
+    ones = op.Fill(op.Reshape(spatial_rank, [1]), 1)
+    return op.Add(x, op.Reshape(bias, op.ConcatV2([-1], ones, 0)))
+
+
+def _inverse(order: Array) -> Array:
     return np.argsort(order % order.size)  # an axis may count from the end
 
 
-@rule(op(*_UNARY)(op.Transpose("x", const("order"))))
-def sink_through_unary(root: Node, x: Tensor, order: Any) -> Any:
-    """Moves a transpose down, toward the one that cancels it."""
-    return op.Transpose(op(root.op)(x, **root.attrs.of_op()), order)
+def _keeps_dtype(node: Node) -> bool:
+    """A transpose stays in the dtype that it has, since a target may lack it in another."""
+    return node.output.dtype == node.input(0).dtype
 
 
-@rule(op(*_BINARY)(op.Transpose("x", const("order"), shared=True, name="moved"), "other"))
-def sink_through_binary(root: Node, x: Tensor, order: Any, moved: Node, other: Tensor) -> Any:
-    """The other operand is at hand in the same layout: before a like transpose, or after the opposite one."""
-
-    def transposes(node: Node, wanted: Any) -> bool:
-        own = constants.value_of(node.inputs[1]) if node.op == "Transpose" else None
-        return own is not None and np.array_equal(own, wanted)
-
-    opposite = (
-        reader.output
-        for reader in other.consumers
-        if transposes(reader, _inverse(order)) and not reader.controls
-    )
-    y = other.node.inputs[0] if transposes(other.node, order) else next(opposite, None)
-    return y and op.Transpose(
-        op(root.op)(*((x, y) if root.inputs[0].node is moved else (y, x))), order
-    )
+def _sunk(root: Node, operands: list[Any], order: Array) -> Call:
+    """Returns the root's op on untransposed operands, with the transpose after it."""
+    return op.Transpose(op(root.op)(*operands, **root.attrs.of_op()), order)
 
 
-@rule(op(*_BINARY)(op.Transpose("x", const("order"), name="moved"), const("value")))
-def sink_through_constant(root: Node, x: Tensor, order: Any, moved: Node, value: Any) -> Any:
-    """The other operand is a constant, which is transposed back."""
+def _in_order(root: Node, transpose: Node, x: Tensor, other: Any) -> list[Any]:
+    """Returns two operands in the root's order, where `x` takes the place of the transpose."""
+    return [x, other] if root.input(0).node is transpose else [other, x]
+
+
+def _is_transpose_by(node: Node, order: Array) -> bool:
+    if node.op != "Transpose" or node.is_fed or node.controls or gradients.has_own_gradient(node):
+        return False
+    own = constants.value_of(node.input(1))
+    return own is not None and np.array_equal(own, order)
+
+
+_UNARY = op(*kinds.UNARY)
+_BINARY = op(*kinds.BINARY - kinds.COMPARISONS)
+_TRANSPOSED = op.Transpose("x", const("order"), name="transpose")
+_SHARED_TRANSPOSED = op.Transpose("x", const("order"), name="transpose", shared=True)
+_TRANSPOSED_ALIKE = op.Transpose("y", const("order"), shared=True)
+
+
+@rule(_UNARY(_TRANSPOSED, where=_keeps_dtype))
+def _sink_through_unary(root: Node, x: Tensor, order: Array) -> Any:
+    return _sunk(root, [x], order)
+
+
+@rule(_BINARY(_SHARED_TRANSPOSED, _TRANSPOSED_ALIKE, where=_keeps_dtype))
+def _sink_both_operands(root: Node, transpose: Node, x: Tensor, y: Tensor, order: Array) -> Any:
+    return _sunk(root, _in_order(root, transpose, x, y), order)
+
+
+@rule(_BINARY(_SHARED_TRANSPOSED, "other", where=_keeps_dtype))
+def _sink_beside_inverse(
+    root: Node, transpose: Node, x: Tensor, other: Tensor, order: Array
+) -> Any:
+    """Sinks a transpose where another node has already put the other operand in its layout."""
+    inverse = _inverse(order)
+    for consumer in other.consumers:
+        if _is_transpose_by(consumer, inverse):
+            return _sunk(root, _in_order(root, transpose, x, consumer.output), order)
+    return None
+
+
+@rule(_BINARY(_TRANSPOSED, const("value"), where=_keeps_dtype))
+def _sink_beside_constant(
+    root: Node, transpose: Node, x: Tensor, value: Array, order: Array
+) -> Any:
     if value.ndim > order.size:
         return None
-    value = (
-        value.reshape((1,) * (order.size - value.ndim) + value.shape).transpose(_inverse(order))
-        if value.ndim
-        else value
-    )
-    return op.Transpose(
-        op(root.op)(*((x, value) if root.inputs[0].node is moved else (value, x))), order
-    )
+    if value.ndim:
+        leading_axes = tuple(range(order.size - value.ndim))
+        value = np.expand_dims(value, leading_axes).transpose(_inverse(order))
+    return _sunk(root, _in_order(root, transpose, x, value), order)
+
+
+sink_transposes = Pass.of_rules(
+    "sink_transposes",
+    _sink_through_unary,
+    _sink_both_operands,
+    _sink_beside_inverse,
+    _sink_beside_constant,
+    description="Moves transposes down through elementwise ops, toward those that cancel them.",
+)

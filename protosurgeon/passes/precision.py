@@ -6,71 +6,94 @@ import numpy as np
 
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
-from protosurgeon.graph.tensor import Tensor
-from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.model.model import model_of
 from protosurgeon.ops import kinds
 from protosurgeon.ops.dtypes import DType
 from protosurgeon.rewrite.pipeline import graph_pass
 from protosurgeon.support.wording import listing
 
-_DOUBLE, _SINGLE = DType("float64"), DType("float32")
+_DOUBLE = DType("float64")
+_SINGLE = DType("float32")
 
 
 def computes_in_doubles(node: Node) -> bool:
     return node.attrs.get("T") == _DOUBLE and node.op != "Identity"
 
 
-def _is_out_of_range(value: Array) -> bool:
-    """Whether an epsilon would become zero, or a large number infinite."""
-    peak, single = np.max(np.abs(value), where=np.isfinite(value), initial=0), np.finfo(np.float32)
-    return bool(0 < peak < single.tiny or peak > single.max)
-
-
 @graph_pass()
 def narrow_doubles(graph: Graph) -> int:
-    """Inputs and outputs keep their dtype. A graph with functions, or a constant out of range, is left alone."""
+    """Computes in float32 between the inputs and outputs, which keep their dtype.
+
+    A graph with functions is left alone, and so is one with a constant that float32 cannot hold.
+    """
     model = model_of(graph)
     if model is None or graph.library.reachable_from(node.proto for node in graph):
         return 0
     if not graph.find(where=computes_in_doubles):
         return 0
-    outputs = [
-        tensor for tensor in map(graph.tensor, model.outputs.values()) if tensor.dtype == _DOUBLE
-    ]
-    fed = graph.find(op=kinds.PLACEHOLDERS, where=lambda node: node.attrs["dtype"] == _DOUBLE)
-    if any(len(tensor.node.outputs) > 1 or tensor.node in fed for tensor in outputs):
+    inputs = graph.find(op=kinds.PLACEHOLDERS, where=_gives_doubles)
+    declared = [graph.tensor(name) for name in model.outputs.values()]
+    outputs = dict.fromkeys(tensor.node for tensor in declared if tensor.dtype == _DOUBLE)
+    if any(len(node.outputs) > 1 or node in inputs for node in outputs):
         return 0
-    if graph.find(
-        op="Const",
-        where=lambda node: node.attrs["dtype"] == _DOUBLE and _is_out_of_range(node.value),
-    ):
+    if any(_is_out_of_range(node) for node in graph.find(op="Const", where=_gives_doubles)):
         return 0
-    changed = 0
-    for node in graph.find(where=lambda node: node not in fed):
-        if node.op == "Const" and node.attrs["dtype"] == _DOUBLE:
-            changed += bool(node.unchecked.become_constant(node.value, _SINGLE))
-        with node.unchecked.editing() as proto:
-            for value in proto.attr.values():
-                if value.type == _DOUBLE.enum:
-                    value.type, changed = _SINGLE.enum, changed + 1
-                elif _DOUBLE.enum in value.list.type:
-                    value.list.type[:] = [
-                        _SINGLE.enum if enum == _DOUBLE.enum else enum for enum in value.list.type
-                    ]
-    if fed:
+
+    changed = [node for node in graph if node not in inputs and _narrow(node)]
+    for node in inputs:
+        _narrow_after(node)
+    for node in outputs:
+        _widen_at(node)
+    if inputs:
         model.notes.append(
-            f"{listing(fed)} will be cut to float32's 7 digits. Verify with real --feeds."
+            f"{listing(inputs)} will be cut to float32's 7 digits. Verify with real --feeds."
         )
-    for node in fed:
-        if node.op == "PlaceholderWithDefault":
-            node.unchecked.become(
-                node.op, [graph.add_under(node, "Cast", node.inputs[0], DstT=_DOUBLE)]
-            )
-        narrowed = graph.add_under(node, "Cast", node, DstT=_SINGLE, name="float32")
-        graph.unchecked.redirect({node.output: narrowed.output}, spare=[narrowed])
-    for node in dict.fromkeys(tensor.node for tensor in outputs):
-        narrow = graph.unchecked.duplicate(node, f"{node.name}/float32")
-        graph.unchecked.redirect({Tensor(node, 0): narrow.output})
-        node.unchecked.become("Cast", [narrow], DstT=_DOUBLE)
+    return len(changed)
+
+
+def _gives_doubles(node: Node) -> bool:
+    return bool(node.attrs["dtype"] == _DOUBLE)
+
+
+def _is_out_of_range(constant: Node) -> bool:
+    """Tells whether an epsilon would become zero, or a large number infinite."""
+    value = constant.value
+    peak = np.max(np.abs(value), where=np.isfinite(value), initial=0)
+    limits = np.finfo(np.float32)
+    return bool(0 < peak < limits.tiny or peak > limits.max)
+
+
+def _narrow(node: Node) -> bool:
+    """Puts float32 for float64 in a node's attrs, and tells whether it had any."""
+    if node.op == "Const" and _gives_doubles(node):
+        node.unchecked.become_constant(node.value, _SINGLE)
+        return True
+    changed = False
+    with node.unchecked.editing() as proto:
+        for attr in proto.attr.values():
+            if attr.type == _DOUBLE.enum:
+                attr.type = _SINGLE.enum
+                changed = True
+            for index, enum in enumerate(attr.list.type):
+                if enum == _DOUBLE.enum:
+                    attr.list.type[index] = _SINGLE.enum
+                    changed = True
     return changed
+
+
+def _narrow_after(placeholder: Node) -> None:
+    """Makes the consumers of a float64 input read it as float32."""
+    graph = placeholder.graph
+    if placeholder.op == "PlaceholderWithDefault":
+        default = graph.add_under(placeholder, "Cast", placeholder.input(0), DstT=_DOUBLE)
+        placeholder.unchecked.become(placeholder.op, [default])
+    narrowed = graph.add_under(placeholder, "Cast", placeholder, DstT=_SINGLE, name="float32")
+    graph.unchecked.redirect({placeholder.output: narrowed.output}, spare=[narrowed])
+
+
+def _widen_at(output: Node) -> None:
+    """Makes a narrowed output give float64 again under its name."""
+    graph = output.graph
+    narrowed = graph.unchecked.duplicate(output, f"{output.name}/float32")
+    graph.unchecked.redirect({output.output: narrowed.output})
+    output.unchecked.become("Cast", [narrowed], DstT=_DOUBLE)

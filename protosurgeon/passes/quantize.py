@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,99 +11,112 @@ from protosurgeon.graph.analyses.usage import uses
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.ops import kinds
+from protosurgeon.ops.catalog import record_of
 from protosurgeon.passes.batch_norm import channel_axes
 from protosurgeon.rewrite.pipeline import graph_pass
 
 MINIMUM_SIZE = 1024
+"""The number of elements below which a constant is not worth quantizing."""
 
-_LAYERS = (
-    "Conv",
-    "DepthwiseConv",
-    "MatMul",
-    "BatchMatMul",
-    "Einsum",
-    "Gather",
-    "BlockLSTM",
-    "LSTMBlockCell",
-)
+_MINIMUM_SIZE_TO_ROUND = 16
+_INT8_MAX = 127
+_UINT8_MAX = 255
+_NARROWEST_RANGE = 1e-30
+_PASSING = kinds.IDENTITIES | kinds.ENTERS | kinds.SWITCHES
 
 
-def _float_constants(graph: Graph, minimum_size: int) -> Iterator[Node]:
-    for node in graph.find(op="Const", where=lambda node: node.attrs["dtype"] == "float32"):
-        is_large = constants.measure(node.proto)[0] >= minimum_size
-        if is_large and constants.known(node.output) and np.isfinite(node.value).all():
-            yield node
-
-
-def _weights(graph: Graph) -> Iterator[tuple[Node, Node]]:
-    """Each large constant that a layer uses, with the layer. Anchors, masks and the like keep their bits."""
-    for node in _float_constants(graph, MINIMUM_SIZE):
-        readers = (
-            reader
-            for reader, _ in uses(node.output, kinds.IDENTITIES | kinds.ENTERS | kinds.SWITCHES)
-        )
-        if layer := next((reader for reader in readers if reader.op.startswith(_LAYERS)), None):
-            yield node, layer
-
-
-def _beside(node: Node, suffix: str, value: Any, dtype: str | None = None) -> Node:
-    constant = node.graph.constant(value, dtype, node.graph.unique_name(node.name + suffix))
-    constant.controls = node.controls
-    return constant
-
-
-@graph_pass()
+@graph_pass(["Const"])
 def quantize_float16(graph: Graph) -> int:
     """Stores the weights of layers as half floats, behind a Cast."""
-    fitting = [
-        node for node, _ in _weights(graph) if np.abs(node.value).max() <= np.finfo(np.float16).max
-    ]
+    largest = np.finfo(np.float16).max
+    fitting = [node for node in _layers_by_weights(graph) if np.abs(node.value).max() <= largest]
     for node in fitting:
-        node.unchecked.become(
-            "Cast", [_beside(node, "/float16", node.value.astype(np.float16))], DstT="float32"
-        )
+        stored = _constant_beside(node, "/float16", node.value.astype(np.float16))
+        node.unchecked.become("Cast", [stored], DstT="float32")
     return len(fitting)
 
 
-@graph_pass()
+@graph_pass(["Const"])
 def quantize_int8(graph: Graph) -> int:
     """Stores the weights of layers as bytes, with one scale for each output channel."""
-    found = list(_weights(graph))
-    for node, layer in found:
+    layers = _layers_by_weights(graph)
+    for node, layer in layers.items():
         value = node.value
-        channels = (0,) if layer.op.startswith("Gather") else channel_axes(layer, value.ndim)
-        others = tuple(axis for axis in range(value.ndim) if axis not in channels) or None
-        scale = np.maximum(
-            np.abs(value).max(others, keepdims=True) / 127, np.finfo(np.float32).tiny
-        )
-        stored = _beside(node, "/int8", np.rint(value / scale).astype(np.int8))
+        is_table = layer.op in kinds.GATHERS or layer.op == "GatherNd"
+        channels = (0,) if is_table else channel_axes(layer, value.ndim)
+        other_axes = tuple(axis for axis in range(value.ndim) if axis not in channels)
+        peaks = np.abs(value).max(other_axes or None, keepdims=True)
+        scale = np.maximum(peaks / _INT8_MAX, np.finfo(np.float32).tiny)
+        stored = _constant_beside(node, "/int8", np.rint(value / scale).astype(np.int8))
         widened = graph.add_under(node, "Cast", stored, DstT="float32")
-        node.unchecked.become("Mul", [widened, _beside(node, "/scale", scale)])
-    return len(found)
+        node.unchecked.become("Mul", [widened, _constant_beside(node, "/scale", scale)])
+    return len(layers)
 
 
+@graph_pass(["Const"])
 def quantize_quint8(graph: Graph, minimum_size: int = MINIMUM_SIZE) -> int:
     """Stores every large float constant as bytes with one range, behind a Dequantize."""
-    found = list(_float_constants(graph, minimum_size))
+    found = _float_constants(graph, minimum_size)
     for node in found:
         value = node.value
-        low, high = np.float32(min(value.min(), 0)), np.float32(max(value.max(), 0))
-        high = high if high - low > 1e-30 else low + 1  # an empty range would dequantize to NaN
-        steps = 255 / (np.float64(high) - low)
-        stored = np.clip(np.rint(value * steps) - np.rint(low * steps), 0, 255).astype(np.uint8)
-        parts = (
-            _beside(node, "_quantized_const", stored, "quint8"),
-            _beside(node, "_quantized_min", low),
-            _beside(node, "_quantized_max", high),
-        )
+        low = np.float32(min(value.min(), 0))
+        high = np.float32(max(value.max(), 0))
+        if high - low <= _NARROWEST_RANGE:
+            high = low + 1  # an empty range would dequantize to NaN
+        steps_per_unit = _UINT8_MAX / (np.float64(high) - low)
+        levels = np.rint(value * steps_per_unit) - np.rint(low * steps_per_unit)
+        stored = np.clip(levels, 0, _UINT8_MAX).astype(np.uint8)
+        parts = [
+            _constant_beside(node, "_quantized_const", stored, "quint8"),
+            _constant_beside(node, "_quantized_min", low),
+            _constant_beside(node, "_quantized_max", high),
+        ]
         node.unchecked.become("Dequantize", parts, mode="MIN_FIRST")
     return len(found)
 
 
-def round_weights(graph: Graph, num_steps: int = 256) -> int:
-    """Snaps float constants of 16 or more elements to the middles of evenly spaced buckets, so that they zip well."""
-    found = [node for node in _float_constants(graph, 16) if np.ptp(node.value) > 0]
+@graph_pass(["Const"])
+def round_weights(graph: Graph, num_steps: int) -> int:
+    """Snaps float constants to the middles of evenly spaced buckets, so that they zip well."""
+    candidates = _float_constants(graph, _MINIMUM_SIZE_TO_ROUND)
+    found = [node for node in candidates if np.ptp(node.value) > 0]
     for node in found:
-        low, width = node.value.min(), np.ptp(node.value) / np.float32(num_steps)
-        node.value = low + (np.floor((node.value - low) / width) + 0.5) * width
+        value = node.value
+        low = value.min()
+        width = np.ptp(value) / np.float32(num_steps)
+        node.value = low + (np.floor((value - low) / width) + 0.5) * width
     return len(found)
+
+
+def _float_constants(graph: Graph, minimum_size: int) -> list[Node]:
+    """Returns the finite float32 constants of at least some elements, less those that are fed."""
+
+    def qualifies(node: Node) -> bool:
+        if node.attrs["dtype"] != "float32" or node.is_fed:
+            return False
+        is_large = constants.measure(node.proto).elements >= minimum_size
+        return is_large and bool(np.isfinite(node.value).all())
+
+    return graph.find(op="Const", where=qualifies)
+
+
+def _layers_by_weights(graph: Graph) -> dict[Node, Node]:
+    """Maps each large constant that a layer takes as weights to that layer.
+
+    Anchors, masks and the like are not among them, and so keep their bits.
+    """
+    layers = {}
+    for node in _float_constants(graph, MINIMUM_SIZE):
+        for consumer, index in uses(node.output, _PASSING):
+            weights = record_of(consumer.op).weights
+            if weights and index in weights.inputs:
+                layers[node] = consumer
+                break
+    return layers
+
+
+def _constant_beside(node: Node, suffix: str, value: Any, dtype: str | None = None) -> Node:
+    """Adds a constant in the branch and the loop of another."""
+    constant = node.graph.constant(value, dtype, node.graph.unique_name(node.name + suffix))
+    constant.controls = node.controls
+    return constant

@@ -1,8 +1,8 @@
-"""Patterns, written as the expressions that they match. The same expressions describe replacements."""
+"""Patterns, written as the expressions that they match. Replacements are written the same way."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Pattern:
-    """`+ - * /` stand for their ops, and `a | b` matches either."""
+    """An expression over ops, in which `+ - * /` stand for theirs, and `a | b` matches either."""
 
     __array_ufunc__ = None  # so that `array * pattern` comes here
 
@@ -54,23 +54,31 @@ class Pattern:
 
 @dataclass(frozen=True, eq=False)
 class Capture(Pattern):
+    """A pattern that matches any tensor which meets its condition."""
+
     name: str | None
     where: Callable[[Tensor], object] | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Constant(Pattern):
+    """A pattern that matches a constant whose value meets its condition."""
+
     name: str | None
     where: Callable[[Array], object] | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Either(Pattern):
+    """A pattern that matches whatever one of its options does."""
+
     options: tuple[Any, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Call(Pattern):
+    """A pattern of one node and its inputs. In a replacement, it stands for the first op."""
+
     ops: tuple[str, ...]
     operands: tuple[Any, ...]
     attrs: Mapping[str, Any] = field(default_factory=dict)
@@ -80,12 +88,14 @@ class Call(Pattern):
     port: int = 0
 
     def __getitem__(self, port: int) -> Call:
-        """Another output than the first."""
+        """Returns the pattern of another output than the first."""
         return replace(self, port=port)
 
 
 @dataclass(frozen=True)
 class _Op:
+    """One op or a choice of several, which makes a pattern when it is called."""
+
     ops: tuple[str, ...]
 
     def __call__(
@@ -103,8 +113,9 @@ class _Ops:
     """`op.Relu(x)` is one op, and `op("Add", "AddV2")(x, y)` any of several.
 
     An operand is a pattern; a string, which captures a tensor; a number or list, which matches a
-    constant of that value; or a last `...` for any further inputs. Keywords are attrs, given as values or as tests.
-    `name` captures the node, `where` tests it, and `shared=True` lets it have readers outside the match.
+    constant of that value; or a last `...` for any further inputs. Keywords are attrs, given as
+    values or as tests. `name` captures the node, `where` tests it, and `shared=True` lets it have
+    consumers outside the match.
     """
 
     def __getattr__(self, name: str) -> _Op:
@@ -134,15 +145,30 @@ def optional(call: Call) -> Either:
     return Either((call, call.operands[0]))
 
 
-def parts(pattern: Any) -> Iterable[Any]:
-    """A pattern and all that it is made of."""
+def parts(pattern: Any) -> Iterator[Any]:
+    """Yields a pattern and all that it is made of."""
     yield pattern
-    inner = (
-        pattern.operands
-        if isinstance(pattern, Call)
-        else pattern.options
-        if isinstance(pattern, Either)
-        else ()
-    )
-    for operand in inner:
-        yield from parts(operand)
+    if isinstance(pattern, Call):
+        for operand in pattern.operands:
+            yield from parts(operand)
+    elif isinstance(pattern, Either):
+        for option in pattern.options:
+            yield from parts(option)
+
+
+def root_ops(pattern: Any) -> set[str]:
+    """Returns the ops that the last node of a match can have."""
+    if isinstance(pattern, Either):
+        return {name for option in pattern.options for name in root_ops(option)}
+    return set(pattern.ops) if isinstance(pattern, Call) else set()
+
+
+def capture_names(pattern: Any) -> set[str]:
+    """Returns the names under which a pattern captures tensors, values and nodes."""
+    found = set()
+    for part in parts(pattern):
+        if isinstance(part, str):
+            found.add(part)
+        elif isinstance(part, Call | Capture | Constant) and part.name:
+            found.add(part.name)
+    return found

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from protosurgeon.errors import SurgeryError
@@ -12,7 +13,8 @@ from protosurgeon.graph.analyses import constants
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.model.report import Step
-from protosurgeon.rewrite.rules import Rule
+from protosurgeon.rewrite.patterns import Pattern
+from protosurgeon.rewrite.rules import Rule, apply_together
 from protosurgeon.support.wording import listing
 
 _SPARE_ROUNDS = 50
@@ -32,16 +34,16 @@ class Pass:
     def __call__(self, graph: Graph, **options: Any) -> int:
         return self.run(graph, **options)
 
+    def run_everywhere(self, graph: Graph, **options: Any) -> int:
+        """Runs the pass over a graph and over the bodies of its functions."""
+        return sum(self.run(one, **options) for one in graph.with_bodies())
+
     @classmethod
     def of_rules(cls, name: str, *rules: Rule, description: str = "") -> Pass:
-        """Makes a pass that applies the rules in turn. Their docstrings describe it by default."""
-
-        def run(graph: Graph) -> int:
-            return sum(rule(graph) for rule in rules)
-
+        """Makes a pass of rules. Their docstrings describe it, unless a description is given."""
         triggers = {op for rule in rules for op in rule.ops}
-        description = description or " ".join(str(rule.__doc__) for rule in rules)
-        return cls(name, run, triggers, description=description)
+        description = description or " ".join(inspect.getdoc(rule) or "" for rule in rules)
+        return cls(name, partial(apply_together, rules), triggers, description=description)
 
 
 def graph_pass(
@@ -51,6 +53,15 @@ def graph_pass(
 
     def decorate(run: Callable[..., int]) -> Pass:
         return Pass(run.__name__, run, triggers, leaves_dead_code, inspect.getdoc(run) or "")
+
+    return decorate
+
+
+def rule_pass(pattern: Pattern) -> Callable[[Callable[..., Any]], Pass]:
+    """Makes a pass of one rule, whose name and docstring it takes."""
+
+    def decorate(replacement: Callable[..., Any]) -> Pass:
+        return Pass.of_rules(replacement.__name__, Rule(pattern, replacement))
 
     return decorate
 

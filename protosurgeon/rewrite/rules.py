@@ -3,36 +3,32 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
-from copy import deepcopy
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph.edit.branches import constant_anchors, pivot
 from protosurgeon.graph.edit.pruning import sweep
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.model.model import Model, graph_of
-from protosurgeon.rewrite.matching import Match, Matcher, could_match, other_outputs_in_use
-from protosurgeon.rewrite.patterns import Call, Capture, Constant, Either, Pattern, parts
+from protosurgeon.rewrite import gradients, patterns
+from protosurgeon.rewrite.matching import Match, Matcher, Stage, could_match, other_outputs_in_use
+from protosurgeon.rewrite.patterns import Call, Pattern
+from protosurgeon.rewrite.substitution import substitute
 from protosurgeon.support.wording import listing
 
 
-def root_ops(pattern: Any) -> set[str]:
-    if isinstance(pattern, Either):
-        return {op for option in pattern.options for op in root_ops(option)}
-    return set(pattern.ops) if isinstance(pattern, Call) else set()
-
-
 def match(pattern: Pattern, target: Model | Graph) -> list[Match]:
-    """Every place where a rule with this pattern could fire, in function bodies too."""
-    roots = (
-        node
-        for graph in graph_of(target).with_bodies()
-        for node in graph.find(op=root_ops(pattern))
-    )
-    return [found for root in roots if (found := next(Matcher().matches(pattern, root), None))]
+    """Returns every place where a rule with this pattern could fire, in function bodies too."""
+    matches = []
+    for graph in graph_of(target).with_bodies():
+        for root in graph.find(op=patterns.root_ops(pattern)):
+            if found := next(Matcher().matches(pattern, root), None):
+                matches.append(found)
+    return matches
 
 
 class _Captured(Pattern, Tensor):  # type: ignore[misc]
@@ -40,66 +36,78 @@ class _Captured(Pattern, Tensor):  # type: ignore[misc]
 
 
 class Rule:
-    """Made by `@ps.rule(pattern)`."""
+    """A pattern with its replacement, as `@ps.rule(pattern)` makes it."""
 
     def __init__(self, pattern: Pattern, replacement: Callable[..., Any]) -> None:
-        self.pattern, self.replacement = pattern, replacement
-        self.name, self.__doc__ = replacement.__name__, replacement.__doc__
-        self.ops = root_ops(pattern)
+        self.pattern = pattern
+        self.replacement = replacement
+        self.name = replacement.__name__
+        self.__doc__ = replacement.__doc__
+        self.ops = patterns.root_ops(pattern)
         self._parameters = list(inspect.signature(replacement).parameters)
-        captures = {
-            part if isinstance(part, str) else getattr(part, "name", None)
-            for part in parts(pattern)
-        }
         if not self.ops:
             raise SurgeryError(f"The pattern of rule '{self.name}' must end in an op.")
-        if unknown := [
-            name for name in self._parameters if name not in captures and name != "root"
-        ]:
+        available = {"root", *patterns.capture_names(pattern)}
+        if unknown := [name for name in self._parameters if name not in available]:
             raise SurgeryError(
                 f"Rule '{self.name}' takes {listing(unknown)}, which its pattern does not capture."
             )
 
     def apply(self, target: Model | Graph) -> int:
-        """Rewrites every match once, in place and in function bodies too. Returns how many there were."""
-        return sum(map(self, graph_of(target).with_bodies()))
-
-    def __call__(self, graph: Graph, where: Callable[[Node], object] | None = None) -> int:
-        """As a pass over one graph."""
-        fired = 0
-        for root in graph.find(op=self.ops, where=where):
-            if (
-                root in graph
-                and could_match(self.pattern, root)
-                and (found := next(self._candidates(root, Matcher()), None))
-            ):
-                _substitute(*found)
-                fired += 1
-        return fired
+        """Rewrites every match once, in place and in function bodies too, and returns the count."""
+        count = 0
+        for graph in graph_of(target).with_bodies():
+            rewriter = _Rewriter(graph, keeps_function=False)
+            for root in graph.find(op=self.ops):
+                if rewriter.try_rule(self, root):
+                    graph.analyses.recorded_shapes.forget_downstream([root])
+                    count += 1
+        return count
 
     def explain(self, node: Node) -> str:
-        """Whether the rule would fire at a node, and if not, how near it came."""
+        """Says whether the rule would fire at a node, and if not, how near it came."""
         matcher = Matcher()
-        if next(self._candidates(node, matcher), None):
+        if self._propose(node, matcher):
             return f"{self.name} matches at '{node.name}'."
         return f"{self.name} does not match at '{node.name}': {matcher.reason}."
 
-    def _candidates(self, root: Node, matcher: Matcher) -> Iterator[tuple[Match, Any]]:
+    def __call__(
+        self,
+        graph: Graph,
+        where: Callable[[Node], object] | None = None,
+        keeps_function: bool = True,
+    ) -> int:
+        """Rewrites every match in one graph, for a rule that is trusted to change no shape.
+
+        A rule that `keeps_function` also keeps gradients, and the order of side effects.
+        """
+        rewriter = _Rewriter(graph, keeps_function)
+        roots = graph.find(op=self.ops, where=where)
+        return len([root for root in roots if rewriter.try_rule(self, root)])
+
+    def _propose(self, root: Node, matcher: Matcher) -> tuple[Match, Any] | None:
+        """Returns the first match at a node that the rule has a replacement for, with that."""
         for found in matcher.matches(self.pattern, root):
-            captures = {
-                key: _Captured(*item) if type(item) is Tensor else item
-                for key, item in found.captures.items()
-            }
-            available = {"root": root, **captures}
-            expression = self.replacement(
-                **{name: available.get(name) for name in self._parameters}
-            )
+            expression = self.replacement(**self._arguments(found))
             if expression is None:
-                matcher.fail(found, "the pattern fits, but the replacement declined", bonus=2000)
-            elif type(expression) is not tuple and (objection := other_outputs_in_use(root)):
-                matcher.fail(found, objection, bonus=2000)
+                objection: str | None = "the pattern fits, but the replacement declined"
+            elif _gives_all_outputs(found, expression):
+                objection = None
             else:
-                yield found, expression
+                objection = other_outputs_in_use(root)
+            if objection is None:
+                return found, expression
+            matcher.fail(found, objection, Stage.REPLACEMENT)
+        return None
+
+    def _arguments(self, found: Match) -> dict[str, Any]:
+        """Returns the captures that the replacement takes. One that did not occur is None."""
+        available = {"root": found.root, **found.captures}
+        arguments = {}
+        for name in self._parameters:
+            item = available.get(name)
+            arguments[name] = _Captured(*item) if type(item) is Tensor else item
+        return arguments
 
     def __repr__(self) -> str:
         return f"<Rule {self.name}>"
@@ -114,86 +122,73 @@ def rule(pattern: Pattern) -> Callable[[Callable[..., Any]], Rule]:
     return lambda replacement: Rule(pattern, replacement)
 
 
-def _substitute(found: Match, expression: Any) -> None:
-    """The root becomes the replacement's last node, so it keeps its name, its readers and its device."""
-    root, graph = found.root, found.root.graph
-    former = [source for node in found.nodes for source in node.producers]
-    controls = [control for node in found.nodes for control in node.controls]
-    controls += [anchor for source in found.constants for anchor in constant_anchors(source)]
-    outer = [
-        tensor for node in found.nodes for tensor in node.inputs if tensor.node not in found.nodes
-    ]
-    size, dtype = len(graph), root.outputs[0].dtype if root.outputs else None
-    builder, original = _Builder(found), deepcopy(root.proto)
-    try:
-        if type(expression) is tuple:
-            root.unchecked.become("IdentityN", list(map(builder.operand, expression)))
-        elif isinstance(expression, Call) and expression.port == 0:
-            operands = list(map(builder.operand, expression.operands))
-            if expression.ops[0] != root.op:
-                expression = _without_inherited_attrs(expression, root)
-            root.unchecked.become(expression.ops[0], operands, **expression.attrs)
-        elif isinstance(last := builder.operand(expression), Node | Tensor):
-            root.unchecked.become("Identity", [last])
-        else:
-            root.unchecked.become_constant(last, dtype)
-        if dtype and root.outputs and (given := root.output.dtype) and given.base != dtype.base:
-            raise SurgeryError(
-                f"A rule would turn '{root.name}' from {dtype} into {given}. End it with a Cast."
-            )
-    except SurgeryError:
-        with root.unchecked.editing() as proto:
-            proto.CopyFrom(original)
-        graph.remove(*list(graph)[size:])
-        raise
+def apply_together(rules: Sequence[Rule], graph: Graph) -> int:
+    """Tries some rules that keep the function at each node, and returns how often they fired.
 
-    made = [*builder.nodes.values(), root]
-    read = {tensor for node in made for tensor in node.inputs}
-    read |= {source.chain[0] for source in found.constants}
-    dropped = [tensor for tensor in outer if tensor not in read]
-    if dropped and graph.analyses.places.has_control_flow:
-        controls += map(pivot, dropped)  # one of them may be all that keeps the match in its branch
-    controls = [
-        control for control in controls if control not in found.nodes or found.nodes[control]
-    ]
-    for node in made if controls else ():
-        if not any(source in made for source in node.producers):
-            node.controls = [*node.controls, *controls]
-    sweep(former)
+    The consumers of a rewritten node get another try, so one sweep follows a chain in any order.
+    """
+    rules_by_op: dict[str, list[Rule]] = {}
+    for one in rules:
+        for op in one.ops:
+            rules_by_op.setdefault(op, []).append(one)
+    rewriter = _Rewriter(graph, keeps_function=True)
+    queue = deque(graph.find(op=rules_by_op))
+    queued = set(queue)
+    count = 0
+    while queue:
+        root = queue.popleft()
+        queued.remove(root)
+        for one in rules_by_op.get(root.proto.op, ()):
+            if rewriter.try_rule(one, root):
+                count += 1
+                again = [consumer for consumer in root.consumers if consumer not in queued]
+                queue += again
+                queued.update(again)
+                break
+    return count
 
 
-def _without_inherited_attrs(call: Call, root: Node) -> Call:
-    """An attr of the old op that the new one happens to share would mean something else there."""
-    facts = root.graph.library.facts(call.ops[0])
-    inherited = [
-        name for name in root.attrs if facts and name in facts.defaults and name not in call.attrs
-    ]
-    typing = {argument.type_attr for argument in facts.proto.input_arg} if facts else set()
-    defaults = {name: facts.defaults[name] for name in inherited if facts and name not in typing}
-    return Call(call.ops, call.operands, {**defaults, **call.attrs})
+class _Rewriter:
+    """Fires rules in one graph."""
+
+    def __init__(self, graph: Graph, keeps_function: bool) -> None:
+        self._graph = graph
+        self._keeps_function = keeps_function
+
+    @cached_property
+    def _recorded(self) -> set[Node]:
+        return gradients.recorded_nodes(self._graph)
+
+    def try_rule(self, one: Rule, root: Node) -> bool:
+        """Rewrites the rule's match at a node, and tells whether there was one."""
+        if root not in self._graph.index.order or not could_match(one.pattern, root):
+            return False
+        proposal = one._propose(root, Matcher())
+        if proposal is None:
+            return False
+        found, expression = proposal
+        if self._keeps_function and _loses_gradient(found, expression):
+            return False
+        former_producers = [producer for node in found.nodes for producer in node.producers]
+        substitute(found, expression, after_effects=self._keeps_function)
+        sweep(former_producers, spare=self._recorded)
+        return True
 
 
-class _Builder:
-    """Adds the inner nodes of a replacement, under the root's name. An expression used twice is built once."""
+def _gives_all_outputs(found: Match, expression: Any) -> bool:
+    """Tells whether a replacement is a tuple, or the same op in the place of a shared root."""
+    if isinstance(expression, Call):
+        is_same_op = expression.ops[0] == found.root.op and expression.port == 0
+        return is_same_op and found.nodes[found.root]
+    return type(expression) is tuple
 
-    def __init__(self, found: Match) -> None:
-        self._found = found
-        self.nodes: dict[tuple[int, ...], Node] = {}
 
-    def operand(self, expression: Any) -> Any:
-        if isinstance(expression, str | Capture | Constant):
-            return self._found[expression if isinstance(expression, str) else str(expression.name)]
-        if (expression.node if isinstance(expression, Tensor) else expression) is self._found.root:
-            raise SurgeryError(
-                f"A rule cannot make '{self._found.root}' read itself. Build on its inputs instead."
-            )
-        if not isinstance(expression, Call):
-            return expression
-        key = (id(expression.ops), id(expression.operands), id(expression.attrs))
-        if key not in self.nodes:
-            root, op = self._found.root, expression.ops[0]
-            operands = list(map(self.operand, expression.operands))
-            name = root.graph.unique_name(f"{root.name}/{expression.name or op}")
-            self.nodes[key] = root.graph.add(op, *operands, name=name, **expression.attrs)
-            self.nodes[key].device = root.device
-        return Tensor(self.nodes[key], expression.port)
+def _loses_gradient(found: Match, expression: Any) -> bool:
+    """Tells whether a matched node has a gradient of its own that the replacement lacks."""
+    if not gradients.with_own_gradient(found.nodes):
+        return False
+    results = expression if type(expression) is tuple else [expression]
+    parts = [part for result in results for part in patterns.parts(result)]
+    return not any(
+        gradients.OVERRIDE_ATTR in part.attrs for part in parts if isinstance(part, Call)
+    )

@@ -5,52 +5,52 @@ from __future__ import annotations
 import inspect
 import json
 import runpy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from inspect import Parameter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.graph.edit.pruning import prune
-from protosurgeon.graph.graph import Graph
 from protosurgeon.model.model import Model
 from protosurgeon.passes import batch_norm, layout, quantize, standard, training
-from protosurgeon.rewrite.pipeline import PassManager, graph_pass
+from protosurgeon.rewrite.pipeline import Pass, PassManager
 from protosurgeon.rewrite.rules import Rule
 from protosurgeon.support.paths import as_path
 from protosurgeon.support.wording import listing, not_found
 from protosurgeon.surgery.trimming import trim_throughout
 from protosurgeon.transforms import classic, syntax
 
-Transform = Callable[..., int | None]
+Transform: TypeAlias = Callable[..., int | None]
+"""A function that edits the model in its first parameter, and may return how many changes."""
 
-RETIRED = {
+_RETIRED = {
     "quantize_nodes": "Use `export --target litert --quantize int8`",
-    "freeze_requantization_ranges": "Use `export --target litert --quantize int8 --feeds`, which calibrates",
+    "freeze_requantization_ranges": (
+        "Use `export --target litert --quantize int8 --feeds`, which calibrates"
+    ),
     "sparsify_gather": "Use `optimize --quantize int8` to make a large table smaller",
     "backport_tensor_array_v3": "Use `export --target tf1.4`, which unrolls loops",
 }
-
-
-class Bound(NamedTuple):
-    name: str
-    run: Callable[[Model], int | None]
-    ignore_errors: bool
-
-
-def _in_every_graph(run: Callable[[Graph], int]) -> Transform:
-    def transform(model: Model) -> int:
-        return sum(map(run, model.graph.with_bodies()))
-
-    transform.__doc__ = run.__doc__
-    return transform
+_PASSES = [
+    *standard.PASSES,
+    batch_norm.use_moving_statistics,
+    layout.to_channels_last,
+    quantize.quantize_float16,
+    quantize.quantize_int8,
+]
+_PLUGIN_MODULE = "protosurgeon_plugin"
+_IGNORE_ERRORS = Parameter("ignore_errors", Parameter.KEYWORD_ONLY, default=False)
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
 def optimize(model: Model) -> int:
-    """All the passes of `protosurgeon optimize`, to a fixed point."""
-    pruned, ledger = trim_throughout(model), PassManager(model.graph, prune)
-    ledger.run_to_fixed_point(standard.PASSES)
-    return pruned + sum(step.changes for step in ledger.steps.values())
+    """Runs all the passes of `protosurgeon optimize`, to a fixed point."""
+    pruned = trim_throughout(model)
+    manager = PassManager(model.graph, prune)
+    manager.run_to_fixed_point(standard.PASSES)
+    return pruned + sum(step.changes for step in manager.steps.values())
 
 
 def remove_dropout(model: Model) -> int:
@@ -61,123 +61,148 @@ def remove_dropout(model: Model) -> int:
 
 
 def catalog(plugins: Iterable[str | Path] = ()) -> dict[str, Transform]:
-    own: list[Any] = [
-        graph_pass()(batch_norm.use_moving_statistics),
-        layout.to_channels_last,
-        quantize.quantize_float16,
-        quantize.quantize_int8,
-    ]
-    found = dict(_functions(vars(classic), classic.__name__))
-    found |= {
-        "optimize": optimize,
-        "prune_graph": trim_throughout,
-        "remove_dropout": remove_dropout,
-    }
-    found |= {one.name: _in_every_graph(one.run) for one in standard.PASSES}
-    found |= {one.name: _in_every_graph(one.run) for one in own}
+    """Returns every transform by its name. Those of a plugin hide any others of the same name."""
+    transforms: dict[str, Transform] = dict(classic.TRANSFORMS)
+    transforms["optimize"] = optimize
+    transforms["prune_graph"] = trim_throughout
+    transforms["remove_dropout"] = remove_dropout
+    for one in _PASSES:
+        transforms[one.name] = _from_pass(one)
     for plugin in plugins:
-        found |= _plugin(as_path(plugin))
-    return found
+        transforms |= _from_plugin(as_path(plugin))
+    return transforms
 
 
-def _functions(namespace: dict[str, Any], module: str) -> Iterator[tuple[str, Transform]]:
-    for name, item in namespace.items():
-        is_public = inspect.isfunction(item) and item.__module__ == module and name[:1] != "_"
-        if is_public and list(inspect.signature(item).parameters)[:1] == ["model"]:
-            yield name, item
+def _from_pass(one: Pass) -> Transform:
+    def transform(model: Model) -> int:
+        return one.run_everywhere(model.graph)
+
+    transform.__doc__ = one.description
+    return transform
 
 
-def _plugin(path: Path) -> dict[str, Transform]:
-    """Its rules, and its functions whose first parameter is `model`."""
+def _from_rule(rule: Rule) -> Transform:
+    def transform(model: Model) -> int:
+        return rule.apply(model)
+
+    transform.__doc__ = rule.__doc__
+    return transform
+
+
+def _from_plugin(path: Path) -> dict[str, Transform]:
+    """Returns a file's rules, and its public functions whose first parameter is `model`."""
     if not path.is_file():
         raise SurgeryError(f"There is no plugin '{path}'. Name a Python file.")
     try:
-        namespace = runpy.run_path(str(path), run_name="protosurgeon_plugin")
+        namespace = runpy.run_path(str(path), run_name=_PLUGIN_MODULE)
     except Exception as error:  # whatever the user's code raises
         raise SurgeryError(
             f"The plugin '{path}' failed to load: {type(error).__name__}: {error}"
         ) from error
-    rules = {
-        name: _in_every_graph(item) for name, item in namespace.items() if isinstance(item, Rule)
-    }
-    return rules | dict(_functions(namespace, "protosurgeon_plugin"))
+    transforms = {}
+    for name, item in namespace.items():
+        if isinstance(item, Rule):
+            transforms[name] = _from_rule(item)
+        elif not name.startswith("_") and _is_plugin_function(item):
+            transforms[name] = item
+    return transforms
 
 
-def _parameters(transform: Transform) -> dict[str, inspect.Parameter]:
-    return dict(list(inspect.signature(transform).parameters.items())[1:])
+def _is_plugin_function(item: Any) -> bool:
+    if not inspect.isfunction(item) or item.__module__ != _PLUGIN_MODULE:
+        return False
+    return list(inspect.signature(item).parameters)[:1] == ["model"]
 
 
-def _is_list(parameter: inspect.Parameter) -> bool:
+def _parameters(transform: Transform) -> dict[str, Parameter]:
+    """Returns the parameters that a recipe can set: all but the model."""
+    _, *others = inspect.signature(transform).parameters.values()
+    return {parameter.name: parameter for parameter in others}
+
+
+def _is_repeatable(parameter: Parameter) -> bool:
     return isinstance(parameter.default, tuple | list) or "Sequence" in str(parameter.annotation)
 
 
-def describe(transforms: dict[str, Transform]) -> dict[str, str]:
-    """From each transform's signature to what it does. `...` marks a parameter that may be repeated."""
-
-    def show(parameter: inspect.Parameter) -> str:
-        if _is_list(parameter):
-            return f"{parameter.name}..."
-        is_open = parameter.default in (parameter.empty, None)
-        return parameter.name if is_open else f"{parameter.name}={json.dumps(parameter.default)}"
-
-    shown = {
-        name: ", ".join(map(show, _parameters(transform).values()))
-        for name, transform in transforms.items()
-    }
-    return {
-        f"{name}({shown[name]})" if shown[name] else name: (
-            inspect.getdoc(transform) or ""
-        ).partition("\n")[0]
-        for name, transform in transforms.items()
-    }
+def describe(transforms: Mapping[str, Transform]) -> dict[str, str]:
+    """Maps each transform's signature to what it does. `...` marks a repeatable parameter."""
+    descriptions = {}
+    for name, transform in transforms.items():
+        parameters = ", ".join(_show(parameter) for parameter in _parameters(transform).values())
+        signature = f"{name}({parameters})" if parameters else name
+        docstring = inspect.getdoc(transform) or ""
+        descriptions[signature] = docstring.partition("\n")[0]
+    return descriptions
 
 
-def bind(recipe: str, transforms: dict[str, Transform]) -> list[Bound]:
-    """Finds every mistake in a recipe before any of it runs."""
-    bound = []
-    for name, arguments, position in syntax.parse(recipe):
-        if name in RETIRED and name not in transforms:
-            raise syntax.error_at(
-                recipe, position, f"{name} served a runtime that is retired. {RETIRED[name]}."
-            )
+def _show(parameter: Parameter) -> str:
+    if _is_repeatable(parameter):
+        return f"{parameter.name}..."
+    if parameter.default in (parameter.empty, None):
+        return parameter.name
+    return f"{parameter.name}={json.dumps(parameter.default)}"
+
+
+class Bound(NamedTuple):
+    """A transform with the arguments that a recipe gives it."""
+
+    name: str
+    run: Callable[[Model], int | None]
+    ignore_errors: bool
+
+
+def bind(recipe: str, transforms: Mapping[str, Transform]) -> list[Bound]:
+    """Returns the steps of a recipe. It finds every mistake before any of them runs."""
+    steps = []
+    for invocation in syntax.parse(recipe):
+        name = invocation.name
         if name not in transforms:
-            raise syntax.error_at(recipe, position, str(not_found("transform", name, transforms)))
-        parameters = {**_parameters(transforms[name]), "ignore_errors": _IGNORE_ERRORS}
-        values: dict[str, Any] = {}
-        for key, text, place in arguments:
-            if key not in parameters:
-                raise syntax.error_at(
-                    recipe, place, str(not_found("parameter", key, parameters, name))
-                )
-            if _is_list(parameters[key]):
-                values.setdefault(key, []).append(text)
-            elif key in values or (value := _convert(text, parameters[key].default)) is None:
-                raise syntax.error_at(
-                    recipe,
-                    place,
-                    f"{key} takes one value, such as {json.dumps(parameters[key].default, default=str)}.",
-                )
-            else:
-                values[key] = value
-        if missing := [
-            key
-            for key, parameter in parameters.items()
-            if parameter.default is parameter.empty and key not in values
-        ]:
-            raise syntax.error_at(recipe, position, f"{name} needs {listing(missing)}.")
-        ignore_errors = values.pop("ignore_errors", False)
-        bound.append(Bound(name, partial(transforms[name], **values), ignore_errors))
-    return bound
+            raise syntax.error_at(recipe, invocation.position, _why_unknown(name, transforms))
+        values = _arguments(recipe, invocation, transforms[name])
+        ignore_errors = values.pop(_IGNORE_ERRORS.name, False)
+        steps.append(Bound(name, partial(transforms[name], **values), ignore_errors))
+    return steps
 
 
-_IGNORE_ERRORS = inspect.Parameter("ignore_errors", inspect.Parameter.KEYWORD_ONLY, default=False)
+def _why_unknown(name: str, transforms: Mapping[str, Transform]) -> str:
+    if name in _RETIRED:
+        return f"{name} served a runtime that is retired. {_RETIRED[name]}."
+    return str(not_found("transform", name, transforms))
+
+
+def _arguments(recipe: str, invocation: syntax.Invocation, transform: Transform) -> dict[str, Any]:
+    """Returns the arguments of one step, in the types that its parameters take."""
+    parameters = _parameters(transform) | {_IGNORE_ERRORS.name: _IGNORE_ERRORS}
+    values: dict[str, Any] = {}
+    for key, text, position in invocation.arguments:
+        if key not in parameters:
+            problem = not_found("parameter", key, parameters, invocation.name)
+            raise syntax.error_at(recipe, position, str(problem))
+        if _is_repeatable(parameters[key]):
+            values.setdefault(key, []).append(text)
+            continue
+        default = parameters[key].default
+        value = _convert(text, default)
+        if value is None or key in values:
+            example = json.dumps(default, default=str)
+            raise syntax.error_at(recipe, position, f"{key} takes one value, such as {example}.")
+        values[key] = value
+    required = [
+        key for key, parameter in parameters.items() if parameter.default is Parameter.empty
+    ]
+    if missing := [key for key in required if key not in values]:
+        lack = f"{invocation.name} needs {listing(missing)}."
+        raise syntax.error_at(recipe, invocation.position, lack)
+    return values
 
 
 def _convert(text: str, default: object) -> object:
-    """To the type of the default. None where it is not of that type."""
+    """Returns text as a value of the default's type, or None where it is not one."""
     if isinstance(default, bool):
-        return {"true": True, "1": True, "false": False, "0": False}.get(text.lower())
+        return _BOOLEANS.get(text.lower())
+    if not isinstance(default, int | float):
+        return text
     try:
-        return type(default)(text) if isinstance(default, int | float) else text
+        return type(default)(text)
     except ValueError:
         return None

@@ -92,14 +92,8 @@ SAME_OPS = {
 
 
 def test_every_transform_is_compared():
-    public = {
-        name
-        for name, item in vars(classic).items()
-        if getattr(item, "__module__", "") == classic.__name__
-    }
-    assert {recipe.partition("(")[0] for recipe in IDENTICAL | SAME_OPS} == {
-        name for name in public if name[0] != "_"
-    }
+    compared = {recipe.partition("(")[0] for recipe in IDENTICAL | SAME_OPS}
+    assert compared == set(classic.TRANSFORMS)
 
 
 @pytest.mark.parametrize("recipe", IDENTICAL | SAME_OPS)

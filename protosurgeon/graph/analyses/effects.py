@@ -8,7 +8,7 @@ from protosurgeon.graph import walks
 from protosurgeon.graph.analyses.forward import ForwardAnalysis
 from protosurgeon.graph.functions import calls
 from protosurgeon.graph.functions.library import Library
-from protosurgeon.ops import hazards, registry
+from protosurgeon.ops import hazards, kinds, registry
 from protosurgeon.runtime.schemas import NodeDef
 
 if TYPE_CHECKING:
@@ -81,8 +81,10 @@ class EffectsUpstream(ForwardAnalysis[bool]):
 
     def derive(self, node: Node) -> bool:
         producers = walks.forward_producers(node)
-        if not producers:
+        if not producers and any(tensor.dtype == "resource" for tensor in node.outputs):
             return False  # a bare handle does nothing
+        if node.proto.op in kinds.MERGES and len(producers) < len(node.producers):
+            return True  # an earlier iteration of this loop may have had one
         if any(self.facts.get(producer) for producer in producers):
             return True
         for body in self.graph.library.bodies([node]):

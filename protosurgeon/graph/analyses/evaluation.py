@@ -18,8 +18,6 @@ from protosurgeon.ops.records import Record, Trait
 if TYPE_CHECKING:
     from protosurgeon.graph.node import Node
 
-KERNELS = kinds.WITH_KERNEL
-
 _COMPUTABLE = frozenset(
     {"bool", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16"}
 )

@@ -20,7 +20,7 @@ from protosurgeon.ops import kinds
 if TYPE_CHECKING:
     from protosurgeon.graph.node import Node
 
-_BRANCH_ENDS = kinds.MERGES | kinds.SWITCHES | kinds.EXITS
+_BRANCH_ENDS = kinds.MERGES | kinds.EXITS
 """An edit to one of these changes the branches on purpose."""
 _BRANCH_STARTS = kinds.SWITCHES | kinds.ENTERS
 
@@ -76,12 +76,6 @@ def pivot(tensor: Tensor) -> Node:
         if consumer.op == "Identity" and len(consumer.proto.input) == 1:
             return consumer
     return node.graph.add_under(node, "Identity", tensor, name="pivot")
-
-
-def constant_anchors(constant: constants.Known) -> list[Node]:
-    """Returns what a constant waits for on its way to the tensor that was asked about."""
-    controls, computed = _look_through_constant(constant.chain[0])
-    return [*controls, pivot(computed)] if computed else controls
 
 
 def in_branch_of(old: Tensor, new: Tensor) -> Tensor:

@@ -2,70 +2,89 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Sequence
+
 from protosurgeon.graph import names, walks
-from protosurgeon.graph.analyses.control_flow import Places
+from protosurgeon.graph.analyses.control_flow import Place, place_of
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.ops import kinds
+from protosurgeon.rewrite.pipeline import graph_pass
 
 
+@graph_pass()
 def drop_needless_controls(graph: Graph, even_after_effects: bool = False) -> int:
-    """Drops control edges, unless an effect lies behind them or they keep a node in its loop or branch."""
-    waiting = [node for node in graph if node.proto.input and node.proto.input[-1][:1] == "^"]
+    """Drops the control edges that follow no side effect, and keep no node in a loop or branch."""
+    waiting = [node for node in graph.index.order if _has_controls(node)]
     if not waiting:
         return 0
-    effects, places = graph.analyses.effects, graph.analyses.places
-    after_effects = walks.downstream(
-        node for node in graph if effects.matters(node.proto) and not even_after_effects
-    )
+    after_effects: Collection[Node] = ()
+    if not even_after_effects:
+        # This walk follows the back edges of loops, where `effects_upstream` assumes the worst.
+        effects = graph.analyses.effects
+        after_effects = walks.downstream(node for node in graph if effects.matters(node.proto))
+    has_control_flow = graph.analyses.places.has_control_flow
     dropped = 0
     for node in waiting:
         controls = node.controls
         kept = [control for control in controls if control in after_effects]
-        if graph.analyses.places.has_control_flow:
-            kept = _with_anchors(node, controls, kept, places)
+        if has_control_flow:
+            kept = _with_pivots(node, kept)
         if len(kept) < len(controls):
             dropped += len(controls) - len(kept)
             node.controls = kept
     return dropped
 
 
-def _with_anchors(
-    node: Node, controls: tuple[Node, ...], kept: list[Node], places: Places
-) -> list[Node]:
+def _has_controls(node: Node) -> bool:
+    edges = node.proto.input
+    return bool(edges) and names.is_control(edges[-1])
+
+
+def _with_pivots(node: Node, kept: Sequence[Node]) -> list[Node]:
+    """Returns some of a node's control inputs, with those that hold it in its loop or branch."""
+    controls = node.controls
     if node.op in kinds.MERGES or node.op == "ControlTrigger":
         return list(controls)
-    settled = [places[tensor] for tensor in node.inputs] + [places[control] for control in kept]
-    anchors = set(kept)
+    needed = set(kept)
+    places = [place_of(tensor) for tensor in node.inputs] + [place_of(one) for one in kept]
     for control in controls:
-        place = places[control]
-        has_frame = not place.frames or any(other.frames == place.frames for other in settled)
-        if not has_frame or not all(
-            any(gate in other.gates for other in settled) for gate in place.gates
-        ):
-            anchors.add(control)
-            settled.append(place)
-    return [control for control in controls if control in anchors]
+        place = place_of(control)
+        if not _is_implied(place, places):
+            needed.add(control)
+            places.append(place)
+    return [control for control in controls if control in needed]
+
+
+def _is_implied(place: Place, others: Sequence[Place]) -> bool:
+    """Tells whether a node with inputs from the other places is sure to lie in this one too."""
+    if place.frames and not any(other.frames == place.frames for other in others):
+        return False
+    return all(any(gate in other.gates for other in others) for gate in place.gates)
 
 
 def drop_dangling_colocation(graph: Graph) -> int:
+    """Drops colocation with nodes that are not there, and returns from how many nodes."""
     dropped = 0
     for node in graph:
         colocated = names.colocated_with(node.proto)
-        kept = [name for name in colocated if name in graph]
-        if len(kept) < len(colocated):
+        present = [name for name in colocated if name in graph]
+        if len(present) < len(colocated):
             dropped += 1
             with node.unchecked.editing() as proto:
-                names.colocate(proto, kept)
+                names.colocate(proto, present)
     return dropped
 
 
+@graph_pass(["XlaClusterOutput"])
 def dissolve_clusters(graph: Graph) -> int:
-    """`xla.compile` wants its marked nodes just as it left them, so a graph that is rewritten runs them uncompiled."""
-    ends = graph.find(op="XlaClusterOutput")
-    members = graph.find(where=lambda node: kinds.XLA_CLUSTER in node.proto.attr) if ends else []
+    """Unmarks the nodes of `xla.compile`, which takes them only just as it left them."""
+    outputs = graph.find(op="XlaClusterOutput")
+    if not outputs:
+        return 0
+    members = graph.find(where=lambda node: kinds.XLA_CLUSTER in node.proto.attr)
     for node in members:
         node.attrs.discard(kinds.XLA_CLUSTER)
-    for node in ends:
+    for node in outputs:
         node.unchecked.become("Identity")
     return len(members)

@@ -8,66 +8,75 @@ from typing import NamedTuple
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import importability, names, walks
-from protosurgeon.graph.analyses.control_flow import OUTSIDE
-from protosurgeon.graph.analyses.effects import Effects
+from protosurgeon.graph.analyses.control_flow import OUTSIDE, place_of
 from protosurgeon.graph.functions import calls
 from protosurgeon.graph.graph import Body, Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.renaming import Renaming
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds
+from protosurgeon.rewrite import gradients
+from protosurgeon.rewrite.pipeline import Pass
 from protosurgeon.runtime.schemas import NodeDef
 
 _UNNAMED_CALL = re.compile(r"(^|(?<=/))((Stateful)?PartitionedCall(_\d+)?/)+$")
 
 
-def inline_calls(graph: Graph, keep: Collection[str] = ()) -> int:
-    """In the graph and in the functions that remain. A call named in `keep` stays fetchable. Returns the count."""
-    if not graph.library:
+def inline_calls(graph: Graph, keep: Collection[str] = (), keep_gradients: bool = True) -> int:
+    """Inlines the calls in a graph and in the functions that remain, and returns their number.
+
+    A call that is named in `keep` stays fetchable. With `keep_gradients`, a graph with variables
+    keeps the calls that have a gradient function of their own.
+    """
+    library = graph.library
+    if not library:
         return 0
-    inlined, effects = 0, graph.analyses.effects
-    if outputs := graph.boundary.outputs():
-        # signatures may share a function, and the first copy gets the short names
-        chosen = walks.upstream(graph[name] for name in outputs if names.node_of(name) in graph)
-        inlined += _inline_all([node for node in graph if node in chosen], effects, keep)
-    pending, seen = [graph], set()
+    # Signatures may share a function, and the first copy of it gets the short names.
+    outputs = [name for name in graph.boundary.outputs() if names.node_of(name) in graph]
+    needed = walks.upstream(graph[name] for name in outputs)
+    inlined = _inline_all([node for node in graph if node in needed], keep, keep_gradients)
+    pending = [graph]
+    seen = set()
     for current in pending:
-        inlined += _inline_all(current, effects, keep if current is graph else ())
-        for name in (name for node in current for name in graph.library.called_by(node.proto)):
-            if name in graph.library and name not in seen and not graph.library[name].is_template:
-                seen.add(name)
-                pending.append(graph.library[name].body)
+        inlined += _inline_all(current, keep if current is graph else (), keep_gradients)
+        for node in current:
+            for name in library.called_by(node.proto):
+                if name in library and name not in seen and not library[name].is_template:
+                    seen.add(name)
+                    pending.append(library[name].body)
     return inlined
 
 
-def inline_here(graph: Graph) -> int:
-    """Replaces calls by the bodies of their functions."""
-    return _inline_all(graph, graph.analyses.effects, ()) if graph.library else 0
+INLINE_CALLS = Pass(
+    "inline_calls",
+    lambda graph: _inline_all(graph, keep=(), keep_gradients=True) if graph.library else 0,
+    description="Replaces calls by the bodies of their functions.",
+)
+"""The pass that inlines the calls of one graph or body."""
 
 
-def _inline_all(nodes: Iterable[Node], effects: Effects, keep: Collection[str]) -> int:
-    found = list(filter(_can_inline, nodes))
-    if not found:
+def _inline_all(nodes: Iterable[Node], keep: Collection[str], keep_gradients: bool) -> int:
+    """Inlines the calls among some nodes of one graph, and those that their bodies bring."""
+
+    def inlinable(candidates: Iterable[Node]) -> list[Node]:
+        found = [node for node in candidates if _can_inline(node)]
+        protected = gradients.with_own_gradient(found) if keep_gradients else set()
+        return [node for node in found if node not in protected]
+
+    outermost = inlinable(nodes)
+    if not outermost:
         return 0
-    graph = found[0].graph
-    importability.call_depth(found, _can_inline)
-    pending = [(call, graph.analyses.places[call] != OUTSIDE) for call in found]
+    importability.call_depth(outermost, _can_inline)
+    pending = [(call, place_of(call) != OUTSIDE) for call in outermost]
     for call, is_guarded in pending:
-        added = _expand(
-            call, calls.callees(call)[0].function.body, call.inputs, effects, is_guarded
-        )
-        has_flow = is_guarded or any(node.op in kinds.SWITCHES for node in added)
-        pending += [(node, has_flow) for node in added if _can_inline(node)]
+        copies = _expand(call, calls.callees(call)[0].function.body, call.inputs, is_guarded)
+        may_be_guarded = is_guarded or any(node.op in kinds.SWITCHES for node in copies)
+        pending += [(inner, may_be_guarded) for inner in inlinable(copies)]
     expanded = [call for call, _ in pending]
     _read_through(expanded)
-    graph.unchecked.discard(
-        [
-            call
-            for call in expanded
-            if not (call.has_consumers or call.name in keep or call.is_exposed)
-        ]
-    )
-    return len(pending)
+    unwanted = [call for call in expanded if call.name not in keep and not call.is_exposed]
+    outermost[0].graph.unchecked.discard([call for call in unwanted if not call.has_consumers])
+    return len(expanded)
 
 
 def _can_inline(node: Node) -> bool:
@@ -77,77 +86,59 @@ def _can_inline(node: Node) -> bool:
     return not function.is_template and function.body.has_known_ports()
 
 
-def inline_body(
-    call: Node, body: Body, inputs: Sequence[Tensor], effects: Effects, is_guarded: bool
-) -> list[Node]:
-    """Puts a body in the place of a node, whose readers then read the results. Returns the copies."""
-    copies = _expand(call, body, inputs, effects, is_guarded)
+def inline_body(call: Node, body: Body, inputs: Sequence[Tensor]) -> list[Node]:
+    """Puts a body in a node's place, so that its consumers read the results. Returns the copies."""
+    copies = _expand(call, body, inputs, is_guarded=call.graph.analyses.places.has_control_flow)
     _read_through([call])
     return copies
 
 
 def _read_through(expanded: Sequence[Node]) -> None:
-    """For all at once, since one node may read thousands of them."""
-    moves = {
-        Tensor(call, port): result for call in expanded for port, result in enumerate(call.inputs)
-    }
-    for tensor in walks.ordered(
-        moves, lambda tensor: [moves[tensor]] if moves[tensor] in moves else []
-    ):
+    """Makes consumers skip each call's IdentityN, all at once, since one may read thousands."""
+    moves = {}
+    for call in expanded:
+        for port, result in enumerate(call.inputs):
+            moves[Tensor(call, port)] = result
+
+    def skipped_sources(tensor: Tensor) -> list[Tensor]:
+        return [moves[tensor]] if moves[tensor] in moves else []
+
+    for tensor in walks.ordered(moves, skipped_sources):
         moves[tensor] = moves.get(moves[tensor], moves[tensor])
     expanded[0].graph.unchecked.redirect(moves)
 
 
-def _expand(
-    call: Node, body: Body, inputs: Sequence[Tensor], effects: Effects, is_guarded: bool
-) -> list[Node]:
-    """Leaves the node as an IdentityN of the results.
+def _expand(call: Node, body: Body, inputs: Sequence[Tensor], is_guarded: bool) -> list[Node]:
+    """Copies a body beside a node, makes that an IdentityN of the results, and returns the copies.
 
-    `is_guarded` says that the node lies in a TensorFlow 1 loop or branch, which the whole body must share.
+    `is_guarded` says that the node may lie in a TensorFlow 1 loop or branch, which the whole body
+    must then share.
     """
-    graph, controls = call.graph, call.controls
+    graph = call.graph
     if len(inputs) != len(body.arguments):
         raise SurgeryError(f"Node '{call.name}' does not fit its function. `check` says more.")
-    if is_guarded:
-        controls = (
-            *controls,
-            *(_passed_on(tensor, f"{call.name}/input") for tensor in call.inputs),
-        )
-    else:  # an effect that leads to an unread argument must still happen
-        unused = (
-            tensor
-            for tensor, argument in zip(inputs, body.arguments, strict=True)
-            if not argument.has_consumers
-        )
-        controls = (
-            *controls,
-            *(tensor.node for tensor in unused if graph.analyses.effects_upstream[tensor.node]),
-        )
-    start = _join(graph, controls, f"{call.name}/start") if controls else None
-    if start:
-        name = f"{call.name}/argument"
-        inputs = [
-            _passed_on(t, name, start).output if is_guarded or walks.is_alias(t) else t
-            for t in inputs
-        ]
+    start = _start_of(call, body, inputs, is_guarded)
+    arguments = []
+    for tensor in inputs:
+        # A ref variable must not be read before the call would have begun.
+        if start and (is_guarded or walks.is_alias(tensor)):
+            tensor = _identity(tensor, f"{call.name}/argument", [start]).output
+        arguments.append(tensor)
 
-    copies = copy_body(body, graph, inputs, call.name)
+    copies = copy_body(body, graph, arguments, call.name)
+    effects = graph.analyses.effects
     for node in copies.nodes.values():
         node.device = node.device or call.device
         if start and (not node.proto.input if is_guarded else effects.matters(node.proto)):
             node.controls = [*node.controls, start]
 
-    unread = [
-        node for node in body.operations() if not node.consumers and effects.matters(node.proto)
-    ]
-    must_run = [
-        copies.nodes[node] for node in (*body.effects.controls, *unread) if node in copies.nodes
-    ]
-    must_run += filter(None, [start])
+    must_run = [copies.nodes[node] for node in _always_run(body) if node in copies.nodes]
+    if start:
+        must_run.append(start)
     results = copies.results
     if must_run:
-        done = _join(graph, must_run, f"{call.name}/effects")
-        results = [_passed_on(tensor, f"{call.name}/output", done).output for tensor in results]
+        done = _after_all(must_run, f"{call.name}/effects")
+        results = [_identity(tensor, f"{call.name}/output", [done]).output for tensor in results]
     call.unchecked.reset()
     if results:
         call.unchecked.become("IdentityN", results)
@@ -156,80 +147,105 @@ def _expand(
     return list(copies.nodes.values())
 
 
+def _start_of(call: Node, body: Body, inputs: Sequence[Tensor], is_guarded: bool) -> Node | None:
+    """Returns a node that runs when the call would begin, if its arguments do not say as much."""
+    awaited = list(call.controls)
+    if is_guarded:
+        awaited += [_identity(tensor, f"{call.name}/input") for tensor in call.inputs]
+    else:
+        # A side effect that leads to an unread argument must still happen.
+        for tensor, argument in zip(inputs, body.arguments, strict=True):
+            if not argument.has_consumers and call.graph.analyses.effects_upstream[tensor.node]:
+                awaited.append(tensor.node)
+    return _after_all(awaited, f"{call.name}/start") if awaited else None
+
+
+def _always_run(body: Body) -> list[Node]:
+    """Returns the nodes that run with every call of a function, whichever results are read."""
+    effects = body.analyses.effects
+    unread = [node for node in body.operations() if not node.has_consumers]
+    return [*body.effects.controls, *(node for node in unread if effects.matters(node.proto))]
+
+
+def _after_all(nodes: Sequence[Node], name: str) -> Node:
+    """Returns a node that runs after all of some nodes."""
+    if len(nodes) == 1:
+        return nodes[0]
+    graph = nodes[0].graph
+    join = graph.add("NoOp", name=graph.unique_name(name))
+    join.controls = nodes
+    return join
+
+
+def _identity(tensor: Tensor, name: str, controls: Sequence[Node] = ()) -> Node:
+    graph = tensor.node.graph
+    identity = graph.add("Identity", tensor, name=graph.unique_name(name))
+    identity.controls = controls
+    return identity
+
+
 class Copies(NamedTuple):
+    """The copy of each operation of a body, and the tensors that stand for its results."""
+
     nodes: dict[Node, Node]
     results: list[Tensor]
 
 
 def copy_body(body: Body, graph: Graph, inputs: Sequence[Tensor], scope: str) -> Copies:
     """Copies the operations of a body into a graph, where they read `inputs` for its arguments."""
-    new_names: dict[Node, str] = {}
+    short_prefix = _UNNAMED_CALL.sub("", f"{scope}/")
+    new_names = {}
     for node in body.operations():
-        # A name with scopes of its own says enough, and is better off without "StatefulPartitionedCall/".
-        short = names.legalize(_UNNAMED_CALL.sub("", f"{scope}/") + node.name)
-        new_names[node] = (
-            short
-            if "/" in node.name and short not in graph
-            else names.legalize(f"{scope}/{node.name}")
-        )
-    outside = dict(zip(body.arguments, inputs, strict=True))
-    nodes = copy_nodes(graph, new_names, {node.name: tensor for node, tensor in outside.items()})
-    results = (result.inputs[0] for result in body.results)
-    return Copies(nodes, [outside.get(node) or Tensor(nodes[node], port) for node, port in results])
+        # A name with scopes of its own says enough without "StatefulPartitionedCall/".
+        short = names.legalize(short_prefix + node.name)
+        is_enough = "/" in node.name and short not in graph
+        new_names[node] = short if is_enough else names.legalize(f"{scope}/{node.name}")
+    arguments = dict(zip(body.arguments, inputs, strict=True))
+    nodes = copy_nodes(graph, new_names, arguments)
+    results = []
+    for result in body.results:
+        source, port = result.input(0)
+        results.append(arguments.get(source) or Tensor(nodes[source], port))
+    return Copies(nodes, results)
 
 
 def copy_nodes(
-    graph: Graph, new_names: Mapping[Node, str], outside: dict[str, Tensor]
+    graph: Graph, new_names: Mapping[Node, str], stand_ins: Mapping[Node, Tensor]
 ) -> dict[Node, Node]:
-    """Copies nodes, into loop frames of their own. What they read from a node in `outside` is replaced."""
-    nodes = {
-        node: graph.unchecked.adopt(NodeDef(name=graph.unique_name(name)))
-        for node, name in new_names.items()
-    }
-    frames = {
-        node.attrs["frame_name"]: copy.name
-        for node, copy in nodes.items()
-        if node.op in kinds.ENTERS
-    }
-    renaming = _Splicing({node.name: copy.name for node, copy in nodes.items()}, frames, outside)
-    for node, copy in nodes.items():
+    """Copies nodes into loop frames of their own, where they read the stand-ins for other nodes."""
+    copies = {}
+    frames = {}
+    for node, name in new_names.items():
+        copies[node] = graph.unchecked.adopt(NodeDef(name=graph.unique_name(name)))
+        if node.op in kinds.ENTERS:
+            frames[node.attrs["frame_name"]] = copies[node].name
+    copied_names = {node.name: copy.name for node, copy in copies.items()}
+    renaming = _Splicing(copied_names, frames, stand_ins)
+    first_name = next(iter(copied_names.values()), "")
+    for node, copy in copies.items():
         with copy.unchecked.editing() as proto:
             proto.CopyFrom(node.proto)
             if "_class" in proto.attr:
-                names.colocate(
-                    proto, [name for name in names.colocated_with(proto) if name in renaming.nodes]
-                )
+                colocated = names.colocated_with(proto)
+                names.colocate(proto, [name for name in colocated if name in copied_names])
             renaming.apply(proto)
-            if "var_name" in proto.attr:  # scratch space, which two copies must not share
-                proto.attr["var_name"].s += f"/{next(iter(nodes.values())).name}".encode()
-    return nodes
+            if "var_name" in proto.attr:  # it names scratch space, which two copies must not share
+                proto.attr["var_name"].s += f"/{first_name}".encode()
+    return copies
 
 
 class _Splicing(Renaming):
+    """A renaming that also replaces every output of some nodes by a tensor."""
+
     def __init__(
-        self, nodes: dict[str, str], frames: dict[str, str], arguments: dict[str, Tensor]
+        self, nodes: dict[str, str], frames: dict[str, str], stand_ins: Mapping[Node, Tensor]
     ) -> None:
         super().__init__(nodes, frames)
-        self._arguments = arguments
+        self._stand_ins = {node.name: tensor for node, tensor in stand_ins.items()}
 
     def reference(self, reference: str) -> str:
         name, port = names.split(reference)
-        if name not in self._arguments:
+        if name not in self._stand_ins:
             return super().reference(reference)
-        tensor = self._arguments[name]
+        tensor = self._stand_ins[name]
         return f"^{tensor.node.name}" if port == names.CONTROL else tensor.reference
-
-
-def _join(graph: Graph, nodes: Sequence[Node], name: str) -> Node:
-    if len(nodes) == 1:
-        return nodes[0]
-    join = graph.add("NoOp", name=graph.unique_name(name))
-    join.controls = nodes
-    return join
-
-
-def _passed_on(tensor: Tensor, name: str, after: Node | None = None) -> Node:
-    graph = tensor.node.graph
-    identity = graph.add("Identity", tensor, name=graph.unique_name(name))
-    identity.controls = filter(None, [after])
-    return identity

@@ -1,14 +1,11 @@
-"""Turns a cond into a select between the results of both branches, for runtimes that cannot branch."""
+"""Turns a cond into a select between both its results, for runtimes that cannot branch."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
 from protosurgeon.graph import walks
-from protosurgeon.graph.analyses.control_flow import frames_of
-from protosurgeon.graph.analyses.evaluation import KERNELS
-from protosurgeon.graph.analyses.shapes.analysis import Shapes
-from protosurgeon.graph.analyses.usage import SAME_SHAPE
+from protosurgeon.graph.analyses.control_flow import Gate, frames_of, place_of
 from protosurgeon.graph.functions import calls
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
@@ -17,160 +14,112 @@ from protosurgeon.ops import kinds, shapes
 from protosurgeon.passes.control_flow.inline import copy_body
 from protosurgeon.rewrite.pipeline import graph_pass
 
-_FAIL_ON_VALUES = {
-    "Gather",
-    "GatherV2",
-    "Slice",
-    "StridedSlice",
-    "Range",
-    "Div",
-    "FloorDiv",
-    "FloorMod",
-}
-_FAIL_ON_SIZES = {"BroadcastTo", "Fill", "Pad", "Reshape", "Split", "Squeeze", "Tile", "Unpack"}
-_CANNOT_FAIL = KERNELS - _FAIL_ON_VALUES - _FAIL_ON_SIZES
-_CANNOT_FAIL |= kinds.IDENTITIES | {"Const", "Switch", "Merge", "Conv2D", "Softmax", "Relu6"}
-"""A cond may be there to keep its branch from the inputs that it fails on."""
-_ON_SIZES = {
-    "Equal",
-    "NotEqual",
-    "Greater",
-    "GreaterEqual",
-    "Less",
-    "LessEqual",
-    "LogicalAnd",
-    "LogicalNot",
-    "LogicalOr",
-}
-_ON_SIZES |= {
-    "Add",
-    "AddV2",
-    "All",
-    "Any",
-    "Cast",
-    "Gather",
-    "GatherV2",
-    "Identity",
-    "Prod",
-    "StridedSlice",
-    "Sub",
-}
-"""What a question about sizes is made of."""
-_ROW_WISE = SAME_SHAPE | {
-    "Abs",
-    "BiasAdd",
-    "Exp",
-    "Neg",
-    "Relu",
-    "Relu6",
-    "Sigmoid",
-    "Sin",
-    "Square",
-    "Tanh",
-}
-
-
-def _may_always_run(nodes: Iterable[Node], predicates: Iterable[Tensor]) -> bool:
-    """What cannot fail, or has sizes that are all known to fit."""
-    asked = walks.reach(
-        (tensor.node for tensor in predicates), lambda node: node.producers * (node.op in _ON_SIZES)
-    )
-    guards_sizes = any(node.op in kinds.SHAPE_READERS for node in asked)
-
-    def is_safe(node: Node) -> bool:
-        may_clash = (
-            guards_sizes
-            and node.op in KERNELS
-            and sum(tensor.shape != () for tensor in node.inputs) > 1
-        )
-        return _has_fixed_sizes(node) if node.op in _FAIL_ON_SIZES or may_clash else True
-
-    return all(
-        (node.op in _CANNOT_FAIL or node.op in _FAIL_ON_SIZES) and is_safe(node) for node in nodes
-    )
-
-
-def _has_fixed_sizes(node: Node) -> bool:
-    return all(shapes.size(tensor.shape) is not None for tensor in (*node.inputs, *node.outputs))
-
-
-def _same_shape(a: Tensor, b: Tensor, known: Shapes) -> bool:
-    """Known to be the same, or at least but for the batch of inputs that both come from."""
-    return (
-        known[a] is not None
-        and known[a] == known[b]
-        and (shapes.size(known[a]) is not None or _shaped_by(a) == _shaped_by(b))
-    )
-
-
-def _shaped_by(tensor: Tensor) -> Tensor:
-    """The tensor further up that has the same first size, since only rows are mapped from there on."""
-    while True:
-        tensor = walks.origin(tensor)
-        varying = [
-            source for source in tensor.node.inputs if walks.origin(source).node.op != "Const"
-        ]
-        if len(varying) != 1 or tensor.node.op not in _ROW_WISE:
-            return tensor
-        tensor = varying[0]
+_ON_SIZES = kinds.COMPARISONS.union(
+    kinds.LOGICAL,
+    kinds.ARITHMETIC,
+    kinds.GATHERS,
+    kinds.IDENTITIES,
+    {"Cast", "Prod", "StridedSlice"},
+)
+"""The ops that a question about sizes is made of."""
 
 
 @graph_pass(kinds.SWITCHES)
 def select_for_merge(graph: Graph) -> int:
-    """For TensorFlow 1 conds outside loops. It changes all of them or, where one cannot be changed, none."""
-    places, known = graph.analyses.places, graph.analyses.shapes
-    flow = [node for node in graph.find(op=("Switch", "Merge")) if not frames_of(node)]
-    gated = [node for node in graph if places[node].gates and not places[node].frames]
+    """Turns all TensorFlow 1 conds into selects, or none where one cannot be or lies in a loop."""
     choices = {}
-    for merge in (node for node in flow if node.op == "Merge"):
-        own = [
-            [gate for gate in places[tensor].gates if gate not in places[merge].gates]
-            for tensor in merge.inputs
-        ]
-        if (
-            len(own) != 2
-            or not all(own)
-            or own[0][0].predicate.dtype != "bool"
-            or Tensor(merge, 1).consumers
-            or not _same_shape(merge.inputs[0], merge.inputs[1], known)
-        ):
+    for merge in graph.find(op="Merge"):
+        gate = _gate_to_select_by(merge)
+        if gate is None:
             return 0
-        choices[merge] = own[0][0]
-    if (
-        not _may_always_run(gated, (gate.predicate for gate in choices.values()))
-        or any(node.is_exposed for node in gated)
-        or len(flow) < len(graph.find(op="Merge"))
-    ):
+        choices[merge] = gate
+    gated = [node for node in graph if place_of(node).gates and not frames_of(node)]
+    predicates = [gate.predicate for gate in choices.values()]
+    if any(node.is_exposed for node in gated) or not _may_always_run(gated, predicates):
         return 0
-    for merge, (predicate, port, _) in choices.items():
-        merge.unchecked.become("SelectV2", [predicate, *merge.inputs[:: 1 if port else -1]])
-    for switch in (node for node in flow if node.op == "Switch"):
+    switches = graph.find(op="Switch", where=lambda node: not frames_of(node))
+    for merge, gate in choices.items():
+        first, second = merge.inputs
+        if_true, if_false = (first, second) if gate.port else (second, first)
+        merge.unchecked.become("SelectV2", [gate.predicate, if_true, if_false])
+    for switch in switches:
         graph.unchecked.redirect({Tensor(switch, 1): Tensor(switch, 0)})
-        switch.unchecked.become("Identity", switch.inputs[:1])
+        switch.unchecked.become("Identity", [switch.input(0)])
     return len(choices)
+
+
+def _gate_to_select_by(merge: Node) -> Gate | None:
+    """Returns the condition under which a Merge takes its first input, if a select can do that."""
+    if frames_of(merge) or len(merge.inputs) != 2 or Tensor(merge, 1).consumers:
+        return None
+    around = place_of(merge).gates
+    first, second = (
+        [gate for gate in place_of(tensor).gates if gate not in around] for tensor in merge.inputs
+    )
+    if not first or not second or first[0].predicate.dtype != "bool":
+        return None
+    return first[0] if merge.graph.analyses.shapes.have_same_shape(*merge.inputs) else None
 
 
 @graph_pass(kinds.IFS)
 def select_for_if(graph: Graph) -> int:
-    """For an If whose branches give the same shapes."""
-    known, changed = graph.analyses.shapes, 0
-    for node in graph.find(op=kinds.IFS):
-        predicate, *arguments = node.inputs
-        bodies = [callee.function.body for callee in calls.callees(node)]
-        if (
-            predicate.dtype != "bool"
-            or predicate.shape != ()
-            or not all(_may_always_run(b.operations(), [predicate]) for b in bodies)
-        ):
-            continue
-        otherwise, then = (copy_body(body, graph, arguments, node.name).results for body in bodies)
-        if then and all(_same_shape(a, b, known) for a, b in zip(then, otherwise, strict=True)):
-            name = f"{node.name}/select"
-            results = [
-                graph.add("SelectV2", predicate, a, b, name=graph.unique_name(name))
-                for a, b in zip(then, otherwise, strict=True)
-            ]
-            controls = node.controls
-            node.unchecked.reset().become("IdentityN", results).controls = controls
-            changed += 1
-    return changed
+    """Turns each If whose branches give the same shapes into selects."""
+    candidates = graph.find(op=kinds.IFS, where=_may_run_both_branches)
+    return len([node for node in candidates if _select_results(node)])
+
+
+def _may_run_both_branches(node: Node) -> bool:
+    predicate = node.input(0)
+    if predicate.dtype != "bool" or predicate.shape != ():
+        return False
+    bodies = [callee.function.body for callee in calls.callees(node)]
+    return all(_may_always_run(body.operations(), [predicate]) for body in bodies)
+
+
+def _select_results(node: Node) -> bool:
+    """Copies both branches of an If, and selects between their results if the shapes allow it."""
+    graph = node.graph
+    predicate, *arguments = node.inputs
+    otherwise, then = (
+        copy_body(callee.function.body, graph, arguments, node.name)
+        for callee in calls.callees(node)
+    )
+    pairs = list(zip(then.results, otherwise.results, strict=True))
+    known = graph.analyses.shapes
+    if not pairs or not all(known.have_same_shape(a, b) for a, b in pairs):
+        graph.unchecked.discard([*otherwise.nodes.values(), *then.nodes.values()])
+        return False
+    selects = [graph.add_under(node, "SelectV2", predicate, *pair, name="select") for pair in pairs]
+    controls = node.controls
+    node.unchecked.reset().become("IdentityN", selects)
+    node.controls = controls
+    return True
+
+
+def _may_always_run(nodes: Iterable[Node], predicates: Iterable[Tensor]) -> bool:
+    """Tells whether no node can fail, since a cond may be there to keep it from some inputs."""
+
+    def operands(node: Node) -> list[Node]:
+        return node.producers if node.op in _ON_SIZES else []
+
+    question = walks.reach((tensor.node for tensor in predicates), operands)
+    guards_sizes = any(node.op in kinds.SHAPE_READERS for node in question)
+    return all(_cannot_fail(node, guards_sizes) for node in nodes)
+
+
+def _cannot_fail(node: Node, guards_sizes: bool) -> bool:
+    """Tells whether a node is safe on any input, under a cond that may be asking about sizes."""
+    if node.op in kinds.SAFE_IF_SIZES_FIT:
+        return _has_fixed_sizes(node)
+    is_safe_on_floats = node.op in kinds.SAFE_ON_FLOATS and node.attrs["T"].is_float
+    if node.op not in kinds.SAFE and not is_safe_on_floats:
+        return False
+    if not guards_sizes or node.op in kinds.SWITCHES or node.op in kinds.MERGES:
+        return True
+    arrays = [tensor for tensor in node.inputs if tensor.shape != ()]
+    may_clash = len(arrays) > 1
+    return not may_clash or _has_fixed_sizes(node)
+
+
+def _has_fixed_sizes(node: Node) -> bool:
+    return all(shapes.size(tensor.shape) is not None for tensor in (*node.inputs, *node.outputs))

@@ -1,18 +1,17 @@
-"""Unrolls while loops, functional or of Switch and Merge, whose number of turns is known."""
+"""Unrolls while loops, functional or of Switch and Merge, whose number of iterations is known."""
 
 from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import walks
 from protosurgeon.graph.analyses import recorded_shapes
 from protosurgeon.graph.analyses.control_flow import Frames, frames_of
-from protosurgeon.graph.analyses.effects import Effects
 from protosurgeon.graph.analyses.evaluation import evaluate
-from protosurgeon.graph.analyses.shapes.analysis import Shapes
 from protosurgeon.graph.functions import calls
 from protosurgeon.graph.functions.function import Function
 from protosurgeon.graph.graph import Body, Graph
@@ -38,166 +37,188 @@ class _Variable(NamedTuple):
 
 
 class _Loop(NamedTuple):
+    """A loop of either kind."""
+
     name: str
     variables: Sequence[_Variable]
     condition: Tensor
     size: int
+    """The number of nodes in one iteration."""
     unroll: Callable[[int], None]
-
-
-def _unroll_all(find: Callable[[], Iterable[_Loop | None]]) -> int:
-    """Counts the turns of all loops before it unrolls any, so that too many are refused at once."""
-    room, unrolled = MAX_NODES, 0
-    while True:
-        counted = []
-        for loop in filter(None, find()):
-            if (turns := _turns(loop, min(MAX_ITERATIONS, room // max(loop.size, 1)))) is not None:
-                counted.append((loop, turns))
-                room -= turns * loop.size
-        if not counted:
-            return unrolled
-        for loop, turns in counted:
-            loop.unroll(turns)
-        unrolled += len(counted)
-
-
-def _turns(loop: _Loop, most: int) -> int | None:
-    """Runs the part of the loop that is constant. None where the condition needs more than that."""
-    name, variables, condition, _, _ = loop
-    values = [evaluate(variable.initial) for variable in variables]
-    for turn in range(most + 1):
-        given = {
-            node: value
-            for variable, value in zip(variables, values, strict=True)
-            if value is not None
-            for node in variable.seen_as
-        }
-        goes_on = evaluate(condition, given)
-        if goes_on is None or goes_on.size != 1:
-            return None
-        if not goes_on.item():
-            return turn
-        values = [
-            evaluate(variable.next, given) if value is not None else None
-            for variable, value in zip(variables, values, strict=True)
-        ]
-    raise SurgeryError(
-        f"The loop '{name}' is too long to unroll: the limits are {MAX_ITERATIONS:,} turns and {MAX_NODES:,} nodes "
-        "for all loops. Export a shorter sequence with --input-shape."
-    )
-
-
-def _reseed(copies: Iterable[Node], turn: int) -> None:
-    """The turns of a loop draw on from one generator. Copies with one seed would all draw the same."""
-    for node in copies:
-        if is_random(node.op) and (node.attrs["seed"] or node.attrs["seed2"]):
-            node.attrs["seed2"] = zlib.crc32(f"{node.attrs['seed2']} {turn}".encode())
 
 
 @graph_pass(kinds.WHILES)
 def unroll_while(graph: Graph) -> int:
-    """Unrolls each While whose number of turns is known."""
-    effects, known = graph.analyses.effects, graph.analyses.shapes
-    return _unroll_all(
-        lambda: (_functional_loop(node, effects, known) for node in graph.find(op=kinds.WHILES))
-    )
-
-
-def _functional_loop(node: Node, effects: Effects, known: Shapes) -> _Loop | None:
-    graph, functions = node.graph, [callee.function for callee in calls.callees(node)]
-    if any(function.is_template or not function.body.has_known_ports() for function in functions):
-        return None
-    if graph.library.is_recursive(functions[1]):
-        return None  # each turn would bring another loop
-    condition, body = _with_shapes_folded(functions[0], node, known), functions[1].body
-    arguments = zip(condition.arguments, body.arguments, strict=True)
-    variables = list(
-        map(_Variable, node.inputs, arguments, (result.inputs[0] for result in body.results))
-    )
-
-    def unroll(turns: int) -> None:
-        state, controls = node.inputs, node.controls
-        for turn in range(turns):
-            step = graph.add(
-                "IdentityN", *state, name=graph.unique_name(f"{node.name}/turn_{turn}")
-            )
-            step.controls = controls
-            _reseed(
-                inline_body(step, body, state, effects, graph.analyses.places.has_control_flow),
-                turn,
-            )
-            state, controls = step.inputs, ()
-        graph.unchecked.redirect(dict(zip(node.outputs, state, strict=True)))
-        node.unchecked.reset().become("IdentityN", state).controls = controls
-
-    return _Loop(node.name, variables, condition.results[0].inputs[0], len(body), unroll)
-
-
-def _with_shapes_folded(function: Function, loop: Node, known: Shapes) -> Body:
-    """A copy of a loop's condition that knows the shapes of what does not change from turn to turn."""
-    copy = Body(function.proto, loop.graph.library)
-    recorded_shapes.forget(copy)
-    for index, (argument, tensor) in enumerate(zip(copy.arguments, loop.inputs, strict=True)):
-        if calls.is_invariant(loop, index):
-            argument.attrs["_output_shapes"] = [known[tensor]]
-    fold_shapes(copy, trust_recorded=True)
-    return copy
+    """Unrolls each While whose number of iterations is known."""
+    return _unroll_all(graph, _functional_loops)
 
 
 @graph_pass(kinds.ENTERS)
 def unroll_frames(graph: Graph) -> int:
-    """Unrolls each outermost TensorFlow 1 loop whose number of turns is known."""
-
-    def find() -> Iterable[_Loop | None]:
-        enters: dict[Frames, list[Node]] = {}
-        for node in graph.find(op=kinds.ENTERS):
-            enters.setdefault(frames_of(node), []).append(node)
-        conditions = graph.find(op="LoopCond", where=lambda node: len(frames_of(node)) == 1)
-        return [_frame_loop(node, enters[frames_of(node)]) for node in conditions]
-
-    return _unroll_all(find)
+    """Unrolls each outermost TensorFlow 1 loop whose number of iterations is known."""
+    return _unroll_all(graph, _frame_loops)
 
 
-def _frame_loop(loop_condition: Node, enters: Sequence[Node]) -> _Loop | None:
-    graph = loop_condition.graph
-    switches = [node for node in loop_condition.consumers if node.op == "Switch"]
-    merges = [
-        reader for enter in enters if not enter.attrs["is_constant"] for reader in enter.consumers
-    ]
-    exits = [reader for switch in switches for reader in switch.consumers if reader.op == "Exit"]
+def _unroll_all(graph: Graph, find_loops: Callable[[Graph], Iterable[_Loop]]) -> int:
+    """Unrolls level by level. It counts before it copies, so that too much is refused at once."""
+    room = MAX_NODES
+    unrolled = 0
+    while True:
+        counted = []
+        for loop in find_loops(graph):
+            iterations = _count_iterations(loop, min(MAX_ITERATIONS, room // max(loop.size, 1)))
+            if iterations is not None:
+                counted.append((loop, iterations))
+                room -= iterations * loop.size
+        if not counted:
+            return unrolled
+        for loop, iterations in counted:
+            loop.unroll(iterations)
+        unrolled += len(counted)
+
+
+def _count_iterations(loop: _Loop, most: int) -> int | None:
+    """Runs the constant part of a loop. Returns None where the condition needs more than that."""
+    values = {variable: evaluate(variable.initial) for variable in loop.variables}
+    for iteration in range(most + 1):
+        known = {variable: value for variable, value in values.items() if value is not None}
+        given = {node: value for variable, value in known.items() for node in variable.seen_as}
+        goes_on = evaluate(loop.condition, given)
+        if goes_on is None or goes_on.size != 1:
+            return None
+        if not goes_on.item():
+            return iteration
+        values = {variable: evaluate(variable.next, given) for variable in known}
+    raise SurgeryError(
+        f"The loop '{loop.name}' is too long to unroll: the limits are {MAX_ITERATIONS:,} "
+        f"iterations, and {MAX_NODES:,} nodes for all loops. "
+        "Export a shorter sequence with --input-shape."
+    )
+
+
+def _reseed(copies: Iterable[Node], iteration: int) -> None:
+    """Gives each iteration's random ops seeds of their own, since they share no generator now."""
+    for node in copies:
+        if is_random(node.op) and (node.attrs["seed"] or node.attrs["seed2"]):
+            seed = zlib.crc32(f"{node.attrs['seed2']} {iteration}".encode())
+            with node.unchecked.editing() as proto:
+                proto.attr["seed2"].i = seed
+
+
+# Functional loops
+
+
+def _functional_loops(graph: Graph) -> Iterable[_Loop]:
+    for node in graph.find(op=kinds.WHILES):
+        functions = [callee.function for callee in calls.callees(node)]
+        if any(one.is_template or not one.body.has_known_ports() for one in functions):
+            continue
+        cond_function, body_function = functions
+        if graph.library.is_recursive(body_function):
+            continue  # each iteration would bring another loop
+        condition = _with_shapes_folded(cond_function, node)
+        body = body_function.body
+        variables = []
+        for index, initial in enumerate(node.inputs):
+            seen_as = (condition.arguments[index], body.arguments[index])
+            variables.append(_Variable(initial, seen_as, body.results[index].input(0)))
+        predicate = condition.results[0].input(0)
+        yield _Loop(node.name, variables, predicate, len(body), partial(_unroll_while, node, body))
+
+
+def _with_shapes_folded(function: Function, loop: Node) -> Body:
+    """Returns a copy of a loop's condition that knows the shapes of the invariant arguments."""
+    copy = Body(function.proto, loop.graph.library)
+    recorded_shapes.forget(copy)
+    for index, (argument, tensor) in enumerate(zip(copy.arguments, loop.inputs, strict=True)):
+        if calls.is_invariant(loop, index):
+            argument.attrs[recorded_shapes.ATTR] = [tensor.shape]
+    fold_shapes(copy, trust_recorded=True)
+    return copy
+
+
+def _unroll_while(loop: Node, body: Body, iterations: int) -> None:
+    graph = loop.graph
+    state = loop.inputs
+    controls = loop.controls
+    for iteration in range(iterations):
+        call = graph.add_under(loop, "IdentityN", *state, name=f"iteration_{iteration}")
+        call.controls = controls
+        _reseed(inline_body(call, body, state), iteration)
+        state = call.inputs  # the results, which follow the control inputs
+        controls = ()
+    graph.unchecked.redirect(dict(zip(loop.outputs, state, strict=True)))
+    loop.unchecked.reset().become("IdentityN", state)
+    loop.controls = controls
+
+
+# TensorFlow 1 loops
+
+
+class _Frame(NamedTuple):
+    """The nodes of a TensorFlow 1 loop."""
+
+    enters: Sequence[Node]
+    variables: dict[Node, _Variable]
+    """The variable of each Merge."""
+    switches: Sequence[Node]
+    exits: Sequence[Node]
+    body: Sequence[Node]
+
+
+def _frame_loops(graph: Graph) -> Iterable[_Loop]:
+    enters: dict[Frames, list[Node]] = {}
+    for node in graph.find(op=kinds.ENTERS):
+        enters.setdefault(frames_of(node), []).append(node)
+    for loop_cond in graph.find(op="LoopCond"):
+        frames = frames_of(loop_cond)
+        if len(frames) != 1:
+            continue
+        if frame := _read_frame(loop_cond, enters[frames]):
+            variables = list(frame.variables.values())
+            unroll = partial(_unroll_frame, frame)
+            yield _Loop(frames[0].name, variables, loop_cond.input(0), len(frame.body), unroll)
+
+
+def _read_frame(loop_cond: Node, enters: Sequence[Node]) -> _Frame | None:
+    """Returns the parts of a loop, or None where it is not built as tf.while_loop builds one."""
+    switches = [node for node in loop_cond.consumers if node.op == "Switch"]
+    exits = [node for switch in switches for node in switch.consumers if node.op == "Exit"]
+    changing = [enter for enter in enters if not enter.attrs["is_constant"]]
+    merges = [node for enter in changing for node in enter.consumers]
     if not exits or any(merge.op != "Merge" or len(merge.inputs) != 2 for merge in merges):
         return None
-    if not {switch.inputs[0].node for switch in switches} <= set(merges):
-        return None
-    variables = []
+    variables = {}
     for merge in merges:
-        enter, back = sorted(
-            (tensor.node for tensor in merge.inputs), key=lambda node: node.op != "Enter"
-        )
-        variables.append(_Variable(enter.inputs[0], (merge,), back.inputs[0]))
-    frontier = {*switches, *merges, *enters}
-    inside = walks.reach(
-        (variable.next.node for variable in variables if variable.next.node not in frontier),
-        lambda node: (source for source in node.producers if source not in frontier),
-    )
+        first, second = (tensor.node for tensor in merge.inputs)
+        enter, back_edge = (first, second) if first.op == "Enter" else (second, first)
+        variables[merge] = _Variable(enter.input(0), (merge,), back_edge.input(0))
+    if any(switch.input(0).node not in variables for switch in switches):
+        return None
 
-    def unroll(turns: int) -> None:
-        state = {merge: variable.initial for merge, variable in zip(merges, variables, strict=True)}
-        for turn in range(turns):
-            outside = {enter: enter.inputs[0] for enter in enters} | state
-            outside |= {switch: state[switch.inputs[0].node] for switch in switches}
-            new_names = {node: f"{node.name}/turn_{turn}" for node in inside}
-            copies = copy_nodes(
-                graph, new_names, {node.name: tensor for node, tensor in outside.items()}
-            )
-            _reseed(copies.values(), turn)
-            for merge, variable in zip(merges, variables, strict=True):
-                source, port = variable.next
-                state[merge] = Tensor(copies[source], port) if source in copies else outside[source]
-        for result in exits:
-            last = state[result.inputs[0].node.inputs[0].node]
-            result.unchecked.reset().become("Identity", [last])
+    header = {*enters, *merges, *switches}
 
-    return _Loop(
-        enters[0].attrs["frame_name"], variables, loop_condition.inputs[0], len(inside), unroll
-    )
+    def in_body(nodes: Iterable[Node]) -> list[Node]:
+        return [node for node in nodes if node not in header]
+
+    last_nodes = in_body(variable.next.node for variable in variables.values())
+    body = walks.reach(last_nodes, lambda node: in_body(node.producers))
+    return _Frame(enters, variables, switches, exits, list(body))
+
+
+def _unroll_frame(frame: _Frame, iterations: int) -> None:
+    graph = frame.exits[0].graph
+    state = {merge: variable.initial for merge, variable in frame.variables.items()}
+    for iteration in range(iterations):
+        stand_ins = {enter: enter.input(0) for enter in frame.enters} | state
+        stand_ins |= {switch: state[switch.input(0).node] for switch in frame.switches}
+        new_names = {node: f"{node.name}/iteration_{iteration}" for node in frame.body}
+        copies = copy_nodes(graph, new_names, stand_ins)
+        _reseed(copies.values(), iteration)
+        for merge, variable in frame.variables.items():
+            source, port = variable.next
+            state[merge] = Tensor(copies[source], port) if source in copies else stand_ins[source]
+    for result in frame.exits:
+        switch = result.input(0).node
+        merge = switch.input(0).node
+        result.unchecked.reset().become("Identity", [state[merge]])

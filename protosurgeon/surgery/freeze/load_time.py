@@ -31,7 +31,8 @@ def settle(
     Returns those of the chosen variables that loading assigns to, each with what it assigns.
     """
     graph = model.graph
-    inline_calls(graph, keep={node.name for node in [*liveness.endpoints(model), *initializers]})
+    ends = {node.name for node in [*liveness.endpoints(model), *initializers]}
+    inline_calls(graph, keep=ends, keep_gradients=False)
     initial = initial_values(model, initializers)
     if model.assets:
         _resolve_asset_variables(model, initial)
