@@ -30,10 +30,10 @@ def taking(group: type) -> Callable[[Command], Command]:
 @cache
 def _parameter(keyword: Keyword) -> Parameter:
     option = keyword.option
-    flag = typer.Option(
-        *_spellings(keyword), help=keyword.description, metavar=option.metavar, show_default=False
-    )
-    annotation = Annotated[_type_to_parse(keyword), flag]  # type: ignore[valid-type]
+    parsed = _type_to_parse(keyword)
+    help = f"{keyword.description} Repeatable." if parsed == list[str] else keyword.description
+    flag = typer.Option(*_spellings(keyword), help=help, metavar=option.metavar, show_default=False)
+    annotation = Annotated[parsed, flag]  # type: ignore[valid-type]
     return Parameter(
         keyword.name, Parameter.KEYWORD_ONLY, default=option.default, annotation=annotation
     )

@@ -105,7 +105,7 @@ def api_page() -> Blocks:
 
     yield "# API"
     yield "`import protosurgeon as ps`. Each command is a function, with its flags as keywords."
-    yield f"- **Verbs:** {links(verbs)}.\n- **Classes:** {links(classes)}."
+    yield f"- **Verbs:** {links(verbs)}.\n- **Classes:** {links(classes, 'class-')}."
     yield "## Verbs"
     for name, function in verbs.items():
         yield from verb_section(name, function)
@@ -119,7 +119,7 @@ def api_page() -> Blocks:
     yield function_table(for_rules)
     yield "## Classes"
     for name, item in classes.items():
-        yield f"### {name}"
+        yield f"### class {name}"
         yield one_line(item.__doc__)
         if members := public_members(item):
             yield table(["Member", "Does"], [(f"`{one.usage}`", one.doc) for one in members])
@@ -132,8 +132,8 @@ def is_verb(function: object) -> bool:
     return function.__module__.startswith("protosurgeon.api.")
 
 
-def links(names: Iterable[str]) -> str:
-    return ", ".join(f"[{name}](#{name.lower()})" for name in names)
+def links(names: Iterable[str], anchor_prefix: str = "") -> str:
+    return ", ".join(f"[{name}](#{anchor_prefix}{name.lower()})" for name in names)
 
 
 def verb_section(name: str, function: Callable[..., object]) -> Blocks:

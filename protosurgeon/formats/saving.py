@@ -6,12 +6,14 @@ import re
 import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import get_args
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import graphdef
 from protosurgeon.formats.checkpoint import STATE_FILE
 from protosurgeon.model.model import Model
 from protosurgeon.runtime.checkpoints import SHARD
+from protosurgeon.support.choices import Format
 from protosurgeon.support.files import explained, replacing
 from protosurgeon.support.paths import PathLike, as_path
 from protosurgeon.support.wording import listing, not_found
@@ -19,7 +21,7 @@ from protosurgeon.support.wording import listing, not_found
 BARE_FORMATS = ("pb", "pbtxt")
 FOLDER_FORMATS = ("checkpoint", "saved-model")
 
-_FORMATS = (*BARE_FORMATS, "meta", *FOLDER_FORMATS)
+_FORMATS = get_args(Format)
 _FORMAT_BY_SUFFIX = {".pb": "pb", ".bytes": "pb", ".pbtxt": "pbtxt", ".meta": "meta"}
 _SAVED_MODEL_FILES = (
     r"saved_model\.pb(txt)?|fingerprint\.pb|keras_metadata\.pb"

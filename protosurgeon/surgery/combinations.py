@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal, TypeAlias, get_args
+from typing import get_args
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.graph.edit.preconditions import require_fit
@@ -13,10 +13,9 @@ from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import shapes
 from protosurgeon.ops.shapes import Shape
 from protosurgeon.passes.inputs import feedable_dtype, outside_loops
+from protosurgeon.support.choices import Combination
 from protosurgeon.support.wording import listing, not_found
 from protosurgeon.surgery.wiring import common_shape
-
-Combination: TypeAlias = Literal["sum", "mean", "max", "concat"]
 
 COMBINED = "combined"
 """The name of the node that gives the combination."""

@@ -18,91 +18,112 @@ from protosurgeon.passes.control_flow import unroll
 from protosurgeon.runtime import session
 
 GOOD = TESTDATA / "a.pb"
-COMMANDS = {
+GIB = 2**30
+PROTOSURGEON = [sys.executable, "-m", "protosurgeon.cli"]
+
+# These are the arguments that each command needs after its first model.
+ARGUMENTS = {
     "inspect": [],
     "check": [],
     "verify": [GOOD],
     "diff": [GOOD],
     "draw": ["-o", "out.dot"],
-    **{command: [GOOD, "-o", "out.pb"] for command in ("merge", "ensemble")},
-    **{
-        command: ["-o", "out.pb"]
-        for command in ("convert", "freeze", "unfreeze", "extract", "optimize")
-    },
+    "merge": [GOOD, "-o", "out.pb"],
+    "ensemble": [GOOD, "-o", "out.pb"],
+    "convert": ["-o", "out.pb"],
+    "freeze": ["-o", "out.pb"],
+    "unfreeze": ["-o", "out.pb"],
+    "extract": ["-o", "out.pb"],
+    "optimize": ["-o", "out.pb"],
     "transform": ["--transforms", "fold_constants", "-o", "out.pb"],
     "export": ["--target", "tf1.7", "-o", "out.pb"],
 }
+TO_FILE = ["-o", "out.pb"]
+TO_FOLDER = ["-o", "out", "--format", "checkpoint", "--force"]
+
+
+def commands_but(*left_out):
+    return [command for command in ARGUMENTS if command not in left_out]
 
 
 def capped(limit, size, *arguments, cwd):
-    command = [sys.executable, "-m", "protosurgeon.cli", *map(str, arguments)]
-    cap = lambda: resource.setrlimit(limit, (size, size))
-    environment = {
-        **os.environ,
-        "OPENBLAS_NUM_THREADS": "1",
-    }  # else numpy reserves memory for every core
+    """Runs the command line with one of its resources limited."""
+    # numpy would reserve memory for every core.
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
     return subprocess.run(
-        command,
+        [*PROTOSURGEON, *arguments],
         capture_output=True,
         text=True,
         cwd=cwd,
         env=environment,
-        preexec_fn=cap,
+        preexec_fn=lambda: resource.setrlimit(limit, (size, size)),
         timeout=100,
     )
 
 
 def files_in(folder):
-    return {
-        path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()
-    }
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    return {path.relative_to(folder): path.read_bytes() for path in files}
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+def assert_refused(done, cause):
+    assert done.returncode == 2
+    assert done.stderr.count("\n") == 1
+    assert cause in done.stderr
+
+
+@pytest.fixture
+def old_outputs(tmp_path):
+    """Writes the file out.pb and the checkpoint out/, and returns all their bytes."""
+    (tmp_path / "out.pb").write_text("the old output")
+    shutil.copytree(TESTDATA / "run2", tmp_path / "out")
+    return files_in(tmp_path)
+
+
+@pytest.mark.parametrize("command", ARGUMENTS)
 def test_a_file_that_is_cut_short(command, tmp_path):
     (tmp_path / "cut.pb").write_bytes(GOOD.read_bytes()[:1000])
     (tmp_path / "out.pb").write_text("the old output")
     before = files_in(tmp_path)
-    done = cli(command, "cut.pb", *COMMANDS[command], cwd=tmp_path)
-    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
-    assert "'cut.pb' is not a TensorFlow model, or is cut short" in done.stderr
+    done = cli(command, "cut.pb", *ARGUMENTS[command], cwd=tmp_path)
+    assert_refused(done, "'cut.pb' is not a TensorFlow model, or is cut short")
+    assert done.stdout == ""
     assert files_in(tmp_path) == before
 
 
-@pytest.mark.parametrize(
-    "command", [name for name in COMMANDS if name not in ("verify", "export", "unfreeze")]
-)
+@pytest.mark.parametrize("command", commands_but("verify", "export", "unfreeze"))
 def test_a_tiny_constant_that_claims_a_terabyte_is_never_unpacked(command, tmp_path):
     (tmp_path / "big.pb").write_bytes(hostile_graphs.terabyte().SerializeToString())
-    others = ["big.pb" if argument == GOOD else argument for argument in COMMANDS[command]]
-    done = capped(resource.RLIMIT_DATA, 2**30, command, "big.pb", *others, cwd=tmp_path)
-    assert (done.returncode, done.stderr) == (0, "")
+    others = ["big.pb" if argument == GOOD else argument for argument in ARGUMENTS[command]]
+    done = capped(resource.RLIMIT_DATA, GIB, command, "big.pb", *others, cwd=tmp_path)
+    assert done.stderr == ""
+    assert done.returncode == 0
 
 
-RUNNING = [
-    ["verify", "small.pb"],
-    ["export", "--target", "tf1.7"],
-    ["export", "--target", "onnx", "--no-verify"],
-]
-INLINING = [["freeze"], ["optimize"], ["convert", "--add-shapes", "-o", "out.pb"], *RUNNING]
+VERIFY = ["verify", "small.pb"]
+RUNNING = [VERIFY, ["export", "--target", "tf1.7"], ["export", "--target", "onnx", "--no-verify"]]
+IMPORTING = [["convert", "--add-shapes", "-o", "out.pb"], *RUNNING]
+INLINING = [["freeze"], ["optimize"], *IMPORTING]
 
 
 @pytest.mark.parametrize(
-    ("graph", "command", "cause"),
+    ("graph", "line", "cause"),
     [
-        *(("terabyte", command, "'big'") for command in [["unfreeze", "--only", "big"], *RUNNING]),
-        *(("recursive", command, "calls itself") for command in INLINING),
-        *(("multiplying", command, "over 5,000,000 nodes") for command in INLINING),
-        *(("countless_inputs", command, "over 1,000,000 inputs") for command in INLINING[2:]),
-        ("deep_calls", RUNNING[0], "over 200 deep"),
+        ("terabyte", ["unfreeze", "--only", "big"], "'big'"),
+        *[("terabyte", line, "'big'") for line in RUNNING],
+        *[("recursive", line, "calls itself") for line in INLINING],
+        *[("multiplying", line, "over 5,000,000 nodes") for line in INLINING],
+        *[("countless_inputs", line, "over 1,000,000 inputs") for line in IMPORTING],
+        ("deep_calls", VERIFY, "over 200 deep"),
         ("deep_attrs", ["inspect"], "100 levels"),
     ],
 )
-def test_unbounded_work_is_refused_in_little_memory(graph, command, cause, tmp_path):
-    (tmp_path / "small.pb").write_text(str(getattr(hostile_graphs, graph)()))
-    done = capped(resource.RLIMIT_DATA, 2**30, command[0], "small.pb", *command[1:], cwd=tmp_path)
-    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
-    assert cause in done.stderr
+def test_unbounded_work_is_refused_in_little_memory(graph, line, cause, tmp_path):
+    make_graph = getattr(hostile_graphs, graph)
+    (tmp_path / "small.pb").write_text(str(make_graph()))
+    command, *others = line
+    done = capped(resource.RLIMIT_DATA, GIB, command, "small.pb", *others, cwd=tmp_path)
+    assert_refused(done, cause)
     assert [path.name for path in tmp_path.iterdir()] == ["small.pb"]
 
 
@@ -119,93 +140,79 @@ def test_loops_that_multiply_are_not_unrolled(v1_flow, monkeypatch):
 
 def test_an_endless_run_is_given_up_once(monkeypatch):
     monkeypatch.setattr(session, "RUN_TIMEOUT_SECONDS", 1)
+    endless = hostile_graphs.nested_loops(2**31 - 1, v1_flow=True)
     with pytest.raises(ps.SurgeryError, match="takes over 1 seconds") as refusal:
-        ps.verify(*[hostile_graphs.nested_loops(2**31 - 1, v1_flow=True)] * 2, outputs="y")
+        ps.verify(endless, endless, outputs="y")
     assert not isinstance(refusal.value, ps.RunError)
 
 
-@pytest.mark.parametrize(
-    "output", [["-o", "out/model.meta"], ["-o", "out", "--format", "checkpoint", "--force"]]
-)
-def test_a_read_only_folder_keeps_the_old_output(output, tmp_path):
-    shutil.copytree(TESTDATA / "run2", tmp_path / "out")
-    (tmp_path / "out").chmod(0o555)
-    before = files_in(tmp_path)
-    unprivileged = (
-        ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
-        if os.geteuid() == 0
-        else []
-    )
-    if unprivileged and not (
-        shutil.which("setpriv") and subprocess.run([*unprivileged, "true"]).returncode == 0
-    ):
+def without_privilege():
+    """Returns the start of a command line that file permissions apply to, even for root."""
+    if os.geteuid() != 0:
+        return []
+    prefix = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
+    if not shutil.which("setpriv") or subprocess.run([*prefix, "true"]).returncode != 0:
         pytest.skip("root may write anywhere, and cannot give that up here")
-    command = [
-        *unprivileged,
-        sys.executable,
-        "-m",
-        "protosurgeon.cli",
-        "convert",
-        TESTDATA / "run1",
-        *output,
-    ]
+    return prefix
+
+
+@pytest.mark.parametrize("output", [["-o", "out/model.meta"], TO_FOLDER])
+def test_a_read_only_folder_keeps_the_old_output(output, old_outputs, tmp_path):
+    (tmp_path / "out").chmod(0o555)
+    command = [*without_privilege(), *PROTOSURGEON, "convert", TESTDATA / "run1", *output]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
-    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
-    assert "Permission denied" in done.stderr
-    assert files_in(tmp_path) == before
+    assert_refused(done, "Permission denied")
+    assert files_in(tmp_path) == old_outputs
 
 
-@pytest.mark.parametrize(
-    "output", [["-o", "out.pb"], ["-o", "out", "--format", "checkpoint", "--force"]]
-)
-def test_a_full_disk_leaves_the_old_output(output, tmp_path):
-    (tmp_path / "out.pb").write_text("the old output")
-    shutil.copytree(TESTDATA / "run2", tmp_path / "out")
-    before = files_in(tmp_path)
-    done = capped(
-        resource.RLIMIT_FSIZE, 2000, "merge", TESTDATA / "run1", GOOD, *output, cwd=tmp_path
-    )
-    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
-    assert "File too large" in done.stderr
-    assert files_in(tmp_path) == before
+@pytest.mark.parametrize("output", [TO_FILE, TO_FOLDER])
+def test_a_full_disk_leaves_the_old_output(output, old_outputs, tmp_path):
+    line = ["merge", TESTDATA / "run1", GOOD, *output]
+    done = capped(resource.RLIMIT_FSIZE, 2000, *line, cwd=tmp_path)
+    assert_refused(done, "File too large")
+    assert files_in(tmp_path) == old_outputs
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-@pytest.mark.parametrize(
-    "output", [["-o", "out.pb"], ["-o", "out", "--format", "checkpoint", "--force"]]
-)
-def test_a_signal_during_a_write_leaves_the_old_output(stop, output, tmp_path):
-    (tmp_path / "out.pb").write_text("the old output")
-    shutil.copytree(TESTDATA / "run2", tmp_path / "out")
-    before = files_in(tmp_path)
-    interrupted = f"""
-import os, signal, sys
+SIGNAL_AT_THE_FIRST_RENAME = """
+import signal, sys
 signal.signal(signal.SIGINT, signal.default_int_handler)
 renames = []
 def stop_at_the_first_rename(event, arguments):
-    if event == "os.rename" and ".protosurgeon-" in f"{{arguments}}" and not renames:
+    if event == "os.rename" and ".protosurgeon-" in str(arguments) and not renames:
         renames.append(arguments)
-        signal.raise_signal({stop.value})
+        signal.raise_signal({number})
 sys.addaudithook(stop_at_the_first_rename)
 import protosurgeon.cli.__main__
 """
-    command = [sys.executable, "-c", interrupted, "merge", TESTDATA / "run1", GOOD, *output]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=False)
-    assert done.returncode == (130 if stop == signal.SIGINT else -stop)
+
+
+def merge_until(stop, output, folder):
+    code = SIGNAL_AT_THE_FIRST_RENAME.format(number=stop.value)
+    command = [sys.executable, "-c", code, "merge", TESTDATA / "run1", GOOD, *output]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=folder, check=False)
     assert "Traceback" not in done.stderr
-    after = files_in(tmp_path)
-    assert after == before if stop == signal.SIGINT else before.items() < after.items()
+    return done
+
+
+@pytest.mark.parametrize("output", [TO_FILE, TO_FOLDER])
+def test_an_interrupted_write_leaves_only_the_old_output(output, old_outputs, tmp_path):
+    assert merge_until(signal.SIGINT, output, tmp_path).returncode == 128 + signal.SIGINT
+    assert files_in(tmp_path) == old_outputs
+
+
+@pytest.mark.parametrize("output", [TO_FILE, TO_FOLDER])
+def test_a_killed_write_leaves_the_old_output_beside_its_draft(output, old_outputs, tmp_path):
+    assert merge_until(signal.SIGKILL, output, tmp_path).returncode == -signal.SIGKILL
+    assert old_outputs.items() < files_in(tmp_path).items()
 
 
 POINTER = b"version https://git-lfs.github.com/spec/v1\n"
 DAMAGE = {
-    "lacks its .index": lambda files: files["index"].unlink(),
-    "lacks its .data": lambda files: files["data"].unlink(),
-    "index' is a Git LFS pointer": lambda files: files["index"].write_bytes(POINTER),
-    "00001' is a Git LFS pointer": lambda files: files["data"].write_bytes(POINTER),
-    "cut short or corrupt": lambda files: files["data"].write_bytes(
-        files["data"].read_bytes()[::-1]
-    ),
+    "lacks its .index": lambda index, data: index.unlink(),
+    "lacks its .data": lambda index, data: data.unlink(),
+    "index' is a Git LFS pointer": lambda index, data: index.write_bytes(POINTER),
+    "00001' is a Git LFS pointer": lambda index, data: data.write_bytes(POINTER),
+    "cut short or corrupt": lambda index, data: data.write_bytes(data.read_bytes()[::-1]),
 }
 READING_VALUES = [
     ps.check,
@@ -221,18 +228,22 @@ READING_VALUES = [
 @pytest.mark.parametrize("format", ["checkpoint", "saved-model"])
 def test_a_damaged_checkpoint(cause, format, tmp_path):
     ps.convert(TESTDATA / "run1", output=tmp_path / "model", format=format)
-    DAMAGE[cause]({kind: next(tmp_path.rglob(f"*.{kind}*")) for kind in ("index", "data")})
+    (index,) = tmp_path.rglob("*.index")
+    (data,) = tmp_path.rglob("*.data-*")
+    DAMAGE[cause](index, data)
     for verb in READING_VALUES:
         with pytest.raises(ps.SurgeryError, match=cause):
             verb(tmp_path / "model")
 
 
 def test_a_checkpoint_of_another_model_is_no_difference_but_a_refusal(tmp_path):
-    ps.unfreeze(GOOD, output=tmp_path / "other")
+    model = TESTDATA / "run1"
+    other = tmp_path / "other"
+    ps.unfreeze(GOOD, output=other)
     with pytest.raises(ps.SurgeryError, match="Is that the checkpoint of this graph"):
-        ps.verify(*[TESTDATA / "run1"] * 2, checkpoint=[None, tmp_path / "other"])
+        ps.verify(model, model, checkpoint=[None, other])
     with pytest.raises(ps.SurgeryError, match="Is that the checkpoint of this graph"):
-        ps.check(TESTDATA / "run1", checkpoint=tmp_path / "other")
+        ps.check(model, checkpoint=other)
 
 
 @pytest.mark.parametrize(
@@ -241,24 +252,27 @@ def test_a_checkpoint_of_another_model_is_no_difference_but_a_refusal(tmp_path):
 )
 def test_odd_paths(name, cause, tmp_path):
     (tmp_path / "link.pb").symlink_to("gone")
-    done = cli("merge", name, GOOD, cwd=tmp_path)
-    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
-    assert cause in done.stderr
+    assert_refused(cli("merge", name, GOOD, cwd=tmp_path), cause)
 
 
-@pytest.mark.parametrize("command", [name for name in COMMANDS if name != "inspect"])
-def test_a_checkpoint_without_its_graph_is_not_taken_for_an_empty_model(command, tmp_path):
-    shutil.copytree(TESTDATA / "run1", tmp_path / "run", ignore=shutil.ignore_patterns("*.meta"))
+@pytest.fixture
+def without_graph(tmp_path):
+    """Returns the folder of a checkpoint that has no .meta."""
+    no_meta = shutil.ignore_patterns("*.meta")
+    return shutil.copytree(TESTDATA / "run1", tmp_path / "run", ignore=no_meta)
+
+
+@pytest.mark.parametrize("command", commands_but("inspect"))
+def test_a_checkpoint_without_its_graph_is_no_empty_model(command, without_graph, tmp_path):
     before = files_in(tmp_path)
-    done = cli(command, "run", *COMMANDS[command], cwd=tmp_path)
-    assert (done.returncode, files_in(tmp_path)) == (2, before)
-    assert "has no graph" in done.stderr
+    done = cli(command, without_graph, *ARGUMENTS[command], cwd=tmp_path)
+    assert_refused(done, "has no graph")
+    assert files_in(tmp_path) == before
 
 
-def test_a_checkpoint_without_its_graph_is_not_saved_over_itself(tmp_path):
-    shutil.copytree(TESTDATA / "run1", tmp_path / "run", ignore=shutil.ignore_patterns("*.meta"))
+def test_a_checkpoint_without_its_graph_is_not_saved_over_itself(without_graph):
     with pytest.raises(ps.SurgeryError, match="has no graph"):
-        ps.save(ps.load(tmp_path / "run"), tmp_path / "run", format="checkpoint", force=True)
+        ps.save(ps.load(without_graph), without_graph, format="checkpoint", force=True)
 
 
 def test_no_file_of_an_input_is_replaced_unasked(tmp_path):
@@ -272,7 +286,7 @@ def test_no_file_of_an_input_is_replaced_unasked(tmp_path):
 
 def test_a_default_name_is_not_written_through_a_link(tmp_path):
     (tmp_path / "optimized.pb").symlink_to("elsewhere.pb")
-    assert "exists already" in cli("optimize", GOOD, cwd=tmp_path).stderr
+    assert_refused(cli("optimize", GOOD, cwd=tmp_path), "exists already")
     assert not files_in(tmp_path)
 
 
@@ -280,30 +294,29 @@ def test_linked_weights_are_read_only_on_request_or_in_a_cache(tmp_path):
     for file in (TESTDATA / "run1").iterdir():
         (tmp_path / file.name).symlink_to(file)
     assert ps.check(tmp_path) == []
+
     (tmp_path / "model.meta").unlink()
     shutil.copy(TESTDATA / "run1/model.meta", tmp_path)
     with pytest.raises(ps.SurgeryError, match="leads out of the model's folder"):
         ps.freeze(tmp_path)
-    assert not ps.diff(
-        ps.freeze(tmp_path, checkpoint=tmp_path / "model"), ps.freeze(TESTDATA / "run1")
-    )
+    on_request = ps.freeze(tmp_path, checkpoint=tmp_path / "model")
+    assert not ps.diff(on_request, ps.freeze(TESTDATA / "run1"))
 
 
-def test_side_files_neither_leak_nor_replace_those_of_the_user(tmp_path):
+@pytest.mark.parametrize(
+    ("copy", "cause"),
+    [("flags.json", "link that leads out"), ("../flags.json", "belongs to no model")],
+)
+def test_side_files_neither_leak_nor_replace_those_of_the_user(copy, cause, tmp_path):
     run = shutil.copytree(TESTDATA / "run2", tmp_path / "run")
-    (tmp_path / "out").mkdir()
-    for folder in (tmp_path, tmp_path / "out"):
+    out = tmp_path / "out"
+    out.mkdir()
+    for folder in (tmp_path, out):
         (folder / "flags.json").write_text(folder.name)
     (run / "flags.json").symlink_to(tmp_path / "flags.json")
     before = files_in(tmp_path)
-    for copy, cause in (
-        ("flags.json", "link that leads out"),
-        ("../flags.json", "belongs to no model"),
-    ):
-        with pytest.raises(ps.SurgeryError, match=cause):
-            ps.ensemble(
-                [run, run], outputs="logits", copy=copy, output=tmp_path / "out", force=True
-            )
+    with pytest.raises(ps.SurgeryError, match=cause):
+        ps.ensemble([run, run], outputs="logits", copy=copy, output=out, force=True)
     assert files_in(tmp_path) == before
 
 
@@ -314,22 +327,23 @@ def test_a_checkpoint_is_not_hidden_behind_a_saved_model(tmp_path):
 
 
 def test_a_report_that_cannot_be_printed_is_not_taken_for_a_difference():
+    command = [*PROTOSURGEON, "diff", GOOD, GOOD]
     with Path("/dev/full").open("w") as full:
-        command = [sys.executable, "-m", "protosurgeon.cli", "diff", GOOD, GOOD]
         done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
-    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert_refused(done, "its report cannot be printed")
 
 
-@pytest.mark.parametrize("command", [["verify", "big.pb"], ["unfreeze", "--only", "big"]])
-def test_running_out_of_memory_is_a_refusal(command, tmp_path):
-    graph_def = build(
-        lambda: tf.add(placeholder(shape=[1]), tf.constant(2.0, shape=[2], name="big"))
-    )
+@pytest.mark.parametrize("line", [["verify", "big.pb"], ["unfreeze", "--only", "big"]])
+def test_running_out_of_memory_is_a_refusal(line, tmp_path):
+    def make():
+        tf.add(placeholder(shape=[1]), tf.constant(2.0, shape=[2], name="big"))
+
+    graph_def = build(make)
     graph_def.node[1].attr["value"].tensor.tensor_shape.dim[0].size = 400_000_000
     (tmp_path / "big.pb").write_bytes(graph_def.SerializeToString())
-    done = capped(resource.RLIMIT_DATA, 3 * 2**30, command[0], "big.pb", *command[1:], cwd=tmp_path)
-    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
-    assert "not enough memory" in done.stderr
+    command, *others = line
+    done = capped(resource.RLIMIT_DATA, 3 * GIB, command, "big.pb", *others, cwd=tmp_path)
+    assert_refused(done, "not enough memory")
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+"""The commands write, print and exit as the manual says."""
+
 import json
 
 import pytest
@@ -5,61 +7,75 @@ from support import TESTDATA, cli, parse
 
 import protosurgeon as ps
 
-A, B = TESTDATA / "a.pb", TESTDATA / "b.pb"
+A = TESTDATA / "a.pb"
+B = TESTDATA / "b.pb"
 
 
 def test_merge_writes_merged_pb_and_replaces_it_only_by_force(tmp_path):
+    merged = tmp_path / "merged.pb"
     assert "Wrote merged.pb" in cli("merge", A, B, cwd=tmp_path).stdout
-    first = (tmp_path / "merged.pb").read_bytes()
+    first = merged.read_bytes()
+
     refused = cli("merge", A, A, cwd=tmp_path)
-    assert (refused.returncode, (tmp_path / "merged.pb").read_bytes()) == (2, first)
+    assert refused.returncode == 2
     assert "--force" in refused.stderr
+    assert merged.read_bytes() == first
+
     assert cli("merge", A, A, "-o", "merged.pb", cwd=tmp_path).returncode == 0
     assert cli("merge", A, B, "--force", cwd=tmp_path).returncode == 0
-    assert (tmp_path / "merged.pb").read_bytes() == first
+    assert merged.read_bytes() == first
+
+
+@pytest.mark.parametrize(("format", "name"), [("pbtxt", "merged.pbtxt"), ("saved-model", "merged")])
+def test_the_default_name_follows_the_format(format, name, tmp_path):
+    cli("merge", A, B, "--combine", "sum", "--format", format, cwd=tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
 def test_a_verified_merge_prints_json_and_no_log_noise(tmp_path):
-    done = cli(
-        "merge", A, B, "--share", "image", "--combine", "sum", "--verify", "--json", cwd=tmp_path
-    )
-    assert (done.returncode, done.stderr) == (0, "")
+    flags = ["--share", "image", "--combine", "sum", "--verify", "--json"]
+    done = cli("merge", A, B, *flags, cwd=tmp_path)
+    assert done.returncode == 0
+    assert done.stderr == ""
     assert json.loads(done.stdout)["verification"]["ok"]
 
 
 def test_findings_exit_1(tmp_path):
     ps.save(parse('node { name: "n" op: "NoOp" input: "^gone" }'), tmp_path / "broken.pb")
     checked = cli("check", tmp_path / "broken.pb", "--json")
-    assert (checked.returncode, json.loads(checked.stdout)["faults"][0]["kind"]) == (
-        1,
-        "dangling input",
-    )
-    assert (cli("check", A).returncode, cli("verify", A, B).returncode) == (0, 1)
+    assert checked.returncode == 1
+    assert json.loads(checked.stdout)["faults"][0]["kind"] == "dangling input"
+    assert cli("check", A).returncode == 0
+    assert cli("verify", A, B).returncode == 1
 
 
 @pytest.mark.parametrize(
     "line",
     [
         ["inspect", "missing.pb"],
+        ["check", A, "--outputs", "logit"],
         ["convert", A],
         ["convert", A, "-o", A],
         ["convert", A, "-o", "/dev/null", "--format", "pb"],
         ["merge", A],
+        ["merge", A, B, "--combine", "summ"],
         ["merge", A, B, "--input-shape", "a/image=1x2"],
         ["merge", A, B, "--set", "a/image=maybe"],
     ],
 )
 def test_refusals_exit_2_in_one_line(line, tmp_path):
     done = cli(*line, cwd=tmp_path)
-    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)
+    assert done.returncode == 2
+    assert done.stdout == ""
+    assert len(done.stderr.splitlines()) == 1
     assert not list(tmp_path.iterdir())
 
 
 def test_names_from_a_model_cannot_command_the_terminal(tmp_path):
-    (tmp_path / "g.pbtxt").write_text(
-        r'node { name: "\033[2J[red]x" op: "Mine" device: "\033]0;title" }'
-    )
+    graph = tmp_path / "g.pbtxt"
+    graph.write_text(r'node { name: "\033[2J[red]x" op: "Mine" device: "\033]0;title" }')
     for line in (["inspect"], ["inspect", "--nodes", "*"], ["check"], ["inspect", "--nodes", "x"]):
-        done = cli(*line, tmp_path / "g.pbtxt")
-        assert "\\x1b[2J[red]x" in done.stdout + done.stderr
-        assert "\x1b" not in done.stdout + done.stderr
+        done = cli(*line, graph)
+        printed = done.stdout + done.stderr
+        assert "\\x1b[2J[red]x" in printed
+        assert "\x1b" not in printed

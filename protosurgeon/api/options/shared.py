@@ -101,11 +101,11 @@ class Rewriting(Saving, Loading, Feeding, Verifying, total=False):
 
 
 class Fetching(TypedDict, total=False):
-    outputs: Annotated[Names, Option("The output nodes or tensors, between commas.", "NAMES")]
+    outputs: Annotated[Names, Option("The output nodes or tensors: a,b:1.", "NAMES")]
 
 
 class Cutting(TypedDict, total=False):
-    inputs: Annotated[Names, Option("The input nodes or tensors, between commas.", "NAMES")]
+    inputs: Annotated[Names, Option("The input nodes or tensors: a,b:1.", "NAMES")]
 
 
 class Narrowing(Cutting, Fetching, Feeding, total=False):
@@ -130,6 +130,8 @@ COMMON_GROUPS = (Saving, Loading, Feeding, Proving)
 
 def keywords_of(group: type) -> list[Keyword]:
     """Returns a verb's keywords in the order of its help, where the common ones come last."""
+    common = list(Rewriting.__annotations__)
     keywords = declared_in(group)
-    common = {name for one in COMMON_GROUPS for name in one.__annotations__}
-    return sorted(keywords, key=lambda keyword: keyword.name in common)
+    own = [keyword for keyword in keywords if keyword.name not in common]
+    shared = [keyword for keyword in keywords if keyword.name in common]
+    return own + sorted(shared, key=lambda keyword: common.index(keyword.name))

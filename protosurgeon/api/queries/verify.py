@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @verb(VerifyOptions)
 def verify(reference: Source, result: Source, **options: Unpack[VerifyOptions]) -> Verification:
-    """Runs two models on the same inputs. It returns what is true where all outputs were proved.
+    """Runs two models on the same inputs, and returns a verdict on each output.
 
     An input or output of the form `a=b` is `a` in the reference and `b` in the result.
 
