@@ -13,7 +13,6 @@ from protosurgeon.support import terminal
 from protosurgeon.support.wording import count
 
 from .console import progress, report, report_finding
-from .flags import taking
 from .writing import make, require_free
 
 _FAULTS_SHOWN = 40
@@ -27,7 +26,6 @@ Models = Annotated[list[str], _MODELS]
 Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]
 
 
-@taking(by_verb.InspectOptions)
 def inspect(model: Model, json: Json = False, **options: Any) -> None:
     """Show a model's inputs, likely outputs, ops and weights.
 
@@ -38,7 +36,6 @@ def inspect(model: Model, json: Json = False, **options: Any) -> None:
     report(summary, json)
 
 
-@taking(by_verb.CheckOptions)
 def check(model: Model, json: Json = False, **options: Any) -> None:
     """List a model's structural faults, or what a target would refuse. Exits 1 if there are any.
 
@@ -60,7 +57,6 @@ def _list_faults(faults: "list[ps.Fault]") -> str:
     return terminal.lines([*shown, total])
 
 
-@taking(by_verb.ConvertOptions)
 def convert(model: Model, json: Json = False, **options: Any) -> None:
     """Write the same graph in another format.
 
@@ -69,7 +65,6 @@ def convert(model: Model, json: Json = False, **options: Any) -> None:
     make(partial(ps.convert, model), options, json)
 
 
-@taking(by_verb.MergeOptions)
 def merge(models: Models, json: Json = False, **options: Any) -> None:
     """Make one graph from several. Writes merged.pb unless -o says otherwise.
 
@@ -78,7 +73,6 @@ def merge(models: Models, json: Json = False, **options: Any) -> None:
     make(partial(ps.merge, models), options, json, default="merged.pb")
 
 
-@taking(by_verb.EnsembleOptions)
 def ensemble(models: Models, json: Json = False, **options: Any) -> None:
     """Average models on common inputs. Writes the checkpoint ensemble/ unless -o says otherwise.
 
@@ -87,7 +81,6 @@ def ensemble(models: Models, json: Json = False, **options: Any) -> None:
     make(partial(ps.ensemble, models), options, json, default="ensemble")
 
 
-@taking(by_verb.FreezeOptions)
 def freeze(model: Model, json: Json = False, **options: Any) -> None:
     """Turn variables and tables into constants. Writes frozen.pb unless -o says otherwise.
 
@@ -96,7 +89,6 @@ def freeze(model: Model, json: Json = False, **options: Any) -> None:
     make(partial(ps.freeze, model), options, json, default="frozen.pb")
 
 
-@taking(by_verb.UnfreezeOptions)
 def unfreeze(model: Model, json: Json = False, **options: Any) -> None:
     """Turn weights back into variables. Writes the checkpoint unfrozen/ unless -o says otherwise.
 
@@ -105,7 +97,6 @@ def unfreeze(model: Model, json: Json = False, **options: Any) -> None:
     make(partial(ps.unfreeze, model), options, json, default="unfrozen")
 
 
-@taking(by_verb.ExtractOptions)
 def extract(model: Model, json: Json = False, **options: Any) -> None:
     """Keep the part between some tensors. Writes extracted.pb unless -o says otherwise.
 
@@ -114,7 +105,6 @@ def extract(model: Model, json: Json = False, **options: Any) -> None:
     make(partial(ps.extract, model), options, json, default="extracted.pb")
 
 
-@taking(by_verb.OptimizeOptions)
 def optimize(model: Model, json: Json = False, **options: Any) -> None:
     """Make the same function smaller and faster. Writes optimized.pb unless -o says otherwise.
 
@@ -129,7 +119,6 @@ Recipe = Annotated[
 ]
 
 
-@taking(by_verb.TransformOptions)
 def transform(
     model: Annotated[str | None, _MODEL] = None,
     transforms: Recipe = None,
@@ -157,7 +146,6 @@ def _list_transforms(described: dict[str, str]) -> str:
     return terminal.lines(lines)
 
 
-@taking(by_verb.ExportOptions)
 def export(model: Model, json: Json = False, **options: Any) -> None:
     """Make a file that a deployment runtime runs. Writes exported.* unless -o says otherwise.
 
@@ -169,7 +157,6 @@ def export(model: Model, json: Json = False, **options: Any) -> None:
     make(partial(ps.export, model), options, json, default=f"exported{target.suffix}")
 
 
-@taking(by_verb.VerifyOptions)
 def verify(reference: Model, result: Model, json: Json = False, **options: Any) -> None:
     """Run two models on the same inputs. Exits 1 unless every output is proved equal.
 
@@ -180,7 +167,6 @@ def verify(reference: Model, result: Model, json: Json = False, **options: Any) 
     report_finding(verification, json, has_found=not verification)
 
 
-@taking(Loading)
 def diff(a: Model, b: Model, json: Json = False, **options: Any) -> None:
     """Show what changed from one model to another. Exits 1 if anything did.
 
@@ -194,7 +180,6 @@ def diff(a: Model, b: Model, json: Json = False, **options: Any) -> None:
 ForceDefault = Annotated[bool, Option("--force", help="Replace a file that has the default name.")]
 
 
-@taking(by_verb.DrawOptions)
 def draw(model: Model, force: ForceDefault = False, json: Json = False, **options: Any) -> None:
     """Draw a model, through Graphviz. Writes graph.svg unless -o says otherwise.
 
@@ -207,19 +192,20 @@ def draw(model: Model, force: ForceDefault = False, json: Json = False, **option
     report(facts if json else terminal.printable(f"Wrote {output}."), json)
 
 
-COMMANDS: list[Callable[..., None]] = [
-    inspect,
-    check,
-    convert,
-    merge,
-    ensemble,
-    freeze,
-    unfreeze,
-    extract,
-    optimize,
-    transform,
-    export,
-    verify,
-    diff,
-    draw,
-]
+COMMANDS: dict[Callable[..., None], type] = {
+    inspect: by_verb.InspectOptions,
+    check: by_verb.CheckOptions,
+    convert: by_verb.ConvertOptions,
+    merge: by_verb.MergeOptions,
+    ensemble: by_verb.EnsembleOptions,
+    freeze: by_verb.FreezeOptions,
+    unfreeze: by_verb.UnfreezeOptions,
+    extract: by_verb.ExtractOptions,
+    optimize: by_verb.OptimizeOptions,
+    transform: by_verb.TransformOptions,
+    export: by_verb.ExportOptions,
+    verify: by_verb.VerifyOptions,
+    diff: Loading,
+    draw: by_verb.DrawOptions,
+}
+"""Each command, with the group of options that stands behind its `**options`."""

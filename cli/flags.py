@@ -1,33 +1,31 @@
 """Makes typer's flags from the library's declarations of its options."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import wraps
 from inspect import Parameter, signature
-from typing import Annotated, Any, TypeVar, get_origin
+from typing import Annotated, Any, get_origin
 
 import typer
 
 from protosurgeon.api.options.declaration import Keyword
 from protosurgeon.api.options.shared import keywords_of
 
-Command = TypeVar("Command", bound=Callable[..., None])
+
+def with_flags(command: Callable[..., None], group: type) -> Callable[..., None]:
+    """Returns a command that shows typer a group's flags in the place of its `**options`."""
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        command(**arguments)
+
+    declared = signature(command)
+    own = [one for one in declared.parameters.values() if one.kind != one.VAR_KEYWORD]
+    parameters = [*own, *(_parameter(keyword) for keyword in keywords_of(group))]
+    vars(run)["__signature__"] = declared.replace(parameters=parameters)
+    run.__annotations__ = {one.name: one.annotation for one in parameters}
+    return run
 
 
-def taking(group: type) -> Callable[[Command], Command]:
-    """Shows typer the flags of a group of options, in the place of a command's `**options`."""
-
-    def decorate(command: Command) -> Command:
-        declared = signature(command)
-        own = [one for one in declared.parameters.values() if one.kind != one.VAR_KEYWORD]
-        parameters = [*own, *(_parameter(keyword) for keyword in keywords_of(group))]
-        vars(command)["__signature__"] = declared.replace(parameters=parameters)
-        command.__annotations__ = {one.name: one.annotation for one in parameters}
-        return command
-
-    return decorate
-
-
-@cache
 def _parameter(keyword: Keyword) -> Parameter:
     option = keyword.option
     parsed = _type_to_parse(keyword)

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import typer
-from protosurgeon.cli.app import app
 from protosurgeon.cli.commands import COMMANDS
+from protosurgeon.cli.parser import make_app
 
 import protosurgeon as ps
 from protosurgeon import tf_tools
@@ -45,7 +45,7 @@ def table_row(cells: Sequence[str | None]) -> str:
 
 
 def commands_page() -> Blocks:
-    by_name = typer.main.get_command(app).commands
+    by_name = typer.main.get_command(make_app()).commands
     commands = [by_name[function.__name__] for function in COMMANDS]
     all_flags = [flag for command in commands for flag in flags_of(command)]
     uses = Counter(flag_row(flag) for flag in all_flags)

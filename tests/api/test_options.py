@@ -7,8 +7,8 @@ from typing import get_args
 
 import pytest
 import typer
-from protosurgeon.cli.app import app
 from protosurgeon.cli.commands import COMMANDS
+from protosurgeon.cli.parser import make_app
 from support import ROOT, TESTDATA, python
 
 import protosurgeon as ps
@@ -38,7 +38,8 @@ def test_a_verb_takes_the_keywords_that_type_checkers_see(verb):
 
 @pytest.mark.parametrize("name", [command.__name__ for command in COMMANDS])
 def test_each_keyword_is_a_flag_with_the_same_default(name):
-    flags = {flag.name: flag for flag in typer.main.get_command(app).commands[name].params}
+    command = typer.main.get_command(make_app([name])).commands[name]
+    flags = {flag.name: flag for flag in command.params}
     for keyword, default in keywords_of(getattr(ps, name)).items():
         assert f"--{keyword.replace('_', '-')}" in flags[keyword].opts
         assert flags[keyword].default == default
@@ -69,7 +70,8 @@ def test_the_choice_of_targets_is_the_catalog():
 def test_the_flags_are_built_without_the_library():
     code = """
 import sys
-import protosurgeon.cli.app
+from protosurgeon.cli.parser import make_app
+make_app()
 print(*sys.modules)
 """
     modules = python(code).split()

@@ -119,7 +119,7 @@ thread.join()
 def test_graph_commands_do_not_start_tensorflow(tmp_path):
     code = """
 import sys
-from protosurgeon.cli.app import app
+from protosurgeon.cli.parser import make_app
 a, dec, out = sys.argv[1:]
 for line in (
     ["merge", a, a, "--share", "image", "--combine", "mean", "-o", out + "/m.pb"],
@@ -129,7 +129,7 @@ for line in (
     ["convert", a, "-o", out + "/a.pbtxt"],
 ):
     try:
-        app(line)
+        make_app(line)(line)
     except SystemExit as done:
         assert not done.code
 assert "tensorflow" not in sys.modules
