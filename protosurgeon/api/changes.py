@@ -11,7 +11,8 @@ from protosurgeon.api.options.parsing import assignments, name_list
 from protosurgeon.api.options.shared import Feeding, Narrowing
 from protosurgeon.graph import names
 from protosurgeon.model.model import Model
-from protosurgeon.ops.shapes import ShapeLike
+from protosurgeon.ops import shapes
+from protosurgeon.ops.shapes import Shape
 from protosurgeon.passes.annotate import annotate_for_cuts
 from protosurgeon.support.wording import listing
 from protosurgeon.surgery.endpoints import adjust_inputs, bring_out_of_functions, declare
@@ -20,7 +21,7 @@ from protosurgeon.surgery.endpoints import adjust_inputs, bring_out_of_functions
 class Changes(NamedTuple):
     """How a result differs from its source on purpose. Verification allows for these."""
 
-    input_shape: Mapping[str, ShapeLike]
+    input_shape: Mapping[str, Shape]
     values: Mapping[str, Any]
     """The value that each pinned input was given."""
     named_inputs: Sequence[str] = ()
@@ -39,8 +40,9 @@ class Changes(NamedTuple):
 
 def changes_of(options: Feeding) -> Changes:
     """Reads --input-shape and --set."""
+    typed_shapes = assignments(options["input_shape"], "--input-shape", "x=1,224,224,3")
     return Changes(
-        input_shape=assignments(options["input_shape"], "--input-shape", "x=1,224,224,3"),
+        input_shape={name: shapes.parse(shape) for name, shape in typed_shapes.items()},
         values=assignments(options["set"], "--set", "is_training=false"),
     )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from protosurgeon.api import verifying
 from protosurgeon.api.changes import Changes
-from protosurgeon.api.options.shared import Rewriting, Saving
+from protosurgeon.api.options.shared import DEFAULT_PREFIX, Rewriting, Saving
 from protosurgeon.api.sources import Sources
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats.saving import BARE_FORMATS, FOLDER_FORMATS, Destination
@@ -20,7 +20,7 @@ def destination_of(
     """Returns where the result goes, or None where it is only returned."""
     output = options["output"]
     if output is None:
-        if options["name"] != "model":
+        if options["name"] != DEFAULT_PREFIX:
             raise SurgeryError("--name is the prefix of the files to write. Give --output too.")
         return None
     destination = Destination(

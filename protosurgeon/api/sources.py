@@ -106,21 +106,25 @@ def _one_each(models: Sequence[Source], given: object, flag: str) -> list[Any]:
 
 
 def _require_signatures_and_tags(models: Sequence[Model], hows: Sequence[How]) -> None:
-    """Refuses a signature or tags that none of the models has. One of several may lack them."""
+    """Refuses a signature or tags that none of the models has, unless they are the defaults."""
     for how in hows:
-        if how.signature not in (None, DEFAULT_SIGNATURE) and not any(
-            how.signature in model.collections.signatures for model in models
-        ):
+        if how.signature and how.signature not in _signatures_of(models):
             raise SurgeryError(
                 f"--signature names '{how.signature}', but the model has no signatures. "
                 "Leave it out."
             )
-        if how.tags and set(how.tags) not in [_DEFAULT_TAGS, *map(_tags_of, models)]:
+        if how.tags and set(how.tags) not in _tag_sets_of(models):
             raise SurgeryError(
                 f"--tags names '{','.join(how.tags)}', but the model has no graph tagged so. "
                 "Leave it out."
             )
 
 
-def _tags_of(model: Model) -> set[str]:
-    return set(model.collections.proto.meta_info_def.tags)
+def _signatures_of(models: Sequence[Model]) -> list[str]:
+    keys = [key for model in models for key in model.collections.signatures]
+    return [DEFAULT_SIGNATURE, *keys]
+
+
+def _tag_sets_of(models: Sequence[Model]) -> list[set[str]]:
+    tag_sets = [set(model.collections.proto.meta_info_def.tags) for model in models]
+    return [_DEFAULT_TAGS, *tag_sets]

@@ -29,10 +29,13 @@ class Match:
     """A place where a pattern fits. `match["x"]` is a Tensor, a constant's value or a Node."""
 
     root: Node
+    """The node that the pattern's outermost op matched."""
     captures: dict[str, Any] = field(default_factory=dict)
+    """The captured tensors, values and nodes, by name."""
     nodes: dict[Node, bool] = field(default_factory=dict)
     """The nodes that the pattern's ops matched, and whether each may have consumers outside."""
     constants: tuple[Known, ...] = ()
+    """The constants that the pattern matched."""
 
     def __getitem__(self, name: str) -> Any:
         return self.captures[name]

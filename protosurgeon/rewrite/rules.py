@@ -40,10 +40,14 @@ class Rule:
 
     def __init__(self, pattern: Pattern, replacement: Callable[..., Any]) -> None:
         self.pattern = pattern
+        """The pattern that the rule looks for."""
         self.replacement = replacement
+        """The decorated function, which returns what takes the place of a match."""
         self.name = replacement.__name__
+        """The name of the decorated function."""
         self.__doc__ = replacement.__doc__
         self.ops = patterns.root_ops(pattern)
+        """The ops that a match can end in."""
         self._parameters = list(inspect.signature(replacement).parameters)
         if not self.ops:
             raise SurgeryError(f"The pattern of rule '{self.name}' must end in an op.")

@@ -100,6 +100,11 @@ def test_right_values_need_no_verification(verb):
     assert result.verification is None
 
 
+def test_verify_refuses_a_shape_that_is_none():
+    with pytest.raises(ps.SurgeryError, match="is not a shape"):
+        ps.verify(A, A, input_shape="logits=1x2")
+
+
 def test_a_name_needs_an_output():
     with pytest.raises(ps.SurgeryError, match="Give --output too"):
         ps.unfreeze(A, name="weights")

@@ -27,10 +27,13 @@ class Verification:
     """True where every output was proved."""
 
     outputs: list[Verdict]
+    """The verdict on each output, with its `output`, `status`, `error` and `detail`."""
     notes: list[str] = field(default_factory=list)
+    """The sentences that say what was guessed or left out."""
 
     @property
     def ok(self) -> bool:
+        """True where every output was proved."""
         return bool(self.outputs) and all(
             verdict.status in ("match", "upstream") for verdict in self.outputs
         )
@@ -54,6 +57,7 @@ class Verification:
 
     @property
     def conclusion(self) -> str:
+        """The report's last line."""
         if any(verdict.status == "mismatch" for verdict in self.outputs):
             return "The models differ."
         return (

@@ -8,6 +8,8 @@ from protosurgeon.api.options.parsing import Names
 from protosurgeon.support.choices import Format, TargetName
 from protosurgeon.support.paths import PathLike
 
+DEFAULT_PREFIX = "model"
+
 
 class Loading(TypedDict, total=False):
     """These say how to load. With several models, give a value once for all, or once for each."""
@@ -54,7 +56,9 @@ class Formatting(TypedDict, total=False):
     format: Annotated[
         Format | None, Option("The format to write, whatever the suffix says.", "FORMAT")
     ]
-    name: Annotated[str, Option("The prefix of a checkpoint's files.", "PREFIX", default="model")]
+    name: Annotated[
+        str, Option("The prefix of a checkpoint's files.", "PREFIX", default=DEFAULT_PREFIX)
+    ]
 
 
 class Saving(Placing, Formatting, Forcing, total=False):
