@@ -8,6 +8,7 @@ from typing import Any
 from protosurgeon.graph import names
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.model import contexts
 from protosurgeon.model.entries import Context, unwrap, with_nested
 from protosurgeon.model.model import Model, model_of
@@ -54,7 +55,21 @@ def recorded_nodes(graph: Graph) -> set[Node]:
     if model is None:
         return set()
     named = [graph.get(names.node_of(name)) for name in _recorded_names(model)]
-    return {node for node in named if node} if named and is_trainable(graph) else set()
+    if not named or not is_trainable(graph):
+        return set()
+    recorded = {node for node in named if node}
+    return recorded | {entry for node in recorded for entry in _body_entries(node)}
+
+
+def _body_entries(node: Node) -> list[Node]:
+    """Returns, for a LoopCond, the Identity through which each variable enters the loop's body.
+
+    tf.gradients silently goes wrong where the Switch of a loop has more consumers in the body.
+    """
+    if node.op != "LoopCond":
+        return []
+    switches = [consumer for consumer in node.consumers if consumer.op in kinds.SWITCHES]
+    return [entry for switch in switches for entry in Tensor(switch, 1).consumers]
 
 
 def protected_among(nodes: Sequence[Node]) -> set[Node]:
