@@ -1,6 +1,9 @@
 """Times each export target beside its converter alone, and the two results as they run.
 
-python benchmarks/exports.py
+    python benchmarks/exports.py
+
+Given two files, it prints the ratio of their run times. It calls itself in that way, so that the
+runtimes load in a process of their own.
 """
 
 import sys
@@ -8,35 +11,51 @@ import tempfile
 import time
 from pathlib import Path
 
-from run import HERE, PROTOSURGEON, WORKLOADS, measure, workload
+from measuring import (
+    HERE,
+    WORKLOADS,
+    command_line,
+    measure,
+    peer_command,
+    print_header,
+    print_row,
+    workload,
+)
 
 PEERS = {
-    **dict.fromkeys(("onnx", "unity", "barracuda"), ("onnx", ".onnx")),
-    "litert": ("litert", ".tflite"),
-    **dict.fromkeys(
-        ("unity-tfsharp", "tf1.4", "tf1.7", "tf1.13", "tf1.15", "android"),
-        ("strip_defaults", ".pb"),
-    ),
+    "onnx": "onnx",
+    "unity": "onnx",
+    "barracuda": "onnx",
+    "litert": "litert",
+    "unity-tfsharp": "strip_defaults",
+    "tf1.4": "strip_defaults",
+    "tf1.7": "strip_defaults",
+    "tf1.13": "strip_defaults",
+    "tf1.15": "strip_defaults",
+    "android": "strip_defaults",
 }
+"""For each target, the tool in peers.py that comes nearest."""
+SUFFIXES = {"onnx": ".onnx", "litert": ".tflite", "strip_defaults": ".pb"}
+RUNS = 20
 
 
-def runner(path):
-    """A function that runs a file once, on one image."""
-    import numpy as np
+def onnx_runner(path, image):
+    import onnxruntime
 
-    image = np.ones((1, 224, 224, 3), np.float32)
-    if path.suffix == ".onnx":
-        import onnxruntime
+    session = onnxruntime.InferenceSession(path)
+    return lambda: session.run(None, {session.get_inputs()[0].name: image})
 
-        session = onnxruntime.InferenceSession(path)
-        return lambda: session.run(None, {session.get_inputs()[0].name: image})
-    if path.suffix == ".tflite":
-        from ai_edge_litert.interpreter import Interpreter
 
-        interpreter = Interpreter(str(path))
-        interpreter.allocate_tensors()
-        interpreter.set_tensor(interpreter.get_input_details()[0]["index"], image)
-        return interpreter.invoke
+def litert_runner(path, image):
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(path))
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(interpreter.get_input_details()[0]["index"], image)
+    return interpreter.invoke
+
+
+def tensorflow_runner(path, image):
     import tensorflow.compat.v1 as tf
 
     with tf.Graph().as_default():
@@ -45,40 +64,60 @@ def runner(path):
     return lambda: session.run("y:0", {"x:0": image})
 
 
-def seconds_a_run(paths):
-    """The best of twenty for each, taken in turns, so that both meet the same noise."""
-    runners, best = list(map(runner, paths)), [float("inf")] * len(paths)
-    for _ in range(20):
-        for index, run in enumerate(runners):
-            time.sleep(0.05)  # lets the other's threads stop spinning
-            start = time.perf_counter()
-            run()
-            best[index] = min(best[index], time.perf_counter() - start)
-    return best
+def runner(path):
+    """Returns a function that runs a file once, on one image."""
+    import numpy as np
+
+    by_suffix = {".onnx": onnx_runner, ".tflite": litert_runner, ".pb": tensorflow_runner}
+    return by_suffix[path.suffix](path, np.ones((1, 224, 224, 3), np.float32))
+
+
+def seconds_of(run):
+    time.sleep(0.05)  # lets the threads of the other runner stop spinning
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
+
+
+def run_time_ratio(ours, theirs):
+    """Compares the best runs of two files. They alternate, so that both meet the same noise."""
+    run_ours = runner(ours)
+    run_theirs = runner(theirs)
+    our_seconds = []
+    their_seconds = []
+    for _ in range(RUNS):
+        our_seconds.append(seconds_of(run_ours))
+        their_seconds.append(seconds_of(run_theirs))
+    return min(our_seconds) / min(their_seconds)
+
+
+def row(target, model, folder):
+    tool = PEERS[target]
+    ours = Path(folder, f"ours{SUFFIXES[tool]}")
+    theirs = Path(folder, f"theirs{SUFFIXES[tool]}")
+    options = {"target": target, "output": ours}
+    commands = [
+        command_line("export", [model], options | {"verify": False}),
+        command_line("export", [model], options),
+        peer_command(tool, theirs, [model]),
+    ]
+    times = [f"{measure(command).seconds:.1f} s" for command in commands]
+    ratio = measure([sys.executable, HERE / "exports.py", ours, theirs]).printed_number
+    return [target, *times, f"{ratio:.2f}"]
 
 
 def main():
     model = workload("resnet.pb")
-    print(
-        "| Target | `--no-verify` | Verified | Converter alone | Our file's run time over its |\n|---|---|---|---|---|"
+    print_header(
+        ["Target", "`--no-verify`", "Verified", "Converter alone", "Our file's run time over its"]
     )
-    for target, (peer, suffix) in PEERS.items():
+    for target in PEERS:
         with tempfile.TemporaryDirectory(dir=WORKLOADS) as folder:
-            ours, theirs = Path(folder, f"ours{suffix}"), Path(folder, f"theirs{suffix}")
-            export = [PROTOSURGEON, "export", model, "--target", target, "-o", ours]
-            commands = (
-                [*export, "--no-verify"],
-                export,
-                [sys.executable, HERE / "peers.py", peer, theirs, model],
-            )
-            times = " | ".join(f"{measure(command).seconds:.1f} s" for command in commands)
-            ratio = float(measure([sys.executable, Path(__file__).resolve(), ours, theirs]).printed)
-            print(f"| {target} | {times} | {ratio:.2f} |", flush=True)
+            print_row(row(target, model, folder))
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        ours, theirs = seconds_a_run(list(map(Path, sys.argv[1:])))
-        print(ours / theirs)
+    if len(sys.argv) > 1:
+        print(run_time_ratio(Path(sys.argv[1]), Path(sys.argv[2])))
     else:
         main()

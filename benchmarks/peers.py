@@ -1,4 +1,6 @@
-"""Each job as people do it with TensorFlow: python benchmarks/peers.py JOB OUTPUT INPUT...
+"""Does each job as people do it with TensorFlow's own tools.
+
+    python benchmarks/peers.py TOOL OUTPUT INPUT...
 
 Prints the seconds that the job took once TensorFlow was imported.
 """
@@ -8,6 +10,15 @@ import time
 from pathlib import Path
 
 import tensorflow.compat.v1 as tf
+
+RECIPE = b"""
+    strip_unused_nodes
+    remove_nodes(op=Identity, op=CheckNumerics)
+    fold_constants(ignore_errors=true)
+    fold_batch_norms
+    fold_old_batch_norms
+    merge_duplicate_nodes
+"""
 
 
 def read(path):
@@ -21,32 +32,35 @@ def merge(output, *inputs):
     Path(output).write_bytes(graph.as_graph_def().SerializeToString())
 
 
-def freeze(output, path):
+def frozen_saved_model(path):
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-    if Path(path, "saved_model.pb").exists():
-        loaded = tf.saved_model.load_v2(path)
-        frozen = convert_variables_to_constants_v2(
-            loaded.signatures["serving_default"]
-        ).graph.as_graph_def()
-    else:
-        with tf.Graph().as_default() as graph, tf.Session() as session:
-            tf.train.import_meta_graph(f"{path}/model.meta", clear_devices=True).restore(
-                session, f"{path}/model"
-            )
-            frozen = tf.graph_util.convert_variables_to_constants(
-                session, graph.as_graph_def(), ["y"]
-            )
+    loaded = tf.saved_model.load_v2(path)
+    frozen = convert_variables_to_constants_v2(loaded.signatures["serving_default"])
+    return frozen.graph.as_graph_def()
+
+
+def frozen_checkpoint(path):
+    with tf.Graph().as_default() as graph, tf.Session() as session:
+        saver = tf.train.import_meta_graph(f"{path}/model.meta", clear_devices=True)
+        saver.restore(session, f"{path}/model")
+        return tf.graph_util.convert_variables_to_constants(session, graph.as_graph_def(), ["y"])
+
+
+def freeze(output, path):
+    is_saved_model = Path(path, "saved_model.pb").exists()
+    frozen = frozen_saved_model(path) if is_saved_model else frozen_checkpoint(path)
     Path(output).write_bytes(frozen.SerializeToString())
 
 
 def ensemble(output, *inputs):
     with tf.Graph().as_default() as graph, tf.Session() as session:
-        x, terms = tf.placeholder(tf.float32, [None, 224, 224, 3], name="x"), []
+        x = tf.placeholder(tf.float32, [None, 224, 224, 3], name="x")
+        terms = []
         for index, path in enumerate(inputs):
             scope = f"model_{index}"
             saver = tf.train.import_meta_graph(
-                f"{path}/model.meta", True, scope, input_map={"x:0": x}
+                f"{path}/model.meta", clear_devices=True, import_scope=scope, input_map={"x:0": x}
             )
             saver.restore(session, f"{path}/model")
             terms.append(graph.get_tensor_by_name(f"{scope}/y:0") / len(inputs))
@@ -64,11 +78,8 @@ def optimize_for_inference(output, path):
 def transform_graph(output, path):
     from tensorflow.python.util._pywrap_transform_graph import TransformGraphWithStringInputs
 
-    recipe = b"""strip_unused_nodes remove_nodes(op=Identity, op=CheckNumerics) fold_constants(ignore_errors=true)
-        fold_batch_norms fold_old_batch_norms merge_duplicate_nodes"""
-    Path(output).write_bytes(
-        TransformGraphWithStringInputs(Path(path).read_bytes(), b"x", b"y", recipe)
-    )
+    result = TransformGraphWithStringInputs(Path(path).read_bytes(), b"x", b"y", RECIPE)
+    Path(output).write_bytes(result)
 
 
 def onnx(output, path):
@@ -80,13 +91,12 @@ def onnx(output, path):
 
 
 def litert(output, path):
-    Path(output).write_bytes(
-        tf.lite.TFLiteConverter.from_frozen_graph(path, ["x"], ["y"]).convert()
-    )
+    converter = tf.lite.TFLiteConverter.from_frozen_graph(path, ["x"], ["y"])
+    Path(output).write_bytes(converter.convert())
 
 
 def strip_defaults(output, path):
-    """The nearest that TensorFlow has to an export for an old runtime."""
+    """Strips default attrs, which is as near as TensorFlow comes to an export for old runtimes."""
     from tensorflow.python.framework.meta_graph import strip_graph_default_valued_attrs
 
     meta = tf.MetaGraphDef(graph_def=read(path))
@@ -94,7 +104,23 @@ def strip_defaults(output, path):
     Path(output).write_bytes(meta.graph_def.SerializeToString())
 
 
-if __name__ == "__main__":
+TOOLS = {
+    "merge": merge,
+    "freeze": freeze,
+    "ensemble": ensemble,
+    "optimize_for_inference": optimize_for_inference,
+    "transform_graph": transform_graph,
+    "onnx": onnx,
+    "litert": litert,
+    "strip_defaults": strip_defaults,
+}
+
+
+def main(tool, output, *inputs):
     start = time.perf_counter()
-    globals()[sys.argv[1]](*sys.argv[2:])
+    TOOLS[tool](output, *inputs)
     print(time.perf_counter() - start)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,7 +1,9 @@
-"""Times every command on graphs of growing size and on shapes that hurt: python benchmarks/scale.py [NAME...]
+"""Times every command on graphs of growing size, and on graphs of awkward shapes.
 
-Name commands or graphs to time only those. A cell is the command's seconds, the library call's, and the command's
-peak megabytes.
+    python benchmarks/scale.py [NAME...]
+
+Name commands or graphs to time only those. A cell has the command's seconds, the library call's
+seconds, and the command's peak megabytes.
 """
 
 import sys
@@ -9,7 +11,16 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from run import PROTOSURGEON, WORKLOADS, measure, workload
+from measuring import (
+    PROTOSURGEON,
+    WORKLOADS,
+    command_line,
+    library_call,
+    measure,
+    print_header,
+    print_row,
+    workload,
+)
 
 SERIES = [
     ["layers_1000.pb", "layers_100000.pb", "layers_1000000.pb"],
@@ -21,42 +32,35 @@ SERIES = [
     ["functions_100", "functions_1000"],
     ["gigabyte.pb"],
 ]
-"""The last of each is ten times the one before."""
+"""The last graph of each series is ten times the size of the one before it."""
 GRAPHS = [graph for series in SERIES for graph in series]
-COMMANDS = {
-    "inspect": (1, {}),
-    "check": (1, {}),
-    "convert": (1, {"output": "out.meta"}),
-    "merge": (2, {"output": "out.pb"}),
-    "ensemble": (2, {"output": "out.pb"}),
-    "extract": (1, {"output": "out.meta"}),
-    "freeze": (1, {"output": "out.pb"}),
-    "unfreeze": (1, {"output": "out"}),
-    "optimize": (1, {"output": "out.pb"}),
-    "transform": (
-        1,
-        {"output": "out.pb", "transforms": "remove_nodes(op=Identity) sort_by_execution_order"},
-    ),
-    "export": (1, {"output": "out.pb", "target": "tf1.15", "verify": False}),
-    "diff": (2, {}),
-    "draw": (1, {"output": "out.dot"}),
-    "verify": (2, {}),
+WITHOUT_WEIGHTS = [graph for graph in GRAPHS if not graph.startswith(("layers", "gigabyte"))]
+
+RECIPE = "remove_nodes(op=Identity) sort_by_execution_order"
+OPTIONS = {
+    "inspect": {},
+    "check": {},
+    "convert": {"output": "out.meta"},
+    "merge": {"output": "out.pb"},
+    "ensemble": {"output": "out.pb"},
+    "extract": {"output": "out.meta"},
+    "freeze": {"output": "out.pb"},
+    "unfreeze": {"output": "out"},
+    "optimize": {"output": "out.pb"},
+    "transform": {"output": "out.pb", "transforms": RECIPE},
+    "export": {"output": "out.pb", "target": "tf1.15", "verify": False},
+    "diff": {},
+    "draw": {"output": "out.dot"},
+    "verify": {},
 }
+TAKE_TWO_MODELS = ("merge", "ensemble", "diff", "verify")
 SKIPPED = {
     "merge": ["gigabyte.pb"],  # twice that is more than a protobuf holds
     "ensemble": ["gigabyte.pb"],
-    "unfreeze": [
-        name for name in GRAPHS if name.startswith(("chain", "fan", "sinks", "scopes", "functions"))
-    ],  # no weights
+    "unfreeze": WITHOUT_WEIGHTS,
     "draw": ["sinks_5000.pb", "sinks_50000.pb"],  # more boxes than a picture may have
 }
-TIMED_CALL = """
-import time, protosurgeon as ps
-verb = ps.{verb}
-start = time.perf_counter()
-verb(*{arguments!r}, **{options!r})
-print(time.perf_counter() - start)
-"""
+HELP_REPEATS = 9
 
 
 class Cell(NamedTuple):
@@ -65,81 +69,78 @@ class Cell(NamedTuple):
     megabytes: float
 
     def __str__(self):
-        seconds = (f"{value:.{2 if value < 1 else 1 if value < 10 else 0}f}" for value in self[:2])
-        return " / ".join([*seconds, f"{self.megabytes:.0f}"])
+        return f"{rounded(self.seconds)} / {rounded(self.library_seconds)} / {self.megabytes:.0f}"
+
+
+def rounded(seconds):
+    if seconds < 1:
+        return f"{seconds:.2f}"
+    if seconds < 10:
+        return f"{seconds:.1f}"
+    return f"{seconds:.0f}"
+
+
+def measure_verb(make_command, verb, graph):
+    """Measures a verb on a graph, with any output in a new folder."""
+    models = [graph, graph] if verb in TAKE_TWO_MODELS else [graph]
+    options = dict(OPTIONS[verb])
+    with tempfile.TemporaryDirectory(dir=WORKLOADS) as folder:
+        if "output" in options:
+            options["output"] = str(Path(folder, options["output"]))
+        return measure(make_command(verb, models, options))
 
 
 def cell(verb, graph):
-    models, options = COMMANDS[verb]
-    with tempfile.TemporaryDirectory(dir=WORKLOADS) as folder:
+    command = measure_verb(command_line, verb, graph)
+    call = measure_verb(library_call, verb, graph)
+    return Cell(command.seconds, call.printed_number, command.megabytes)
 
-        def writing_to(name):
-            return {
-                key: str(Path(folder, name, value)) if key == "output" else value
-                for key, value in options.items()
-            }
 
-        flags = [
-            f"--no-{key}" if value is False else f"--{key}={value}"
-            for key, value in writing_to("a").items()
-        ]
-        command = measure([PROTOSURGEON, verb, *[graph] * models, *flags])
-        arguments = [[graph] * models] if verb in ("merge", "ensemble") else [graph] * models
-        call = TIMED_CALL.format(verb=verb, arguments=arguments, options=writing_to("b"))
-        return Cell(
-            command.seconds, float(measure([sys.executable, "-c", call]).printed), command.megabytes
+def print_steepest_growth(cells, field):
+    """Prints the largest factor by which a field of the cells grows with a tenfold input."""
+    factors = []
+    for series in SERIES:
+        if len(series) < 2:
+            continue
+        small, large = series[-2:]
+        for verb in OPTIONS:
+            if (verb, small) in cells and (verb, large) in cells:
+                factor = getattr(cells[verb, large], field) / getattr(cells[verb, small], field)
+                factors.append((factor, verb, large))
+    if factors:
+        factor, verb, graph = max(factors)
+        print(
+            f"Ten times the input takes at most {factor:.1f} times the {field}: {verb} on {graph}."
         )
 
 
-def growth(cells):
-    """The steepest tenfold steps."""
-    pairs = (series[-2:] for series in SERIES if len(series) > 1)
-    steps = [
-        (verb, small, large)
-        for small, large in pairs
-        for verb in COMMANDS
-        if {(verb, small), (verb, large)} <= cells.keys()
-    ]
-    for field in ("seconds", "megabytes") if steps else ():
-        factors = {
-            (verb, large): getattr(cells[verb, large], field) / getattr(cells[verb, small], field)
-            for verb, small, large in steps
-        }
-        verb, graph = max(factors, key=factors.get)
-        yield f"Ten times the input takes at most {factors[verb, graph]:.1f} times the {field}: {verb} on {graph}."
+def print_time_of_help():
+    def seconds(command):
+        return min(measure([*command, "--help"]).seconds for _ in range(HELP_REPEATS))
 
-
-def help_ratio():
-    bare = [sys.executable, "-c", "import typer; typer.run(lambda: None)", "--help"]
-    ours, theirs = (
-        min(measure(command).seconds for _ in range(9))
-        for command in ([PROTOSURGEON, "--help"], bare)
-    )
-    return (
-        f"`--help` takes {ours:.2f} s, {ours / theirs:.1f} times as long as a bare typer program's."
+    ours = seconds([PROTOSURGEON])
+    bare = seconds([sys.executable, "-c", "import typer; typer.run(lambda: None)"])
+    print(
+        f"`--help` takes {ours:.2f} s, {ours / bare:.1f} times as long as a bare typer program's."
     )
 
 
 def main(arguments):
-    verbs = [verb for verb in COMMANDS if verb in arguments] or list(COMMANDS)
-    print(
-        help_ratio(),
-        f"\n| Graph | {' | '.join(verbs)} |",
-        "|---" * (len(verbs) + 1) + "|",
-        sep="\n",
-    )
+    verbs = [verb for verb in OPTIONS if verb in arguments] or list(OPTIONS)
+    graphs = [graph for graph in GRAPHS if graph in arguments] or GRAPHS
+    print_time_of_help()
+    print()
+    print_header(["Graph", *verbs])
     cells = {}
-    for graph in [name for name in GRAPHS if name in arguments] or GRAPHS:
-        cells |= {
-            (verb, graph): cell(verb, workload(graph))
-            for verb in verbs
-            if graph not in SKIPPED.get(verb, ())
-        }
-        print(
-            f"| {graph} | {' | '.join(str(cells.get((verb, graph), '')) for verb in verbs)} |",
-            flush=True,
-        )
-    print("", *growth(cells), sep="\n")
+    for graph in graphs:
+        for verb in verbs:
+            if graph not in SKIPPED.get(verb, ()):
+                cells[verb, graph] = cell(verb, workload(graph))
+        texts = [str(cells.get((verb, graph), "")) for verb in verbs]
+        print_row([graph, *texts])
+    print()
+    print_steepest_growth(cells, "seconds")
+    print_steepest_growth(cells, "megabytes")
 
 
 if __name__ == "__main__":

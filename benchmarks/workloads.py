@@ -1,10 +1,14 @@
-"""Builds one workload: python benchmarks/workloads.py NAME FOLDER"""
+"""Builds one workload of the benchmarks: python benchmarks/workloads.py NAME FOLDER
+
+Each network takes a function `store(name, value)`, which makes a constant or a variable.
+"""
 
 import sys
 from pathlib import Path
 
+import large_graphs
 import numpy as np
-import shapes
+import tensorflow as tf2
 import tensorflow.compat.v1 as tf
 
 random = np.random.default_rng(0)
@@ -14,23 +18,30 @@ def constant(name, value):
     return tf.constant(value, name=name)
 
 
+def variable(name, value):
+    """Returns a variable that is fed its first value, so that the graph stays small."""
+    initial = tf.placeholder_with_default(tf.zeros(value.shape), value.shape)
+    tf.add_to_collection("feeds", (initial, value))
+    is_statistic = name in ("m", "v")
+    return tf.Variable(initial, name=name, trainable=not is_statistic, use_resource=False)
+
+
 def weights(store, name, *shape):
-    return store(
-        name,
-        random.standard_normal(shape, np.float32) / np.float32(np.sqrt(np.prod(shape[:-1]) or 1)),
-    )
+    fan_in = np.prod(shape[:-1])
+    return store(name, random.standard_normal(shape, np.float32) / np.float32(np.sqrt(fan_in)))
 
 
 def convolution(store, x, size, filters, stride=1):
+    """Returns a convolution with its batch norm."""
     with tf.variable_scope(None, "conv"):
-        x = tf.nn.conv2d(
-            x, weights(store, "kernel", size, size, int(x.shape[-1]), filters), stride, "SAME"
-        )
-        parameters = (
-            store(name, random.uniform(0.5, 1, filters).astype("f"))
+        kernel = weights(store, "kernel", size, size, int(x.shape[-1]), filters)
+        x = tf.nn.conv2d(x, kernel, stride, "SAME")
+        gamma, beta, mean, variance = [
+            store(name, random.uniform(0.5, 1, filters).astype(np.float32))
             for name in ("g", "b", "m", "v")
-        )
-        return tf.nn.fused_batch_norm(x, *parameters, is_training=False)[0]
+        ]
+        y, _, _ = tf.nn.fused_batch_norm(x, gamma, beta, mean, variance, is_training=False)
+        return y
 
 
 def head(store, x, classes):
@@ -51,7 +62,7 @@ def resnet(store):
     for filters, blocks in ((64, 3), (128, 4), (256, 6), (512, 3)):
         for block in range(blocks):
             stride = 2 if block == 0 and filters > 64 else 1
-            shortcut = x if block else convolution(store, x, 1, 4 * filters, stride)
+            shortcut = convolution(store, x, 1, 4 * filters, stride) if block == 0 else x
             x = tf.nn.relu(convolution(store, x, 1, filters, stride))
             x = tf.nn.relu(convolution(store, x, 3, filters))
             x = tf.nn.relu(convolution(store, x, 1, 4 * filters) + shortcut)
@@ -66,26 +77,20 @@ def gigabyte(store):
 
 
 def many_nodes(store):
-    """100,000 nodes, as frozen dense layers have them."""
+    """Builds 100,000 nodes, as frozen dense layers have them."""
     x = tf.placeholder(tf.float32, [None, 4], name="x")
-    for layer in range(100_000 // 7):
-        with tf.name_scope(f"block_{layer // 100}/layer_{layer}"):
-            kernel, bias = (
-                tf.identity(weights(store, "kernel", 4, 4)),
-                tf.identity(weights(store, "bias", 4)),
-            )
+    for layer in range(100_000 // large_graphs.NODES_IN_A_LAYER):
+        with tf.name_scope(f"block_{layer // large_graphs.LAYERS_IN_A_BLOCK}/layer_{layer}"):
+            kernel = tf.identity(weights(store, "kernel", 4, 4))
+            bias = tf.identity(weights(store, "bias", 4))
             x = tf.tanh(tf.nn.bias_add(x @ kernel, bias))
     return tf.identity(x, name="y")
 
 
-def variable(name, value):
-    """Fed its value through a placeholder, so that the graph stays small."""
-    initial = tf.placeholder_with_default(tf.zeros(value.shape), value.shape)
-    tf.add_to_collection("feeds", (initial, value))
-    return tf.Variable(initial, name=name, trainable=name not in ("m", "v"), use_resource=False)
+NETWORKS = {"cnn": cnn, "resnet": resnet, "gigabyte": gigabyte, "many_nodes": many_nodes}
 
 
-def checkpoint(network, folder):
+def write_checkpoint(network, folder):
     with tf.Graph().as_default() as graph, tf.Session() as session:
         y = network(variable)
         if network is not gigabyte:
@@ -95,30 +100,53 @@ def checkpoint(network, folder):
         tf.train.Saver().save(session, str(folder / "model"))
 
 
-def build(name, folder):
-    kind, _, size = Path(name).stem.rpartition("_")
-    if kind == "functions":
-        shapes.save_functions(int(size), folder / name)
-        return
-    if size.isdecimal():
-        graph_def = shapes.graph_def(kind, int(size))
-        (folder / name).write_bytes(
-            str(graph_def).encode() if name.endswith("txt") else graph_def.SerializeToString()
-        )
-        return
-    if name == "efficientnet":
-        import keras
+def write_graph(graph_def, path):
+    if path.suffix == ".pbtxt":
+        path.write_text(str(graph_def))
+    else:
+        path.write_bytes(graph_def.SerializeToString())
 
-        keras.applications.EfficientNetB0(weights=None).export(folder / name)
-        return
-    if name.endswith(".ckpt"):
-        checkpoint(globals()[Path(name).stem], folder / name)
-        return
-    network = globals()[Path(name).stem]
-    with tf.Graph().as_default() as graph:
-        network(constant)
-    (folder / name).write_bytes(graph.as_graph_def().SerializeToString())
+
+def write_efficientnet(folder):
+    import keras
+
+    keras.applications.EfficientNetB0(weights=None).export(folder)
+
+
+def write_functions(count, folder):
+    """Writes a SavedModel that calls many functions, each with a variable of its own."""
+
+    def step_with(gain):
+        return tf2.function(lambda x: tf.sin(x * gain), autograph=False)
+
+    module = tf.Module()
+    module.gains = [tf2.Variable(1 + index / 1e6) for index in range(count)]
+    steps = [step_with(gain) for gain in module.gains]
+
+    @tf2.function(input_signature=[tf.TensorSpec([None, 4], name="x")], autograph=False)
+    def serve(x):
+        return {"y": tf.add_n([step(x) for step in steps])}
+
+    tf2.saved_model.save(module, str(folder), serve)
+
+
+def build(path):
+    """Writes the workload that a name such as `cnn.ckpt` or `chain_10000.pb` stands for."""
+    kind, _, size = path.stem.rpartition("_")
+    if kind == "functions":
+        write_functions(int(size), path)
+    elif kind in large_graphs.KINDS:
+        write_graph(large_graphs.graph_def(kind, int(size)), path)
+    elif path.name == "efficientnet":
+        write_efficientnet(path)
+    elif path.suffix == ".ckpt":
+        write_checkpoint(NETWORKS[path.stem], path)
+    else:
+        with tf.Graph().as_default() as graph:
+            NETWORKS[path.stem](constant)
+        write_graph(graph.as_graph_def(), path)
 
 
 if __name__ == "__main__":
-    build(sys.argv[1], Path(sys.argv[2]))
+    name, folder = sys.argv[1:]
+    build(Path(folder, name))

@@ -1,4 +1,4 @@
-"""Edits a weight: makes the first class likelier."""
+"""Edits a weight, so that the first class becomes more likely."""
 
 import protosurgeon as ps
 

@@ -1,12 +1,12 @@
-"""A rule of one's own: stores the kernel of every dense layer transposed, as some runtimes prefer."""
+"""Applies a rule of your own, which stores the kernel of every dense layer transposed."""
 
 import protosurgeon as ps
 from protosurgeon import const, op
 
+product = op.MatMul("x", const("kernel"), transpose_a=False, transpose_b=False)
 
-@ps.rule(
-    op.BiasAdd(op.MatMul("x", const("kernel"), transpose_a=False, transpose_b=False), const("bias"))
-)
+
+@ps.rule(op.BiasAdd(product, const("bias")))
 def transposed_dense(x, kernel, bias):
     return op.MatMul(x, kernel.T, transpose_b=True) + bias
 

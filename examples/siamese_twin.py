@@ -1,4 +1,4 @@
-"""Makes a siamese network: the same weights on two images, and the distance between the results."""
+"""Makes a siamese network, which runs two images through the same weights and compares them."""
 
 import protosurgeon as ps
 
@@ -6,5 +6,6 @@ model = ps.load("testdata/a.pb")
 graph = model.graph
 other = graph.add("Placeholder", name="other_image", dtype="float32", shape=[None, 8, 8, 3])
 twin = ps.clone(model, "logits", "twin", replace={"image": other})
-graph.add("Sum", graph.add("SquaredDifference", "logits", twin), 1, name="distance")
+squares = graph.add("SquaredDifference", "logits", twin)
+graph.add("Sum", squares, 1, name="distance")
 ps.save(model, "siamese.pb")

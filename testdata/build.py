@@ -9,10 +9,10 @@ HERE = Path(__file__).parent
 
 
 def weights(name, *shape):
-    values = np.random.default_rng(list(name.encode())).normal(
-        0, 1 / np.sqrt(np.prod(shape[:-1]) or 4), shape
-    )
-    return tf.constant(values, tf.float32, name=name)
+    """Returns a constant of random values, which its name seeds."""
+    random = np.random.default_rng(list(name.encode()))
+    fan_in = np.prod(shape[:-1])
+    return tf.constant(random.normal(0, 1 / np.sqrt(fan_in), shape), tf.float32, name=name)
 
 
 def dense(x, units, scope):
@@ -25,12 +25,14 @@ def classifier(filters):
     image = tf.placeholder(tf.float32, [None, 8, 8, 3], name="image")
     with tf.name_scope("conv"):
         x = tf.nn.conv2d(image, weights("kernel", 3, 3, 3, filters), strides=2, padding="SAME")
-        scale, offset, mean = (weights(name, filters) for name in ("gamma", "beta", "mean"))
+        scale = weights("gamma", filters)
+        offset = weights("beta", filters)
+        mean = weights("mean", filters)
         variance = tf.constant(np.linspace(0.5, 2, filters), tf.float32, name="variance")
-        x = tf.nn.relu6(
-            tf.nn.fused_batch_norm(x, scale, offset, mean, variance, is_training=False)[0]
-        )
-    tf.identity(dense(tf.reshape(x, [-1, 16 * filters], name="flat"), 4, "dense"), name="logits")
+        x, _, _ = tf.nn.fused_batch_norm(x, scale, offset, mean, variance, is_training=False)
+        x = tf.nn.relu6(x)
+    flat = tf.reshape(x, [-1, 16 * filters], name="flat")
+    tf.identity(dense(flat, 4, "dense"), name="logits")
 
 
 def decoder():
@@ -41,22 +43,19 @@ def decoder():
 
 
 def trainable(seed):
-    """A classifier with what training leaves behind: a flag, dropout, a loss and an optimizer."""
+    """Builds a classifier with what training needs: a flag, dropout, a loss and an optimizer."""
     image = tf.placeholder(tf.float32, [None, 8, 8, 3], name="image")
     is_training = tf.placeholder(tf.bool, [], name="is_training")
     keep_prob = tf.placeholder(tf.float32, [], name="keep_prob")
     labels = tf.placeholder(tf.int32, [None], name="labels")
     random = np.random.default_rng(seed)
-    kernel, bias = (
-        tf.Variable(random.normal(0, 0.1, shape), name=f"dense/{name}", dtype=tf.float32)
-        for name, shape in (("kernel", (192, 4)), ("bias", 4))
-    )
+    kernel = tf.Variable(random.normal(0, 0.1, (192, 4)), name="dense/kernel", dtype=tf.float32)
+    bias = tf.Variable(random.normal(0, 0.1, 4), name="dense/bias", dtype=tf.float32)
     flat = tf.reshape(image, [-1, 192], name="flat")
     flat = tf.cond(is_training, lambda: tf.nn.dropout(flat, rate=1 - keep_prob), lambda: flat)
     logits = tf.nn.bias_add(flat @ kernel, bias, name="logits")
-    loss = tf.reduce_mean(
-        tf.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits), name="loss"
-    )
+    losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits)
+    loss = tf.reduce_mean(losses, name="loss")
     tf.train.GradientDescentOptimizer(0.1).minimize(loss, name="train")
 
 
@@ -67,7 +66,7 @@ def write_checkpoint(name, seed):
         tf.train.Saver(save_relative_paths=True).save(session, str(HERE / name / "model"))
 
 
-def write(name, build):
+def write_graph(name, build):
     with tf.Graph().as_default() as graph:
         build()
     (HERE / name).write_bytes(graph.as_graph_def().SerializeToString(deterministic=True))
@@ -75,8 +74,8 @@ def write(name, build):
 
 if __name__ == "__main__":
     tf.disable_v2_behavior()
-    write("a.pb", lambda: classifier(4))
-    write("b.pb", lambda: classifier(6))
-    write("dec.pb", decoder)
+    write_graph("a.pb", lambda: classifier(4))
+    write_graph("b.pb", lambda: classifier(6))
+    write_graph("dec.pb", decoder)
     write_checkpoint("run1", seed=1)
     write_checkpoint("run2", seed=2)

@@ -7,6 +7,7 @@ X = 'node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLO
 
 
 def terabyte():
+    """Returns a graph with a constant that would take a terabyte once it is decoded."""
     return parse(f"""{X}
         node {{ name: "big" op: "Const" attr {{ key: "dtype" value {{ type: DT_FLOAT }} }}
             attr {{ key: "value" value {{ tensor {{ dtype: DT_FLOAT float_val: [1, 2]
@@ -16,22 +17,22 @@ def terabyte():
 
 
 def calling(callees):
-    """Function i calls those in `callees[i]`, one after the other."""
-    functions = []
-    for index, own in enumerate(callees):
-        edges = ["a", *(f"call_{turn}:b:0" for turn in range(len(own)))]
-        nodes = [
-            f'node_def {{ name: "call_{turn}" op: "f{f}" input: "{edges[turn]}" }}'
-            for turn, f in enumerate(own)
-        ]
-        functions.append(f"""function {{
-            signature {{ name: "f{index}" input_arg {{ name: "a" type: DT_FLOAT }}
-                output_arg {{ name: "b" type: DT_FLOAT }} }}
-            {" ".join(nodes)} node_def {{ name: "sine" op: "Sin" input: "{edges[-1]}" {FLOAT} }}
-            ret {{ key: "b" value: "sine:y:0" }} }}""")
-    return parse(
-        f'{X} node {{ name: "y" op: "f0" input: "x" }} library {{ {" ".join(functions)} }}'
-    )
+    """Returns a graph that calls function 0, where function i calls those in `callees[i]`."""
+    graph_def = parse(f'{X} node {{ name: "y" op: "f0" input: "x" }}')
+    float32 = tf.float32.as_datatype_enum
+    for index, own_callees in enumerate(callees):
+        function = graph_def.library.function.add()
+        function.signature.name = f"f{index}"
+        function.signature.input_arg.add(name="a", type=float32)
+        function.signature.output_arg.add(name="b", type=float32)
+        last = "a"
+        for position, callee in enumerate(own_callees):
+            function.node_def.add(name=f"call_{position}", op=f"f{callee}", input=[last])
+            last = f"call_{position}:b:0"
+        sine = function.node_def.add(name="sine", op="Sin", input=[last])
+        sine.attr["T"].type = float32
+        function.ret["b"] = "sine:y:0"
+    return graph_def
 
 
 def recursive():
@@ -39,42 +40,50 @@ def recursive():
 
 
 def multiplying():
-    return calling([*([index + 1] * 2 for index in range(60)), []])
+    """Returns a graph of 60 functions that each call the next one twice."""
+    callees = [[index + 1, index + 1] for index in range(60)]
+    return calling([*callees, []])
 
 
 def deep_calls():
-    return calling([*([index + 1] for index in range(1500)), []])
+    callees = [[index + 1] for index in range(1500)]
+    return calling([*callees, []])
 
 
 def recursive_in_a_branch():
     graph_def = calling([[1], [0, 0]])
-    always = build(lambda: tf.constant(True, name="always")).node[0]
-    branch = parse("""node { name: "call_0" op: "StatelessIf" input: ["always:output:0", "a"]
+    (always,) = build(lambda: tf.constant(True, name="always")).node
+    (branch,) = parse("""node { name: "call_0" op: "StatelessIf" input: ["always:output:0", "a"]
         attr { key: "Tcond" value { type: DT_BOOL } }
-        attr { key: "Tin" value { list { type: DT_FLOAT } } } attr { key: "Tout" value { list { type: DT_FLOAT } } }
+        attr { key: "Tin" value { list { type: DT_FLOAT } } }
+        attr { key: "Tout" value { list { type: DT_FLOAT } } }
         attr { key: "then_branch" value { func { name: "f1" } } }
-        attr { key: "else_branch" value { func { name: "f1" } } } }""").node[0]
+        attr { key: "else_branch" value { func { name: "f1" } } } }""").node
     body = graph_def.library.function[0].node_def
-    body[0].CopyFrom(branch)
-    body[1].input[0] = "call_0:output:0"
+    call, sine = body
+    call.CopyFrom(branch)
+    sine.input[0] = "call_0:output:0"
     body.append(always)
     return graph_def
 
 
 def deep_attrs():
-    return (
-        'node { name: "y" op: "Mine" ' + 'attr { key: "f" value { func { ' * 40 + "} } }" * 40 + "}"
-    )
+    """Returns the text of a graph whose attrs are nested too deep for a parser."""
+    depth = 40
+    opening = 'attr { key: "f" value { func { ' * depth
+    closing = "} } }" * depth
+    return f'node {{ name: "y" op: "Mine" {opening}{closing}}}'
 
 
-def nested_loops(turns, v1_flow):
-    repeat = lambda step, x: tf.while_loop(
-        lambda i, _: i < turns, lambda i, h: (i + 1, step(h)), (0, x)
-    )[1]
-    return build(
-        lambda: tf.identity(repeat(lambda h: repeat(tf.sin, h), placeholder()), name="y"),
-        v1_flow=v1_flow,
-    )
+def nested_loops(iterations, v1_flow):
+    def repeat(step, x):
+        _, y = tf.while_loop(lambda i, _: i < iterations, lambda i, h: (i + 1, step(h)), (0, x))
+        return y
+
+    def make():
+        tf.identity(repeat(lambda h: repeat(tf.sin, h), placeholder()), name="y")
+
+    return build(make, v1_flow=v1_flow)
 
 
 def countless_inputs():

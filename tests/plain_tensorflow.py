@@ -13,7 +13,7 @@ import tensorflow.compat.v1 as tf
 
 @contextmanager
 def opened(folder):
-    """Yields a session, and a function from a signature key or node name to its tensor."""
+    """Yields a session, and a function from the name of a node or a tensor to the tensor."""
     config = tf.ConfigProto(allow_soft_placement=True)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     with tf.Graph().as_default() as graph, tf.Session(config=config) as session:
@@ -25,28 +25,30 @@ def opened(folder):
             if saver:
                 saver.restore(session, prefix)
             session.run([tf.local_variables_initializer(), tf.tables_initializer()])
-        yield session, lambda name: graph.get_tensor_by_name(name if ":" in name else f"{name}:0")
+
+        def tensor(name):
+            return graph.get_tensor_by_name(name if ":" in name else f"{name}:0")
+
+        yield session, tensor
 
 
 def run(folder, outputs, feeds):
     with opened(folder) as (session, tensor):
-        return session.run(
-            list(map(tensor, outputs)), {tensor(name): value for name, value in feeds.items()}
-        )
+        fetches = [tensor(name) for name in outputs]
+        return session.run(fetches, {tensor(name): value for name, value in feeds.items()})
 
 
-def main(folder, feeds, output, result):
+def main(folder, feeds_file, output, result_file):
+    """Saves the output, and the variables before and after a step of gradient descent."""
     with opened(folder) as (session, tensor):
-        feeds = {tensor(name): value for name, value in np.load(feeds).items()}
+        feeds = {tensor(name): value for name, value in np.load(feeds_file).items()}
         variables = {variable.op.name: variable for variable in tf.global_variables()}
         found = {"output": session.run(tensor(output), feeds)}
         found |= {f"before/{name}": value for name, value in session.run(variables).items()}
-        session.run(
-            tf.train.GradientDescentOptimizer(0.1).minimize(tf.reduce_sum(tf.sin(tensor(output)))),
-            feeds,
-        )
+        loss = tf.reduce_sum(tf.sin(tensor(output)))
+        session.run(tf.train.GradientDescentOptimizer(0.1).minimize(loss), feeds)
         found |= {f"after/{name}": value for name, value in session.run(variables).items()}
-    np.savez(result, **found)
+    np.savez(result_file, **found)
 
 
 if __name__ == "__main__":

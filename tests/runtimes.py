@@ -11,56 +11,60 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 from support import ROOT, with_port
 
-OLD = Path(os.environ.get("PROTOSURGEON_RUNTIMES", Path.home() / ".cache/protosurgeon/runtimes"))
+DEFAULT_OLD_RUNTIMES = Path.home() / ".cache/protosurgeon/runtimes"
+OLD_RUNTIMES = Path(os.environ.get("PROTOSURGEON_RUNTIMES", DEFAULT_OLD_RUNTIMES))
 RUNS_ON = {"unity-tfsharp": "tf1.7", "android": "tf1.13"}
+"""The old TensorFlow of each target that is not named after one."""
 SUFFIXES = {"onnx": ".onnx", "unity": ".onnx", "barracuda": ".onnx", "litert": ".tflite"}
+"""The suffix of each target that has a file format of its own."""
 
 
 def run_exported(path, target, outputs, feeds):
+    """Returns the values of the outputs, as the target's runtime computes them."""
     if target not in SUFFIXES:
-        return _on_old_tensorflow(path, RUNS_ON.get(target, target), outputs, feeds)
+        return _run_on_old_tensorflow(path, RUNS_ON.get(target, target), outputs, feeds)
     outputs = [name.removesuffix(":0") for name in outputs]
     feeds = {name.removesuffix(":0"): np.asarray(value) for name, value in feeds.items()}
-    if target != "litert":
-        return onnxruntime.InferenceSession(path).run(outputs, feeds)
-    interpreter = Interpreter(str(path))
-    slots = {
-        slot["name"]: slot["index"]
-        for slot in interpreter.get_input_details() + interpreter.get_output_details()
-    }
-    for name, value in feeds.items():
-        interpreter.resize_tensor_input(slots[name], value.shape)
-    interpreter.allocate_tensors()
-    for name, value in feeds.items():
-        interpreter.set_tensor(slots[name], value)
-    interpreter.invoke()
-    return [interpreter.get_tensor(slots[name]) for name in outputs]
+    if target == "litert":
+        return _run_on_litert(path, outputs, feeds)
+    return onnxruntime.InferenceSession(path).run(outputs, feeds)
 
 
 def ends_of(path):
-    """The names of a converted file's inputs and outputs, in order."""
+    """Returns the names of a converted file's inputs, and those of its outputs, in order."""
     if path.suffix == ".onnx":
         graph = onnx.load(path).graph
-        return [[value.name for value in values] for values in (graph.input, graph.output)]
+        inputs = [value.name for value in graph.input]
+        outputs = [value.name for value in graph.output]
+    else:
+        interpreter = Interpreter(str(path))
+        inputs = [details["name"] for details in interpreter.get_input_details()]
+        outputs = [details["name"] for details in interpreter.get_output_details()]
+    return [inputs, outputs]
+
+
+def _run_on_litert(path, outputs, feeds):
     interpreter = Interpreter(str(path))
-    return [
-        [slot["name"] for slot in slots]
-        for slots in (interpreter.get_input_details(), interpreter.get_output_details())
-    ]
+    all_details = interpreter.get_input_details() + interpreter.get_output_details()
+    index_of = {details["name"]: details["index"] for details in all_details}
+    for name, value in feeds.items():
+        interpreter.resize_tensor_input(index_of[name], value.shape)
+    interpreter.allocate_tensors()
+    for name, value in feeds.items():
+        interpreter.set_tensor(index_of[name], value)
+    interpreter.invoke()
+    return [interpreter.get_tensor(index_of[name]) for name in outputs]
 
 
-def _on_old_tensorflow(path, runtime, outputs, feeds):
-    if not (OLD / runtime / "installed").exists():
+def _run_on_old_tensorflow(path, runtime, outputs, feeds):
+    if not (OLD_RUNTIMES / runtime / "installed").exists():
         pytest.skip(f"{runtime} is not installed: scripts/install_old_runtimes")
-    given, result = path.with_name("feeds.npz"), path.with_name("result.npz")
-    np.savez(given, **{with_port(name): value for name, value in feeds.items()})
-    command = [
-        OLD / runtime / "bin/python",
-        ROOT / "tests/run_on_old_tensorflow.py",
-        path,
-        given,
-        result,
-    ]
-    done = subprocess.run([*command, *map(with_port, outputs)], capture_output=True, text=True)
+    feeds_file = path.with_name("feeds.npz")
+    result_file = path.with_name("result.npz")
+    np.savez(feeds_file, **{with_port(name): value for name, value in feeds.items()})
+    script = [OLD_RUNTIMES / runtime / "bin/python", ROOT / "tests/run_on_old_tensorflow.py"]
+    fetches = [with_port(name) for name in outputs]
+    command = [*script, path, feeds_file, result_file, *fetches]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-1500:]
-    return list(np.load(result).values())
+    return list(np.load(result_file).values())

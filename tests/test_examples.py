@@ -1,3 +1,5 @@
+"""Each script in examples/ runs, and writes a model that does what the script says."""
+
 import runpy
 
 import numpy as np
@@ -6,11 +8,14 @@ from support import ROOT, TESTDATA, assert_close, normal, ops_of, run
 
 import protosurgeon as ps
 
-A, IMAGE = TESTDATA / "a.pb", normal(2, 8, 8, 3) * 10
+A = TESTDATA / "a.pb"
+IMAGE = normal(2, 8, 8, 3) * 10
 
 
 @pytest.fixture
 def example(tmp_path, monkeypatch):
+    """A function that runs an example, and returns the file that it writes."""
+
     def execute(name):
         runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
         (written,) = tmp_path.glob("*.pb")
@@ -27,7 +32,8 @@ def logits(image=IMAGE):
 
 
 def test_every_example_has_a_test():
-    assert {f"test_{path.stem}" for path in (ROOT / "examples").glob("*.py")} <= globals().keys()
+    for path in (ROOT / "examples").glob("*.py"):
+        assert f"test_{path.stem}" in globals()
 
 
 def test_swap_op(example):
@@ -38,18 +44,16 @@ def test_swap_op(example):
 
 
 def test_add_preprocessing(example):
+    result = example("add_preprocessing")
     pixels = np.random.default_rng(0).integers(256, size=IMAGE.shape)
-    assert_close(
-        run(example("add_preprocessing"), "logits", {"pixels": pixels}), logits(pixels / 127.5 - 1)
-    )
+    assert_close(run(result, "logits", {"pixels": pixels}), logits(pixels / 127.5 - 1))
 
 
 def test_replace_head(example):
+    result = example("replace_head")
     z = run(A, "flat", {"image": IMAGE}).sum(1, keepdims=True) * [0.1, -0.1, 0.2, 0]
-    assert_close(
-        run(example("replace_head"), "probs", {"image": IMAGE}),
-        run(TESTDATA / "dec.pb", "probs", {"z": z}),
-    )
+    expected = run(TESTDATA / "dec.pb", "probs", {"z": z})
+    assert_close(run(result, "probs", {"image": IMAGE}), expected)
 
 
 def test_siamese_twin(example):
@@ -66,4 +70,5 @@ def test_own_rule(example):
 
 
 def test_edit_weight(example):
-    assert_close(run(example("edit_weight"), "logits", {"image": IMAGE}), logits() + np.eye(4)[0])
+    result = example("edit_weight")
+    assert_close(run(result, "logits", {"image": IMAGE}) - logits(), [[1, 0, 0, 0]] * len(IMAGE))

@@ -1,3 +1,5 @@
+"""Cloning copies the paths from replaced tensors to the outputs, and shares everything else."""
+
 import numpy as np
 import pytest
 from support import (
@@ -15,47 +17,51 @@ from support import (
 
 import protosurgeon as ps
 
-X, OTHER, W = normal(2, 3), normal(2, 3, seed=1), normal(3, 3)
+X = normal(2, 3)
+OTHER = normal(2, 3, seed=1)
+W = normal(3, 3)
 FEEDS = {"x": X, "other": OTHER}
 
 
 def model_of(make):
+    """Loads the graph that a function builds on the placeholders `x` and `other`."""
     return ps.load(build(lambda: make(placeholder(), placeholder("other"))))
 
 
-def copies(model, scope="copy"):
-    return [node.name.removeprefix(f"{scope}/") for node in model.graph.find(scope=scope)]
+def copies(model):
+    return [node.name.removeprefix("copy/") for node in model.graph.find(scope="copy")]
 
 
 def chain(x, _):
     a = tf.exp(x, name="a")
-    c = tf.sin(tf.negative(a, name="b"), name="c")
-    tf.add(tf.multiply(c, tf.constant(2.0, name="two"), name="d"), a, name="y")
+    b = tf.negative(a, name="b")
+    c = tf.sin(b, name="c")
+    d = tf.multiply(c, tf.constant(2.0, name="two"), name="d")
+    tf.add(d, a, name="y")
 
 
 def test_only_the_paths_from_a_replaced_tensor_are_copied():
     model = model_of(chain)
     twin = ps.clone(model, "y", "copy", replace={"b": "other"})
-    assert (str(twin), copies(model)) == ("copy/y:0", ["c", "d", "y"])
-    assert_close(
-        run(model, ["y", str(twin)], FEEDS),
-        [2 * np.sin(z) + np.exp(X) for z in (-np.exp(X), OTHER)],
-    )
+    assert twin.name == "copy/y:0"
+    assert copies(model) == ["c", "d", "y"]
+    assert_close(run(model, "y", FEEDS), 2 * np.sin(-np.exp(X)) + np.exp(X))
+    assert_close(run(model, twin.name, FEEDS), 2 * np.sin(OTHER) + np.exp(X))
 
 
 @pytest.mark.parametrize("replace", [None, {"other": "x"}])
 def test_without_a_replacement_that_matters_only_the_output_is_copied(replace):
     model = model_of(chain)
     (twin,) = ps.clone(model, ["y"], "copy", replace=replace)
-    assert (copies(model), twin.node.inputs) == (["y"], model.graph["y"].inputs)
-    assert_close(*run(model, ["y", str(twin)], FEEDS))
+    assert copies(model) == ["y"]
+    assert twin.node.inputs == model.graph["y"].inputs
+    assert_close(run(model, twin.name, FEEDS), run(model, "y", FEEDS))
 
 
 def test_a_replaced_output_comes_back_as_its_replacement():
     model = model_of(chain)
-    assert [
-        str(tensor) for tensor in ps.clone(model, ["c", "d"], "copy", replace={"c": "other"})
-    ] == ["other:0", "copy/d:0"]
+    twins = ps.clone(model, ["c", "d"], "copy", replace={"c": "other"})
+    assert [twin.name for twin in twins] == ["other:0", "copy/d:0"]
     assert_close(run(model, "copy/d", FEEDS), OTHER * 2)
 
 
@@ -63,7 +69,7 @@ def test_the_walk_stops_at_a_replaced_tensor():
     model = model_of(chain)
     twin = ps.clone(model, "y", "copy", replace={"a": "x", "c": "other"})
     assert copies(model) == ["d", "y"]
-    assert_close(run(model, str(twin), FEEDS), OTHER * 2 + X)
+    assert_close(run(model, twin.name, FEEDS), OTHER * 2 + X)
 
 
 def test_ports_are_kept_and_replaced_one_by_one():
@@ -75,9 +81,8 @@ def test_ports_are_kept_and_replaced_one_by_one():
     model = model_of(make)
     assert str(ps.clone(model, "unstack:2", "copy1")) == "copy1/unstack:2"
     twin = ps.clone(model, "y", "copy", replace={"unstack:1": "sums"})
-    assert_close(
-        run(model, ["copy1/unstack:2", str(twin)], FEEDS), [X[:, 2], OTHER.sum(1) - X[:, 2]]
-    )
+    assert_close(run(model, "copy1/unstack:2", FEEDS), X[:, 2])
+    assert_close(run(model, twin.name, FEEDS), OTHER.sum(1) - X[:, 2])
 
 
 def test_a_control_input_moves_to_the_copy():
@@ -97,7 +102,7 @@ def test_a_control_input_on_a_replaced_node_stays_on_the_original_in_its_place()
     model.graph["y"].controls = ["d", "b", "c"]
     twin = ps.clone(model, "y", "copy", replace={"b": "other", "x": "other"})
     assert [node.name for node in twin.node.controls] == ["copy/d", "b", "copy/c"]
-    assert_close(run(model, str(twin), FEEDS), 2 * np.sin(OTHER) + np.exp(OTHER))
+    assert_close(run(model, twin.name, FEEDS), 2 * np.sin(OTHER) + np.exp(OTHER))
 
 
 def test_a_placeholder_may_replace_another():
@@ -108,6 +113,15 @@ def test_a_placeholder_may_replace_another():
         run(model, twin, {"x": X})
 
 
+def test_shapes_that_came_from_the_value_of_a_replaced_tensor_are_not_copied():
+    with tf.Graph().as_default() as graph:
+        tf.reshape(placeholder(shape=(2, 3)), tf.constant([3, 2], name="sizes"), name="y")
+        tf.constant([1, 6], name="other_sizes")
+    model = ps.load(graph.as_graph_def(add_shapes=True))
+    twin = ps.clone(model, "y", "copy", replace={"sizes": "other_sizes"})
+    assert_close(run(model, twin.name, {"x": X}), X.reshape(1, 6))
+
+
 def dense(x, _):
     with tf.name_scope("dense"):
         tf.matmul(x, variable("kernel", W))
@@ -115,14 +129,11 @@ def dense(x, _):
 
 def test_from_scope_and_shared_variables():
     model = model_of(dense)
-    twin = ps.clone(
-        model, "dense/MatMul", "dense/copy1", from_scope="dense", replace={"x": "other"}
-    )
-    assert (str(twin), twin.node.proto.input) == (
-        "dense/copy1/MatMul:0",
-        ["other", "dense/kernel/read"],
-    )
-    assert_close(run(model, str(twin), {"other": OTHER, "dense/kernel/read": W}), OTHER @ W)
+    scopes = {"to_scope": "dense/copy1", "from_scope": "dense"}
+    twin = ps.clone(model, "dense/MatMul", replace={"x": "other"}, **scopes)
+    assert twin.name == "dense/copy1/MatMul:0"
+    assert twin.node.proto.input == ["other", "dense/kernel/read"]
+    assert_close(run(model, twin.name, {"other": OTHER, "dense/kernel/read": W}), OTHER @ W)
 
 
 @pytest.mark.parametrize(
@@ -135,10 +146,12 @@ def test_from_scope_and_shared_variables():
     ],
 )
 def test_refusals_leave_the_graph_unchanged(options, error, message):
-    model = model_of(lambda *inputs: (dense(*inputs), tf.constant(1)))
+    model = model_of(dense)
+    model.graph.constant(1)
     before = graph_def_of(model)
+    options = {"to_scope": "copy"} | options
     with pytest.raises(error, match=message):
-        ps.clone(model, "dense/MatMul", **{"to_scope": "copy", **options})
+        ps.clone(model, "dense/MatMul", **options)
     assert graph_def_of(model) == before
 
 
@@ -152,45 +165,42 @@ def recurrent(x, weights):
 
 
 def convolution(x, weights):
+    """Returns the loss of a convolution with a batch norm, whose mean the node `update` moves."""
     image = tf.nn.conv2d(tf.reshape(x, [-1, 1, 1, 3]), tf.reshape(weights, [1, 1, 3, 3]), 1, "SAME")
-    mean, ones = (
-        tf.get_variable("mean", initializer=W[0], trainable=False, use_resource=False),
-        np.ones(3, "f"),
-    )
-    flag = tf.get_default_graph().get_tensor_by_name("is_training:0")
-    normed, batch_mean, _ = tf.cond(
-        flag,
-        lambda: tf.nn.fused_batch_norm(image, ones, ones * 0, epsilon=0.5),
-        lambda: tf.nn.fused_batch_norm(image, ones, ones * 0, mean, ones, is_training=False),
+    mean = tf.get_variable("mean", initializer=W[0], trainable=False, use_resource=False)
+    ones = np.ones(3, np.float32)
+    zeros = np.zeros(3, np.float32)
+    normalized, batch_mean, _ = tf.cond(
+        tf.get_default_graph().get_tensor_by_name("is_training:0"),
+        lambda: tf.nn.fused_batch_norm(image, ones, zeros, epsilon=0.5),
+        lambda: tf.nn.fused_batch_norm(image, ones, zeros, mean, ones, is_training=False),
     )
     tf.assign_sub(mean, (mean - batch_mean) * 0.1, name="update")
-    return tf.reduce_sum(tf.sin(normed + 1))
+    return tf.reduce_sum(tf.sin(normalized + 1))
 
 
-def train(prefix, loss, update=None):
-    """The losses along three steps of gradient descent, and then in inference mode."""
+def train(prefix, loss, updates):
+    """Returns the losses along three steps of gradient descent, and then in inference mode."""
     with tf.Graph().as_default() as graph, tf.Session(config=config()) as session:
-        tf.train.import_meta_graph(f"{prefix}.meta").restore(
-            session, str(prefix.with_name("model"))
-        )
-        steps = [
-            tf.train.GradientDescentOptimizer(0.05).minimize(graph.get_tensor_by_name(loss)),
-            *filter(None, [update]),
-        ]
+        saver = tf.train.import_meta_graph(f"{prefix}.meta")
+        saver.restore(session, str(prefix.with_name("model")))
+        descend = tf.train.GradientDescentOptimizer(0.05).minimize(graph.get_tensor_by_name(loss))
         feeds = {"x:0": X, "other:0": OTHER, "is_training:0": True}
         losses = []
         for _ in range(3):
-            losses.append(session.run(["loss:0", loss], feeds)[1])
-            for step in reversed(steps):
-                session.run(step, feeds)
+            # The original runs beside the copy, to show that they share no scratch state.
+            _, value = session.run(["loss:0", loss], feeds)
+            losses.append(value)
+            session.run(updates, feeds)
+            session.run(descend, feeds)
         return [*losses, session.run(loss, feeds | {"is_training:0": False})]
 
 
-@pytest.mark.parametrize("network", [recurrent, convolution])
-def test_loops_and_conds_clone_whole_and_train(network, tmp_path, request):
+@pytest.mark.parametrize(("network", "updates"), [(recurrent, []), (convolution, ["update"])])
+def test_loops_and_conds_clone_whole_and_train(network, updates, tmp_path, request):
     request.addfinalizer(tf.enable_control_flow_v2)
 
-    def on(name):
+    def built_on(name):
         def make():
             inputs = {"x": placeholder(), "other": placeholder("other")}
             placeholder("is_training", (), "bool")
@@ -198,13 +208,14 @@ def test_loops_and_conds_clone_whole_and_train(network, tmp_path, request):
 
         return checkpoint(tmp_path / name, make)
 
-    model, has_update = ps.load(on("x")), network is convolution
+    model = ps.load(built_on("x"))
     ps.clone(model, "loss", "without", replace={"x": "other"})
     assert "without/update" not in model.graph
-    ps.clone(model, ["loss", *["update"] * has_update], "copy", replace={"x": "other"})
+    ps.clone(model, ["loss", *updates], "copy", replace={"x": "other"})
     ps.save(model, tmp_path / "x/cloned.meta")
-    direct = on("other")
+    direct = built_on("other")
+
     tf.disable_control_flow_v2()  # for the gradient of a TensorArray
-    cloned = train(tmp_path / "x/cloned", "copy/loss:0", has_update and "copy/update")
-    assert_close(cloned, train(direct, "loss:0", has_update and "update"))
-    assert abs(cloned[2] - cloned[0]) > 1e-2
+    losses = train(tmp_path / "x/cloned", "copy/loss:0", [f"copy/{name}" for name in updates])
+    assert_close(losses, train(direct, "loss:0", updates))
+    assert abs(losses[2] - losses[0]) > 1e-2

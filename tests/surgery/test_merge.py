@@ -1,3 +1,5 @@
+"""The models of a merge compute what they did alone, whatever names they have in common."""
+
 import numpy as np
 import pytest
 from support import (
@@ -24,8 +26,9 @@ from protosurgeon.surgery.scopes import default_scopes
 X = normal(2, 3)
 
 
-def both(a, b, x=X, **options):
-    merged = ps.merge({"a": a, "b": b}, **options)
+def merge_and_run(a, b, x=X):
+    """Returns the merge of two graphs, and the `y` that each part computes from `x`."""
+    merged = ps.merge({"a": a, "b": b})
     return merged, run(merged, ["a/y", "b/y"], {"a/x": x, "b/x": x})
 
 
@@ -40,9 +43,8 @@ def test_a_real_graph_merged_with_itself(case, tmp_path):
 
 @shared("cases", lambda facts: facts["job"] == "merge")
 def test_merge_cases(case):
-    case.assert_computed_by(
-        ps.merge([case.folder / name for name in case.facts["model"]], verify=True)
-    )
+    parts = [case.folder / name for name in case.facts["model"]]
+    case.assert_computed_by(ps.merge(parts, verify=True))
 
 
 @pytest.mark.parametrize(
@@ -64,28 +66,27 @@ def test_unusable_scopes_are_refused(scopes):
 
 
 def test_arguments_are_left_alone_and_the_bytes_repeat(tmp_path):
-    model, graph_def = ps.load(TESTDATA / "a.pb"), graph_def_of(TESTDATA / "b.pb")
+    model = ps.load(TESTDATA / "a.pb")
+    graph_def = graph_def_of(TESTDATA / "b.pb")
     for name in ("1.pb", "2.pb"):
         ps.merge({"a": model, "b": graph_def}, share="image", output=tmp_path / name)
-    assert (graph_def_of(model), graph_def) == (
-        graph_def_of(TESTDATA / "a.pb"),
-        graph_def_of(TESTDATA / "b.pb"),
-    )
+    assert graph_def_of(model) == graph_def_of(TESTDATA / "a.pb")
+    assert graph_def == graph_def_of(TESTDATA / "b.pb")
     assert (tmp_path / "1.pb").read_bytes() == (tmp_path / "2.pb").read_bytes()
 
 
 @pytest.mark.parametrize("v1_flow", [True, False])
 def test_loops_stay_apart(v1_flow):
-    def power(turns):
-        def body():
-            _, y = tf.while_loop(
-                lambda i, _: i < turns, lambda i, h: (i + 1, h * 2), (0, placeholder())
-            )
+    def doubling_loop(iterations):
+        def make():
+            start = (0, placeholder())
+            _, y = tf.while_loop(lambda i, _: i < iterations, lambda i, h: (i + 1, h * 2), start)
             tf.identity(y, name="y")
 
-        return build(body, v1_flow=v1_flow)
+        return build(make, v1_flow=v1_flow)
 
-    assert_close(both(power(2), power(3))[1], [X * 4, X * 8])
+    _, values = merge_and_run(doubling_loop(2), doubling_loop(3))
+    assert_close(values, [X * 4, X * 8])
 
 
 def lookup(x, values, **sharing):
@@ -102,87 +103,92 @@ def test_tables_stay_apart(sharing, wrap):
         find = wrap(lambda x: lookup(x, values, **sharing))
         return build(lambda: tf.identity(find(placeholder(shape=[2], dtype="int64")), name="y"))
 
-    assert_close(both(graph([1.0, 2.0]), graph([3.0, 4.0]), [0, 1])[1], [[1, 2], [3, 4]])
+    _, found = merge_and_run(graph([1.0, 2.0]), graph([3.0, 4.0]), x=[0, 1])
+    assert_close(found, [[1, 2], [3, 4]])
 
 
 @pytest.mark.parametrize("name", ["v", ""])
 def test_resource_variables_stay_apart(name):
-    def graph(step):
-        def body():
+    def graph(value):
+        def make():
             handle = tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[], shared_name=name)
-            tf.raw_ops.AssignVariableOp(resource=handle, value=step, name="init")
+            tf.raw_ops.AssignVariableOp(resource=handle, value=value, name="init")
             tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32, name="y")
 
-        return build(body)
+        return build(make)
 
-    with tf.Session(graph=imported(ps.merge({"a": graph(1.0), "b": graph(2.0)}))) as session:
+    merged = ps.merge({"a": graph(1.0), "b": graph(2.0)})
+    with tf.Session(graph=imported(merged)) as session:
         session.run("a/init")
         session.run("b/init")
         assert session.run(["a/y:0", "b/y:0"]) == [1, 2]
 
 
 def test_temporary_variables_and_colocation_stay_apart():
-    def body():
+    def make():
         x = placeholder()
         scratch = tf.raw_ops.TemporaryVariable(shape=[2, 3], dtype=tf.float32, name="t")
         with tf.colocate_with(scratch.op):
-            tf.raw_ops.DestroyTemporaryVariable(
-                ref=tf.assign(scratch, x * 2), var_name="t", name="y"
-            )
+            assigned = tf.assign(scratch, x * 2)
+            tf.raw_ops.DestroyTemporaryVariable(ref=assigned, var_name="t", name="y")
 
-    merged, values = both(build(body), build(body))
+    merged, values = merge_and_run(build(make), build(make))
     assert_close(values, [X * 2, X * 2])
     assert merged.graph["b/y"].attrs["_class"] == ["loc:@b/t"]
 
 
 def nested_functions(factor):
-    """Functions named `outer` and `inner`, of which only `inner` depends on the factor."""
+    """Returns a model with the functions `outer` and `inner`. Only `inner` holds the factor."""
     inner = function(lambda x: x * factor)
-    model = ps.load(
-        build(lambda: tf.identity(function(lambda x: inner(x) + 1)(placeholder()), name="y"))
-    )
-    outer = model.graph["PartitionedCall"].attrs["f"]
-    plain = {name: "outer" if name == outer else "inner" for name in model.graph.library}
-    model.graph.unchecked.apply(Renaming(functions=plain))
+    outer = function(lambda x: inner(x) + 1)
+    model = ps.load(build(lambda: tf.identity(outer(placeholder()), name="y")))
+    new_names = dict.fromkeys(model.graph.library, "inner")
+    new_names[model.graph["PartitionedCall"].attrs["f"]] = "outer"
+    model.graph.unchecked.apply(Renaming(functions=new_names))
     for called in model.graph.library.values():
-        for node in called.node_protos():
-            node.attr.pop("_gradient_op_type", None)
+        for proto in called.node_protos():
+            proto.attr.pop("_gradient_op_type", None)  # it has a serial number
     return model
 
 
 def test_namesake_functions_are_compared_through_what_they_call():
-    a, b = nested_functions(2.0), nested_functions(3.0)
+    a = nested_functions(2.0)
+    b = nested_functions(3.0)
     assert a.graph.library["outer"].proto == b.graph.library["outer"].proto
-    merged, values = both(a, b)
+    merged, values = merge_and_run(a, b)
     assert_close(values, [X * 2 + 1, X * 3 + 1])
     assert sorted(merged.graph.library) == ["inner", "inner_b", "outer", "outer_b"]
-    assert sorted(both(a, a)[0].graph.library) == ["inner", "outer"]
+    with_itself, _ = merge_and_run(a, a)
+    assert sorted(with_itself.graph.library) == ["inner", "outer"]
 
 
 def test_gradients_and_functions_called_as_ops_follow_a_renaming():
-    a, b = nested_functions(2.0), nested_functions(3.0)
+    a = nested_functions(2.0)
+    b = nested_functions(3.0)
     b.graph["PartitionedCall"].become("outer")
     b.graph.library.rest.gradient.add(function_name="outer", gradient_func="inner")
-    merged, values = both(a, b)
+    merged, values = merge_and_run(a, b)
     assert_close(values, [X * 2 + 1, X * 3 + 1])
     (gradient,) = graph_def_of(merged).library.gradient
-    assert (gradient.function_name, gradient.gradient_func) == ("outer_b", "inner_b")
+    assert gradient.function_name == "outer_b"
+    assert gradient.gradient_func == "inner_b"
 
 
 def doubling(producer):
-    return build(
-        lambda: tf.multiply(placeholder(shape=[]), tf.constant(2.0), name="y"), producer=producer
-    )
+    """Returns a graph of the given GraphDef version, whose placeholder has the shape []."""
+
+    def make():
+        tf.multiply(placeholder(shape=[]), tf.constant(2.0), name="y")
+
+    return build(make, producer=producer)
 
 
 def test_an_old_placeholder_stays_of_unknown_shape():
     merged = ps.merge({"old": doubling(21), "new": doubling(1000)})
     graph = imported(merged)
     assert merged.graph.versions.producer == 1000
-    assert [graph.get_tensor_by_name(f"{scope}/x:0").shape.rank for scope in ("old", "new")] == [
-        None,
-        0,
-    ]
+    assert graph.get_tensor_by_name("old/x:0").shape.rank is None
+    assert graph.get_tensor_by_name("new/x:0").shape.rank == 0
     assert_close(run(merged, "old/y", {"old/x": X}), X * 2)
 
 
@@ -205,11 +211,16 @@ def test_nested_reduction_axes_hold_the_version_back():
 
 
 def test_consumer_limits_add_up():
-    a, b = doubling(30), doubling(40)
-    a.versions.min_consumer, b.versions.min_consumer = 12, 5
-    a.versions.bad_consumers[:], b.versions.bad_consumers[:] = [7, 9], [8, 9]
+    a = doubling(30)
+    b = doubling(40)
+    a.versions.min_consumer = 12
+    b.versions.min_consumer = 5
+    a.versions.bad_consumers[:] = [7, 9]
+    b.versions.bad_consumers[:] = [8, 9]
     versions = ps.merge({"a": a, "b": b}).graph.versions
-    assert (versions.producer, versions.min_consumer, versions.bad_consumers) == (40, 12, [7, 8, 9])
+    assert versions.producer == 40
+    assert versions.min_consumer == 12
+    assert versions.bad_consumers == [7, 8, 9]
 
 
 def test_custom_ops_pass_through():

@@ -1,3 +1,5 @@
+"""Unfreezing makes variables of the weights, and of nothing else."""
+
 import numpy as np
 import plain_tensorflow
 import pytest
@@ -14,17 +16,19 @@ from support import (
 
 import protosurgeon as ps
 
+X = normal(2, 3)
+W = normal(3, 3)
 
-def variables(model):
+
+def variable_names(model):
     return [node.name for node in model.variables]
 
 
-@shared(
-    "corpus",
-    lambda facts: (
-        is_runnable_graph(facts) and "eight-bit" not in facts["notes"] and facts["inputs"]
-    ),
-)
+def has_float_weights(facts):
+    return is_runnable_graph(facts) and "eight-bit" not in facts["notes"] and facts["inputs"]
+
+
+@shared("corpus", has_float_weights)
 def test_unfreezing_and_freezing_again_keeps_the_outputs(case, tmp_path):
     assert ps.unfreeze(case.model, output=tmp_path / "trainable").variables
     case.assert_computed_by(ps.freeze(tmp_path / "trainable", **case.loading))
@@ -33,42 +37,36 @@ def test_unfreezing_and_freezing_again_keeps_the_outputs(case, tmp_path):
 def test_shapes_axes_and_epsilons_stay_constants():
     def make():
         x = tf.reshape(placeholder(), [-1, 3])
-        x = (
-            x
-            * tf.rsqrt(tf.reduce_mean(x * x, 1, True) + 1e-6)
-            * tf.constant(normal(3), name="gain")
-        )
-        tf.nn.bias_add(
-            tf.clip_by_value(x, -normal(3), 9) @ tf.constant(normal(3, 1), name="w"),
-            tf.constant([1.0], name="b"),
-        )
+        normalized = x * tf.rsqrt(tf.reduce_mean(x * x, 1, keepdims=True) + 1e-6)
+        scaled = normalized * tf.constant(normal(3), name="gain")
+        clipped = tf.clip_by_value(scaled, -normal(3), 9)
+        product = clipped @ tf.constant(normal(3, 1), name="w")
+        tf.nn.bias_add(product, tf.constant([1.0], name="b"))
 
-    assert variables(ps.unfreeze(build(make), verify=True)) == ["gain", "w", "b"]
+    assert variable_names(ps.unfreeze(build(make), verify=True)) == ["gain", "w", "b"]
 
 
 def test_only_and_keep():
-    assert variables(ps.unfreeze(TESTDATA / "a.pb", only="dense/*", keep="*/bias")) == [
-        "dense/kernel"
-    ]
+    result = ps.unfreeze(TESTDATA / "a.pb", only="dense/*", keep="*/bias")
+    assert variable_names(result) == ["dense/kernel"]
     with pytest.raises(ps.SurgeryError, match="no float constant like 'flat/shape'"):
         ps.unfreeze(TESTDATA / "a.pb", only="flat/shape")
 
 
-@pytest.mark.parametrize("v1_flow", [True, False])
-def test_a_weight_that_is_used_inside_a_loop_and_a_branch(v1_flow):
+# With functional control flow, the inner weight lies in a function, where no variable can be.
+@pytest.mark.parametrize(("v1_flow", "expected"), [(True, 2), (False, 1)])
+def test_a_weight_that_is_used_inside_a_loop_and_a_branch(v1_flow, expected):
     def make():
-        outer = tf.constant(normal(3, 3), name="outer")
-        inner = lambda h: tf.cond(
-            h[0, 0] > 0, lambda: h @ tf.constant(normal(3, 3, seed=1)), lambda: h
-        )
-        tf.identity(
-            tf.while_loop(
-                lambda i, _: i < 3, lambda i, h: (i + 1, inner(h @ outer)), (0, placeholder())
-            )[1],
-            name="y",
-        )
+        outer = tf.constant(W, name="outer")
 
-    assert len(ps.unfreeze(build(make, v1_flow=v1_flow), verify=True).variables) == 1 + v1_flow
+        def step(i, h):
+            h = h @ outer
+            return i + 1, tf.cond(h[0, 0] > 0, lambda: h @ normal(3, 3, seed=1), lambda: h)
+
+        _, result = tf.while_loop(lambda i, _: i < 3, step, (0, placeholder()))
+        tf.identity(result, name="y")
+
+    assert len(ps.unfreeze(build(make, v1_flow=v1_flow), verify=True).variables) == expected
 
 
 def test_the_initializers_of_small_and_large_variables_give_zeros(tmp_path):
@@ -78,27 +76,28 @@ def test_the_initializers_of_small_and_large_variables_give_zeros(tmp_path):
         tf.train.import_meta_graph(str(tmp_path / "out/model.meta"))
         session.run(tf.global_variables_initializer())
         values = session.run(tf.global_variables())
-    assert [(value.shape, value.any()) for value in values] == [((3, 40), False), ((40, 40), False)]
+    assert [value.shape for value in values] == [(3, 40), (40, 40)]
+    assert not any(value.any() for value in values)
 
 
-def test_swish_trains_and_another_custom_gradient_is_named(tmp_path):
-    def unfrozen(activation):
-        source = build(lambda: tf.identity(activation(placeholder() @ normal(3, 3)), name="y"))
-        return ps.unfreeze(source, output=tmp_path / "out", force=True)
+def dense_layer(activation):
+    return build(lambda: tf.identity(activation(placeholder() @ W), name="y"))
 
-    assert (
-        "cannot pass" in unfrozen(tf.custom_gradient(lambda x: (tf.sign(x), tf.identity))).notes[-1]
-    )
-    assert (
-        "cannot pass"
-        in unfrozen(tf.custom_gradient(lambda x: (x * tf.sigmoid(-x), tf.identity))).notes[-1]
-    )
-    assert "plain one of swish" in unfrozen(tf.nn.swish).notes[-1]
-    with plain_tensorflow.opened(tmp_path / "out") as (session, _):
-        (gradient,) = tf.gradients(
-            session.graph.get_tensor_by_name("y:0"), tf.trainable_variables()
-        )
-        actual = session.run(gradient, {"x:0": normal(2, 3)})
-    product = normal(2, 3) @ normal(3, 3)
+
+@pytest.mark.parametrize(
+    "forward", [tf.sign, lambda x: x * tf.sigmoid(-x)], ids=["sign", "almost swish"]
+)
+def test_a_custom_gradient_that_is_lost_is_named(forward):
+    activation = tf.custom_gradient(lambda x: (forward(x), tf.identity))
+    assert "cannot pass" in ps.unfreeze(dense_layer(activation)).notes[-1]
+
+
+def test_swish_trains(tmp_path):
+    result = ps.unfreeze(dense_layer(tf.nn.swish), output=tmp_path / "out")
+    assert "plain one of swish" in result.notes[-1]
+    with plain_tensorflow.opened(tmp_path / "out") as (session, tensor):
+        (gradient,) = tf.gradients(tensor("y"), tf.trainable_variables())
+        actual = session.run(gradient, {"x:0": X})
+    product = X @ W
     sigmoid = 1 / (1 + np.exp(-product))
-    assert_close(actual, normal(2, 3).T @ (sigmoid * (1 + product * (1 - sigmoid))))
+    assert_close(actual, X.T @ (sigmoid * (1 + product * (1 - sigmoid))))

@@ -1,3 +1,5 @@
+"""A frozen table has its rows in the graph, and needs no init call and no file."""
+
 import shutil
 
 import numpy as np
@@ -17,12 +19,25 @@ from support import (
 import protosurgeon as ps
 
 WORDS = np.array([b"b", b"zebra", b"a"], object)
-LINE, NUMBER = tf.lookup.TextFileIndex.WHOLE_LINE, tf.lookup.TextFileIndex.LINE_NUMBER
+WORDS_SPEC = tf.TensorSpec([None], tf.string, "words")
+LINE = tf.lookup.TextFileIndex.WHOLE_LINE
+NUMBER = tf.lookup.TextFileIndex.LINE_NUMBER
+
+
+def look_up_words(frozen):
+    return run(frozen, "y", {"words": WORDS}).tolist()
+
+
+def saved_lookup(folder, table):
+    """Writes a SavedModel that looks words up in a table."""
+    return saved_module(folder, lambda words: {"y": table.lookup(words)}, WORDS_SPEC, table=table)
 
 
 def looking_up(folder, make_table):
+    """Writes a checkpoint whose graph looks words up in a table."""
+
     def make():
-        variable("step", 0)
+        variable("step", 0)  # a Saver needs a variable
         tf.identity(make_table().lookup(placeholder("words", [None], "string")), name="y")
 
     return checkpoint(folder, make)
@@ -35,21 +50,20 @@ def from_file(path, key=LINE, value=NUMBER, dtype=tf.int64, **options):
 
 def assert_fills_itself_from_constants(frozen):
     assert not [op for op in ops_of(frozen) if op.startswith(("Mutable", "Initialize"))]
-    imports = frozen.graph.find(op="LookupTableImportV2")
-    assert [[tensor.node.op for tensor in node.inputs] for node in imports] == [
-        ["HashTableV2", "Const", "Const"]
-    ]
+    (fill,) = frozen.graph.find(op="LookupTableImportV2")
+    assert [tensor.node.op for tensor in fill.inputs] == ["HashTableV2", "Const", "Const"]
 
 
 def test_a_table_from_computed_constants(tmp_path):
     def table():
-        values = tf.cast(tf.range(tf.size(keys := tf.constant(["a", "b"]))), tf.int64)
+        keys = tf.constant(["a", "b"])
+        values = tf.cast(tf.range(tf.size(keys)), tf.int64)
         return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, values), -1)
 
     frozen = ps.freeze(looking_up(tmp_path, table), outputs="y", verify=True)
     assert_fills_itself_from_constants(frozen)
-    for model in (frozen, ps.freeze(frozen)):
-        assert run(model, "y", {"words": WORDS}).tolist() == [1, -1, 0]
+    assert look_up_words(frozen) == [1, -1, 0]
+    assert look_up_words(ps.freeze(frozen)) == [1, -1, 0]
 
 
 @pytest.mark.parametrize(
@@ -70,12 +84,14 @@ def test_a_table_from_computed_constants(tmp_path):
     ],
 )
 def test_a_vocabulary_is_found_by_name_in_the_moved_folder(content, options, expected, tmp_path):
-    looking_up(tmp_path / "old", lambda: from_file(tmp_path / "old/vocab.txt", **options))
-    (tmp_path / "old/vocab.txt").write_bytes(content)
-    frozen = ps.freeze((tmp_path / "old").rename(tmp_path / "new"), outputs="y", verify=True)
-    shutil.rmtree(tmp_path / "new")
+    old = tmp_path / "old"
+    looking_up(old, lambda: from_file(old / "vocab.txt", **options))
+    (old / "vocab.txt").write_bytes(content)
+    moved = old.rename(tmp_path / "new")
+    frozen = ps.freeze(moved, outputs="y", verify=True)
+    shutil.rmtree(moved)
     assert_fills_itself_from_constants(frozen)
-    assert run(frozen, "y", {"words": WORDS}).tolist() == expected
+    assert look_up_words(frozen) == expected
 
 
 @pytest.mark.parametrize("stored", ["{}/secret.txt", "../secret.txt", "link.txt"])
@@ -86,27 +102,18 @@ def test_a_model_cannot_pull_in_a_file_from_elsewhere(stored, tmp_path):
     with pytest.raises(ps.SurgeryError, match="--assets"):
         ps.freeze(saved, outputs="y")
     if "secret" in stored:
-        assert run(
-            ps.freeze(saved, outputs="y", assets=tmp_path), "y", {"words": WORDS}
-        ).tolist() == [1, -1, 0]
+        assert look_up_words(ps.freeze(saved, outputs="y", assets=tmp_path)) == [1, -1, 0]
 
 
 def test_the_asset_of_a_saved_model(tmp_path):
-    (tmp_path / "vocab.txt").write_text("a\nb\n")
-    table = tf2.lookup.StaticHashTable(
-        tf.lookup.TextFileInitializer(
-            str(tmp_path / "vocab.txt"), tf.string, LINE, tf.int64, NUMBER
-        ),
-        -1,
-    )
-    spec = tf.TensorSpec([None], tf.string, "words")
-    folder = saved_module(
-        tmp_path / "model", lambda words: {"y": table.lookup(words)}, spec, table=table
-    )
-    (tmp_path / "vocab.txt").unlink()
+    vocabulary = tmp_path / "vocab.txt"
+    vocabulary.write_text("a\nb\n")
+    initializer = tf.lookup.TextFileInitializer(str(vocabulary), tf.string, LINE, tf.int64, NUMBER)
+    folder = saved_lookup(tmp_path / "model", tf2.lookup.StaticHashTable(initializer, -1))
+    vocabulary.unlink()
     frozen = ps.freeze(folder, verify=True)
     assert_fills_itself_from_constants(frozen)
-    assert run(frozen, "y", {"words": WORDS}).tolist() == [1, -1, 0]
+    assert look_up_words(frozen) == [1, -1, 0]
 
 
 @pytest.mark.parametrize(
@@ -115,27 +122,23 @@ def test_the_asset_of_a_saved_model(tmp_path):
 @pytest.mark.parametrize("dense", [False, True])
 @pytest.mark.parametrize("in_branch", [False, True])
 def test_a_mutable_table_keeps_its_rows(values, dense, in_branch, tmp_path):
-    default, tables = np.full(np.shape(values)[1:], -1, np.float32), tf2.lookup.experimental
-    table = (tables.DenseHashTable if dense else tables.MutableHashTable)(
-        tf.string, tf.float32, default, *["", "$"] * dense
-    )
+    default = np.full(np.shape(values)[1:], -1, np.float32)
+    if dense:
+        table = tf2.lookup.experimental.DenseHashTable(tf.string, tf.float32, default, "", "$")
+    else:
+        table = tf2.lookup.experimental.MutableHashTable(tf.string, tf.float32, default)
     table.insert(tf.constant(["a", "b"]), tf.constant(values))
 
     def serve(words):
-        if in_branch:
-            return {
-                "y": tf2.cond(
-                    tf.size(words) > 0, lambda: table.lookup(words), lambda: table.lookup(words[:0])
-                )
-            }
-        return {"y": table.lookup(words)}
+        if not in_branch:
+            return {"y": table.lookup(words)}
+        has_words = tf.size(words) > 0
+        found = tf2.cond(has_words, lambda: table.lookup(words), lambda: table.lookup(words[:0]))
+        return {"y": found}
 
-    frozen = ps.freeze(
-        saved_module(tmp_path, serve, tf.TensorSpec([None], tf.string, "words"), table=table),
-        verify=True,
-    )
+    frozen = ps.freeze(saved_module(tmp_path, serve, WORDS_SPEC, table=table), verify=True)
     assert_fills_itself_from_constants(frozen)
-    assert_close(run(frozen, "y", {"words": WORDS}), [values[1], default, values[0]])
+    assert_close(look_up_words(frozen), [values[1], default, values[0]])
 
 
 def test_a_table_that_the_outputs_change_is_refused(tmp_path):
@@ -158,26 +161,18 @@ def test_rows_that_loading_inserts_and_no_rows_at_all(words, expected, tmp_path)
         return made
 
     frozen = ps.freeze(looking_up(tmp_path, table), outputs="y")
-    assert run(frozen, "y", {"words": WORDS}).tolist() == expected
+    assert look_up_words(frozen) == expected
 
 
 def test_values_that_no_immutable_table_takes(tmp_path):
     table = tf2.lookup.experimental.DenseHashTable(tf.int64, tf.bool, False, -1, -2)
     table.insert(tf.constant([3], tf.int64), [True])
-    folder = saved_module(
-        tmp_path,
-        lambda key: {"y": table.lookup(key)},
-        tf.TensorSpec([2], tf.int64, "key"),
-        table=table,
-    )
+    spec = tf.TensorSpec([2], tf.int64, "key")
+    folder = saved_module(tmp_path, lambda key: {"y": table.lookup(key)}, spec, table=table)
     assert run(ps.freeze(folder), "y", {"key": [3, 4]}).tolist() == [True, False]
 
 
 def test_an_anonymous_table(tmp_path):
     rows = tf2.lookup.KeyValueTensorInitializer(["a", "b"], [0, 1])
     table = tf2.lookup.StaticHashTable(rows, -1, experimental_is_anonymous=True)
-    spec = tf.TensorSpec([None], tf.string, "words")
-    frozen = ps.freeze(
-        saved_module(tmp_path, lambda words: {"y": table.lookup(words)}, spec, table=table)
-    )
-    assert run(frozen, "y", {"words": WORDS}).tolist() == [1, -1, 0]
+    assert look_up_words(ps.freeze(saved_lookup(tmp_path, table))) == [1, -1, 0]

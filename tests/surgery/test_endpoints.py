@@ -1,3 +1,5 @@
+"""A model can be cut at any tensor that is named as an input or an output."""
+
 import numpy as np
 import pytest
 from support import (
@@ -17,16 +19,16 @@ from support import (
 
 import protosurgeon as ps
 
-A, X = TESTDATA / "a.pb", normal(2, 3)
+X = normal(2, 3)
+W = normal(3, 3)
 
 
 def test_a_cut_gets_a_typed_placeholder():
-    part = ps.extract(A, inputs="conv/Relu6:0", outputs="dense/MatMul", verify=True)
+    part = ps.extract(TESTDATA / "a.pb", inputs="conv/Relu6:0", outputs="dense/MatMul", verify=True)
     assert ops_of(part) == ["Placeholder", "Const", "Reshape", "Const", "MatMul"]
-    assert (part.graph["conv/Relu6"].attrs["dtype"], part.graph["conv/Relu6"].attrs["shape"]) == (
-        "float32",
-        (None, 4, 4, 4),
-    )
+    cut = part.graph["conv/Relu6"]
+    assert cut.attrs["dtype"] == "float32"
+    assert cut.attrs["shape"] == (None, 4, 4, 4)
 
 
 def top_k():
@@ -34,31 +36,32 @@ def top_k():
     tf.add(values, tf.cast(indices, tf.float32), name="y")
 
 
-@pytest.mark.parametrize(("port", "value"), [(0, [[10.0, 20.0]] * 2), (1, [[10, 20]] * 2)])
+@pytest.mark.parametrize(
+    ("cut", "other", "value"),
+    [("top:0", "top:1", [[10.0, 20.0]] * 2), ("top:1", "top:0", [[10, 20]] * 2)],
+)
 @pytest.mark.parametrize("outputs", ["y", "y,top"])
-def test_one_port_is_cut_while_the_other_is_still_computed(port, value, outputs):
-    part = ps.extract(build(top_k), inputs=f"top:{port}", outputs=outputs, verify=True)
-    other = run(build(top_k), f"top:{1 - port}", {"x": X})
-    assert_close(run(part, "y", {"x": X, f"top:{port}": value}), other + value)
+def test_one_port_is_cut_while_the_other_is_still_computed(cut, other, value, outputs):
+    part = ps.extract(build(top_k), inputs=cut, outputs=outputs, verify=True)
+    computed = run(build(top_k), other, {"x": X})
+    assert_close(run(part, "y", {"x": X, cut: value}), computed + value)
 
 
 def test_a_node_that_is_named_as_an_output_keeps_all_its_ports():
-    assert (
-        run(ps.extract(build(top_k), outputs="top"), "top:1", {"x": X}).tolist()
-        == np.argsort(-X)[:, :2].tolist()
-    )
+    part = ps.extract(build(top_k), outputs="top")
+    assert run(part, "top:1", {"x": X}).tolist() == np.argsort(-X)[:, :2].tolist()
 
 
 def test_a_cut_inside_a_branch_counts_only_when_the_branch_is_taken():
     def make():
         x = placeholder()
-        tf.identity(
-            tf.cond(placeholder("flag", (), "bool"), lambda: tf.exp(x), lambda: -x), name="y"
-        )
+        flag = placeholder("flag", (), "bool")
+        tf.identity(tf.cond(flag, lambda: tf.exp(x), lambda: -x), name="y")
 
     part = ps.extract(build(make), inputs="cond/Exp", outputs="y")
-    for flag, expected in ((True, X * 5), (False, -X)):
-        assert_close(run(part, "y", {"x": X, "cond/Exp": X * 5, "flag": flag}), expected)
+    feeds = {"x": X, "cond/Exp": X * 5}
+    assert_close(run(part, "y", feeds | {"flag": True}), X * 5)
+    assert_close(run(part, "y", feeds | {"flag": False}), -X)
 
 
 def test_a_cut_inside_a_loop_is_refused():
@@ -67,44 +70,49 @@ def test_a_cut_inside_a_loop_is_refused():
 
 
 def test_variables_stay_variables(tmp_path):
-    saved = checkpoint(
-        tmp_path / "in", lambda: (placeholder() * variable("a", 2.0)) * variable("b", 3.0)
-    )
+    def make():
+        scaled = tf.multiply(placeholder(), variable("a", 2.0), name="scaled")
+        tf.multiply(scaled, variable("b", 3.0))
+
+    saved = checkpoint(tmp_path / "in", make)
     with pytest.raises(ps.SurgeryError, match="freeze"):
-        ps.extract(saved, outputs="mul", output=tmp_path / "part.pb")
-    ps.extract(saved, outputs="mul", output=tmp_path / "part", format="checkpoint", verify=True)
+        ps.extract(saved, outputs="scaled", output=tmp_path / "part.pb")
+    ps.extract(saved, outputs="scaled", output=tmp_path / "part", format="checkpoint", verify=True)
     assert tf.train.list_variables(str(tmp_path / "part")) == [("a", [])]
 
 
 @pytest.fixture
 def two_signatures(tmp_path):
+    """A SavedModel whose two signatures call one function, which holds a dense layer."""
     module = tf2.Module()
-    module.w = tf2.Variable(normal(3, 3))
-    layer = function(
-        lambda x: tf.tanh(tf.matmul(x, module.w, name="dense/product"), name="dense/tanh")
-    )
-    serve = function(lambda x: {"y": layer(x)}).get_concrete_function(
-        tf.TensorSpec([None, 3], name="x")
-    )
+    module.w = tf2.Variable(W)
+
+    @function
+    def layer(x):
+        return tf.tanh(tf.matmul(x, module.w, name="dense/product"), name="dense/tanh")
+
+    spec = tf.TensorSpec([None, 3], name="x")
+    serve = function(lambda x: {"y": layer(x)}).get_concrete_function(spec)
     tf2.saved_model.save(module, str(tmp_path), {"first": serve, "serving_default": serve})
     return tmp_path
 
 
 def test_a_cut_inside_a_function(two_signatures):
     head = ps.freeze(two_signatures, outputs="dense/product", verify=True)
+    assert_close(run(head, "dense/product", {"x": X}), X @ W)
     tail = ps.export(two_signatures, inputs="dense/product", target="tf1.15")
-    assert_close(run(head, "dense/product", {"x": X}), X @ normal(3, 3))
+    assert list(tail.inputs) == ["dense/product"]
     assert_close(run(tail, "y", {"dense/product": X}), np.tanh(X))
+
     assert "dense/tanh = Tanh" in str(ps.inspect(two_signatures, nodes="dense/*"))
     with pytest.raises(ps.SurgeryError, match="lies inside a function"):
         ps.verify(two_signatures, head, outputs="dense/product")
     with pytest.raises(ps.SurgeryError, match="There is no node 'densee/Identity'"):
         ps.freeze(two_signatures, outputs="densee/Identity")
-    assert list(tail.inputs) == ["dense/product"]
 
 
 @pytest.mark.parametrize("signature", ["first", "serving_default"])
 def test_the_chosen_signature_gets_the_short_names(signature, two_signatures):
     model = ps.inline(two_signatures, signature=signature)
     model.graph["dense/tanh"].op = "Neg"
-    assert_close(run(ps.freeze(model), "y", {"x": X}), -X @ normal(3, 3))
+    assert_close(run(ps.freeze(model), "y", {"x": X}), -X @ W)

@@ -22,18 +22,20 @@ FEEDS = {"x": np.float32(1)}
 
 
 def served(folder, make):
-    """`make` takes a function that runs an op before the save. It returns what to multiply by, and the init op."""
+    """Writes a SavedModel that multiplies `x` by a value, and has an init op.
+
+    `make` returns the value and the init op. It gets a function that runs an op before the save.
+    """
 
     def export():
         with tf.Session() as session:
             value, init_op = make(session.run)
-            y = tf.multiply(x := placeholder(shape=()), value, name="y")
+            x = placeholder(shape=())
+            y = tf.multiply(x, value, name="y")
+            signature = tf.saved_model.predict_signature_def({"x": x}, {"y": y})
             builder = builder_impl._SavedModelBuilder(str(folder))
-            signatures = {
-                "serving_default": tf.saved_model.predict_signature_def({"x": x}, {"y": y})
-            }
             builder.add_meta_graph_and_variables(
-                session, ["serve"], signatures, init_op=tf.group(init_op)
+                session, ["serve"], {"serving_default": signature}, init_op=tf.group(init_op)
             )
             builder.save()
 
@@ -41,36 +43,38 @@ def served(folder, make):
     return folder
 
 
-def stored(perform, value=2.0, name="v", resource=True, **options):
-    perform((made := variable(name, value, resource, **options)).initializer)
-    return made
+def stored(perform, resource=True):
+    """Returns a variable `v` that is saved with the value 2."""
+    v = variable("v", 2.0, resource)
+    perform(v.initializer)
+    return v
 
 
 def legacy_op_beside_the_init_signature(perform):
-    tf.add_to_collection("legacy_init_op", tf.group((v := stored(perform)).assign(5.0)))
+    v = stored(perform)
+    tf.add_to_collection("legacy_init_op", tf.group(v.assign(5.0)))
     return v, []
 
 
 def import_that_nothing_runs(perform):
     table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, -1.0)
-    perform(table.insert(np.array([1]), [10.0]))
-    tf.raw_ops.LookupTableImportV2(
-        table_handle=table.resource_handle, keys=np.array([1]), values=[0.0]
-    )
+    keys = np.array([1])
+    perform(table.insert(keys, [10.0]))
+    tf.raw_ops.LookupTableImportV2(table_handle=table.resource_handle, keys=keys, values=[0.0])
     return table.lookup(np.int64(1)), []
 
 
 def two_assignments(perform):
-    v, last = stored(perform), tf.constant(7.0)
+    v = stored(perform)
+    last = tf.constant(7.0)
     with tf.control_dependencies([v.assign(5.0)]):
         return v, v.assign(last, read_value=False)
 
 
 def one_name_for_two_kinds(perform):
     handle = tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[], shared_name="v", name="other")
-    total = stored(perform, resource=False) + tf.raw_ops.ReadVariableOp(
-        resource=handle, dtype=tf.float32
-    )
+    ref = stored(perform, resource=False)
+    total = ref + tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32)
     return total, tf.raw_ops.AssignVariableOp(resource=handle, value=100.0)
 
 
@@ -85,20 +89,25 @@ def one_name_for_two_kinds(perform):
 )
 def test_the_steps_of_loading(make, tmp_path):
     folder = served(tmp_path / "model", make)
-    assert_close(run(ps.freeze(folder), "y", FEEDS), *plain_tensorflow.run(folder, ["y"], FEEDS))
+    (expected,) = plain_tensorflow.run(folder, ["y"], FEEDS)
+    assert_close(run(ps.freeze(folder), "y", FEEDS), expected)
 
 
 def test_a_step_that_reads_its_own_variable_is_refused(tmp_path):
-    folder = served(tmp_path / "model", lambda perform: ((v := stored(perform)), v.assign(v * 7)))
+    def make(perform):
+        v = stored(perform)
+        return v, v.assign(v * 7)
+
     with pytest.raises(ps.SurgeryError, match=r"'v' .*from its own value"):
-        ps.freeze(folder)
+        ps.freeze(served(tmp_path / "model", make))
 
 
 def test_a_warm_start_from_another_checkpoint_is_refused(tmp_path):
     other = checkpoint(tmp_path / "other", lambda: variable("v", 50.0))
 
     def make(perform):
-        tf.train.init_from_checkpoint(str(other), {"v": (v := stored(perform))})
+        v = stored(perform)
+        tf.train.init_from_checkpoint(str(other), {"v": v})
         return v, v.initializer
 
     with pytest.raises(ps.SurgeryError, match=r"'v' starts from .*RestoreV2"):
@@ -107,29 +116,34 @@ def test_a_warm_start_from_another_checkpoint_is_refused(tmp_path):
 
 def test_a_saver_that_reshapes_still_names_the_keys(tmp_path):
     def make():
-        tf.multiply(placeholder(shape=()), w := variable("w", [1.0]), name="y")
+        w = variable("w", [1.0])
+        tf.multiply(placeholder(shape=()), w, name="y")
         variable("average", [9.0])
         tf.train.Saver({"average": w}, reshape=True).export_meta_graph(str(tmp_path / "graph.meta"))
 
     prefix = checkpoint(tmp_path, make)
-    assert_close(
-        run(ps.freeze(tmp_path / "graph.meta", checkpoint=prefix, outputs="y"), "y", FEEDS), [9]
-    )
+    frozen = ps.freeze(tmp_path / "graph.meta", checkpoint=prefix, outputs="y")
+    assert_close(run(frozen, "y", FEEDS), [9])
 
 
-@pytest.mark.parametrize("kind", ["MutableHashTable", "DenseHashTable"])
-def test_an_anonymous_table_keeps_its_rows(kind, tmp_path):
-    markers = [-5, -6] if kind == "DenseHashTable" else []
-    table = getattr(tf2.lookup.experimental, kind)(
-        tf.int64, tf.int64, -1, *markers, experimental_is_anonymous=True
-    )
+@pytest.mark.parametrize(
+    ("kind", "markers"),
+    [
+        (tf2.lookup.experimental.MutableHashTable, []),
+        (tf2.lookup.experimental.DenseHashTable, [-5, -6]),
+    ],
+)
+def test_an_anonymous_table_keeps_its_rows(kind, markers, tmp_path):
+    table = kind(tf.int64, tf.int64, -1, *markers, experimental_is_anonymous=True)
     table.insert(np.array([1, 2]), np.array([10, 20]))
     spec = tf.TensorSpec([None], tf.int64, "x")
     folder = saved_module(tmp_path / "model", lambda x: {"y": table.lookup(x)}, spec, table=table)
     assert run(ps.freeze(folder), "y", {"x": [2, 3]}).tolist() == [20, -1]
+
     ps.convert(folder, output=tmp_path / "again", format="saved-model")
     again = tf2.saved_model.load(str(tmp_path / "again"))
-    assert again.signatures["serving_default"](x=np.array([2, 3]))["y"].numpy().tolist() == [20, -1]
+    found = again.signatures["serving_default"](x=np.array([2, 3]))
+    assert found["y"].numpy().tolist() == [20, -1]
 
 
 @pytest.mark.parametrize(
@@ -145,7 +159,8 @@ def test_state_that_only_its_own_saver_restores_is_never_dropped(verb, tmp_path)
         v = variable("v", 2.0)
         tf.multiply(placeholder(shape=()), v, name="y")
 
-    model = ps.load(prefix := checkpoint(tmp_path / "run", make))
+    prefix = checkpoint(tmp_path / "run", make)
+    model = ps.load(prefix)
     model.graph.insert_after("save/RestoreV2", "Sqrt")
     ps.save(model, f"{prefix}.meta", force=True)
     with pytest.raises(ps.SurgeryError, match=r"own saver can restore '.*v'"):
