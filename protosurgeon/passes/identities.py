@@ -129,9 +129,17 @@ def _can_splice(node: Node) -> bool:
     if len(inputs) > 1 and len({place_of(tensor) for tensor in inputs}) > 1:
         return False  # one input keeps the others in its branch
     controls = node.controls
-    if controls and any(consumer.op in _CANNOT_WAIT for consumer in consumers):
+    if controls and not all(_can_wait(consumer) for consumer in consumers):
         return False
     return len(controls) * len(consumers) <= _MAX_NEW_CONTROL_EDGES
+
+
+def _can_wait(node: Node) -> bool:
+    """Tells whether a node may be given control inputs."""
+    if node.op in kinds.WHILES:
+        # tf.gradients appends inputs to a While, and TensorFlow refuses them after a control input.
+        return not gradients.is_trainable(node.graph)
+    return node.op not in _CANNOT_WAIT
 
 
 def _splice_one(node: Node) -> None:

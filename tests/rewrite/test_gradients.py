@@ -152,6 +152,15 @@ def test_a_loop_variable_with_two_consumers_gets_the_gradient_of_both(tmp_path):
     assert_keeps_gradients(trained(tmp_path, compute), ps.optimize)
 
 
+def test_a_functional_loop_inherits_no_control_input(tmp_path):
+    def compute(hidden):
+        with tf.control_dependencies([tf.Assert(tf.size(hidden) > 1, ["too small"])]):
+            checked = tf.identity(hidden)
+        return in_loop(tf.sin)(checked)
+
+    assert_keeps_gradients(trained(tmp_path, compute, v1_flow=False), ps.optimize)
+
+
 def test_a_prevented_gradient_stays_prevented(tmp_path):
     source = trained(tmp_path, lambda h: tf.raw_ops.PreventGradient(input=h, message="not here"))
     ps.optimize(source, outputs="y", output=tmp_path / "result", format="checkpoint")
