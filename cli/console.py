@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import os
 import sys
 import threading
@@ -18,7 +17,11 @@ _STDERR_DESCRIPTOR = 2
 
 
 def report(result: Any, as_json: bool) -> None:
-    say(json.dumps(_plain(result), indent=2) if as_json else result)
+    if as_json:
+        import json
+
+        result = json.dumps(_plain(result), indent=2)
+    say(result)
 
 
 def report_finding(result: Any, as_json: bool, has_found: bool) -> NoReturn:

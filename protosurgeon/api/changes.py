@@ -13,7 +13,6 @@ from protosurgeon.graph import names
 from protosurgeon.model.model import Model
 from protosurgeon.ops import shapes
 from protosurgeon.ops.shapes import Shape
-from protosurgeon.passes.annotate import annotate_for_cuts
 from protosurgeon.support.wording import listing
 from protosurgeon.surgery.endpoints import adjust_inputs, bring_out_of_functions, declare
 
@@ -74,6 +73,8 @@ def narrow(
     bring_out = partial(bring_out_of_functions, typed=[*inputs, *outputs])
     bring_out(model)
     if infer_shapes:
+        from protosurgeon.passes.annotate import annotate_for_cuts  # Few verbs need the passes.
+
         annotate_for_cuts(model.graph, [model.tensor(name, model.inputs) for name in inputs])
     if default_outputs and not outputs and not model.outputs:
         outputs = default_outputs(model)

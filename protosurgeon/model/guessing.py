@@ -10,16 +10,17 @@ from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.ops import kinds
 
-_TRAINING_SCOPE = re.compile(r"(^|/)(gradients|gradient_tape|report_uninitialized_[a-z]+)(_\d+)?/")
-_SAVER_INPUT = re.compile(r"(^|/)(saver_filename|save(_\d+)?/(Const|filename))$")
-_OUTPUT_NAME = re.compile(r"(?i)out|pred|prob|logit|softmax|score|action|class|box|embed|^y$")
-_METRIC_NAME = re.compile(r"(?i)loss|accuracy|cost|entropy|metric|regulariz")
-_UPDATE_NAME = re.compile(r"(?i)AssignMovingAvg|zero_fraction|summar")
-_PIVOT_NAME = re.compile(r"(^|/)(switch_[tf]|pred_id|while(_\d+)?/Identity)(_\d+)?$")
-_LOWERED_PIVOT_NAME = re.compile(r"/(pivot_(\d+|[tf])|loop_executed)/_\d+$")
+# These are compiled when they are first used, since most commands use none.
+_TRAINING_SCOPE = r"(^|/)(gradients|gradient_tape|report_uninitialized_[a-z]+)(_\d+)?/"
+_SAVER_INPUT = r"(^|/)(saver_filename|save(_\d+)?/(Const|filename))$"
+_OUTPUT_NAME = r"(?i)out|pred|prob|logit|softmax|score|action|class|box|embed|^y$"
+_METRIC_NAME = r"(?i)loss|accuracy|cost|entropy|metric|regulariz"
+_UPDATE_NAME = r"(?i)AssignMovingAvg|zero_fraction|summar"
+_PIVOT_NAME = r"(^|/)(switch_[tf]|pred_id|while(_\d+)?/Identity)(_\d+)?$"
+_LOWERED_PIVOT_NAME = r"/(pivot_(\d+|[tf])|loop_executed)/_\d+$"
 
-_LAYER_OP = re.compile(r"MatMul|Conv|Gather|Einsum|LSTM|^Mul$")
-_BOOKKEEPING_OP = re.compile(
+_LAYER_OP = r"MatMul|Conv|Gather|Einsum|LSTM|^Mul$"
+_BOOKKEEPING_OP = (
     r"Summary|^Assert$|IsInitialized|^IsVariableInit|^InitializeTable"
     r"|^LookupTable(Import|Export|Size)|^Queue(Enqueue|Close|Size)"
     r"|Iterator(ToStringHandle|V2)?$|^(Const|NoOp|ControlTrigger)$"
@@ -33,7 +34,7 @@ _CLEAR_SCORE = 2
 
 def is_saver_input(name: str) -> bool:
     """Tells whether a node is called like the file name that a saver takes."""
-    return "save" in name and bool(_SAVER_INPUT.search(name))
+    return "save" in name and bool(re.search(_SAVER_INPUT, name))
 
 
 def placeholders(nodes: Iterable[Node]) -> list[Node]:
@@ -56,7 +57,7 @@ def likely_outputs(nodes: Graph | Sequence[Node]) -> list[Node]:
     pipelines = [node for node in nodes if node.op.startswith(kinds.PIPELINE_ENDS)]
     sources = placeholders(nodes) + pipelines
     ends = []
-    if any(_TRAINING_SCOPE.search(node.name) for node in auxiliary):
+    if any(re.search(_TRAINING_SCOPE, node.name) for node in auxiliary):
         ends = _TrainingGraph(nodes, sources, auxiliary).predictions()
     if not ends:
         ends = [node for node in candidates if _is_end(node, auxiliary)]
@@ -74,7 +75,7 @@ def is_control_flow_leftover(node: Node) -> bool:
         return False
     if node.op in kinds.EXITS or node.op in kinds.SWITCHES:
         return True
-    return node.op == "Identity" and bool(_PIVOT_NAME.search(node.name))
+    return node.op == "Identity" and bool(re.search(_PIVOT_NAME, node.name))
 
 
 class _TrainingGraph:
@@ -113,7 +114,7 @@ class _TrainingGraph:
         return [
             node
             for node in fed
-            if _LAYER_OP.search(node.op) and any(one in weights for one in node.producers)
+            if re.search(_LAYER_OP, node.op) and any(one in weights for one in node.producers)
         ]
 
     def _label_consumers(self, sources: Iterable[Node]) -> list[Node]:
@@ -157,27 +158,29 @@ def _score(node: Node) -> int:
     """Returns how much a node looks like an output."""
     *scopes, own_name = node.name.split("/")
     score = 0
-    if _OUTPUT_NAME.search(own_name):
+    if re.search(_OUTPUT_NAME, own_name):
         score += _CLEAR_SCORE
-    elif scopes and _OUTPUT_NAME.search(scopes[-1]):
+    elif scopes and re.search(_OUTPUT_NAME, scopes[-1]):
         score += 1
     if not node.has_consumers:
         score += 1
-    if _METRIC_NAME.search(node.name):
+    if re.search(_METRIC_NAME, node.name):
         score -= 4
     return score
 
 
 def _is_metric(node: Node) -> bool:
-    return bool(_METRIC_NAME.search(node.name) or _UPDATE_NAME.search(node.name))
+    return bool(re.search(_METRIC_NAME, node.name) or re.search(_UPDATE_NAME, node.name))
 
 
 def _is_named_as_output(node: Node) -> bool:
-    return node.op == "Identity" and "/" not in node.name and bool(_OUTPUT_NAME.search(node.name))
+    return (
+        node.op == "Identity" and "/" not in node.name and bool(re.search(_OUTPUT_NAME, node.name))
+    )
 
 
 def _only_feeds_updates(node: Node) -> bool:
-    return _score(node) <= 0 and all(_UPDATE_NAME.search(one.name) for one in node.consumers)
+    return _score(node) <= 0 and all(re.search(_UPDATE_NAME, one.name) for one in node.consumers)
 
 
 def _has_groups_or_writes(nodes: Iterable[Node]) -> bool:
@@ -208,7 +211,7 @@ def _is_auxiliary(node: Node) -> bool:
     if op in _STORAGE_OPS or op.endswith("Summary") or is_saver_input(name):
         return True
     may_train = "gradient" in name or "report_" in name  # this spares most nodes the search
-    return may_train and bool(_TRAINING_SCOPE.search(name))
+    return may_train and bool(re.search(_TRAINING_SCOPE, name))
 
 
 def _data_consumers(node: Node) -> list[Node]:
@@ -220,9 +223,9 @@ def _could_be_output(node: Node) -> bool:
     op = node.op
     if op in kinds.PLACEHOLDERS or op in kinds.VARIABLES:
         return False
-    if kinds.writes_variable(op) or _BOOKKEEPING_OP.search(op):
+    if kinds.writes_variable(op) or re.search(_BOOKKEEPING_OP, op):
         return False
-    if is_control_flow_leftover(node) or _LOWERED_PIVOT_NAME.search(node.name):
+    if is_control_flow_leftover(node) or re.search(_LOWERED_PIVOT_NAME, node.name):
         return False
     if not node.outputs or node.outputs[0].dtype in ("resource", "variant"):
         return False

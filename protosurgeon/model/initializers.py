@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from protosurgeon.model.model import Model
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class InitOps:
     """The initializers that a model declares, as a SavedModel's init op is one."""
 

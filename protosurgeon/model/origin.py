@@ -9,7 +9,7 @@ from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.renaming import Renaming
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Origin:
     format: str = "pb"
     path: Path | None = None

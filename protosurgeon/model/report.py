@@ -22,7 +22,7 @@ class Step:
     bytes: int = 0
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Report:
     """Model has a property for each field, which describes it."""
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Entry = TypeVar("Entry")
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Weights:
     """Each dict goes by node names. No value is read before it is needed."""
 

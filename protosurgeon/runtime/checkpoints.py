@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -87,6 +86,8 @@ class Checkpoint:
         """Returns a prefix without special characters, since TensorFlow takes it for a glob."""
         if not _GLOB_CHARACTER.search(self.prefix.as_posix()):
             return self.prefix
+        import tempfile  # It is slow to import, and few paths need it.
+
         self._aliases = tempfile.TemporaryDirectory(prefix="protosurgeon-")
         plain_prefix = Path(self._aliases.name, "model")
         for path in self.files:

@@ -16,8 +16,6 @@ from protosurgeon.model.model import Model
 from protosurgeon.ops import kinds, shapes
 from protosurgeon.ops.shapes import ShapeLike
 from protosurgeon.passes import inputs as feeding
-from protosurgeon.passes.control_flow.control import drop_needless_controls
-from protosurgeon.passes.control_flow.inline import inline_calls
 from protosurgeon.support.wording import listing
 
 
@@ -109,6 +107,10 @@ def bring_out_of_functions(model: Model, typed: Sequence[str]) -> None:
     unknown = sorted(name for name in node_names if name not in graph)
     if not unknown or not _may_lie_in_function(graph, unknown):
         return
+    # A merge of two small graphs would spend a twentieth of its time on importing these.
+    from protosurgeon.passes.control_flow.control import drop_needless_controls
+    from protosurgeon.passes.control_flow.inline import inline_calls
+
     inline_calls(graph, keep={node.name for node in graph})
     drop_needless_controls(graph)
     drop_unused_functions(graph)
