@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 
-from protosurgeon.errors import SurgeryError
 from protosurgeon.graph.analyses import recorded_shapes
 from protosurgeon.graph.edit.pruning import drop_unused_functions
 from protosurgeon.graph.graph import Graph
@@ -14,14 +13,12 @@ from protosurgeon.model.model import Model
 from protosurgeon.ops import kinds
 from protosurgeon.ops.registry import Op, registered
 from protosurgeon.passes import standard
-from protosurgeon.passes.annotate import annotate_shapes
 from protosurgeon.passes.devices import clear_devices
 from protosurgeon.rewrite.pipeline import Pass, PassManager
 from protosurgeon.rewrite.rules import Rule
 from protosurgeon.support.wording import listing
 from protosurgeon.targets import obstacles
 from protosurgeon.targets.limits.limit import Limit
-from protosurgeon.targets.lowerings.whole_graph import fold_shapes
 from protosurgeon.targets.target import Target
 
 _MAX_ROUNDS = 50
@@ -41,7 +38,6 @@ def lower(model: Model, target: Target, manager: PassManager) -> None:
     drop_unused_functions(graph)
     # The importers of TensorFlow 1.4 and 1.7 fail on a node that comes before its inputs.
     graph.unchecked.reorder(graph.topological())
-    _forget_recorded_shapes(graph)
     target.backend.after_lowering(target, model)
 
 
@@ -49,15 +45,16 @@ def _lower_to_fixed_point(graph: Graph, target: Target, manager: PassManager) ->
     """Lowers in rounds, since each may show shapes that fix a loop's length or let a rule fire."""
     limits = [limit for limit in target.all_limits if limit.lowerings]
     passes, rules = _passes_and_rules(limits)
-    rounds = 0
-    while remaining := obstacles.find(graph, limits):
-        _learn_shapes(graph)
+    for finished_rounds in itertools.count():
+        _forget_recorded_shapes(graph)
+        remaining = obstacles.find(graph, limits)
+        if not remaining:
+            return
         # Rules wait for the passes, after which more shapes are known and fewer nodes need them.
         fired = _run_each(passes, manager) or _run_each(rules, manager)
         if not fired:
             return
-        rounds += 1
-        if rounds > _MAX_ROUNDS:
+        if finished_rounds == _MAX_ROUNDS:
             advice = (
                 f"Rewriting that with {listing(fired)} does not end. "
                 "Replace those ops, or pick another target."
@@ -68,13 +65,13 @@ def _lower_to_fixed_point(graph: Graph, target: Target, manager: PassManager) ->
 
 def _passes_and_rules(limits: Sequence[Limit]) -> tuple[list[Pass], list[Pass]]:
     """Returns the limits' passes, and their rules as passes over the nodes that they refuse."""
-    passes = [fold_shapes]
+    passes = []
     rules = []
     for limit in limits:
         for lowering in limit.lowerings:
             if isinstance(lowering, Rule):
                 rules.append(_where_refused(lowering, limit))
-            elif lowering is not fold_shapes:
+            else:
                 passes.append(lowering)
     return passes, rules
 
@@ -107,12 +104,6 @@ def _drop_newer_attrs(model: Model) -> None:
                         node.attrs.discard(name)
 
 
-def _learn_shapes(graph: Graph) -> None:
-    """Records the shapes that TensorFlow infers. Unlike those of a file, they cannot be stale."""
-    _forget_recorded_shapes(graph)
-    with suppress(SurgeryError):
-        annotate_shapes(graph)
-
-
 def _forget_recorded_shapes(graph: Graph) -> None:
+    """Drops the shapes that came with the file or with an inlined body, since they may be stale."""
     recorded_shapes.forget(node for node in graph if node.op not in _DECLARE_SHAPES)

@@ -19,10 +19,10 @@ from protosurgeon.targets.lowerings import (
     activations,
     arithmetic,
     arrays,
+    assertions,
     layers,
     recurrences,
     resizing,
-    whole_graph,
 )
 
 _LITERT_EPSILON = 1e-12
@@ -76,7 +76,7 @@ SOFTPLUS = unconverted(["Softplus"], activations.softplus)
 
 _EVERY_CONVERTER = (
     common.VARIABLES,
-    Limit("is an assertion", ops=["Assert"], lowerings=[whole_graph.drop_assertions]),
+    Limit("is an assertion", ops=["Assert"], lowerings=[assertions.drop_assertions]),
     common.CHANNELS_FIRST,
     Limit(
         "is a TensorFlow 1 loop", ops=["LoopCond"], lowerings=[unroll_frames, dissolve_sequences]

@@ -13,7 +13,6 @@ from protosurgeon.targets.lowerings import (
     mobile_dtypes,
     recurrences,
     resizing,
-    whole_graph,
 )
 
 _MAX_RANK = 5
@@ -45,7 +44,6 @@ BATCHED_ARGMAX_POOLING = Limit(
     "would count its indices across the batch",
     ops=["MaxPoolWithArgmax"],
     test=_counts_across_the_batch,
-    lowerings=[whole_graph.fold_shapes],
 )
 
 ARGMAX_POOLING = Limit("has no kernel", ops=["MaxPoolWithArgmax"])

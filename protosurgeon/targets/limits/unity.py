@@ -14,7 +14,6 @@ from protosurgeon.targets.lowerings import (
     einsums,
     layers,
     resizing,
-    whole_graph,
 )
 
 SENTIS = (
@@ -65,11 +64,7 @@ BARRACUDA = (
         test=arithmetic.drops_many_axes,
         lowerings=[arithmetic.squeeze_after_reduction],
     ),
-    Limit(
-        "has a length that only --input-shape could fix",
-        ops=["Range"],
-        lowerings=[whole_graph.fold_shapes],
-    ),
+    Limit("has a length that only --input-shape could fix", ops=["Range"]),
     unconverted(["ResizeBilinear"], resizing.resize_by_gathering),
     unconverted(["Softsign"], activations.softsign),
     converters.ERF,
