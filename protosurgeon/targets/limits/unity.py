@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from protosurgeon.ops import kinds
+from protosurgeon.passes.control_flow.sequences import dissolve_sequences
 from protosurgeon.targets.limits import common, converters
 from protosurgeon.targets.limits.converters import unconverted
 from protosurgeon.targets.limits.limit import Limit
@@ -64,7 +65,11 @@ BARRACUDA = (
         test=arithmetic.drops_many_axes,
         lowerings=[arithmetic.squeeze_after_reduction],
     ),
-    Limit("has a length that only --input-shape could fix", ops=["Range"]),
+    Limit(
+        "has a length that only --input-shape could fix",
+        ops=["Range"],
+        lowerings=[dissolve_sequences],
+    ),
     unconverted(["ResizeBilinear"], resizing.resize_by_gathering),
     unconverted(["Softsign"], activations.softsign),
     converters.ERF,
