@@ -60,7 +60,7 @@ def _lower_to_fixed_point(graph: Graph, target: Target, manager: PassManager) ->
                 "Replace those ops, or pick another target."
             )
             raise obstacles.ObstacleError(target.runtime, remaining, advice)
-        manager.run_to_fixed_point([standard.SINK_TRANSPOSES, *standard.PASSES])
+        manager.run_to_fixed_point([*_cleanups(limits, manager), *standard.PASSES])
 
 
 def _passes_and_rules(limits: Sequence[Limit]) -> tuple[list[Pass], list[Pass]]:
@@ -74,6 +74,15 @@ def _passes_and_rules(limits: Sequence[Limit]) -> tuple[list[Pass], list[Pass]]:
             else:
                 passes.append(lowering)
     return passes, rules
+
+
+def _cleanups(limits: Sequence[Limit], manager: PassManager) -> list[Pass]:
+    """Returns the cleanups of the limits whose lowerings have changed the graph so far."""
+    cleanups: list[Pass] = []
+    for limit in limits:
+        if any(lowering.name in manager.steps for lowering in limit.lowerings):
+            cleanups += limit.cleanups
+    return cleanups
 
 
 def _where_refused(rule: Rule, limit: Limit) -> Pass:

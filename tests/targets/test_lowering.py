@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 import pytest
-from support import TESTDATA, assert_close, normal, ops_of, placeholder, run, tf
+from support import TESTDATA, assert_close, normal, ops_of, placeholder, python, run, tf
 from targets.exports import IMAGE, graph_of
 
 import protosurgeon as ps
@@ -166,3 +166,48 @@ def test_a_cond_that_guards_an_op_which_can_fail_is_refused(v1_flow):
     guarded = partial(cond_on_the_sum, then=lambda x: tf.gather(x, [1, 0]))
     with pytest.raises(ps.SurgeryError, match="cannot run on Unity Sentis"):
         ps.export(graph_of(guarded, v1_flow=v1_flow), target="unity", outputs="y")
+
+
+def test_transposes_are_left_alone_where_no_layout_was_changed():
+    def pairwise_sums(x):
+        columns = tf.transpose(x)
+        return tf.nn.leaky_relu(columns + x) * tf.reduce_sum(columns)
+
+    result = ps.export(graph_of(pairwise_sums, (3, 3)), target="tf1.7")
+    assert "LeakyRelu" not in ops_of(result)
+    assert [tensor.name for tensor in result.graph["add"].inputs] == ["transpose:0", "x:0"]
+
+
+def test_the_transposes_between_channels_first_layers_cancel():
+    def two_layers(x):
+        for seed in range(2):
+            x = tf.nn.conv2d(x, normal(3, 3, 2, 2, seed=seed), 1, "SAME", data_format="NCHW")
+            x = tf.nn.relu(x)
+        return x
+
+    result = ps.export(graph_of(two_layers, (1, 2, 5, 5)), target="tf1.15")
+    assert ops_of(result).count("Transpose") == 2
+
+
+@pytest.mark.parametrize("target", ["tf1.4", "unity", "barracuda", "litert"])
+def test_a_dissolved_tensor_array_leaves_nothing_behind(target):
+    def through_a_loop_and_an_array(x):
+        x = tf.while_loop(lambda i, _: i < 2, lambda i, h: (i + 1, tf.sin(h)), (0, x))[1]
+        array = tf.TensorArray(tf.float32, 2).write(0, x).write(1, -x)
+        return array.stack()
+
+    result = ps.export(graph_of(through_a_loop_and_an_array, (2, 3)), target=target, outputs="y")
+    assert [op for op in ops_of(result) if op.startswith("TensorArray")] == []
+
+
+def test_lowering_does_not_start_tensorflow():
+    code = """
+import sys
+import protosurgeon as ps
+
+result = ps.export(sys.argv[1], target="tf1.4", verify=False)
+print(bool(result.graph.find(op="AddV2")), "tensorflow" in sys.modules)
+"""
+    source = TESTDATA / "dec.pb"
+    assert "AddV2" in ops_of(source)
+    assert python(code, source).split() == ["False", "False"]

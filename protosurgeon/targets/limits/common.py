@@ -8,7 +8,7 @@ from protosurgeon.ops import kinds
 from protosurgeon.passes.control_flow.selects import select_for_if
 from protosurgeon.passes.control_flow.sequences import dissolve_sequences
 from protosurgeon.passes.control_flow.unroll import unroll_while
-from protosurgeon.passes.layout import is_channels_first, to_channels_last
+from protosurgeon.passes.layout import is_channels_first, sink_transposes, to_channels_last
 from protosurgeon.passes.precision import computes_in_doubles, narrow_doubles
 from protosurgeon.targets.limits.limit import Limit
 from protosurgeon.targets.lowerings import layers
@@ -20,7 +20,12 @@ def _is_functional(node: Node) -> bool:
 
 VARIABLES = Limit("is a variable", ops=kinds.VARIABLES)
 
-CHANNELS_FIRST = Limit("is channels-first", test=is_channels_first, lowerings=[to_channels_last])
+CHANNELS_FIRST = Limit(
+    "is channels-first",
+    test=is_channels_first,
+    lowerings=[to_channels_last],
+    cleanups=[sink_transposes],
+)
 
 FUNCTIONAL_CONTROL_FLOW = Limit(
     "is functional control flow",

@@ -29,6 +29,8 @@ class Limit:
 
     A rule is applied only to the nodes that are over the limit. A pass finds its own work.
     """
+    cleanups: Sequence[Pass] = ()
+    """Lists the passes that join those of the optimizer, once one of the lowerings has fired."""
     last_lowerings: Sequence[Rule] = ()
     """Lists the rules that optimizing would undo. They are applied once, after all else."""
 
