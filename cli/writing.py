@@ -71,7 +71,7 @@ def _facts(model: Model, output: str) -> dict[str, Any]:
 
 def _lines(model: Model, output: str) -> list[str]:
     lines = [printable(note) for note in model.notes]
-    if model.verification:
+    if model.verification is not None:
         lines.append(str(model.verification))
     lines.append(printable(f"Wrote {output}: {count(len(model.outline), 'node')}."))
     return lines

@@ -1,6 +1,6 @@
 # The public names. Type checkers read this file, and so does __init__.py.
 
-from protosurgeon.analysis.verify.verdicts import Verification as Verification
+from protosurgeon.verification.verdicts import Verification as Verification
 from protosurgeon.api.edits.clone import clone as clone
 from protosurgeon.api.edits.convert import convert as convert
 from protosurgeon.api.edits.convert import infer_shapes as infer_shapes

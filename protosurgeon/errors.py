@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from protosurgeon.analysis.verify.verdicts import Verification
+    from protosurgeon.verification.verdicts import Verification
 
 
 class SurgeryError(Exception):

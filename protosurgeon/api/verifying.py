@@ -12,18 +12,19 @@ from protosurgeon.errors import VerificationError
 from protosurgeon.model.model import Model
 
 if TYPE_CHECKING:
-    from protosurgeon.analysis.verify.proof import Settings
-    from protosurgeon.analysis.verify.verdicts import Verification
     from protosurgeon.surgery.connections import Joints
     from protosurgeon.surgery.ensemble import Ensemble
+    from protosurgeon.verification.settings import Settings
+    from protosurgeon.verification.verdicts import Verification
 
 
 def settings_of(options: Proving) -> Settings:
-    from protosurgeon.analysis.verify.proof import Settings
+    from protosurgeon.verification.settings import Settings
 
     feeds = options["feeds"]
     return Settings(
         feeds={} if feeds is None else feeds,
+        pixel_range=options["pixel_range"],
         batch_size=options["batch_size"],
         seed=options["seed"],
         atol=options["atol"],
@@ -39,9 +40,12 @@ def compare(
     outputs: Sequence[str],
     changes: Changes,
     options: Proving,
+    *,
+    every_signature: bool = False,
+    only_measures: bool = False,
 ) -> Verification:
     """Compares two models, and uses both up. A name `a=b` pairs two different names."""
-    from protosurgeon.analysis.verify.models import Request, verify_models
+    from protosurgeon.verification.pairs.models import Request, measure_models, verify_models
 
     # State that both models expose is an input like any other, and is fed to both alike.
     exposed = _common_state(reference, result, changes)
@@ -49,12 +53,15 @@ def compare(
         del reference.state[changes.former_names.get(name, name)]
         del result.state[name]
     fed = list(dict.fromkeys([*inputs, *_paired(exposed, changes)]))
-    request = Request(fed, outputs, changes.input_shape, changes.values, settings_of(options))
+    settings = settings_of(options)
+    request = Request(fed, outputs, changes.input_shape, changes.values, settings, every_signature)
+    if only_measures:
+        return measure_models(reference, result, request)
     return verify_models(reference, result, request)
 
 
-def _compare_with_source(
-    result: Model, sources: Sources, changes: Changes, options: Proving
+def compare_with_source(
+    result: Model, sources: Sources, changes: Changes, options: Proving, only_measures: bool = False
 ) -> Verification:
     """Compares a result with its one source, after changing that on purpose as the result was."""
     (source,) = sources.load()
@@ -67,9 +74,9 @@ def _compare_with_source(
     common_state = _common_state(source, result, changes)
     new_state = [fetched for fed, fetched in result.state.items() if fed not in common_state]
     outputs = [key for key, name in result.outputs.items() if name not in new_state]
-    return compare(
-        source, copy, _paired(inputs, changes), _paired(outputs, changes), changes, options
-    )
+    fed = _paired(inputs, changes)
+    fetched = _paired(outputs, changes)
+    return compare(source, copy, fed, fetched, changes, options, only_measures=only_measures)
 
 
 def _common_state(reference: Model, result: Model, changes: Changes) -> list[str]:
@@ -86,9 +93,9 @@ def _paired(keys: Iterable[str], changes: Changes) -> list[str]:
 def prove_rewrite(result: Model, sources: Sources, changes: Changes, options: Verifying) -> None:
     """Refuses a result that differs from its one source, where --verify asks for that."""
     if options["verify"]:
-        require_passed(result, _compare_with_source(result, sources, changes, options))
+        require_passed(result, compare_with_source(result, sources, changes, options))
     else:
-        _require_usable_feeds(result, changes, options)
+        require_usable_feeds(result, changes, options)
 
 
 def prove_merge(
@@ -100,9 +107,9 @@ def prove_merge(
 ) -> None:
     """Refuses a merge in which a part differs from its source, where --verify asks for that."""
     if not options["verify"]:
-        _require_usable_feeds(merged, changes, options)
+        require_usable_feeds(merged, changes, options)
         return
-    from protosurgeon.analysis.verify.merges import COMBINERS, verify_merge
+    from protosurgeon.verification.pairs.merges import COMBINERS, verify_merge
 
     combinations = {}
     if combined := joints.combined:
@@ -123,9 +130,9 @@ def prove_ensemble(
 ) -> None:
     """Refuses an ensemble that is not its members' weighted sum, where --verify asks for that."""
     if not options["verify"]:
-        _require_usable_feeds(ensemble.model, changes, options)
+        require_usable_feeds(ensemble.model, changes, options)
         return
-    from protosurgeon.analysis.verify.merges import verify_merge, weighted_sum
+    from protosurgeon.verification.pairs.merges import verify_merge, weighted_sum
 
     sums = {name: (weighted_sum(weights), terms) for name, terms in ensemble.terms.items()}
     members = {f"model_{index}": member for index, member in enumerate(sources.load())}
@@ -140,7 +147,8 @@ def measure_quantizing(
 ) -> None:
     """Notes how far a quantized model is from its source, where --verify asks for that."""
     if options["verify"]:
-        report_cost(quantized, _compare_with_source(quantized, sources, changes, options))
+        comparison = compare_with_source(quantized, sources, changes, options, only_measures=True)
+        report_cost(quantized, comparison)
 
 
 def report_cost(quantized: Model, comparison: Verification) -> None:
@@ -164,11 +172,12 @@ def require_passed(result: Model, verification: Verification) -> None:
     result.verification = verification
 
 
-def _require_usable_feeds(result: Model, changes: Changes, options: Proving) -> None:
+def require_usable_feeds(result: Model, changes: Changes, options: Proving) -> None:
     """Refuses wrong feeds, even though nothing is verified with them."""
     if options["feeds"] is None:
         return
-    from protosurgeon.analysis.verify import feeds
+    from protosurgeon.execute.feeds.given import read_samples
 
     inputs = {key: result.outline.tensor(name) for key, name in result.likely_inputs().items()}
-    feeds.read(options["feeds"], inputs, changes.values)
+    pixels = settings_of(options).pixels_to_verify_with()
+    next(read_samples(options["feeds"], inputs, pixel_range=pixels, ignored=changes.values), None)

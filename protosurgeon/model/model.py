@@ -28,7 +28,7 @@ from protosurgeon.ops import kinds
 from protosurgeon.support.wording import count, listing, not_found
 
 if TYPE_CHECKING:
-    from protosurgeon.analysis.verify.verdicts import Verification  # noqa: F401 (in a quoted type)
+    from protosurgeon.verification.verdicts import Verification  # noqa: F401 (in a quoted type)
     from protosurgeon.model.part import Part
 
 FieldType = TypeVar("FieldType")

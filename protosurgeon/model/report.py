@@ -9,7 +9,7 @@ from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.renaming import Renaming
 
 if TYPE_CHECKING:
-    from protosurgeon.analysis.verify.verdicts import Verification
+    from protosurgeon.verification.verdicts import Verification
 
 
 @dataclass

@@ -29,13 +29,14 @@ def to_litert(
         )
         if quantize:
             _set_quantization(converter, quantize, samples)
-        model = _schema().ModelT.InitFromPackedBuf(converter.convert())
+        model = schema().ModelT.InitFromPackedBuf(converter.convert())
         _separate_outputs(model)
         _name_tensors(model, [*inputs, *outputs])
-        return _serialized(model)
+        return serialized(model)
 
 
-def _schema() -> Any:
+def schema() -> Any:
+    """Returns the classes of the flatbuffer schema."""
     return import_module("ai_edge_litert.schema_py_generated")
 
 
@@ -64,7 +65,7 @@ def _separate_outputs(model: Any) -> None:
 
 def _add_copy(model: Any, index: int) -> int:
     """Adds a Cast of a tensor to its own dtype, and returns the index of the result."""
-    schema = _schema()
+    classes = schema()
     subgraph = model.subgraphs[0]
 
     tensor = copy(subgraph.tensors[index])
@@ -72,13 +73,13 @@ def _add_copy(model: Any, index: int) -> int:
     subgraph.tensors.append(tensor)
     copy_index = len(subgraph.tensors) - 1
 
-    code = schema.OperatorCodeT()
-    code.builtinCode = schema.BuiltinOperator.CAST
-    code.deprecatedBuiltinCode = schema.BuiltinOperator.CAST
+    code = classes.OperatorCodeT()
+    code.builtinCode = classes.BuiltinOperator.CAST
+    code.deprecatedBuiltinCode = classes.BuiltinOperator.CAST
     model.operatorCodes = model.operatorCodes or []
     model.operatorCodes.append(code)
 
-    cast = schema.OperatorT()
+    cast = classes.OperatorT()
     cast.opcodeIndex = len(model.operatorCodes) - 1
     cast.inputs = [index]
     cast.outputs = [copy_index]
@@ -94,7 +95,8 @@ def _name_tensors(model: Any, labels: Sequence[str]) -> None:
         subgraph.tensors[index].name = label.encode()
 
 
-def _serialized(model: Any) -> bytes:
+def serialized(model: Any) -> bytes:
+    """Returns the content of the .tflite file of an unpacked model."""
     builder = import_module("flatbuffers").Builder()
     builder.Finish(model.Pack(builder), file_identifier=_FILE_IDENTIFIER)
     return bytes(builder.Output())

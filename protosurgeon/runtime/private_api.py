@@ -56,6 +56,8 @@ class SessionApi(NamedTuple):
 
     ConfigProto: Any
     Graph: Any
+    RunMetadata: Any
+    RunOptions: Any
     Session: Any
     errors: Any
     import_graph_def: Any
@@ -69,11 +71,14 @@ def session_api() -> SessionApi:
 
 
 def _private_session_api() -> SessionApi:
+    config = import_part("core.protobuf.config_pb2")
     io_ops = import_part("python.ops.gen_io_ops")
     variable_ops = import_part("python.ops.gen_resource_variable_ops")
     return SessionApi(
-        ConfigProto=import_part("core.protobuf.config_pb2").ConfigProto,
+        ConfigProto=config.ConfigProto,
         Graph=import_part("python.framework.ops").Graph,
+        RunMetadata=config.RunMetadata,
+        RunOptions=config.RunOptions,
         Session=import_part("python.client.session").Session,
         errors=import_part("python.framework.errors"),
         import_graph_def=import_part("python.framework.importer").import_graph_def,

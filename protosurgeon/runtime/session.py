@@ -17,10 +17,22 @@ Run: TypeAlias = Callable[[Sequence[str], Mapping[str, Any]], list[Any]]
 
 RUN_TIMEOUT_SECONDS = 120
 _MANY_FETCHES = 1000
+_WORK_OF_A_NODE = 10_000
+_MOST_NODES_READ = 100_000
+
+
+class Meter:
+    """Counts the work of runs, in a way that does not depend on the machine.
+
+    The unit is a byte that a node has produced. Running a node at all counts as some of them.
+    """
+
+    def __init__(self) -> None:
+        self.work = 0
 
 
 @contextmanager
-def session(graph_def: GraphDef, title: str) -> Iterator[Run]:
+def session(graph_def: GraphDef, title: str, meter: Meter | None = None) -> Iterator[Run]:
     """Loads a graph, and yields a function that runs it. Errors call the graph by its title."""
     with tensorflow(f"load {title}") as tf:
         graph = private_api.graph_class()()
@@ -32,7 +44,7 @@ def session(graph_def: GraphDef, title: str) -> Iterator[Run]:
         )
         tf_session = tf.Session(graph=graph, config=config)
     try:
-        yield _Runner(tf_session, title).run
+        yield _Runner(tf_session, title, meter).run
     finally:
         tf_session.close()
 
@@ -40,8 +52,10 @@ def session(graph_def: GraphDef, title: str) -> Iterator[Run]:
 class _Runner:
     """Fetches tensors from one session."""
 
-    def __init__(self, tf_session: Any, title: str) -> None:
+    def __init__(self, tf_session: Any, title: str, meter: Meter | None) -> None:
         self._session = tf_session
+        self._meter = meter
+        self._work_by_kind_of_run: dict[object, int] = {}
         self._title = title
         self._receivers: dict[tuple[str, ...], Any] = {}
         self._received: list[tuple[Any, ...]] = []
@@ -51,6 +65,8 @@ class _Runner:
             try:
                 if len(fetches) >= _MANY_FETCHES and all(":" in name for name in fetches):
                     return self._fetch_many(tuple(fetches), feeds)
+                if self._meter:
+                    return self._run_metered(tf, self._meter, fetches, feeds)
                 return list(self._session.run(list(fetches), dict(feeds)))
             except tf.errors.DeadlineExceededError as error:
                 # This is not a RunError, since callers try other feeds after one of those.
@@ -59,6 +75,22 @@ class _Runner:
                     "smaller --batch-size or --input-shape, or cut a long loop or a queue off "
                     "with --inputs."
                 ) from error
+
+    def _run_metered(
+        self, tf: SessionApi, meter: Meter, fetches: Sequence[str], feeds: Mapping[str, Any]
+    ) -> list[Any]:
+        """Traces the first run with these fetches and shapes, and takes later ones to be alike."""
+        shapes = [(name, getattr(value, "shape", None)) for name, value in feeds.items()]
+        kind = (tuple(fetches), tuple(shapes))
+        if kind in self._work_by_kind_of_run:
+            values = self._session.run(list(fetches), dict(feeds))
+        else:
+            options = tf.RunOptions(trace_level=tf.RunOptions.SOFTWARE_TRACE)
+            trace = tf.RunMetadata()
+            values = self._session.run(list(fetches), dict(feeds), options, trace)
+            self._work_by_kind_of_run[kind] = _work_in(trace)
+        meter.work += self._work_by_kind_of_run[kind]
+        return list(values)
 
     def _fetch_many(self, fetches: tuple[str, ...], feeds: Mapping[str, Any]) -> list[Any]:
         """Fetches through one op, because TensorFlow compares every fetch with every node."""
@@ -76,6 +108,20 @@ class _Runner:
         with self._session.graph.as_default() as graph:
             tensors = [graph.get_tensor_by_name(name) for name in fetches]
             return numpy_function(lambda *values: received.append(values), tensors, [])
+
+
+def _work_in(trace: Any) -> int:
+    work = 0
+    for device in trace.step_stats.dev_stats:
+        nodes = device.node_stats
+        work += _WORK_OF_A_NODE * len(nodes)
+        if len(nodes) <= _MOST_NODES_READ:
+            outputs = (output for node in nodes for output in node.output)
+            work += sum(
+                output.tensor_description.allocation_description.requested_bytes
+                for output in outputs
+            )
+    return work
 
 
 def read_variables(live_session: Any, names: Sequence[str]) -> dict[str, Any]:

@@ -35,9 +35,9 @@ def test_outputs_are_found_by_name_and_a_sampled_action_is_proved(target, traini
     path = path_for(target, tmp_path)
     result = ps.export(training_run, target=target, output=path)
     assert [(verdict.output, verdict.status) for verdict in result.verification.outputs] == [
-        ("one/action", "upstream"),
+        ("one/action", "match"),
         ("one/version_number", "match"),
-        ("two/action", "upstream"),
+        ("two/action", "match"),
         ("two/version_number", "match"),
     ]
     assert "itself was not run" in result.notes[-1]

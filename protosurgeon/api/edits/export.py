@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from protosurgeon.api import verifying, verifying_files
+from protosurgeon.api import verifying_files
 from protosurgeon.api.changes import Changes, narrow
 from protosurgeon.api.edits.optimize import simplify_for_inference
 from protosurgeon.api.options.by_verb import ExportOptions
@@ -52,11 +52,10 @@ def export(model: Source, **options: Unpack[ExportOptions]) -> Model:
         changes = _lower(result, target, options)
         require_sound(result, sources)
         file = target.convert(result)
-        verifying.prove_rewrite(result, sources, changes, options)
-        verifying_files.prove_file(result, file, target, changes, options)
+        verifying_files.prove_export(result, file, sources, changes, options)
         if quantization:
             if quantization.needs_samples:
-                feeds = verifying_files.read_feeds(result, changes, options, whole=True)
+                feeds = verifying_files.read_calibration_feeds(result, changes, options)
                 quantization = quantization._replace(samples=calibration_samples(result, feeds))
             file = target.convert(result, quantization=quantization)
             verifying_files.measure_quantizing(result, file, changes, options)

@@ -79,11 +79,15 @@ class Feeding(TypedDict, total=False):
 
 
 class Proving(TypedDict, total=False):
-    """These say how to verify. `feeds` takes the path of an .npz, or a dict of arrays."""
+    """These say how to verify. `feeds` takes an .npz, a folder of images or a dict of arrays."""
 
     feeds: Annotated[
         PathLike | Mapping[str, Any] | None,
-        Option("Real inputs to verify with, by name.", "FILE.npz"),
+        Option("Real inputs to verify with: an .npz, or a folder of images.", "PATH"),
+    ]
+    pixel_range: Annotated[
+        str | tuple[float, float] | None,
+        Option("What the pixel values 0 and 255 are to a float input: -1,1.", "LOW,HIGH"),
     ]
     batch_size: Annotated[
         int, Option("The batch size of generated inputs.", "N", default=2, minimum=1)

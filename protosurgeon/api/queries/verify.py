@@ -15,7 +15,7 @@ from protosurgeon.formats.loading import Source
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from protosurgeon.analysis.verify.verdicts import Verification
+    from protosurgeon.verification.verdicts import Verification
 
 
 @verb(VerifyOptions)
@@ -34,4 +34,7 @@ def verify(reference: Source, result: Source, **options: Unpack[VerifyOptions]) 
     sources = sources_of([reference, result], options)
     with sources.blaming_faults():
         trusted, judged = sources.load()
-        return verifying.compare(trusted, judged, inputs, outputs, changes, options)
+        every_signature = not (inputs or outputs or any(how.signature for how in sources.hows))
+        return verifying.compare(
+            trusted, judged, inputs, outputs, changes, options, every_signature=every_signature
+        )

@@ -11,6 +11,7 @@ from protosurgeon.errors import SurgeryError
 from protosurgeon.formats.saving import Destination
 from protosurgeon.model.model import Model
 from protosurgeon.runtime.converters import RunFile
+from protosurgeon.runtime.file_graphs import FileGraph
 from protosurgeon.targets.limits.limit import Limit
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ class ExportedFile(NamedTuple):
     """Holds the converted file, or None where the lowered graph is itself the file."""
     run: RunFile | None = None
     """Runs the converted file in its own runtime. It is None where `data` is."""
+    graph: FileGraph | None = None
+    """Shows the inside of the converted file. It is None where `data` is."""
 
 
 def by_label(model: Model, endpoints: Mapping[str, str]) -> dict[str, str]:

@@ -20,6 +20,7 @@ from protosurgeon.model.model import Model
 from protosurgeon.ops import shapes
 from protosurgeon.passes.inputs import placeholder_behind
 from protosurgeon.runtime.converters import Labels, RunFile, UnconvertedError
+from protosurgeon.runtime.file_graphs import FileGraph
 from protosurgeon.support.files import replacing
 from protosurgeon.support.wording import listing
 from protosurgeon.targets import obstacles
@@ -80,7 +81,7 @@ class ConvertingBackend(Backend):
             run = self.load(data, conversion)  # Converters return invalid files without a word.
         except UnconvertedError as error:
             raise _explained(error, conversion) from error
-        return ExportedFile(partial(_write, data), data, run)
+        return ExportedFile(partial(_write, data), data, run, self.look_into(data))
 
     @abstractmethod
     def encode(self, conversion: Conversion) -> bytes:
@@ -89,6 +90,10 @@ class ConvertingBackend(Backend):
     @abstractmethod
     def load(self, data: bytes, conversion: Conversion) -> RunFile:
         """Loads the file in its runtime, and returns a function that runs it."""
+
+    @abstractmethod
+    def look_into(self, data: bytes) -> FileGraph:
+        """Returns the inside of the file, which is read when it is first asked for."""
 
 
 def _write(data: bytes, destination: Destination) -> None:

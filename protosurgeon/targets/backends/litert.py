@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from protosurgeon.runtime import converters, litert_files
 from protosurgeon.runtime.converters import RunFile
+from protosurgeon.runtime.file_graphs import FileGraph, LitertGraph
 from protosurgeon.support.wording import not_found
 from protosurgeon.targets.backends.backend import Quantization
 from protosurgeon.targets.backends.converting import Conversion, ConvertingBackend
@@ -44,3 +45,6 @@ class LiteRtBackend(ConvertingBackend):
 
     def load(self, data: bytes, conversion: Conversion) -> RunFile:
         return litert_files.open_litert(data, conversion.inputs, conversion.outputs)
+
+    def look_into(self, data: bytes) -> FileGraph:
+        return LitertGraph(data)

@@ -15,6 +15,7 @@ from protosurgeon.graph.node import Node
 from protosurgeon.ops.registry import is_random
 from protosurgeon.runtime import converters, onnx_files
 from protosurgeon.runtime.converters import RunFile
+from protosurgeon.runtime.file_graphs import FileGraph, OnnxGraph
 from protosurgeon.runtime.onnx_files import OnnxNode, OnnxTensor
 from protosurgeon.targets import obstacles, op_files
 from protosurgeon.targets.backends.backend import Backend
@@ -104,6 +105,9 @@ class OnnxBackend(ConvertingBackend):
 
     def load(self, data: bytes, conversion: Conversion) -> RunFile:
         return onnx_files.open_onnx(data)
+
+    def look_into(self, data: bytes) -> FileGraph:
+        return OnnxGraph(data)
 
     def _unreadable_parts(self, graph: Graph, data: bytes) -> Iterator[Obstacle]:
         """Yields the nodes and tensors of the file that the importer would not get right."""

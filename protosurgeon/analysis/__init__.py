@@ -1,1 +1,0 @@
-"""Questions about models. Nothing here changes its arguments."""

@@ -1,1 +1,0 @@
-"""Proves that two models compute the same, by running them."""

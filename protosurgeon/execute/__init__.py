@@ -1,0 +1,1 @@
+"""Feeds, and running a model in TensorFlow."""

@@ -1,0 +1,170 @@
+"""Makes a model ready to run, and runs it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from protosurgeon.errors import SurgeryError
+from protosurgeon.execute.startup import Startup
+from protosurgeon.execute.taps import Listener, Taps
+from protosurgeon.graph import attrs, importability, walks
+from protosurgeon.graph.analyses import constants
+from protosurgeon.graph.edit.pruning import drop_unused_functions, prune
+from protosurgeon.graph.graph import Graph
+from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.graph.tensor_protos import Array
+from protosurgeon.model.model import Model
+from protosurgeon.ops import hazards, kinds, shapes
+from protosurgeon.ops.registry import is_random
+from protosurgeon.ops.shapes import ShapeLike
+from protosurgeon.passes.devices import clear_devices
+from protosurgeon.passes.inputs import cut, set_shape
+from protosurgeon.runtime.engine import aligned
+from protosurgeon.runtime.schemas import GraphDef, NodeDef
+from protosurgeon.runtime.session import Meter, Run, session
+
+_LARGE_WEIGHT_BYTES = 2**18
+_FEEDABLE_WEIGHT_DTYPES = ("float16", "float32", "float64", "int8", "uint8")
+_TABLE_WRITES = ("LookupTableInsert", "LookupTableRemove")
+
+
+class Runner:
+    """Runs what some outputs need of a model, from some inputs on.
+
+    It edits the model, which is of no other use afterwards. The session opens with the first run,
+    and the graph may be edited until then.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        title: str,
+        inputs: Collection[str],
+        outputs: Collection[str],
+        *,
+        input_shapes: Mapping[str, ShapeLike] | None = None,
+        allow_side_effects: bool = False,
+    ) -> None:
+        self.model = model
+        self.graph = graph = model.graph
+        self.title = title
+        self.meter = Meter()
+        """The work of all runs so far."""
+        cut([graph.tensor(name) for name in inputs], [graph.tensor(name) for name in outputs])
+        for name, shape in (input_shapes or {}).items():
+            set_shape(graph.tensor(name), shapes.parse(shape))
+        self._ends = [graph[name] for name in (*inputs, *outputs, *model.state.values())]
+        self._startup = Startup(model, walks.upstream(self._ends))
+        prune(graph, [*self._ends, *self._startup.nodes], with_initializers=False)
+        importability.require_runnable(graph)
+        if not allow_side_effects:
+            self._refuse_side_effects()
+        drop_unused_functions(graph)
+        clear_devices(graph)
+        self._taps = Taps(graph, [])
+        self._session = ExitStack()
+        self._run: Run | None = None
+
+    @cached_property
+    def has_state(self) -> bool:
+        """Whether one run can change what the next one gives."""
+        protos = [node.proto for node in walks.upstream(self._ends)]
+        for function in self.graph.library.reachable_from(protos):
+            protos += function.node_protos()
+        return bool(self.model.state) or any(_changes_state(proto.op) for proto in protos)
+
+    def tap(self, tensors: Iterable[Tensor]) -> None:
+        """Makes these the tensors that `run` can listen to. It starts the model afresh."""
+        self.close()
+        self._taps = Taps(self.graph, tensors)
+
+    def run(
+        self,
+        fetches: Sequence[str],
+        feeds: Mapping[str, Any],
+        listened_to: Collection[Tensor] = (),
+        listener: Listener | None = None,
+    ) -> list[Array]:
+        """Returns the fetched tensors. The listener gets the values of some tapped ones."""
+        run = self._run or self._start()
+        targets = self._taps.listen(listened_to, listener)
+        try:
+            fetched = run([*fetches, *targets], {**self._weights, **feeds})
+        finally:
+            self._taps.listen((), None)
+        return [as_array(value) for value in fetched[: len(fetches)]]
+
+    def close(self) -> None:
+        """Frees the session. The next run starts the model afresh."""
+        self._session.close()
+        self._run = None
+
+    def _start(self) -> Run:
+        run = self._session.enter_context(session(self._to_graph_def(), self.title, self.meter))
+        self._startup.perform(lambda fetches, feeds: run(fetches, {**self._weights, **feeds}))
+        self._run = run
+        return run
+
+    def _to_graph_def(self) -> GraphDef:
+        graph_def = self.graph.to_graph_def(self._as_loaded(node) for node in self.graph)
+        self._taps.add_to(graph_def)
+        return graph_def
+
+    @cached_property
+    def _weights(self) -> dict[str, Array]:
+        """The large constants. TensorFlow copies a constant six times, but never a feed."""
+        return {
+            node.output.name: aligned(node.value)
+            for node in self.graph.find(op="Const")
+            if constants.measure(node.proto).bytes > _LARGE_WEIGHT_BYTES
+            and not node.controls
+            and node.attrs["dtype"] in _FEEDABLE_WEIGHT_DTYPES
+        }
+
+    def _as_loaded(self, node: Node) -> Node:
+        """Returns a placeholder for a constant that is fed, and any other node as it is."""
+        weight = self._weights.get(f"{node.name}:0") if node.op == "Const" else None
+        if weight is None:
+            return node
+        attr = {"dtype": node.proto.attr["dtype"], "shape": attrs.encode(weight.shape, "shape")}
+        return Node(self.graph, NodeDef(name=node.name, op="Placeholder", attr=attr))
+
+    def _refuse_side_effects(self) -> None:
+        called = self.graph.library.reachable_from(node.proto for node in self.graph)
+        for graph in (self.graph, *(function.view() for function in called)):
+            for node in graph:
+                effect = _side_effect(graph, node)
+                if effect and not self._startup.reads_own_file(node):
+                    raise SurgeryError(
+                        f"Node '{node.name}' ({node.op}) of {self.title} {effect}. Cut it off "
+                        "with --inputs or, if you trust the model, give --allow-side-effects."
+                    )
+
+
+def as_array(value: Any) -> Array:
+    """Returns what TensorFlow gave as an array: strings as objects, quantized ones as integers."""
+    array = np.asarray(value, object if isinstance(value, bytes) else None)
+    if array.dtype.kind == "S":
+        return array.astype(object)
+    return array[array.dtype.names[0]] if array.dtype.names else array
+
+
+def _side_effect(graph: Graph, node: Node) -> str | None:
+    if graph.library.is_custom(node.op):
+        return "is a custom op, which could do anything"
+    if node.op.startswith("CacheDataset"):
+        filename = constants.value_of(node.inputs[1])
+        if filename is not None and filename.tolist() == b"":
+            return None  # It caches in memory.
+    return hazards.side_effect(node.proto)
+
+
+def _changes_state(op: str) -> bool:
+    is_a_write = kinds.writes_variable(op) or op.startswith(_TABLE_WRITES)
+    return is_a_write or is_random(op) or op.startswith(kinds.PIPELINE_ENDS)

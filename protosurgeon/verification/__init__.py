@@ -1,0 +1,1 @@
+"""Proves that two models compute the same, and says which nodes the trials exercised."""

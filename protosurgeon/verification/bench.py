@@ -1,0 +1,236 @@
+"""Runs one trial after another on a pair, and keeps what they show."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from protosurgeon.errors import RunError
+from protosurgeon.execute.taps import can_tap
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.ops import shapes
+from protosurgeon.support.wording import listing
+from protosurgeon.verification.comparing import closeness
+from protosurgeon.verification.comparing.glimpses import Evidence, Recorder, glimpse_of
+from protosurgeon.verification.coverage import Comparisons, Coverage
+from protosurgeon.verification.judge import Finding, Judge, Tolerances
+from protosurgeon.verification.pair import Outcome, Pair, ResultError
+from protosurgeon.verification.settings import Settings
+from protosurgeon.verification.trials import Plan, Summary, Trial
+
+_USUAL_TRIALS_KEPT = 2
+
+
+class Mismatch(NamedTuple):
+    """A difference, and how to see it again."""
+
+    finding: Finding
+    trials: list[Trial]
+    """The last one shows it. Those before it build up the state that it needs."""
+    tensor: Tensor | None
+    """The output or seam that differs. It is None where the result failed to run."""
+
+
+class Bench:
+    """Holds a pair under test."""
+
+    def __init__(self, pair: Pair, settings: Settings) -> None:
+        self.pair = pair
+        self.tolerances = Tolerances(pair, settings)
+        self.evidence = Evidence(self._predicates())
+        self.comparisons = Comparisons()
+        self.coverages = [
+            Coverage(flow, pair.identical, self.evidence, self.comparisons) for flow in pair.flows
+        ]
+        self.trials: list[Summary] = []
+        """The trials that both sides ran."""
+        self.usual_trials: list[Trial] = []
+        """The first few trials whose inputs have the shapes of the very first."""
+        self.errors: dict[str, float] = {}
+        """The largest error of each output on usual inputs."""
+        self.mismatches: dict[str, Mismatch] = {}
+        self.differing_seams: dict[Tensor, Mismatch] = {}
+        self.tapped: set[Tensor] = set()
+        self._listened_to: Collection[Tensor] = ()
+        self._constants: set[Tensor] = set()
+        self._seen_in_full: set[Tensor] = set()
+        self._since_start: list[Trial] = []
+
+    @property
+    def is_decided(self) -> bool:
+        """Whether every output is known to differ."""
+        return len(self.mismatches) == len(self.pair.outputs)
+
+    def tap(self, tensors: Collection[Tensor]) -> None:
+        """Sets the tensors that trials record."""
+        tapped = {tensor for tensor in tensors if can_tap(tensor)}
+        self.pair.tap(tapped)
+        self._since_start = []
+        self.tapped = self._listened_to = tapped
+        outputs = {end for label in self.pair.outputs for end in self.pair.ends_of(label)}
+        for coverage in self.coverages:
+            coverage.watched = tapped | outputs
+        flow = self.pair.flow
+        constants = [one for one in tapped if one in flow.edges and flow.is_constant(one)]
+        self._constants = self.pair.with_twins(constants)
+
+    def listen_to(self, tensors: Collection[Tensor]) -> None:
+        """Records only some of the tapped tensors from now on."""
+        self._listened_to = {tensor for tensor in self._listened_to if tensor in tensors}
+
+    def begin(self, plan: Plan) -> Trial:
+        """Runs the first trial that the reference accepts, and returns it."""
+        refusals: list[tuple[Trial, RunError]] = []
+        for trial in plan.attempts():
+            try:
+                self._run(trial, self._listened_to)
+            except RunError as error:
+                refusals.append((trial, error))
+                self._recover()
+            else:
+                return trial
+        trial, refusal = refusals[0]
+        fed = [f"{label}{shapes.show(trial.feeds[label].shape)}" for label in plan.generated]
+        hint = f" It was fed generated {listing(fed)}; give --feeds or --input-shape if those "
+        hint += "do not suit."
+        raise RunError(f"{refusal}{hint if fed else ''}") from refusal
+
+    def attempt(self, trial: Trial, listens: bool = True) -> bool:
+        """Runs a trial, and tells whether the reference accepted it."""
+        if trial.cut:
+            self._recover()
+        try:
+            self._run(trial, self._listened_to if listens else ())
+        except RunError:
+            if trial.is_given:
+                raise
+            self._recover()
+            return False
+        if trial.cut or trial.recipe.settings:  # A flag may have let the reference train.
+            self._recover()
+        return True
+
+    def replay(self, trials: list[Trial], recorder: Recorder) -> Outcome:
+        """Runs trials again without taking note of them, and returns the outcome of the last."""
+        self._recover()
+        for trial in trials[:-1]:
+            self.pair.run(trial, Recorder())
+        return self.pair.run(trials[-1], recorder)
+
+    def recorder(self, trial: Trial, tensors: Collection[Tensor] | None = None) -> Recorder:
+        """Returns one for the tensors that a trial computes. Above a cut, nothing need run."""
+        tensors = self._listened_to if tensors is None else tensors
+        if trial.cut:
+            fed = self.pair.with_twins(trial.cut)
+            behind: set[Tensor] = set()
+            for coverage in self.coverages:
+                behind.update(coverage.behind([one for one in fed if one in coverage.flow.edges]))
+            behind |= self.pair.with_twins(behind)
+            predicates = {tensor for tensor in fed if tensor.dtype and not tensor.dtype.is_float}
+            if not predicates:
+                tensors = {tensor for tensor in tensors if tensor in behind and tensor not in fed}
+        return Recorder(tensors, self._constants)
+
+    def _recover(self) -> None:
+        """Puts both sides in step again, if a run can have changed them."""
+        if self.pair.has_state:
+            self.pair.restart()
+            self._since_start = []
+
+    def _run(self, trial: Trial, listened_to: Collection[Tensor]) -> None:
+        recorder = self.recorder(trial, listened_to)
+        history = [*self._since_start, trial]
+        try:
+            outcome = self.pair.run(trial, recorder)
+        except ResultError as error:
+            if trial.cut or self._is_degenerate(trial):
+                raise
+            failure = Mismatch(Finding("different", str(error)), history, None)
+            for label in self.pair.outputs:
+                self.mismatches.setdefault(label, failure)
+            return
+        if self.pair.has_state:
+            self._since_start = history
+        if not self.trials:
+            self.tolerances.learn_scales(outcome)
+        judge = Judge(self.pair, self.tolerances, trial, outcome, recorder)
+        if not trial.is_plausible and judge.finds_a_difference(self.differing_seams):
+            raise RunError("The sides differ on values that no input may give.")
+        self._note(trial)
+        self.evidence.add(outcome.glimpses)
+        self._judge_outputs(judge, outcome, history)
+        if not self.is_decided:
+            self._judge_seams(judge, outcome, history)
+
+    def _is_degenerate(self, trial: Trial) -> bool:
+        """Tells whether the reference computes nothing from generated inputs, though it runs."""
+        if trial.is_given or not self.trials:
+            return False
+        outputs = self.pair.run_guide(trial, Recorder())
+        flow = self.pair.flow
+        for label, value in outputs.items():
+            output = self.pair.outputs[label]
+            usual_shape = self.evidence.shapes.get(flow.plain(output), (0,))
+            if not shapes.compatible(value.shape, output.shape):
+                return True  # Some kernels return garbage for an input smaller than their window.
+            if closeness.has_nan(value) or (value.size == 0 and 0 not in usual_shape):
+                return True
+        return False
+
+    def _note(self, trial: Trial) -> None:
+        self.trials.append(trial.without_values())
+        is_like_the_first = self.trials[-1].shapes == self.trials[0].shapes
+        if is_like_the_first and trial.is_usual and len(self.usual_trials) < _USUAL_TRIALS_KEPT:
+            self.usual_trials.append(trial)
+
+    def _judge_outputs(self, judge: Judge, outcome: Outcome, history: list[Trial]) -> None:
+        trial = history[-1]
+        for label, output in self.pair.outputs.items():
+            finding = judge.output(label) if label not in self.mismatches else Finding("unclear")
+            if finding.status == "different":
+                self.mismatches[label] = Mismatch(finding, history, output)
+            if finding.error is not None and (trial.is_usual or label not in self.errors):
+                self.errors[label] = max(finding.error, self.errors.get(label, 0.0))
+            if finding.status != "same":
+                continue
+            both = self.pair.ends_of(label)
+            self.comparisons.agreed |= both
+            if both.isdisjoint(trial.cut):
+                self.evidence.add(dict.fromkeys(both, glimpse_of(outcome.expected[label])))
+
+    def _judge_seams(self, judge: Judge, outcome: Outcome, history: list[Trial]) -> None:
+        outputs = set(self._plain_outputs())
+        for seam in self.pair.seams:
+            is_open = seam not in self.differing_seams and seam not in outputs
+            if not is_open or seam not in outcome.glimpses:
+                continue
+            finding = judge.seam(seam)
+            if finding.status == "unclear" and outcome.glimpses[seam].checksum is not None:
+                finding = self._judge_in_full(seam, history[-1])
+            if finding.status == "same":
+                self.comparisons.agreed |= self.pair.with_twins([seam])
+            elif finding.status == "different":
+                self.comparisons.refuted.add(seam)
+                self.comparisons.agreed -= self.pair.with_twins([seam])
+                self.differing_seams[seam] = Mismatch(finding, history, seam)
+
+    def _judge_in_full(self, constant: Tensor, trial: Trial) -> Finding:
+        """Compares all of a large constant, in which only the checksum has shown a difference."""
+        if self.pair.has_state or constant in self._seen_in_full:
+            return Finding("unclear")
+        self._seen_in_full.add(constant)
+        recorder = Recorder(self.pair.with_twins([constant]), keeps_all=True)
+        outcome = self.pair.run(trial, recorder)
+        return Judge(self.pair, self.tolerances, trial, outcome, recorder).seam(constant)
+
+    def _plain_outputs(self) -> list[Tensor]:
+        return [self.pair.flow.plain(output) for output in self.pair.outputs.values()]
+
+    def _predicates(self) -> set[Tensor]:
+        return {
+            choice.predicate
+            for flow in self.pair.flows
+            for edges in flow.edges.values()
+            for edge in edges
+            for choice in edge.choices
+        }

@@ -1,0 +1,257 @@
+"""Plans the inputs that a pair is run on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from protosurgeon.execute.feeds import ranges
+from protosurgeon.execute.feeds.generated import Generator, nudge
+from protosurgeon.execute.feeds.given import Sample, read_samples
+from protosurgeon.execute.feeds.ranges import Range
+from protosurgeon.execute.feeds.shapes import Sizes
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.graph.tensor_protos import Array
+from protosurgeon.ops import shapes
+from protosurgeon.ops.shapes import Shape
+from protosurgeon.support.wording import listing
+from protosurgeon.verification.settings import Settings
+
+_LENGTHS = (8, 32, 128, 299)
+"""What to try, in turn, for open sizes other than the batch."""
+_RANKS = (None, 2, 4, 3, 1, 0, 5)
+_VERY_LONG = 257
+_ENOUGH_ELEMENTS = 32
+"""With fewer in a trial, a range may miss the values that it is meant to hit."""
+_MOST_ROUNDS = 4
+_ROOMY_BATCH = 16
+
+
+class Input(NamedTuple):
+    """One input of a pair."""
+
+    tensor: Tensor
+    generator: Generator
+    pinned: Array | None = None
+    """The value that it has in every trial, if it has one."""
+    hint: Shape = None
+    """The shape that the other side declares, which may be all that either accepts."""
+
+
+class Recipe(NamedTuple):
+    """How to generate the inputs of one trial."""
+
+    sizes: Sizes
+    values: Range = ranges.USUAL
+    settings: tuple[tuple[str, bool | int | float], ...] = ()
+    """The settings that have another value than their usual one, each with that value."""
+    round: int = 0
+    """Tells apart draws that are alike in all else."""
+
+
+class Summary(NamedTuple):
+    """What a report needs to know of a trial."""
+
+    shapes: tuple[tuple[int, ...], ...]
+    recipe: Recipe
+    is_given: bool
+    has_cut: bool
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The inputs of one run of both sides."""
+
+    feeds: Mapping[str, Array]
+    recipe: Recipe
+    is_given: bool = False
+    """Whether it holds feeds of the user's, as they gave them."""
+    cut: Mapping[Tensor, Array] = field(default_factory=dict)
+    """The values that are fed at seams, in place of what is computed there."""
+    is_plausible: bool = True
+    """False where perhaps no input gives the values at the cut, so a difference is no fault."""
+
+    @property
+    def is_usual(self) -> bool:
+        return self.recipe.values is ranges.USUAL and not self.recipe.settings and not self.cut
+
+    def without_values(self) -> Summary:
+        shapes = tuple(value.shape for value in self.feeds.values())
+        return Summary(shapes, self.recipe, self.is_given, bool(self.cut))
+
+    def describe(self) -> str:
+        """Returns a phrase that says what was fed, such as `'x[1,9]' from the range 0 to 1`."""
+        fed = [f"{label}{shapes.show(value.shape)}" for label, value in self.feeds.items()]
+        if self.cut:
+            return f"values fed at {listing([tensor.reference for tensor in self.cut], 3)}"
+        if settings := self.recipe.settings:
+            return " and ".join(
+                f"'{label}' set to {str(value).lower()}" for label, value in settings
+            )
+        if self.recipe.values is ranges.USUAL:
+            return listing(fed, 3)
+        return f"{listing(fed, 3)} from the range '{self.recipe.values.name}'"
+
+
+class Plan:
+    """Makes the trials for some inputs, the most telling first, and none twice."""
+
+    def __init__(self, inputs: Mapping[str, Input], settings: Settings) -> None:
+        self.random = np.random.default_rng(settings.seed)
+        self._inputs = inputs
+        self._batch_size = settings.batch_size
+        free = {label: item.tensor for label, item in inputs.items() if item.pinned is None}
+        self._samples = read_samples(
+            settings.feeds,
+            {label: item.tensor for label, item in inputs.items()},
+            pixel_range=settings.pixels_to_verify_with(),
+            ignored=settings.ignored_feeds,
+        )
+        self._given: Sample = {
+            label: value for label, value in next(self._samples, {}).items() if label in free
+        }
+        self._generated = [label for label in free if label not in self._given]
+        self._made: set[object] = set()
+
+    @property
+    def generated(self) -> list[str]:
+        """The inputs that get generated values."""
+        return self._generated
+
+    def attempts(self) -> Iterator[Trial]:
+        """Yields trials to begin with. The first that the reference accepts sets the sizes."""
+        sizes = list(self._candidate_sizes())
+        recipes = [Recipe(one) for one in sizes]
+        recipes += [Recipe(sizes[0], values) for values in (ranges.UNIT, ranges.SMALL_INTEGERS)]
+        for recipe in recipes:
+            if trial := self.make(recipe):
+                yield replace(trial, is_given=bool(self._given))
+        self._made.clear()
+
+    def further_samples(self, first: Trial) -> Iterator[Trial]:
+        """Yields the rest of the user's feeds."""
+        for sample in self._samples:
+            free = {label: value for label, value in sample.items() if label in self._given}
+            yield replace(first, feeds={**first.feeds, **free})
+
+    def variations_of_given(self, first: Trial) -> Iterator[Trial]:
+        """Yields the user's first sample slightly changed, and its first row alone."""
+        nudged = {label: nudge(value, self.random) for label, value in self._given.items()}
+        if any(not np.array_equal(value, self._given[label]) for label, value in nudged.items()):
+            yield Trial({**first.feeds, **nudged}, first.recipe)
+        rows = {
+            label: value[:1]
+            for label, value in first.feeds.items()
+            if self._has_open_batch(label) and len(value) > 1
+        }
+        if rows and self._given:
+            yield Trial({**first.feeds, **rows}, first.recipe)
+
+    def leave_given(self) -> None:
+        """Generates all inputs from now on, since the user's feeds have left nodes unexercised."""
+        self._generated = [label for label, item in self._inputs.items() if item.pinned is None]
+        self._given = {}
+
+    def core(self, base: Sizes) -> list[Recipe]:
+        """Returns the trials that every model gets, however slow it is."""
+        length = base.lengths[0]
+        odd = base._replace(batch=1, lengths=(length + 1, length + 3, length + 5))
+        large = base._replace(batch=max(3, base.batch + 1), lengths=(length + 32, length + 16))
+        return [Recipe(odd, ranges.UNIT), Recipe(large, ranges.PIXELS), Recipe(base, round=1)]
+
+    def settings(self, base: Sizes, thresholds: Sequence[float]) -> list[Recipe]:
+        """Returns a trial for each other value of each flag and count, and one for all at once."""
+        others = {
+            label: self._inputs[label].generator.other_settings(thresholds)
+            for label in self._generated
+        }
+        alone = [((label, value),) for label, values in others.items() for value in values]
+        together = tuple((label, values[0]) for label, values in others.items() if values)
+        return [Recipe(base, settings=settings) for settings in (*alone, together) if settings]
+
+    def further(self, base: Sizes, thresholds: Sequence[float]) -> list[Recipe]:
+        """Returns the trials that a model gets as far as its speed allows."""
+        roomy = base
+        if self._elements(base) < _ENOUGH_ELEMENTS:
+            roomy = base._replace(batch=_ROOMY_BATCH)
+        all_ranges = [*ranges.around(thresholds), *ranges.FURTHER]
+        recipes = [Recipe(roomy, values) for values in all_ranges]
+        recipes += [Recipe(base._replace(lengths=short)) for short in ((1,), (2, 3), (5, 4))]
+        very_long = base._replace(lengths=(_VERY_LONG, base.lengths[0]))
+        if self._elements(very_long) == self._elements(base) < _ENOUGH_ELEMENTS:
+            very_long = base._replace(batch=_VERY_LONG)
+        recipes.append(Recipe(very_long))
+        rounds = min(_MOST_ROUNDS, math.ceil(_ENOUGH_ELEMENTS / max(1, self._elements(roomy))))
+        for index in range(1, rounds):
+            recipes += [Recipe(roomy, values, round=index) for values in all_ranges]
+        return recipes
+
+    def repeats(self, base: Sizes, count: int) -> list[Recipe]:
+        """Returns more trials from the usual range."""
+        return [Recipe(base, round=index) for index in range(2, count + 2)]
+
+    def simpler(self, recipe: Recipe, base: Sizes) -> list[Recipe]:
+        """Returns the parts of a recipe that the reference has refused, to be tried apart."""
+        if recipe.sizes == base or recipe.values is ranges.USUAL:
+            return []
+        other_batch = base._replace(batch=recipe.sizes.batch)
+        return [recipe._replace(sizes=base), Recipe(recipe.sizes), Recipe(other_batch)]
+
+    def make(self, recipe: Recipe) -> Trial | None:
+        """Returns the trial, or None if it would be like an earlier one."""
+        generators = [self._inputs[label].generator for label in self._generated]
+        if not any(generator.follows(recipe.values) for generator in generators):
+            recipe = recipe._replace(values=ranges.USUAL)
+        has_data = any(not generator.is_setting for generator in generators)
+        key = (
+            tuple(generator.shape(recipe.sizes) for generator in generators),
+            recipe.sizes.batch if any(one.counts_the_batch for one in generators) else None,
+            recipe.values.name,
+            recipe.settings,
+            recipe.round if has_data else 0,
+        )
+        if key in self._made:
+            return None
+        self._made.add(key)
+        feeds = {label: self._value(label, recipe) for label in self._inputs}
+        return Trial(feeds, recipe)
+
+    def _value(self, label: str, recipe: Recipe) -> Array:
+        item = self._inputs[label]
+        if item.pinned is not None:
+            return item.pinned
+        if label in self._given:
+            return self._given[label]
+        if label in (settings := dict(recipe.settings)):
+            return np.array(settings[label], item.generator.dtype.numpy)
+        return item.generator.draw(recipe.sizes, recipe.values, self.random)
+
+    def _candidate_sizes(self) -> Iterator[Sizes]:
+        known = [item.tensor.shape for item in self._inputs.values()]
+        known += [value.shape for value in self._given.values()]
+        hints = [item.hint for item in self._inputs.values() if item.hint]
+        first_sizes = [shape[0] for shape in (*known, *hints) if shape and shape[0]]
+        batches = dict.fromkeys([self._batch_size, *first_sizes, 1, *_LENGTHS[:2]])
+        lengths = [(length,) for length in _LENGTHS]
+        for batch in batches:
+            for rank in _RANKS:
+                yield Sizes(batch, lengths[0], rank)
+        for hint in hints:
+            if hinted := tuple(size for size in hint[1:] if size):
+                yield from (Sizes(batch, hinted, len(hint)) for batch in batches)
+        for longer, rank, batch in product(lengths[1:], _RANKS[:4], (self._batch_size, 1)):
+            yield Sizes(batch, longer, rank)
+
+    def _elements(self, sizes: Sizes) -> int:
+        generators = [self._inputs[label].generator for label in self._generated]
+        return max((math.prod(generator.shape(sizes)) for generator in generators), default=0)
+
+    def _has_open_batch(self, label: str) -> bool:
+        item = self._inputs[label]
+        shape = item.tensor.shape or ()
+        return item.pinned is None and len(shape) > 0 and shape[0] is None

@@ -1,0 +1,73 @@
+"""A mismatch names the first node that diverges."""
+
+import pytest
+from networks import graph_of, network, verdict
+from support import build, function, normal, placeholder, tf
+
+import protosurgeon as ps
+
+
+def test_a_mismatch_names_the_first_node_that_diverges():
+    found = verdict(
+        network(lambda h: tf.exp(tf.tanh(h, name="act"))),
+        network(lambda h: tf.exp(tf.sin(h, name="act"))),
+    )
+    assert (found.status, found.first_divergence) == ("mismatch", "act")
+
+
+def test_one_wrong_value_in_a_large_weight():
+    def wide(weights):
+        return build(lambda: tf.matmul(placeholder(), weights, name="y"))
+
+    weights = normal(3, 40_000)
+    other = weights.copy()
+    other[2, -1] += 1
+    assert ps.verify(wide(weights), wide(weights))
+    assert ps.verify(wide(weights), wide(other)).outputs[0].first_divergence == "y/b"
+
+
+def test_a_node_in_a_called_function_is_named_as_the_function_does():
+    def calling(activation):
+        return network(function(lambda h: tf.exp(activation(h, name="act"))))
+
+    found = verdict(calling(tf.tanh), calling(tf.sin))
+    assert found.first_divergence == "act"
+    assert "(Tanh), in the function '__inference_" in found.detail
+
+
+@pytest.mark.parametrize("v1_flow", [True, False])
+def test_a_node_in_a_loop_is_named(v1_flow):
+    def looping(activation):
+        def step(index, value):
+            return index + 1, tf.cos(activation(value * 2, name="act"))
+
+        def loop(x):
+            return tf.while_loop(lambda index, _: index < 3, step, [0, x])[1]
+
+        return graph_of(loop, v1_flow=v1_flow)
+
+    assert verdict(looping(tf.tanh), looping(tf.sin)).first_divergence.endswith("act")
+
+
+def test_a_node_in_a_branch_is_named():
+    def branching(activation):
+        def choose(x):
+            flag = placeholder("wide", (), "bool")
+            return tf.cond(flag, lambda: activation(x, name="act") + 1, lambda: x)
+
+        return graph_of(choose, v1_flow=False)
+
+    found = verdict(branching(tf.tanh), branching(tf.sin))
+    assert found.first_divergence == "act"
+    assert "'wide' set to true" in found.detail
+
+
+def test_a_harmless_difference_further_up_is_not_blamed():
+    def scaled(factor, activation):
+        def head(hidden):
+            undone = tf.multiply(tf.multiply(hidden, factor, name="scaled"), 1 / factor, "undone")
+            return activation(undone, name="act")
+
+        return network(head)
+
+    assert verdict(scaled(2.0, tf.tanh), scaled(4.0, tf.sin)).first_divergence == "act"

@@ -1,0 +1,118 @@
+"""An exported file is covered as a graph is."""
+
+import numpy as np
+import pytest
+from networks import graph_of, network
+from support import normal, tf
+
+import protosurgeon as ps
+from protosurgeon.runtime import litert_files, onnx_files
+
+TARGETS = pytest.mark.parametrize("target", ["onnx", "litert"])
+
+
+@pytest.fixture
+def convert_instead(monkeypatch):
+    """Returns a function that makes the converters convert another graph than they are given."""
+
+    def instead(graph_def):
+        other = ps.export(graph_def, target="tf1.15", verify=False).graph.to_graph_def()
+        for module, name in ((onnx_files, "to_onnx"), (litert_files, "to_litert")):
+            convert = getattr(module, name)
+            monkeypatch.setattr(
+                module, name, lambda _, *rest, convert=convert: convert(other, *rest)
+            )
+
+    return instead
+
+
+def sleeping(gain):
+    """Returns a network whose tail no input wakes."""
+
+    def head(hidden):
+        logits = tf.nn.bias_add(tf.tanh(hidden) @ normal(3, 6), [-30.0] * 6, name="logits")
+        return tf.maximum(tf.sigmoid(logits) - 0.5, 0.0) * gain
+
+    return network(head)
+
+
+@TARGETS
+def test_a_tail_that_no_input_wakes_is_fed_inside_the_file(target, convert_instead):
+    verification = ps.export(sleeping(2.0), target=target).verification
+    assert verification.ok
+    assert verification.tried.cuts > 0
+    convert_instead(sleeping(3.0))
+    with pytest.raises(ps.VerificationError, match="with values fed at 'logits'"):
+        ps.export(sleeping(2.0), target=target)
+
+
+@TARGETS
+def test_a_fault_that_a_label_hides_is_found_inside_the_file(target, convert_instead):
+    def labels(factor):
+        return network(lambda h: tf.argmax(tf.tanh(h) @ (normal(3, 6) * factor), 1))
+
+    assert ps.export(labels(1.0), target=target).verification
+    convert_instead(labels(1.02))
+    with pytest.raises(ps.VerificationError, match="hides a difference"):
+        ps.export(labels(1.0), target=target)
+
+
+def sampling(gain):
+    def head(hidden):
+        noise = tf.random.normal(tf.shape(hidden), stddev=gain) + tf.random.uniform([3], -2, 2)
+        return hidden + noise
+
+    return network(head)
+
+
+@TARGETS
+def test_the_file_gets_the_random_numbers_of_the_graph(target, convert_instead):
+    (found,) = ps.export(sampling(2.0), target=target).verification.outputs
+    assert found.status == "match"
+    convert_instead(sampling(2.1))
+    with pytest.raises(ps.VerificationError):
+        ps.export(sampling(2.0), target=target)
+
+
+@TARGETS
+def test_the_logits_of_a_sampled_class_are_compared(target, convert_instead):
+    def sampled(factor):
+        return network(lambda h: tf.random.categorical(tf.tanh(h) * factor, 1))
+
+    assert ps.export(sampled(2.0), target=target).verification
+    convert_instead(sampled(3.0))
+    with pytest.raises(ps.VerificationError):
+        ps.export(sampled(2.0), target=target)
+
+
+DISCRETE = {
+    "argmax": (lambda x: tf.argmax(x, 1), "float32"),
+    "a mask": (lambda x: tf.not_equal(x, 0), "int32"),
+    "count_nonzero": (lambda x: tf.count_nonzero(x, 1), "int32"),
+    "any": (lambda x: tf.reduce_any(x > 2, 1), "float32"),
+}
+
+
+@pytest.mark.parametrize(("compute", "dtype"), DISCRETE.values(), ids=DISCRETE)
+@pytest.mark.parametrize("is_given", [False, True])
+def test_discrete_outputs_are_proved(compute, dtype, is_given):
+    feeds = {"x": np.ones((2, 3), dtype)} if is_given else None
+    assert ps.export(graph_of(compute, dtype=dtype), target="onnx", feeds=feeds).verification
+
+
+def test_an_export_with_unexercised_nodes_is_written_and_names_them(tmp_path):
+    def head(hidden):
+        return tf.where_v2(tf.equal(tf.sin(hidden), 0.123), tf.exp(hidden, name="rare"), hidden)
+
+    path = tmp_path / "model.onnx"
+    verification = ps.export(network(head), target="onnx", output=path).verification
+    assert path.exists()
+    assert not verification
+    assert "rare" in verification.outputs[0].unexercised
+
+
+def test_an_export_of_which_nothing_was_proved_is_not_written(tmp_path):
+    path = tmp_path / "model.onnx"
+    with pytest.raises(ps.VerificationError, match="Nothing was proved"):
+        ps.export(graph_of(lambda x: tf.log(-1 - x * x)), target="onnx", output=path)
+    assert not path.exists()
