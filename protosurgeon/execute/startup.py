@@ -72,7 +72,9 @@ class Startup:
             if node.name in model.assets and (model.assets[node.name].path or node.op != "Const"):
                 self._set_path(node, os.fsencode(model.assets[node.name].found()))
 
-        initialized = initial_values(model, initializers)
+        # A variable that is set from its own stored value must be restored all the same.
+        assigned = initial_values(model, initializers)
+        initialized = {one for one in assigned if one not in walks.upstream([assigned[one].node])}
         restore_ops, restored = self._own_restore()
         for node in needed:
             is_stored = node.name in model.weights.tables or node.op in kinds.VARIABLES

@@ -15,6 +15,7 @@ from support import (
     tf,
     variable,
 )
+from tensorflow.python.framework.function import Defun
 
 import protosurgeon as ps
 
@@ -33,6 +34,18 @@ def stopped_in_a_function(h):
 def overridden_gradient(h):
     with tf.get_default_graph().gradient_override_map({"Sign": "Identity"}):
         return tf.sign(h)
+
+
+def own_gradient_function(h):
+    @Defun(tf.float32, tf.float32)
+    def steeper(x, upstream):
+        return upstream * 5
+
+    @Defun(tf.float32, grad_func=steeper)
+    def sine(x):
+        return tf.sin(x)
+
+    return sine(h)
 
 
 def branch(h):
@@ -54,6 +67,7 @@ LAYERS = pytest.mark.parametrize(
         (straight_through, True),
         (stopped_in_a_function, True),
         (overridden_gradient, True),
+        (own_gradient_function, True),
         (branch, True),
         (branch, False),
         (loop, True),

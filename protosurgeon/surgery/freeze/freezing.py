@@ -11,6 +11,7 @@ from protosurgeon.graph import walks
 from protosurgeon.graph.analyses.evaluation import evaluate
 from protosurgeon.graph.edit.pruning import prune
 from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.model import contexts, liveness, values
 from protosurgeon.model.initializers import Resource, all_initializers, resource_of
 from protosurgeon.model.model import Model
@@ -19,6 +20,7 @@ from protosurgeon.passes.control_flow.control import (
     drop_dangling_colocation,
     drop_needless_controls,
 )
+from protosurgeon.passes.control_flow.inline import inline_calls
 from protosurgeon.passes.devices import clear_devices
 from protosurgeon.support.wording import count, listing
 from protosurgeon.surgery.endpoints import output_tensors
@@ -52,12 +54,7 @@ def freeze(model: Model, choices: Choices) -> None:
     graph = model.graph
     variable_names = [node.name for node in model.variables]
     chosen = set(select(variable_names, choices.only, choices.keep, "variable"))
-    for_gradients = _needed_for_gradients(model, unfrozen=set(variable_names) - chosen)
-    initializers = all_initializers(model)
-    trim(model, also=[*initializers, *for_gradients], with_initializers=False)
-    initial = load_time.settle(model, initializers, chosen, choices.keep_pipelines)
-    initial_nodes = [value.node for value in initial.values()]
-    trim(model, also=[*initial_nodes, *for_gradients], with_initializers=False)
+    initial, for_unfrozen = _settle_loading(model, chosen, choices.keep_pipelines)
     devices = {node: node.device for node in graph} if choices.keep_devices else {}
     _unite_aliases(model)
     declared = {node: Declaration.of(node) for node in model.variables if node.name in chosen}
@@ -68,7 +65,7 @@ def freeze(model: Model, choices: Choices) -> None:
         if variable in declared:
             variable.unchecked.reset().become("Identity", [value])
     _declare_state(model, state)
-    _drop_dead_code(model, for_gradients)
+    _drop_dead_code(model, keep=for_unfrozen)
 
     frozen = [node for node in declared if node in graph]
     initialized = [node for node in frozen if node in initial]
@@ -85,7 +82,6 @@ def freeze(model: Model, choices: Choices) -> None:
             node.device = device
     else:
         clear_devices(graph)
-    model.initializers = []
     trim(model)
     model.weights.checkpoint = None
     model.collections.proto.ClearField("saver_def")
@@ -93,14 +89,39 @@ def freeze(model: Model, choices: Choices) -> None:
     model.weights.unread = unread  # last, since the next look at `model.graph` reads them
 
 
-def _needed_for_gradients(model: Model, unfrozen: Collection[str]) -> list[Node]:
-    """Returns the parts of conds and loops that must stay if the result can still be trained."""
-    if not unfrozen:
-        return []
+def _needed_for_gradients(model: Model) -> list[Node]:
+    """Returns the unread parts of conds and loops, by which tf.gradients finds those."""
     needed = walks.upstream(liveness.endpoints(model))
-    if not any(model.graph[name] in needed for name in unfrozen):
-        return []
     return contexts.needed_for_gradients(model.collections, model.graph, needed)
+
+
+def _stays_trainable(model: Model, chosen: Collection[str]) -> bool:
+    """Tells whether the outputs need a variable that is not to be frozen."""
+    unfrozen = {node for node in model.variables if node.name not in chosen}
+    return bool(unfrozen) and not unfrozen.isdisjoint(walks.upstream(liveness.endpoints(model)))
+
+
+def _settle_loading(
+    model: Model, chosen: Collection[str], keep_pipelines: bool
+) -> tuple[dict[Node, Tensor], list[Node]]:
+    """Inlines calls, does what loading would do, and declares the initializers that remain.
+
+    Returns the initial values of the variables to freeze, and the nodes that no output needs
+    but that must stay, to initialize and to train the other variables.
+    """
+    stays_trainable = _stays_trainable(model, chosen)
+    for_gradients = _needed_for_gradients(model) if stays_trainable else []
+    initializers = all_initializers(model)
+    trim(model, also=[*initializers, *for_gradients], with_initializers=False)
+    fetchable = {node.name for node in [*liveness.endpoints(model), *initializers]}
+    inline_calls(model.graph, keep=fetchable, keep_gradients=stays_trainable)
+
+    initial, remaining = load_time.settle(model, initializers, chosen, keep_pipelines)
+    model.initializers = [node.name for node in remaining]
+    for_unfrozen = [*remaining, *for_gradients]
+    initial_nodes = [value.node for value in initial.values()]
+    trim(model, also=[*initial_nodes, *for_unfrozen], with_initializers=False)
+    return initial, for_unfrozen
 
 
 def _unite_aliases(model: Model) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import walks
@@ -13,7 +14,6 @@ from protosurgeon.model import liveness
 from protosurgeon.model.initializers import initial_values, resource_of
 from protosurgeon.model.model import Model
 from protosurgeon.ops import hazards, kinds
-from protosurgeon.passes.control_flow.inline import inline_calls
 from protosurgeon.support.files import explained
 from protosurgeon.surgery.freeze.tables import TABLE_INSERTS, freeze_tables
 
@@ -23,24 +23,27 @@ _SETTLED_TABLE_OPS = kinds.TABLE_INITIALIZERS | TABLE_INSERTS | kinds.TABLE_READ
 """Freezing a table has done the work of these, or they leave the table as it is."""
 
 
+class Settled(NamedTuple):
+    """What becomes of the assignments that loading makes to variables."""
+
+    initial_values: dict[Node, Tensor]
+    """The variables to freeze that loading assigns to, each with what it assigns."""
+    initializers: list[Node]
+    """The assignments to the variables that are not frozen, which loading must still run."""
+
+
 def settle(
     model: Model, initializers: Collection[Node], chosen: Collection[str], keep_pipelines: bool
-) -> dict[Node, Tensor]:
-    """Inlines calls, embeds assets and freezes tables, or refuses what only loading can set up.
-
-    Returns those of the chosen variables that loading assigns to, each with what it assigns.
-    """
-    graph = model.graph
-    ends = {node.name for node in [*liveness.endpoints(model), *initializers]}
-    inline_calls(graph, keep=ends, keep_gradients=False)
-    initial = initial_values(model, initializers)
+) -> Settled:
+    """Embeds assets and freezes tables, or refuses what only loading can set up."""
+    assigned = initial_values(model, initializers)
     if model.assets:
-        _resolve_asset_variables(model, initial)
+        _resolve_asset_variables(model, assigned)
         _embed_files(model)
-    if graph.find(op=kinds.TABLES):
+    if model.graph.find(op=kinds.TABLES):
         freeze_tables(model, walks.upstream(liveness.endpoints(model)), initializers)
 
-    initial = {variable: value for variable, value in initial.items() if variable.name in chosen}
+    initial = {variable: value for variable, value in assigned.items() if variable.name in chosen}
     needed = _needed_nodes(model, initial)
     model.weights.require_readable(needed)
     if not keep_pipelines:
@@ -48,10 +51,34 @@ def settle(
     _require_no_other_setup(needed, initializers)
     _require_no_asset_path(model, needed)
     _require_none_in_functions(model, needed)
+
+    remaining = []
+    if unfrozen := assigned.keys() - initial.keys():
+        unfrozen.intersection_update(_needed_nodes(model, assigned))
+        remaining = _assignments_to(unfrozen, initializers)
+        _require_independent(model, remaining, frozen=initial)
     initial = {variable: value for variable, value in initial.items() if variable in needed}
     for variable, value in initial.items():
         _require_constant(model, variable, value)
-    return initial
+    return Settled(initial, remaining)
+
+
+def _assignments_to(variables: Collection[Node], initializers: Collection[Node]) -> list[Node]:
+    assignments = [node for node in walks.topological(initializers) if node.op in kinds.ASSIGNMENTS]
+    return [node for node in assignments if walks.origin(node.inputs[0]).node in variables]
+
+
+def _require_independent(
+    model: Model, assignments: Collection[Node], frozen: Collection[Node]
+) -> None:
+    """Refuses where the remaining assignments need something that loading no longer sets up."""
+    for node in walks.upstream(assignments):
+        if node in frozen or node.op in kinds.TABLES or node.name in model.assets:
+            raise SurgeryError(
+                f"Loading sets a variable that is to stay one from '{node.name}' ({node.op}), "
+                "which a frozen graph does not set up. Name that variable in --inputs, "
+                "or keep the model as a SavedModel."
+            )
 
 
 def _resolve_asset_variables(model: Model, initial: Mapping[Node, Tensor]) -> None:

@@ -102,6 +102,44 @@ def test_a_step_that_reads_its_own_variable_is_refused(tmp_path):
         ps.freeze(served(tmp_path / "model", make))
 
 
+@pytest.mark.parametrize("format", ["saved-model", "checkpoint"])
+@pytest.mark.parametrize("resource", [False, True])
+def test_a_variable_that_is_kept_is_still_set_by_loading(resource, format, tmp_path):
+    def make(perform):
+        v = stored(perform, resource)
+        factor = variable("factor", 7.0, resource)
+        perform(factor.initializer)
+        return v, v.assign(v * factor)
+
+    source = served(tmp_path / "model", make)
+    result = ps.freeze(source, keep="v", output=tmp_path / "out", format=format, verify=True)
+    assert [node.name for node in result.variables] == ["v"]
+    assert plain_tensorflow.run(tmp_path / "out", ["y"], FEEDS) == [14]
+
+
+def test_a_local_variable_that_is_kept_has_its_initializer(tmp_path):
+    def make():
+        local = variable("local", 5.0, collections=[tf.GraphKeys.LOCAL_VARIABLES])
+        tf.identity(placeholder(shape=()) * variable("w", 2.0) * local, name="y")
+
+    source = checkpoint(tmp_path / "in", make)
+    ps.freeze(source, outputs="y", keep="local", output=tmp_path / "out", format="saved-model")
+    assert plain_tensorflow.run(tmp_path / "out", ["y"], FEEDS) == [10]
+
+
+def test_a_kept_variable_cannot_start_from_one_that_loading_sets_too(tmp_path):
+    def make(perform):
+        v = stored(perform)
+        other = variable("other", 7.0, resource=True)
+        perform(other.initializer)
+        with tf.control_dependencies([other.assign(3.0)]):
+            set_up = v.assign(other * 2)
+        return v, set_up
+
+    with pytest.raises(ps.SurgeryError, match="to stay one from 'other'"):
+        ps.freeze(served(tmp_path / "model", make), keep="v")
+
+
 def test_a_warm_start_from_another_checkpoint_is_refused(tmp_path):
     other = checkpoint(tmp_path / "other", lambda: variable("v", 50.0))
 
