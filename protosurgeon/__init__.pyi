@@ -30,6 +30,7 @@ from protosurgeon.graph.graph import Graph as Graph
 from protosurgeon.graph.node import Node as Node
 from protosurgeon.graph.tensor import Tensor as Tensor
 from protosurgeon.model.model import Model as Model
+from protosurgeon.model.signatures.signature import Signature as Signature
 from protosurgeon.ops.dtypes import DType as DType
 from protosurgeon.reports.diff import Diff as Diff
 from protosurgeon.reports.drawing import Drawing as Drawing

@@ -175,6 +175,7 @@ def _freeze(
 
 def _declare(model: Model, input_names: Iterable[str], output_names: Iterable[str]) -> None:
     """Declares inputs and outputs by node names alone, since the originals know no signature."""
+    model.interface.drop(model.signatures)
     model.inputs = {}
     model.outputs = {}
     model.inputs = model.resolve(name_list(input_names))

@@ -9,12 +9,18 @@ from typing import Any, NamedTuple
 
 from protosurgeon.api.options.parsing import assignments, name_list
 from protosurgeon.api.options.shared import Feeding, Narrowing
+from protosurgeon.formats.saving import BARE_FORMATS, Destination
 from protosurgeon.graph import names
 from protosurgeon.model.model import Model
 from protosurgeon.ops import shapes
 from protosurgeon.ops.shapes import Shape
 from protosurgeon.support.wording import listing
-from protosurgeon.surgery.endpoints import adjust_inputs, bring_out_of_functions, declare
+from protosurgeon.surgery.endpoints import (
+    adjust_inputs,
+    bring_out_of_functions,
+    declare,
+    keep_main_signature,
+)
 
 
 class Changes(NamedTuple):
@@ -55,6 +61,22 @@ def adjust(model: Model, options: Feeding) -> Changes:
     return changes
 
 
+def choose_signatures(
+    model: Model, options: Mapping[str, Any], destination: Destination | None
+) -> None:
+    """Leaves the signatures that the result is to have: all, unless it can have only one."""
+    if options["outputs"]:
+        return  # Declaring them drops the other signatures.
+    is_bare = destination is not None and destination.format in BARE_FORMATS
+    if not model.outputs:
+        if destination and model.signatures and not is_bare:
+            model.interface.choose(min(model.signatures))  # All stay, so any may be the main one.
+    elif options["signature"]:
+        keep_main_signature(model, "--signature chose another.")
+    elif is_bare:
+        keep_main_signature(model, "A GraphDef holds one, and --format saved-model holds all.")
+
+
 def narrow(
     model: Model,
     options: Narrowing,
@@ -68,8 +90,8 @@ def narrow(
     `cut` makes the inputs placeholders, and `infer_shapes` lets TensorFlow find their shapes.
     `default_outputs` is asked where neither the user nor the model names any.
     """
-    inputs = name_list(options["inputs"])
-    outputs = name_list(options["outputs"])
+    inputs = model.inputs.expand(name_list(options["inputs"]))
+    outputs = model.outputs.expand(name_list(options["outputs"]))
     bring_out = partial(bring_out_of_functions, typed=[*inputs, *outputs])
     bring_out(model)
     if infer_shapes:

@@ -11,10 +11,10 @@ from protosurgeon.api.options.shared import Loading
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import loading
 from protosurgeon.formats.loading import How, Source
-from protosurgeon.formats.metagraph import DEFAULT_SIGNATURE
 from protosurgeon.formats.saving import Destination
 from protosurgeon.graph.check import find_faults, refusal
 from protosurgeon.model.model import Model, require_graph
+from protosurgeon.model.signatures.interface import DEFAULT_SIGNATURE
 from protosurgeon.support.wording import count
 
 _DEFAULT_TAGS = {"serve"}
@@ -121,7 +121,7 @@ def _require_signatures_and_tags(models: Sequence[Model], hows: Sequence[How]) -
 
 
 def _signatures_of(models: Sequence[Model]) -> list[str]:
-    keys = [key for model in models for key in model.collections.signatures]
+    keys = [key for model in models for key in model.signatures]
     return [DEFAULT_SIGNATURE, *keys]
 
 

@@ -65,6 +65,9 @@ def compare_with_source(
 ) -> Verification:
     """Compares a result with its one source, after changing that on purpose as the result was."""
     (source,) = sources.load()
+    keys = result.interface.keys_of(result.interface.main)
+    if keys and keys[0] in source.signatures and not source.outputs:
+        source.interface.choose(keys[0])
     for prepare in changes.preparations:
         prepare(source)
     copy = result.copy()

@@ -14,6 +14,7 @@ from protosurgeon.formats import assets, checkpoint, metagraph, protos, restores
 from protosurgeon.graph.graph import Graph
 from protosurgeon.model.model import Model
 from protosurgeon.model.origin import Origin
+from protosurgeon.model.package import Package
 from protosurgeon.runtime.checkpoints import Checkpoint
 from protosurgeon.runtime.schemas import GraphDef, MetaGraphDef, SavedModel
 from protosurgeon.support.files import explained
@@ -159,6 +160,11 @@ def _model_of(content: protos.Content, path: Path | None, how: How) -> Model:
     else:
         model = metagraph.to_model(message, Origin("meta", path))
     metagraph.choose_signature(model, how.signature)
+    if model.package.has_objects:
+        from protosurgeon.formats.wrappers import link_signatures
+
+        link_signatures(model)
+        metagraph.choose_signature(model, how.signature)  # Several may have become the only one.
     return model
 
 
@@ -233,5 +239,6 @@ def _open_keras(path: Path, how: How) -> Model:
     model.origin = Origin("keras", path, file=path, temporary_files=(export,))
     model.inputs = {layer: model.inputs[key] for layer, key in export.inputs.items()}
     model.outputs = {layer: model.outputs[key] for layer, key in export.outputs.items()}
-    model.collections.proto.ClearField("signature_def")
+    model.interface.drop(model.signatures)
+    model.package = Package()
     return model

@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import BinaryIO
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.formats import assets, graphdef, metagraph, saved_model, saver, wire
+from protosurgeon.formats import (
+    assets,
+    graphdef,
+    metagraph,
+    saved_model,
+    saver,
+    signature_defs,
+    wire,
+)
 from protosurgeon.formats.checkpoint import STATE_FILE
 from protosurgeon.formats.protos import MAX_BYTES
 from protosurgeon.formats.saver import Saved
@@ -57,8 +65,9 @@ def write_saved_model(model: Model, draft: Path) -> None:
     for node, file_name in assets.copy_into(model, draft).items():
         _declare_asset(model, node, file_name)
     _declare_main_op(model)
-    if model.outputs or not model.collections.signatures:
-        metagraph.store_signature(model)
+    if model.outputs or not model.signatures:
+        signature_defs.name_main_signature(model)
+    signature_defs.store(model)
     tags = model.collections.proto.meta_info_def.tags
     if not tags:
         tags.append(saved_model.SERVING_TAG)
@@ -76,6 +85,7 @@ def write_saved_model(model: Model, draft: Path) -> None:
 def _working_copy(model: Model) -> Model:
     """Returns a copy that writing may add nodes to, less what writing declares anew."""
     model = model.copy()
+    model.package.drop_duplicates(model.graph)
     model.restrict()
     contexts.claim_new_nodes(model.collections, model.graph)
     model.collections.proto.signature_def.pop(INIT_SIGNATURE, None)
@@ -140,7 +150,8 @@ def _declare_main_op(model: Model) -> None:
 def _write_meta_graph(model: Model, file: BinaryIO) -> None:
     model.collections.set_names(metagraph.TABLE_INITIALIZERS, model.initializers)
     if model.outputs:
-        metagraph.store_signature(model)
+        signature_defs.name_main_signature(model)
+    signature_defs.store(model)
     file.writelines(_serialize_meta_graph(model))
 
 

@@ -15,7 +15,6 @@ from protosurgeon.graph.tensor import Tensor
 from protosurgeon.graph.versions import declared_shape
 from protosurgeon.model import guessing, initializers, values
 from protosurgeon.model.model import Model
-from protosurgeon.model.signature import tensors_of
 from protosurgeon.model.values import Stored, Value
 from protosurgeon.ops import kinds, shapes
 from protosurgeon.ops.dtypes import DType
@@ -106,7 +105,8 @@ def with_values(model: Model, saved: Sequence[Saved]) -> list[Saved]:
     """Leaves out the variables that have no value, but refuses where an output needs one."""
     graph = model.graph
     needed = walks.upstream(graph[name] for name in model.likely_outputs().values())
-    model.weights.require_readable([*needed, *walks.upstream(_signature_outputs(model))])
+    offered = [name for one in model.signatures.values() for name in one.outputs.values()]
+    model.weights.require_readable([*needed, *walks.upstream(graph[name] for name in offered)])
     initialized = initializers.initial_values(model, initializers.all_initializers(model))
 
     kept = []
@@ -124,12 +124,6 @@ def with_values(model: Model, saved: Sequence[Saved]) -> list[Saved]:
 def _has_all_columns(model: Model, node: Node) -> bool:
     """Tells whether the checkpoint has both the keys and the values, where a node is a table."""
     return all(column.found() for column in model.weights.tables.get(node.name, ()))
-
-
-def _signature_outputs(model: Model) -> Iterator[Node]:
-    for signature in model.collections.signatures.values():
-        for name in tensors_of(signature.outputs).values():
-            yield model.graph[name]
 
 
 def add_saver(model: Model, saved: Sequence[Saved]) -> None:

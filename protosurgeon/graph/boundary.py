@@ -32,6 +32,10 @@ class Boundary:
         """Returns the names of the declared outputs: whole nodes, or single tensors."""
         return ()
 
+    def main_outputs(self) -> Collection[str]:
+        """Returns those of the outputs that belong to the chosen signature."""
+        return ()
+
     def outputs_at(self, node_name: str) -> Collection[str]:
         """Returns the names of the declared outputs that one node produces."""
         return ()

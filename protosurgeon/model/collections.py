@@ -1,4 +1,4 @@
-"""What a MetaGraphDef holds beside its graph: collections, SignatureDefs and the saver."""
+"""What a MetaGraphDef holds beside its graph: collections, the saver and the object graph."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from protosurgeon.graph import names
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.renaming import Renaming
 from protosurgeon.model.entries import rename_entry, trim_entry
-from protosurgeon.model.signature import tensors_of
+from protosurgeon.model.signatures.infos import tensors_of
 from protosurgeon.ops import kinds
 from protosurgeon.runtime.schemas import (
     AssetFileDef,
@@ -20,7 +20,6 @@ from protosurgeon.runtime.schemas import (
     MetaGraphDef,
     QueueRunnerDef,
     SaverDef,
-    SignatureDef,
     VariableDef,
     WhileContextDef,
 )
@@ -50,18 +49,12 @@ class Collections:
 
     @property
     def proto(self) -> MetaGraphDef:
-        """The MetaGraphDef, without its graph."""
+        """The MetaGraphDef, without its graph, and with only TensorFlow's own signatures."""
         if self._stored_names:
             new_names = {stored: new for new, stored in self._stored_names.items()}
             self._stored_names = {}
             self._apply(Renaming(new_names))
         return self._proto
-
-    @property
-    def signatures(self) -> dict[str, SignatureDef]:
-        """The SignatureDefs by key, less those that TensorFlow keeps for itself."""
-        stored = self.proto.signature_def
-        return {key: stored[key] for key in sorted(stored) if not key.startswith("__saved_model")}
 
     def names(self, key: str) -> list[str]:
         """Returns the nodes or tensors in a collection."""
@@ -141,7 +134,7 @@ class Collections:
             proto.ClearField("saver_def")
 
     def absorb(self, other: Collections, scope: str) -> None:
-        """Joins the collections, and files the other model's signatures under its scope."""
+        """Joins the collections."""
         if _is_before_1_9(other.proto.meta_info_def.tensorflow_version):
             other._flag_trainable()
         ours = self.proto.collection_def
@@ -151,8 +144,6 @@ class Collections:
                 key not in _SINGLE_ENTRY and ours[key].WhichOneof("kind") == kind
             ):
                 ours[key].MergeFrom(theirs)
-        for key, signature in other.signatures.items():
-            self.proto.signature_def[f"{scope}/{key}"].CopyFrom(signature)
 
     def _flag_trainable(self) -> None:
         """TensorFlow goes by the collection for a file from before 1.9, which a merge is not."""

@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 
 
 def endpoints(model: Model) -> list[Node]:
-    """Returns the nodes of the declared inputs and outputs."""
-    return [model.graph[name] for name in (*model.inputs.values(), *model.outputs.values())]
+    """Returns the nodes of the inputs and outputs of every signature."""
+    interface = model.interface
+    return [model.graph[name] for name in (*interface.input_names(), *interface.output_names())]
 
 
 def narrow_to(model: Model, needed: Collection[Node]) -> list[Node]:

@@ -13,7 +13,7 @@ from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import names, walks
 from protosurgeon.graph.boundary import Boundary
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.node import Node
+from protosurgeon.graph.node import Node, TensorLike
 from protosurgeon.graph.renaming import Renaming
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.model import guessing, liveness
@@ -21,8 +21,11 @@ from protosurgeon.model.assets import Assets
 from protosurgeon.model.collections import Collections
 from protosurgeon.model.initializers import InitOps
 from protosurgeon.model.origin import Origin
+from protosurgeon.model.package import Package
 from protosurgeon.model.report import Report, Step
-from protosurgeon.model.signature import Endpoints, Signature
+from protosurgeon.model.signatures.interface import Interface, left_out
+from protosurgeon.model.signatures.mapping import Signatures
+from protosurgeon.model.signatures.signature import Endpoints
 from protosurgeon.model.weights import Weights
 from protosurgeon.ops import kinds
 from protosurgeon.support.wording import count, listing, not_found
@@ -65,12 +68,14 @@ class Model:
     """The graph, without reading the large constants that a freeze has yet to fill in."""
     origin: Origin = field(default_factory=Origin)
     """The part that holds the `path` and `format` that the model was loaded from."""
-    signature: Signature = field(default_factory=Signature)
-    """The part that holds `inputs`, `outputs` and `state`."""
+    package: Package = field(default_factory=Package)
+    """The part that leads to the other files and objects of a SavedModel."""
+    interface: Interface = field(default_factory=Interface)
+    """The part that holds `inputs`, `outputs`, `signatures` and `state`."""
     weights: Weights = field(default_factory=Weights)
     """The part that says where the values of variables and tables are."""
     collections: Collections = field(default_factory=Collections)
-    """The part that holds the MetaGraphDef's collections, SignatureDefs and saver."""
+    """The part that holds the MetaGraphDef's collections and saver."""
     assets: Assets = field(default_factory=Assets)
     """The part that holds the file that each node names, such as a vocabulary."""
     init_ops: InitOps = field(default_factory=InitOps)
@@ -80,7 +85,7 @@ class Model:
 
     initializers = _InPart[list[str]]("init_ops", "names")
     """The names of the nodes to run once, after the values are restored."""
-    state = _InPart[dict[str, str]]("signature")
+    state = _InPart[dict[str, str]]("interface")
     """For each input that carries state from call to call, the output to feed it next."""
     notes = _InPart[list[str]]("report")
     """What the verb that made this model has to say about it."""
@@ -106,20 +111,28 @@ class Model:
     @property
     def inputs(self) -> Endpoints:
         """The declared inputs: a dict from the key that users know each by, to its name."""
-        return self.signature.inputs
+        return self.interface.main.inputs
 
     @inputs.setter
-    def inputs(self, tensors: Mapping[str, str]) -> None:
-        self.signature.inputs = Endpoints(tensors)
+    def inputs(self, tensors: Mapping[str, TensorLike]) -> None:
+        self.interface.main.inputs = tensors
 
     @property
     def outputs(self) -> Endpoints:
         """The declared outputs: a dict from the key that users know each by, to its name."""
-        return self.signature.outputs
+        return self.interface.main.outputs
 
     @outputs.setter
-    def outputs(self, tensors: Mapping[str, str]) -> None:
-        self.signature.outputs = Endpoints(tensors)
+    def outputs(self, tensors: Mapping[str, TensorLike]) -> None:
+        self.interface.main.outputs = tensors
+
+    @property
+    def signatures(self) -> Signatures:
+        """A mutable mapping from each key to its `ps.Signature`. It has `rename({old: new})` too.
+
+        `inputs` and `outputs` are those of the signature that was chosen when loading.
+        """
+        return Signatures(self)
 
     @property
     def variables(self) -> list[Node]:
@@ -182,10 +195,13 @@ class Model:
     def restrict(self) -> None:
         """Drops what the parts hold about nodes that are gone. Pruning and saving do this."""
         carriers = list(self.state)
+        keys = self.interface.other_keys()
         for part in _parts(self):
             part.restrict(self.outline)
         if lost := [name for name in carriers if name not in self.state and name in self.outline]:
             self.notes.append(f"The result no longer carries the state {listing(lost)}.")
+        if lost := [key for key in keys if key not in self.interface.by_key]:
+            self.notes.append(left_out(lost, "The nodes for that are gone."))
 
     def _require_node(self, name: str, keys: Iterable[str]) -> None:
         if name in self.graph:
@@ -220,33 +236,31 @@ class _ModelBoundary(Boundary):
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self._signature = model.signature
+        self._interface = model.interface
 
     def input_nodes(self) -> Collection[str]:
-        return self._signature.inputs.keys_by_node
+        return self._interface.input_nodes()
 
     def input_named(self, name: str) -> str:
-        return self.model.resolve([name], self._signature.inputs)[name]
+        return self.model.resolve([name], self.model.inputs)[name]
 
     def outputs(self) -> Collection[str]:
-        return self._signature.outputs.values()
+        return self._interface.output_names()
+
+    def main_outputs(self) -> Collection[str]:
+        return self.model.outputs.values()
 
     def outputs_at(self, node_name: str) -> Collection[str]:
-        outputs = self._signature.outputs
-        return [outputs[key] for key in outputs.keys_by_node.get(node_name, ())]
+        return self._interface.outputs_at(node_name)
 
     def is_fed(self, node_name: str) -> bool:
-        return node_name in self._signature.inputs.keys_by_node or node_name in self.model.assets
+        return self._interface.is_input(node_name) or node_name in self.model.assets
 
     def is_exposed(self, node_name: str) -> bool:
-        return (
-            node_name in self._signature.inputs.keys_by_node
-            or node_name in self._signature.outputs.keys_by_node
-            or node_name in self.model.init_ops.names
-        )
+        return self._interface.is_endpoint(node_name) or node_name in self.model.init_ops.names
 
     def roots(self) -> list[Node]:
-        return liveness.endpoints(self.model) if self._signature.outputs else []
+        return liveness.endpoints(self.model) if self.outputs() else []
 
     def narrow_to(self, needed: Collection[Node]) -> list[Node]:
         return liveness.narrow_to(self.model, needed)
@@ -256,7 +270,7 @@ class _ModelBoundary(Boundary):
             part.rename(renaming)
 
     def follow_replacement(self, old: Tensor, new: Tensor) -> None:
-        self._signature.follow_replacement(old, new)
+        self._interface.follow_replacement(old, new)
 
     def follow_pruning(self) -> None:
         self.model.restrict()

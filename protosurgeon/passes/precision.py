@@ -32,7 +32,7 @@ def narrow_doubles(graph: Graph) -> int:
     if not graph.find(where=computes_in_doubles):
         return 0
     inputs = graph.find(op=kinds.PLACEHOLDERS, where=_gives_doubles)
-    declared = [graph.tensor(name) for name in model.outputs.values()]
+    declared = [graph.tensor(name) for name in model.interface.output_names()]
     outputs = dict.fromkeys(tensor.node for tensor in declared if tensor.dtype == _DOUBLE)
     if any(len(node.outputs) > 1 or node in inputs for node in outputs):
         return 0

@@ -110,7 +110,7 @@ def summarize(model: Model, selected: Sequence[Node] | None = None) -> Summary:
     weights = _weights_by_node(graph)
     signatures = {
         key: {"inputs": sorted(signature.inputs), "outputs": sorted(signature.outputs)}
-        for key, signature in model.collections.signatures.items()
+        for key, signature in model.signatures.items()
     }
     return Summary(
         path=str(model.origin.path) if model.origin.path else None,

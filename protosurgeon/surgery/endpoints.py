@@ -13,6 +13,7 @@ from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.model import guessing
 from protosurgeon.model.model import Model
+from protosurgeon.model.signatures.interface import left_out
 from protosurgeon.ops import kinds, shapes
 from protosurgeon.ops.shapes import ShapeLike
 from protosurgeon.passes import inputs as feeding
@@ -28,6 +29,7 @@ def declare(
     if named_outputs:
         _require_fetchable(model.graph, named_outputs.values())
         model.outputs = named_outputs
+        keep_main_signature(model, "--outputs chose the outputs.")
     elif not model.outputs:
         _guess_outputs(model)
 
@@ -42,11 +44,34 @@ def declare(
     if cut:
         feeding.cut(fed, output_tensors(model))
     _declare_other_placeholders(model, fed, former_keys)
+    if cut and named_inputs:
+        _cut_other_signatures(model)
+
+
+def keep_main_signature(model: Model, why: str) -> None:
+    """Drops all signatures but that of the model's inputs and outputs, and notes which."""
+    if lost := model.interface.keep_main():
+        model.notes.append(left_out(lost, why))
+
+
+def _cut_other_signatures(model: Model) -> None:
+    """A signature that passed through a cut is fed there now, in place of what came before it."""
+    graph = model.graph
+    for signature in model.interface.live[1:]:
+        needed = walks.upstream(graph[name] for name in signature.outputs.values())
+        cuts = {
+            key: name
+            for key, name in model.inputs.items()
+            if graph[name] in needed and graph[name].name not in signature.inputs.keys_by_node
+        }
+        if cuts:
+            kept = {key: name for key, name in signature.inputs.items() if graph[name] in needed}
+            signature.inputs = kept | {names.unique(key, kept): cuts[key] for key in cuts}
 
 
 def output_tensors(model: Model) -> list[Tensor]:
-    """Returns the tensors of the declared outputs. A node stands for all its ports."""
-    return [tensor for name in model.outputs.values() for tensor in model.tensors_of(name)]
+    """Returns the tensors of every signature's outputs. A node stands for all its ports."""
+    return [tensor for name in model.interface.output_names() for tensor in model.tensors_of(name)]
 
 
 def _with_pipeline_ports(graph: Graph, typed: Iterable[str]) -> list[str]:
@@ -71,7 +96,7 @@ def _require_fetchable(graph: Graph, outputs: Iterable[str]) -> None:
 
 
 def _guess_outputs(model: Model) -> None:
-    if signatures := model.collections.signatures:
+    if signatures := model.signatures:
         keys = listing(signatures, most=12)
         raise SurgeryError(f"The model has the signatures {keys}. Pick one with --signature.")
     model.outputs = model.likely_outputs()
@@ -111,6 +136,7 @@ def bring_out_of_functions(model: Model, typed: Sequence[str]) -> None:
     from protosurgeon.passes.control_flow.control import drop_needless_controls
     from protosurgeon.passes.control_flow.inline import inline_calls
 
+    model.package.drop_duplicates(graph)
     inline_calls(graph, keep={node.name for node in graph})
     drop_needless_controls(graph)
     drop_unused_functions(graph)
@@ -138,6 +164,9 @@ def adjust_inputs(
     for name, value in values.items():
         pinned = model.tensor(name, model.inputs)
         feeding.pin(pinned, value)
-        model.inputs = {
-            key: other for key, other in model.inputs.items() if model.graph.tensor(other) != pinned
-        }
+        for signature in model.interface.live:
+            signature.inputs = {
+                key: other
+                for key, other in signature.inputs.items()
+                if model.graph.tensor(other) != pinned
+            }

@@ -190,7 +190,7 @@ def _counterparts(
 def _strip_member(member: Model) -> None:
     """Leaves what the outputs need, the state, and every variable and table that has a value."""
     member.notes = []
-    member.collections.proto.ClearField("signature_def")
+    member.interface.drop(member.signatures)
     remove_savers(member)
     trained = [name for name, value in member.weights.variables.items() if value.found()]
     kept = [*trained, *member.weights.tables, *member.state.values()]

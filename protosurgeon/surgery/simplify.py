@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from protosurgeon.graph import names
+from protosurgeon.graph import names, walks
 from protosurgeon.graph.edit.pruning import drop_unused_functions, prune
 from protosurgeon.model.model import Model
 from protosurgeon.passes import layout, quantize, standard, training
@@ -73,6 +73,8 @@ def _remove_dead_code(model: Model) -> int:
 
 def _pin_training_flags(model: Model, inference: Inference) -> dict[str, Any]:
     declared = _input_nodes(model, inference.signature_inputs)
+    for signature in model.interface.live[1:]:
+        declared.update(signature.inputs.keys_by_node)
     flags = training.training_inputs(model.graph, declared)
     return _pin(model, flags, spared=_input_nodes(model, inference.named_inputs))
 
@@ -83,7 +85,8 @@ def _remove_dropout(model: Model, inference: Inference) -> dict[str, Any]:
     inline_calls(model.graph)
     pinned = {}
     if rates := training.remove_dropout(model.graph, named):
-        needed = _input_nodes(model, model.needed_inputs(model.outputs.values()))
+        outputs = [model.graph[name] for name in model.interface.output_names()]
+        needed = {node.name for node in walks.upstream(outputs)}
         pinned = _pin(model, rates, spared=named | needed)
     trim(model)
     return pinned

@@ -32,6 +32,7 @@ from protosurgeon.passes.control_flow import control
 from protosurgeon.passes.control_flow.inline import inline_calls
 from protosurgeon.rewrite import gradients
 from protosurgeon.rewrite.pipeline import Pass
+from protosurgeon.surgery.endpoints import output_tensors
 from protosurgeon.surgery.trimming import trim, trim_throughout
 
 AnyTransform = TypeVar("AnyTransform", bound=Callable[..., int])
@@ -383,7 +384,7 @@ def strip_unused_nodes(
 
 def _cut(model: Model, cuts: dict[Tensor, _Declaration]) -> None:
     """Makes each tensor an input, as it is declared."""
-    outputs = [tensor for name in model.outputs.values() for tensor in model.tensors_of(name)]
+    outputs = output_tensors(model)
     dtypes = {
         tensor: DType.of(declared.dtype) for tensor, declared in cuts.items() if declared.dtype
     }

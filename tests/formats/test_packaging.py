@@ -338,7 +338,7 @@ def test_a_signature_states_the_default_of_an_input(tmp_path):
         lambda: tf.multiply(placeholder(), tf.placeholder_with_default(3.0, [], name="k"), name="y")
     )
     ps.extract(source, inputs="x,k", output=tmp_path / "served", format="saved-model")
-    defaults = ps.load(tmp_path / "served").collections.signatures["serving_default"].defaults
+    defaults = ps.load(tmp_path / "served").signatures["serving_default"].stored.defaults
     assert {key: tf.make_ndarray(value) for key, value in defaults.items()} == {"k": 3}
 
 

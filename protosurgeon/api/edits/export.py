@@ -18,6 +18,7 @@ from protosurgeon.graph.check import Fault
 from protosurgeon.model.model import Model
 from protosurgeon.passes import training
 from protosurgeon.reports.steps import report_steps
+from protosurgeon.surgery.endpoints import keep_main_signature
 from protosurgeon.surgery.simplify import make_runnable
 from protosurgeon.surgery.trimming import trim
 from protosurgeon.targets import catalog, obstacles
@@ -78,8 +79,14 @@ def _quantization(target: Target, options: ExportOptions) -> Quantization | None
     return quantization
 
 
+def _keep_one_signature(model: Model) -> None:
+    if model.outputs:
+        keep_main_signature(model, "The file holds one, which --signature chooses.")
+
+
 def _lower(model: Model, target: Target, options: Narrowing) -> Changes:
     """Freezes and optimizes a model for inference, and lowers what the target would refuse."""
+    _keep_one_signature(model)
     signature_inputs = list(model.inputs)
     changes = narrow(model, options, infer_shapes=True, default_outputs=target.default_outputs)
     manager, changes = simplify_for_inference(model, changes, signature_inputs, freezes=True)
@@ -92,6 +99,7 @@ def _lower(model: Model, target: Target, options: Narrowing) -> Changes:
 def target_faults(sources: Sources, target: Target, options: Narrowing) -> list[Fault]:
     """Returns a model's obstacles, grouped by op: those that stay, and those that can go."""
     (source,) = sources.load()
+    _keep_one_signature(source)
     narrow(source, options, default_outputs=target.default_outputs)
     trim(source)
     in_source = obstacles.find(source.graph, target.all_limits)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from protosurgeon.api.changes import narrow
+from protosurgeon.api.changes import choose_signatures, narrow
 from protosurgeon.api.options.by_verb import ExtractOptions
 from protosurgeon.api.options.verb import verb
 from protosurgeon.api.results import destination_of, finish_rewrite
@@ -29,6 +29,7 @@ def extract(model: Source, **options: Unpack[ExtractOptions]) -> Model:
     destination = destination_of(sources, options)
     with sources.blaming_faults():
         (result,) = sources.load(destination)
+        choose_signatures(result, options, destination)
         changes = narrow(result, options)
         publish(result)
         trim(result)

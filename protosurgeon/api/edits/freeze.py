@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from protosurgeon.api import verifying
-from protosurgeon.api.changes import narrow
+from protosurgeon.api.changes import choose_signatures, narrow
 from protosurgeon.api.options.by_verb import FreezeOptions
 from protosurgeon.api.options.parsing import name_list
 from protosurgeon.api.options.verb import verb
@@ -38,6 +38,7 @@ def freeze(model: Source, **options: Unpack[FreezeOptions]) -> Model:
     destination = destination_of(sources, options)
     with sources.blaming_faults():
         (result,) = sources.load(destination)
+        choose_signatures(result, options, destination)
         changes = narrow(result, options)
         publish(result)
         freezing.freeze(result, choices)

@@ -31,6 +31,7 @@ def inline(model: Source, **options: Unpack[Rewriting]) -> Model:
     with sources.blaming_faults():
         (result,) = sources.load(destination)
         changes = adjust(result, options)
+        result.package.drop_duplicates(result.graph)
         inlined = inline_calls(result.graph, keep={node.name for node in result.graph})
         drop_unused_functions(result.graph)
         result.notes.append(f"Inlined {count(inlined, 'call')}.")

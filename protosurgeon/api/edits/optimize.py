@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from protosurgeon.api import verifying
-from protosurgeon.api.changes import Changes, narrow
+from protosurgeon.api.changes import Changes, choose_signatures, narrow
 from protosurgeon.api.options.by_verb import OptimizeOptions
 from protosurgeon.api.options.verb import verb
 from protosurgeon.api.results import deliver, destination_of, require_sound
@@ -37,6 +37,7 @@ def optimize(model: Source, **options: Unpack[OptimizeOptions]) -> Model:
     destination = destination_of(sources, options)
     with sources.blaming_faults():
         (result,) = sources.load(destination)
+        choose_signatures(result, options, destination)
         signature_inputs = list(result.inputs)
         changes = narrow(result, options)
         freezes = destination is None or destination.format in BARE_FORMATS

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from protosurgeon.api.changes import narrow
+from protosurgeon.api.changes import choose_signatures, narrow
 from protosurgeon.api.options.by_verb import TransformOptions
 from protosurgeon.api.options.parsing import Paths, path_list
 from protosurgeon.api.options.verb import verb
@@ -38,6 +38,7 @@ def transform(
     destination = destination_of(sources, options)
     with sources.blaming_faults():
         (loaded,) = sources.load(destination)
+        choose_signatures(loaded, options, destination)
         changes = narrow(loaded, options, cut=False)
         publish(loaded)
         freeze_if_bare(loaded, destination)

@@ -32,7 +32,7 @@ def inline_calls(graph: Graph, keep: Collection[str] = (), keep_gradients: bool 
     if not library:
         return 0
     # Signatures may share a function, and the first copy of it gets the short names.
-    outputs = [name for name in graph.boundary.outputs() if names.node_of(name) in graph]
+    outputs = [name for name in graph.boundary.main_outputs() if names.node_of(name) in graph]
     needed = walks.upstream(graph[name] for name in outputs)
     inlined = _inline_all([node for node in graph if node in needed], keep, keep_gradients)
     pending = [graph]

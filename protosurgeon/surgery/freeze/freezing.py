@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats.protos import MAX_BYTES
@@ -15,6 +15,7 @@ from protosurgeon.graph.tensor import Tensor
 from protosurgeon.model import contexts, liveness, values
 from protosurgeon.model.initializers import Resource, all_initializers, resource_of
 from protosurgeon.model.model import Model
+from protosurgeon.model.signatures.interface import left_out
 from protosurgeon.model.values import Declaration, Stored, Value
 from protosurgeon.passes.control_flow.control import (
     drop_dangling_colocation,
@@ -51,6 +52,8 @@ class Choices:
 
 def freeze(model: Model, choices: Choices) -> None:
     """Freezes, in place, a model whose inputs and outputs are declared."""
+    if len(model.interface.live) > 1:
+        _drop_signatures_that_write(model, choices)
     graph = model.graph
     variable_names = [node.name for node in model.variables]
     chosen = set(select(variable_names, choices.only, choices.keep, "variable"))
@@ -87,6 +90,24 @@ def freeze(model: Model, choices: Choices) -> None:
     model.collections.proto.ClearField("saver_def")
     _report(model, frozen, initialized)
     model.weights.unread = unread  # last, since the next look at `model.graph` reads them
+
+
+def _drop_signatures_that_write(model: Model, choices: Choices) -> None:
+    """Drops the other signatures that exist to change what is frozen, such as a training step."""
+    interface = model.interface
+    for signature in interface.live[1:]:
+        needed = walks.upstream(model.graph[name] for name in signature.outputs.values())
+        if not any(load_time.writes_state(node) for node in needed):
+            continue
+        keys = interface.keys_of(signature)
+        trial = model.copy()
+        trial.interface.choose(keys[0])
+        trial.interface.keep_main()
+        try:  # Many a write changes nothing, and freezing knows which.
+            freeze(trial, replace(choices, expose_state=False, moving_averages=False))
+        except SurgeryError:
+            interface.drop(keys)
+            model.notes.append(left_out(keys, "It changes state, which a frozen model cannot."))
 
 
 def _needed_for_gradients(model: Model) -> list[Node]:

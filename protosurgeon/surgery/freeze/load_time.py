@@ -164,18 +164,26 @@ def _is_settled(node: Node, resource: Node) -> bool:
     return False
 
 
+def writes_state(node: Node) -> bool:
+    """Tells whether a node, or any function that it calls, writes a variable or a table."""
+    return _writes_variable(node) or not TABLE_INSERTS.isdisjoint(_ops_run_by(node))
+
+
 def _writes_variable(node: Node) -> bool:
-    """Tells whether a node, or any function that it calls, writes a variable."""
+    return any(kinds.writes_variable(op) for op in _ops_run_by(node))
+
+
+def _ops_run_by(node: Node) -> list[str]:
     ops = [node.op]
     for function in node.graph.library.reachable_from([node.proto]):
         ops += [proto.op for proto in function.node_protos()]
-    return any(kinds.writes_variable(op) for op in ops)
+    return ops
 
 
 def _require_no_asset_path(model: Model, needed: Collection[Node]) -> None:
     """Refuses where the outputs would still open one of the model's files."""
     for node in needed:
-        if node.name not in model.assets or node.name in model.outputs.keys_by_node:
+        if node.name not in model.assets or model.interface.outputs_at(node.name):
             continue
         downstream = walks.downstream([node])
         openers = [one for one in downstream if one in needed and _may_open_files(one)]

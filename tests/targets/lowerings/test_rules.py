@@ -74,10 +74,7 @@ EXAMPLES = {
     activations.erf: [lambda x: tf.math.erf(x * 2)],
     activations.softplus: [lambda x: tf.nn.softplus(x * 50)],
     activations.softsign: [tf.nn.softsign],
-    activations.softmax_of_rows: [
-        tf.nn.softmax,
-        lambda x: tf.nn.log_softmax(tf.transpose(x)),
-    ],
+    activations.softmax_of_rows: [tf.nn.softmax, lambda x: tf.nn.log_softmax(tf.transpose(x))],
     arithmetic.older_add: [lambda x: x + SMOOTH[0]],
     arithmetic.newer_add: [lambda x: tf.raw_ops.Add(x=x, y=SMOOTH[0])],
     arithmetic.bias_add_as_add: [lambda x: tf.nn.bias_add(x, normal(6))],

@@ -1,0 +1,102 @@
+"""Finds the traced function behind each signature of TensorFlow 2.
+
+TensorFlow saves a signature as a wrapper, which gives keys to that function's inputs and outputs.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from protosurgeon.graph import names
+from protosurgeon.model.model import Model
+from protosurgeon.model.signatures.signature import Signature, Trace
+from protosurgeon.ops import kinds
+from protosurgeon.runtime.schemas import FunctionDef, NodeDef
+
+
+def link_signatures(model: Model) -> None:
+    """Gives each signature its trace, and makes one of the signatures that wrap one function.
+
+    The main signature stands for its twins. Their own calls stay in the graph as dead code.
+    """
+    objects = model.collections.proto.object_graph_def
+    interface = model.interface
+    wrappers = _wrappers(objects)
+    firsts: dict[object, Signature] = {}
+    for key in sorted(wrappers, key=lambda key: interface.by_key.get(key) is not interface.main):
+        signature = interface.by_key.get(key)
+        wrapper = wrappers[key].concrete_function_name
+        if signature is None or wrapper not in model.graph.library:
+            continue
+        function = model.graph.library[wrapper].proto
+        signature.trace = _trace(function, wrappers[key].argument_keywords, signature)
+        if signature.trace is None:
+            continue
+        work = _work_of(model, signature, wrapper)
+        first = firsts.setdefault((signature.trace, work), signature)
+        if first is not signature:
+            interface.put({key: first})
+            model.package.duplicates += [*signature.outputs.keys_by_node]
+            model.package.duplicates += [*signature.inputs.keys_by_node]
+
+
+def _wrappers(objects: Any) -> dict[str, Any]:
+    """Returns the SavedBareConcreteFunction of each signature."""
+    nodes = dict(enumerate(objects.nodes))
+    if not nodes:
+        return {}
+    maps = [child.node_id for child in nodes[0].children if child.local_name == "signatures"]
+    if not maps or maps[0] not in nodes:
+        return {}
+    children = [child for child in nodes[maps[0]].children if child.node_id in nodes]
+    return {child.local_name: nodes[child.node_id].bare_concrete_function for child in children}
+
+
+def _work_of(model: Model, signature: Signature, wrapper: str) -> tuple[object, ...]:
+    """Returns a value that is equal for two signatures of one trace if the graph treats them alike.
+
+    That is so where they are the same tensors, or where each only calls its wrapper.
+    """
+    graph = model.graph
+    tensors = (*signature.inputs.values(), *signature.outputs.values())
+    call, *others = [graph.get(name) for name in signature.outputs.keys_by_node]
+    if others or call is None or _called_function(call.proto) != wrapper:
+        return tensors
+    placeholders = {}
+    for key, name in signature.inputs.items():
+        node = graph.get(names.node_of(name))
+        if node is None or node.op != "Placeholder":
+            return tensors
+        placeholders[node.name] = (key, str(node.attrs.raw("shape")))
+    return tuple(placeholders.get(edge, edge) for edge in call.proto.input)
+
+
+def _called_function(node: NodeDef) -> str:
+    return node.attr["f"].func.name if node.op in kinds.CALLS and "f" in node.attr else ""
+
+
+def _trace(wrapper: FunctionDef, input_keys: list[str], signature: Signature) -> Trace | None:
+    """Returns the trace, unless the wrapper does more than to pass tensors on."""
+    working = [node for node in wrapper.node_def if node.op not in ("Identity", "NoOp")]
+    arguments = [argument.name for argument in wrapper.signature.input_arg]
+    results = [wrapper.ret.get(result.name, "") for result in wrapper.signature.output_arg]
+    has_same_keys = sorted(input_keys) == sorted(signature.inputs)
+    if len(working) != 1 or not has_same_keys or len(results) != len(signature.outputs):
+        return None
+    (call,) = working
+    key_of_argument = dict(zip(arguments, input_keys, strict=False))
+    inputs = [key_of_argument[edge] for edge in call.input if edge in key_of_argument]
+
+    passed_on = {
+        f"{node.name}:output:0": node.input[0]
+        for node in wrapper.node_def
+        if node.op == "Identity" and node.input
+    }
+    key_of_result = {
+        passed_on.get(edge, edge): key for edge, key in zip(results, signature.outputs, strict=True)
+    }
+    ports = [f"{call.name}:output:{port}" for port in range(len(results))]
+    if not ports or not _called_function(call) or key_of_result.keys() != set(ports):
+        return None
+    outputs = [key_of_result[port] for port in ports]
+    return Trace(_called_function(call), tuple(inputs), tuple(outputs))
