@@ -7,7 +7,7 @@ from protosurgeon.api.changes import Changes
 from protosurgeon.api.options.shared import DEFAULT_PREFIX, Rewriting, Saving
 from protosurgeon.api.sources import Sources
 from protosurgeon.errors import SurgeryError
-from protosurgeon.formats.saving import BARE_FORMATS, FOLDER_FORMATS, Destination
+from protosurgeon.formats.saving import BARE_FORMATS, Destination
 from protosurgeon.graph.check import find_faults
 from protosurgeon.graph.functions import calls
 from protosurgeon.model.model import Model
@@ -52,7 +52,7 @@ def require_sound(result: Model, sources: Sources, destination: Destination | No
 def deliver(result: Model, destination: Destination | None) -> Model:
     """Writes the result, if it has a destination, and returns it."""
     if destination:
-        write(result, destination)
+        result.notes += destination.write(result, prepare_for_training)
     else:
         result.weights.read_constants()  # The checkpoint may be gone when they are asked for.
     return result
@@ -71,18 +71,11 @@ def finish_rewrite(
     return deliver(result, destination)
 
 
-def write(model: Model, destination: Destination) -> None:
-    """Writes a model, and leaves it as it is.
-
-    TensorFlow takes no gradients through the calls of an imported graph, so a trainable model is
-    written with its calls inlined.
-    """
-    is_trainable = destination.format in FOLDER_FORMATS and model.weights.variables
-    if is_trainable and model.graph.find(where=calls.is_plain_call):
+def prepare_for_training(model: Model) -> None:
+    """Inlines a trainable model's calls, through which an imported graph takes no gradients."""
+    if model.weights.variables and model.graph.find(where=calls.is_plain_call):
         from protosurgeon.formats.saver import remove_savers
         from protosurgeon.passes.control_flow.inline import inline_calls
 
-        model = model.copy()
         remove_savers(model)
         inline_calls(model.graph, keep={node.name for node in model.graph})
-    destination.write(model)

@@ -60,7 +60,9 @@ def load(source: Source, how: How) -> Model:
         )
     path = as_path(source)
     with explained("read", path):
-        return _open(path, how)
+        model = _open(path, how)
+        model.origin.learn_permissions(model.files())
+        return model
 
 
 def view(source: Source, how: How) -> Model:
@@ -94,6 +96,8 @@ def _open(path: Path, how: How) -> Model:
     elif isinstance(content.message, MetaGraphDef) and not prefix and not how.checkpoint:
         prefix = checkpoint.later_step_of(file) or checkpoint.without_index(file)
     _attach_files(model, how, prefix, file.parent)
+    if isinstance(content.message, SavedModel):
+        saved_model.remember(model, content.message, file)
     return model
 
 

@@ -18,6 +18,8 @@ from protosurgeon.ops import kinds
 from protosurgeon.runtime.checkpoints import Checkpoint
 from protosurgeon.runtime.schemas import VariableDef
 
+VARIABLE_ATTRIBUTE = "VARIABLE_VALUE"
+
 _ROOT_OBJECT = 0
 
 
@@ -83,9 +85,9 @@ def _mark_untrainable(model: Model) -> None:
     """Goes by checkpoint keys, because the names of variables in TensorFlow 2 are not unique."""
     objects = model.collections.proto.object_graph_def.nodes
     untrainable_keys = set()
-    for index, path in _object_paths(objects).items():
+    for index, path in object_paths(objects).items():
         if objects[index].HasField("variable") and not objects[index].variable.trainable:
-            untrainable_keys.add(f"{path}.ATTRIBUTES/VARIABLE_VALUE")
+            untrainable_keys.add(checkpoint_key(path, VARIABLE_ATTRIBUTE))
     model.weights.untrainable = {
         name: None
         for name, value in model.weights.variables.items()
@@ -93,7 +95,7 @@ def _mark_untrainable(model: Model) -> None:
     }
 
 
-def _object_paths(objects: Sequence[Any]) -> dict[int, str]:
+def object_paths(objects: Sequence[Any]) -> dict[int, str]:
     """Returns the shortest path to each object, as TensorFlow 2 spells it in checkpoint keys."""
     if not objects:
         return {}
@@ -106,6 +108,10 @@ def _object_paths(objects: Sequence[Any]) -> dict[int, str]:
                 paths[child.node_id] = f"{paths[index]}{escaped_name}/"
                 queue.append(child.node_id)
     return paths
+
+
+def checkpoint_key(object_path: str, attribute: str) -> str:
+    return f"{object_path}.ATTRIBUTES/{attribute}"
 
 
 def default_address(name: str, record: VariableDef | None) -> Address:

@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from protosurgeon.errors import SurgeryError
+from protosurgeon.model.model import Model
+from protosurgeon.model.values import Stored
 from protosurgeon.runtime.schemas import MetaGraphDef, SavedModel
+from protosurgeon.support.fingerprints import Fingerprint
 from protosurgeon.support.wording import listing
 
 FILE_NAME = "saved_model.pb"
@@ -23,6 +26,18 @@ def file_in(folder: Path) -> Path | None:
             if (parent / name).is_file():
                 return parent / name
     return None
+
+
+def remember(model: Model, saved: SavedModel, file: Path) -> None:
+    """Notes in a model what writing it as a SavedModel needs to know of its source."""
+    package = model.package
+    package.file = Fingerprint(file.absolute())
+    own_tags = model.collections.proto.meta_info_def.tags
+    tag_sets = [meta.meta_info_def.tags for meta in saved.meta_graphs]
+    package.other_tags = tuple(",".join(tags) for tags in tag_sets if tags != own_tags)
+    package.asset_names = tuple(asset.name for asset in model.assets.values())
+    variables = model.weights.variables
+    package.keys = {name: one.key for name, one in variables.items() if isinstance(one, Stored)}
 
 
 def pick(saved: SavedModel, tags: Sequence[str] | None, path: Path | None) -> MetaGraphDef:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -18,13 +17,10 @@ from protosurgeon.model.model import Model
 from protosurgeon.model.values import Stored, Value
 from protosurgeon.ops import kinds, shapes
 from protosurgeon.ops.dtypes import DType
-from protosurgeon.runtime.schemas import NodeDef, SaverDef, VariableDef
+from protosurgeon.runtime.schemas import SaverDef, VariableDef
 
 _TENSORS_PER_RESTORE = 64
 """Asking a node about one of its outputs takes time in proportion to their number."""
-
-_FILL_SIZE = 1000
-"""From this many zeros on, TensorFlow makes a Fill and not a Const."""
 
 
 class Saved(NamedTuple):
@@ -205,53 +201,43 @@ class _SaverBuilder:
         self._assignments.append(self._add(f"LookupTableImport{version}", table, keys, values))
 
 
-def record_variables(model: Model, trainable: Mapping[Node, bool]) -> None:
-    """Puts variables into the collections from which TensorFlow makes tf.Variable objects."""
-    records = [_new_record(node, is_trainable) for node, is_trainable in trainable.items()]
+def record_variables(
+    model: Model, trainable: Mapping[Node, bool], initial_values: Mapping[Node, Node] | None = None
+) -> None:
+    """Puts variables into the collections from which TensorFlow makes tf.Variable objects.
+
+    The initializer of a variable that has no initial value leaves it as it is.
+    """
+    initial_values = initial_values or {}
+    records = [
+        _new_record(node, is_trainable, initial_values.get(node))
+        for node, is_trainable in trainable.items()
+    ]
     trainable_records = [record for record in records if record.trainable]
     for key, added in (("variables", records), ("trainable_variables", trainable_records)):
         model.collections.set_entries(key, [*model.collections.entries(key), *added])
 
 
-def _new_record(variable: Node, trainable: bool) -> VariableDef:
-    """Adds what tf.Variable expects beside a variable: a read, and an initializer to zeros."""
+def _new_record(variable: Node, trainable: bool, initial_value: Node | None) -> VariableDef:
+    """Adds what tf.Variable expects beside a variable: a read and an initializer."""
     add = partial(variable.graph.add_under, variable)
-    dtype = variable.attrs["dtype"].base
-    zeros = _add_zeros(variable, dtype)
     is_resource = variable.op == "VarHandleOp"
     if is_resource:
-        initializer = add("AssignVariableOp", variable, zeros, name="Assign")
+        dtype = variable.attrs["dtype"].base
         read = add("ReadVariableOp", variable, name="Read/ReadVariableOp", dtype=dtype)
     else:
-        initializer = add("Assign", variable, zeros, name="Assign")
         read = add("Identity", variable, name="read")
+    if initial_value:
+        assign = "AssignVariableOp" if is_resource else "Assign"
+        initializer = add(assign, variable, initial_value, name="Assign")
+    else:
+        initializer = add("NoOp", name="Keep")
+        initializer.controls = [variable]
     return VariableDef(
         variable_name=variable.output.name,
-        initial_value_name=zeros.output.name,
+        initial_value_name=(initial_value or read).output.name,
         initializer_name=initializer.name,
         snapshot_name=read.output.name,
         is_resource=is_resource,
         trainable=trainable,
     )
-
-
-def _add_zeros(variable: Node, dtype: DType) -> Node:
-    """Adds zeros of a variable's shape. Many are a Fill, so that they do not count as weights."""
-    graph = variable.graph
-    declared = declared_shape(variable) or ()
-    shape = tuple(size or 0 for size in declared)
-    name = graph.unique_name(f"{variable.name}/Initializer/zeros")
-    if math.prod(shape) < _FILL_SIZE:
-        return _add_zero_constant(graph, name, dtype, shape)
-    zero = _add_zero_constant(graph, graph.unique_name(f"{name}/Const"), dtype, ())
-    return graph.add("Fill", shape, zero, name=name)
-
-
-def _add_zero_constant(graph: Graph, name: str, dtype: DType, shape: tuple[int, ...]) -> Node:
-    """Adds a constant that lists no values, which TensorFlow reads as zeros of any dtype."""
-    proto = NodeDef(name=name, op="Const")
-    proto.attr["dtype"].type = dtype.enum
-    tensor = proto.attr["value"].tensor
-    tensor.dtype = dtype.enum
-    tensor.tensor_shape.CopyFrom(shapes.to_proto(shape))
-    return graph.unchecked.adopt(proto)

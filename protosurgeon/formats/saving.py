@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import re
 import shutil
-from collections.abc import Iterable, Sequence
+import stat
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import get_args
+from typing import BinaryIO, TypeAlias, get_args
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import graphdef
 from protosurgeon.formats.checkpoint import STATE_FILE
 from protosurgeon.model.model import Model
+from protosurgeon.model.signatures.interface import left_out
 from protosurgeon.runtime.checkpoints import SHARD
 from protosurgeon.support.choices import Format
 from protosurgeon.support.files import explained, replacing
 from protosurgeon.support.paths import PathLike, as_path
 from protosurgeon.support.wording import listing, not_found
+
+Preparation: TypeAlias = Callable[[Model], None]
 
 BARE_FORMATS = ("pb", "pbtxt")
 FOLDER_FORMATS = ("checkpoint", "saved-model")
@@ -24,7 +28,7 @@ FOLDER_FORMATS = ("checkpoint", "saved-model")
 _FORMATS = get_args(Format)
 _FORMAT_BY_SUFFIX = {".pb": "pb", ".bytes": "pb", ".pbtxt": "pbtxt", ".meta": "meta"}
 _SAVED_MODEL_FILES = (
-    r"saved_model\.pb(txt)?|fingerprint\.pb|keras_metadata\.pb"
+    r"saved_model\.pb(txt)?|fingerprint\.pb|keras_metadata\.pb|tfhub_module\.pb"
     rf"|variables/variables\.(index|data{SHARD})"
 )
 
@@ -88,42 +92,79 @@ class Destination:
                 ".meta for the structure alone."
             )
 
-    def write(self, model: Model) -> None:
-        """Writes a model, whole or not at all."""
+    def write(self, model: Model, prepare: Preparation | None = None) -> list[str]:
+        """Writes a model, whole or not at all, and returns notes on what is left out.
+
+        `prepare` edits the copy that is written into a folder, unless the source's files will do.
+        """
         if self.format in FOLDER_FORMATS:
-            self._write_folder(model)
-            return
+            return self._write_folder(model, prepare)
         with replacing(self.path) as file:
-            if self.format == "pb":
-                graphdef.write_binary(model, file)
-            elif self.format == "pbtxt":
-                graphdef.write_text(model, file)
-            else:
-                from protosurgeon.formats import packaging
+            _keep_private(Path(file.name), model)
+            return self._write_file(model, file)
 
-                packaging.write_meta(model, file)
+    def _write_file(self, model: Model, file: BinaryIO) -> list[str]:
+        if self.format == "meta":
+            from protosurgeon.formats.packaging import checkpoint, meta_graph, source_files
 
-    def _write_folder(self, model: Model) -> None:
-        from protosurgeon.formats import packaging
+            copy = meta_graph.working_copy(model)
+            checkpoint.write_meta(copy, file)
+            return copy.notes + source_files.name_losses(model)
+        if self.format == "pb":
+            graphdef.write_binary(model, file)
+        else:
+            graphdef.write_text(model, file)
+        keys = model.interface.other_keys()
+        return [left_out(keys, "A GraphDef holds none.")] if keys else []
+
+    def _write_folder(self, model: Model, prepare: Preparation | None) -> list[str]:
+        from protosurgeon.formats.packaging import source_files, unedited
         from protosurgeon.support.folders import replacing_in_folder
 
+        source = model.package.file
         with replacing_in_folder(self.path, self._own_files()) as draft:
-            if self.format == "checkpoint":
-                packaging.write_checkpoint(model, draft, self.path, self._name)
+            if source and self.format == "saved-model" and unedited.is_unedited(model):
+                notes = source_files.copy_all(model, source, draft)
             else:
-                packaging.write_saved_model(model, draft)
+                notes = self._write_anew(model, prepare, draft)
             for side_file in self.side_files:
                 if (draft / side_file.name).exists():
                     raise SurgeryError(
                         f"--copy '{side_file.name}' would replace a file of the model itself."
                     )
                 shutil.copyfile(side_file, draft / side_file.name)
+        return notes
+
+    def _write_anew(self, model: Model, prepare: Preparation | None, draft: Path) -> list[str]:
+        from protosurgeon.formats.packaging import checkpoint, meta_graph, saved_model, source_files
+
+        copy = meta_graph.working_copy(model)
+        copy.package.drop_duplicates(copy.graph)
+        if prepare:
+            prepare(copy)
+        if self.format == "checkpoint":
+            checkpoint.write_checkpoint(copy, draft, self.path, self._name)
+        else:
+            saved_model.write_saved_model(copy, draft)
+        for path in draft.rglob("*"):
+            if path.is_file():
+                _keep_private(path, model)
+        if self.format == "checkpoint":
+            return copy.notes + source_files.name_losses(model)
+        return copy.notes + source_files.copy_what_stays_true(model, draft)
 
     def _own_files(self) -> re.Pattern[str]:
         """Returns a pattern for the files of a model that is already in the folder."""
         if self.format == "checkpoint":
             return re.compile(rf"{STATE_FILE}|{re.escape(self._name)}\.(meta|index|data{SHARD})")
         return re.compile(_SAVED_MODEL_FILES)
+
+
+def _keep_private(path: Path, model: Model) -> None:
+    """Denies a new file to those who cannot read the files that the model came from."""
+    mode = stat.S_IMODE(path.stat().st_mode)
+    if mode & ~model.origin.permissions:
+        path.chmod(mode & model.origin.permissions)
 
 
 def _choose_format(path: Path, format: str | None, default: str) -> str:

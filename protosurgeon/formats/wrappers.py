@@ -36,6 +36,7 @@ def link_signatures(model: Model) -> None:
         first = firsts.setdefault((signature.trace, work), signature)
         if first is not signature:
             interface.put({key: first})
+        if first != signature:
             model.package.duplicates += [*signature.outputs.keys_by_node]
             model.package.duplicates += [*signature.inputs.keys_by_node]
 

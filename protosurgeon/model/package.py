@@ -16,8 +16,10 @@ class Package:
 
     file: Fingerprint | None = None
     """The saved_model.pb as it was loaded. The writer compares the model with it."""
-    tag_sets: tuple[tuple[str, ...], ...] = ()
-    """The tags of each graph in that file."""
+    other_tags: tuple[str, ...] = ()
+    """The tags of each other graph in that file, joined by commas."""
+    asset_names: tuple[str, ...] = ()
+    """The files in `assets` that nodes name, unlike those that only lie there."""
     has_objects: bool = False
     """True where the model, or one that was merged into it, had an object graph."""
     keys: dict[str, str] = field(default_factory=dict)

@@ -6,9 +6,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import walks
+from protosurgeon.graph import names, walks
 from protosurgeon.graph.check import Fault, find_faults
+from protosurgeon.graph.node import Node
 from protosurgeon.model.model import Model
+from protosurgeon.model.signatures.signature import Signature
 from protosurgeon.support.wording import count
 
 
@@ -26,6 +28,32 @@ def require_inherited(result: Model, faults: Sequence[Fault], sources: Iterable[
             raise SurgeryError(f"The result would be broken, so nothing was written. {fault}")
     kept = count(len(faults), "fault")
     result.notes.append(f"The source has {kept} that the result keeps. {faults[0]}")
+
+
+def signature_faults(model: Model) -> list[Fault]:
+    """Returns the tensors that a signature lists in vain, or needs and does not list."""
+    graph = model.graph
+    faults = []
+    for key, signature in model.interface.distinct().items():
+        listed = [*signature.inputs.values(), *signature.outputs.values()]
+        missing = [names.node_of(name) for name in listed if names.node_of(name) not in graph]
+        for name in dict.fromkeys(missing):
+            message = f"is listed by the signature '{key}', and is not in the graph."
+            faults.append(Fault("missing tensor", name, "?", message))
+        if not missing:
+            message = f"is needed by the signature '{key}', which does not list it."
+            for node in _unlisted_inputs(model, signature):
+                faults.append(Fault("unlisted input", node.name, node.op, message))
+    return faults
+
+
+def _unlisted_inputs(model: Model, signature: Signature) -> list[Node]:
+    graph = model.graph
+    fed = [graph.tensor(name) for name in signature.inputs.values()]
+    needed = walks.upstream([graph[name] for name in signature.outputs.values()], stop=fed)
+    supplied = {*signature.inputs.keys_by_node, *model.assets}
+    placeholders = [node for node in needed if node.op in ("Placeholder", "PlaceholderV2")]
+    return [node for node in placeholders if node.name not in supplied]
 
 
 def require_values(model: Model) -> None:

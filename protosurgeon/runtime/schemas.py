@@ -23,7 +23,13 @@ with importing_protobufs():
     )
     from tensorflow.core.protobuf.queue_runner_pb2 import QueueRunnerDef
     from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+    from tensorflow.core.protobuf.saved_object_graph_pb2 import (
+        FunctionSpec,
+        SavedObject,
+        SavedObjectGraph,
+    )
     from tensorflow.core.protobuf.saver_pb2 import SaverDef
+    from tensorflow.core.protobuf.struct_pb2 import StructuredValue
     from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
 __all__ = [
@@ -34,6 +40,7 @@ __all__ = [
     "Example",
     "FunctionDef",
     "FunctionDefLibrary",
+    "FunctionSpec",
     "GraphDef",
     "MetaGraphDef",
     "NameAttrList",
@@ -42,8 +49,11 @@ __all__ = [
     "OpList",
     "QueueRunnerDef",
     "SavedModel",
+    "SavedObject",
+    "SavedObjectGraph",
     "SaverDef",
     "SignatureDef",
+    "StructuredValue",
     "TensorInfo",
     "TensorProto",
     "TensorShapeProto",

@@ -18,6 +18,9 @@ from protosurgeon.ops import kinds
 from protosurgeon.support.wording import count, listing
 from protosurgeon.surgery.freeze.selection import select
 
+MAX_INITIAL_BYTES = 2**28
+"""Larger weights stay out of the graph, which is read whole and cannot pass 2 GiB."""
+
 _REARRANGING = (
     kinds.IDENTITIES
     | kinds.ENTERS
@@ -47,17 +50,35 @@ def unfreeze(model: Model, only: Sequence[str], keep: Sequence[str]) -> None:
     """
     weights = _choose_weights(model, only, keep)
     statistics = {node for node in weights if _is_statistic(node)}
+    initial_values = _copy_as_initial_values(model, weights)
     for node in weights:
         value = Held(node.value, node.attrs["dtype"])
         model.weights.variables[node.name] = value
         _make_variable(node, value)
-    record_variables(model, {node: node not in statistics for node in weights})
+    record_variables(model, {node: node not in statistics for node in weights}, initial_values)
 
     made = f"Made {count(len(weights), 'variable')}"
     if statistics:
         made += f", {len(statistics):,} of them statistics that training leaves alone"
     model.notes.append(f"{made}.")
     _settle_custom_gradients(model)
+
+
+def _copy_as_initial_values(model: Model, weights: Sequence[Node]) -> dict[Node, Node]:
+    """Returns a copy of each constant for its initializer, unless the graph would be too large."""
+    size = sum(constants.measure(node.proto).bytes for node in weights)
+    if size > MAX_INITIAL_BYTES:
+        model.notes.append(
+            f"The weights take over {MAX_INITIAL_BYTES // 2**20} MiB, so only the checkpoint holds "
+            "them. Their initializers do nothing: restore the variables."
+        )
+        return {}
+    copies = {}
+    for node in weights:
+        copies[node] = model.graph.unchecked.duplicate(node, f"{node.name}/Initializer")
+        copies[node].controls = []
+        copies[node].attrs.discard("_class")
+    return copies
 
 
 def _choose_weights(model: Model, only: Sequence[str], keep: Sequence[str]) -> list[Node]:

@@ -24,7 +24,7 @@ from support import (
 )
 
 import protosurgeon as ps
-from protosurgeon.formats import packaging
+from protosurgeon.formats.packaging import variables
 
 X = normal(2, 3)
 W = normal(3, 3)
@@ -202,7 +202,7 @@ def test_weights_are_written_a_shard_at_a_time_and_partitions_stay_partitions(
         tf.nn.embedding_lookup(table, placeholder("ids", [None], "int32"), name="y")
 
     saved = checkpoint(tmp_path / "in", make)
-    monkeypatch.setattr(packaging, "SHARD_BYTES", 100)
+    monkeypatch.setattr(variables, "SHARD_BYTES", 100)
     ps.merge({"a": saved, "b": saved}, output=tmp_path / "out [1]", format="checkpoint")
     assert len(list((tmp_path / "out [1]").glob("*.data-*-of-00003"))) == 3
     (tmp_path / "out [1]").rename(tmp_path / "out")
@@ -254,7 +254,7 @@ def test_force_replaces_only_the_models_own_files_and_the_bytes_repeat(
     with pytest.raises(ps.SurgeryError, match="--force"):
         ps.save(sources[1], out, format=format)
     with monkeypatch.context() as patched:
-        patched.setattr(packaging.checkpoints, "write", write_to_a_full_disk)
+        patched.setattr(variables.checkpoints, "write", write_to_a_full_disk)
         with pytest.raises(ps.SurgeryError, match="Cannot write"):
             ps.save(sources[1], out, format=format, force=True)
     assert files() == first
@@ -343,7 +343,7 @@ def test_a_signature_states_the_default_of_an_input(tmp_path):
 
 
 def test_many_small_variables_are_spread_over_shards(tmp_path, monkeypatch):
-    monkeypatch.setattr(packaging, "SHARD_TENSORS", 3)
+    monkeypatch.setattr(variables, "SHARD_TENSORS", 3)
     ps.unfreeze(TESTDATA / "a.pb", output=tmp_path / "out")
     assert len(list(tmp_path.glob("out/*.data-*"))) == 3
     feeds = {"image": normal(2, 8, 8, 3)}

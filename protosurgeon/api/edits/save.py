@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from protosurgeon.api.options.by_verb import SaveOptions
 from protosurgeon.api.options.verb import verb
-from protosurgeon.api.results import write
+from protosurgeon.api.results import prepare_for_training
 from protosurgeon.formats import loading
 from protosurgeon.formats.loading import How, Source
 from protosurgeon.formats.saving import Destination
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 
 @verb(SaveOptions)
-def save(model: Source, output: PathLike, **options: Unpack[SaveOptions]) -> None:
-    """Writes a model as it stands, faults and all.
+def save(model: Source, output: PathLike, **options: Unpack[SaveOptions]) -> list[str]:
+    """Writes a model as it stands, faults and all, and returns notes on what the output leaves out.
 
     Args:
         model: The model to write.
@@ -30,4 +30,4 @@ def save(model: Source, output: PathLike, **options: Unpack[SaveOptions]) -> Non
     require_graph(opened)
     destination.protect(opened.files())
     destination.require_room_for(opened)
-    write(opened, destination)
+    return destination.write(opened, prepare_for_training)

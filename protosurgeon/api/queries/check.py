@@ -41,7 +41,10 @@ def check(model: Source, **options: Unpack[CheckOptions]) -> list[Fault]:
             from protosurgeon.api.edits.export import target_faults
 
             return target_faults(sources, target, options)
-        integrity.require_values(_as_asked(opened, options))
+        asked = _as_asked(opened, options)
+        if faults := integrity.signature_faults(asked):
+            return faults
+        integrity.require_values(asked)
         return []
 
 

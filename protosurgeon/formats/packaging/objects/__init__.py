@@ -1,0 +1,1 @@
+"""Writes the object graph, from which tf.saved_model.load builds its Python objects."""
