@@ -39,10 +39,10 @@ class Request:
 
 def verify_models(reference: Model, result: Model, request: Request) -> Verification:
     """Tells whether two models compute the same. Both are used up."""
-    signatures = list(reference.collections.signatures)
+    signatures = list(reference.signatures)
     if not request.every_signature or len(signatures) < 2:
         return _verify(reference, result, request)
-    if not result.collections.signatures:
+    if not result.signatures:
         note = f"Compared one of the signatures {listing(signatures)}. --signature picks another."
         verification = _verify(reference, result, request)
         return replace(verification, notes=[*verification.notes, note])
@@ -50,7 +50,7 @@ def verify_models(reference: Model, result: Model, request: Request) -> Verifica
     verdicts = []
     efforts = []
     for key in signatures:
-        if key not in result.collections.signatures:
+        if key not in result.signatures:
             verdicts.append(Verdict(key, "mismatch", None, "The result has lost this signature."))
             continue
         verification = _verify_signature(reference.copy(), result.copy(), key, request)
@@ -68,11 +68,7 @@ def measure_models(reference: Model, result: Model, request: Request) -> Verific
 
 def _verify_signature(reference: Model, result: Model, key: str, request: Request) -> Verification:
     """Compares one signature, with those of the user's options that name an input of it."""
-    others = {
-        label
-        for signature in reference.collections.signatures.values()
-        for label in signature.inputs
-    }
+    others = {label for signature in reference.signatures.values() for label in signature.inputs}
     choose_signature(reference, key)
     choose_signature(result, key)
     others -= reference.inputs.keys()
