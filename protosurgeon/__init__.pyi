@@ -1,6 +1,5 @@
 # The public names. Type checkers read this file, and so does __init__.py.
 
-from protosurgeon.verification.verdicts import Verification as Verification
 from protosurgeon.api.edits.clone import clone as clone
 from protosurgeon.api.edits.convert import convert as convert
 from protosurgeon.api.edits.convert import infer_shapes as infer_shapes
@@ -43,3 +42,4 @@ from protosurgeon.rewrite.patterns import optional as optional
 from protosurgeon.rewrite.rules import Rule as Rule
 from protosurgeon.rewrite.rules import match as match
 from protosurgeon.rewrite.rules import rule as rule
+from protosurgeon.verification.verdicts import Verification as Verification

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from protosurgeon.api.changes import Changes
 from protosurgeon.api.options.shared import Proving, Verifying
@@ -64,12 +65,7 @@ def compare_with_source(
     result: Model, sources: Sources, changes: Changes, options: Proving, only_measures: bool = False
 ) -> Verification:
     """Compares a result with its one source, after changing that on purpose as the result was."""
-    (source,) = sources.load()
-    keys = result.interface.keys_of(result.interface.main)
-    if keys and keys[0] in source.signatures and not source.outputs:
-        source.interface.choose(keys[0])
-    for prepare in changes.preparations:
-        prepare(source)
+    source = _prepared_source(result, sources, changes)
     copy = result.copy()
     copy.origin.path = None  # Messages then call it the result.
     named = {*changes.named_inputs, *changes.former_names}
@@ -80,6 +76,16 @@ def compare_with_source(
     fed = _paired(inputs, changes)
     fetched = _paired(outputs, changes)
     return compare(source, copy, fed, fetched, changes, options, only_measures=only_measures)
+
+
+def _prepared_source(result: Model, sources: Sources, changes: Changes) -> Model:
+    (source,) = sources.load()
+    keys = result.interface.keys_of(result.interface.main)
+    if keys and keys[0] in source.signatures and not source.outputs:
+        source.interface.choose(keys[0])
+    for prepare in changes.preparations:
+        prepare(source)
+    return source
 
 
 def _common_state(reference: Model, result: Model, changes: Changes) -> list[str]:
@@ -96,9 +102,43 @@ def _paired(keys: Iterable[str], changes: Changes) -> list[str]:
 def prove_rewrite(result: Model, sources: Sources, changes: Changes, options: Verifying) -> None:
     """Refuses a result that differs from its one source, where --verify asks for that."""
     if options["verify"]:
-        require_passed(result, compare_with_source(result, sources, changes, options))
+        verification = compare_with_source(result, sources, changes, options)
+        for key in result.interface.distinct():
+            if result.signatures[key] in result.interface.live[1:]:
+                verification = _with_signature(verification, key, result, sources, changes, options)
+        require_passed(result, verification)
     else:
         require_usable_feeds(result, changes, options)
+
+
+def _with_signature(
+    so_far: Verification,
+    key: str,
+    result: Model,
+    sources: Sources,
+    changes: Changes,
+    options: Proving,
+) -> Verification:
+    """Adds the comparison of another signature. Of the changes, it takes those to its inputs."""
+    source = _prepared_source(result, sources, changes)
+    own_nodes = source.signatures[key].inputs.keys_by_node
+
+    def own(by_input: Mapping[str, Any]) -> dict[str, Any]:
+        tensors = {source.tensor(name, source.inputs): item for name, item in by_input.items()}
+        return {one.name: item for one, item in tensors.items() if one.node.name in own_nodes}
+
+    signature = result.signatures[key]
+    cuts = [name for name in signature.inputs if name not in source.signatures[key].inputs]
+    own_changes = Changes(own(changes.input_shape), own(changes.values))
+    copy = result.copy()
+    copy.origin.path = None
+    for model in (source, copy):
+        model.interface.choose(key)
+    # The user's feeds are for the main signature.
+    own_options: Proving = {**options, "feeds": None}
+    found = compare(source, copy, cuts, list(signature.outputs), own_changes, own_options)
+    verdicts = [replace(one, output=f"{key}: {one.output}") for one in found.outputs]
+    return replace(so_far, outputs=[*so_far.outputs, *verdicts], tried=so_far.tried + found.tried)
 
 
 def prove_merge(

@@ -31,8 +31,8 @@ from protosurgeon.ops import kinds
 from protosurgeon.support.wording import count, listing, not_found
 
 if TYPE_CHECKING:
-    from protosurgeon.verification.verdicts import Verification  # noqa: F401 (in a quoted type)
     from protosurgeon.model.part import Part
+    from protosurgeon.verification.verdicts import Verification  # noqa: F401 (in a quoted type)
 
 FieldType = TypeVar("FieldType")
 

@@ -188,7 +188,7 @@ def test_a_frozen_graph_is_wrapped_for_serving(tmp_path):
 
 
 def test_variables_load_in_tensorflow_2(tmp_path):
-    ps.convert(modern(tmp_path / "in", W), output=tmp_path / "out", format="saved-model")
+    ps.inline(modern(tmp_path / "in", W), output=tmp_path / "out", format="saved-model")
     loaded = tf2.saved_model.load(str(tmp_path / "out"))
     assert_close(loaded.signatures["serving_default"](x=X)["y"], layer(X, W))
     assert sorted(variable.trainable for variable in loaded.variables) == [False, True]
@@ -327,7 +327,7 @@ def test_variables_of_one_name_stay_trainable_or_not(tmp_path):
     folder = saved_module(
         tmp_path / "model", lambda x: x * tf.add_n(gains), tf.TensorSpec([]), gains=gains
     )
-    ps.convert(folder, output=tmp_path / "again", format="saved-model")
+    ps.inline(folder, output=tmp_path / "again", format="saved-model")
     again = tf2.saved_model.load(str(tmp_path / "again"))
     flags = sorted((float(gain), gain.trainable) for gain in again.variables)
     assert flags == [(0, False), (1, True), (2, False)]

@@ -18,6 +18,7 @@ import protosurgeon as ps
 
 X = normal(2, 3)
 W = normal(3, 3)
+KERNELS = [normal(3, 40), normal(40, 40)]
 
 
 def variable_names(model):
@@ -69,15 +70,35 @@ def test_a_weight_that_is_used_inside_a_loop_and_a_branch(v1_flow, expected):
     assert len(ps.unfreeze(build(make, v1_flow=v1_flow), verify=True).variables) == expected
 
 
-def test_the_initializers_of_small_and_large_variables_give_zeros(tmp_path):
-    source = build(lambda: tf.identity(placeholder() @ normal(3, 40) @ normal(40, 40), name="y"))
-    ps.unfreeze(source, output=tmp_path / "out", name="model")
+def initialized(prefix, restore):
+    """Returns the variables' values after their initializers have run."""
     with tf.Graph().as_default(), tf.Session() as session:
-        tf.train.import_meta_graph(str(tmp_path / "out/model.meta"))
+        saver = tf.train.import_meta_graph(f"{prefix}.meta")
+        if restore:
+            saver.restore(session, str(prefix))
         session.run(tf.global_variables_initializer())
-        values = session.run(tf.global_variables())
-    assert [value.shape for value in values] == [(3, 40), (40, 40)]
-    assert not any(value.any() for value in values)
+        return np.concatenate(session.run(tf.global_variables()))
+
+
+def two_layers():
+    return build(lambda: tf.identity(placeholder() @ KERNELS[0] @ KERNELS[1], name="y"))
+
+
+def test_the_initializers_hold_the_weights(tmp_path):
+    ps.unfreeze(two_layers(), output=tmp_path)
+    assert_close(initialized(tmp_path / "model", restore=False), np.concatenate(KERNELS))
+
+
+def test_the_initializers_of_weights_too_large_for_the_graph_leave_them_alone(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("protosurgeon.surgery.unfreeze.MAX_INITIAL_BYTES", 1000)
+    result = ps.unfreeze(two_layers())
+    assert "Their initializers do nothing" in " ".join(result.notes)
+    ps.optimize(result, output=tmp_path, format="checkpoint")
+    assert_close(initialized(tmp_path / "model", restore=True), np.concatenate(KERNELS))
+    with pytest.raises(tf.errors.FailedPreconditionError):
+        initialized(tmp_path / "model", restore=False)
 
 
 def dense_layer(activation):

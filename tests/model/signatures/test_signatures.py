@@ -90,6 +90,17 @@ def test_every_verb_keeps_every_signature(verb, make, tmp_path):
     assert_has_both(tmp_path / "out")
 
 
+def test_verifying_covers_every_signature(tmp_path):
+    plugin = tmp_path / "plugin.py"
+    plugin.write_text(
+        "def spoil(model):\n"
+        "    model.graph.insert_after(model.signatures['embed'].outputs['vector'], 'Neg')\n"
+    )
+    options = {"output": tmp_path / "out", "format": "saved-model", "verify": True}
+    with pytest.raises(ps.VerificationError, match="embed: vector"):
+        ps.transform(modern(tmp_path / "in"), "spoil", plugin=plugin, **options)
+
+
 def test_a_result_in_memory_keeps_them_too(tmp_path):
     ps.save(ps.optimize(modern(tmp_path / "in")), tmp_path / "out", format="saved-model")
     assert_has_both(tmp_path / "out")
@@ -135,7 +146,7 @@ def test_a_training_step_survives_optimize_and_is_named_by_freeze(tmp_path):
 
 def test_a_cut_feeds_every_signature_that_passes_through_it(tmp_path):
     source = classic(tmp_path / "in")
-    ps.extract(source, inputs="hidden", output=tmp_path / "out", format="saved-model")
+    ps.extract(source, inputs="hidden", output=tmp_path / "out", format="saved-model", verify=True)
     assert_close(call(tmp_path / "out", "embed", hidden=X)["vector"], X @ V)
 
 

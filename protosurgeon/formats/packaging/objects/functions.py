@@ -108,6 +108,8 @@ class _Writer:
                 copy.attr.pop("_class", None)
                 copy.input[:] = [self._spell(tensor) for tensor in node.inputs]
             copy.input.extend(f"^{one.name}" for one in node.controls if one in self._nodes)
+            if node.graph.analyses.effects.matters(node.proto):
+                _require_running(self.proto, node.name)
 
     def add_result(self, tensor: Tensor) -> None:
         name = self._claim(f"result_{len(self.proto.signature.output_arg)}")
@@ -145,6 +147,13 @@ class _Writer:
         return f"{tensor.node.name}:{ports.output_names[tensor.port]}"
 
 
+def _require_running(function: FunctionDef, node_name: str) -> None:
+    """Makes a node run even where the caller uses no result."""
+    key = f"effect_{len(function.control_ret)}"
+    function.signature.control_output.append(key)
+    function.control_ret[key] = node_name
+
+
 def _dtype_of(tensor: Tensor) -> DataType.ValueType:
     assert tensor.dtype is not None  # A graph with unknown ops gets no object graph.
     return tensor.dtype.base.enum
@@ -171,6 +180,7 @@ def wrap(inner: FunctionDef, inputs: Mapping[str, int], results: Sequence[int]) 
     call.attr["Tin"].list.SetInParent()
     call.attr["Tin"].list.type.extend(argument.type for argument in inner_arguments)
     call.attr["Tout"].list.type.extend(result.type for result in inner.signature.output_arg)
+    _require_running(wrapper, call.name)
     for port in results:
         result = inner.signature.output_arg[port]
         wrapper.signature.output_arg.append(result)

@@ -82,7 +82,7 @@ def specs_in(structure: StructuredValue) -> Iterator[StructuredValue]:
 
 def function_spec(positional: Sequence[str] = (), keyword_only: Sequence[str] = ()) -> FunctionSpec:
     """Returns the description of a Python function that has these parameters."""
-    fields = {
+    fields: dict[str, object] = {
         "args": list(positional),
         "varargs": None,
         "varkw": None,
