@@ -15,21 +15,21 @@ from protosurgeon.targets.backends import unity as unity_files
 from protosurgeon.targets.backends.graphdef import GraphDefBackend
 from protosurgeon.targets.backends.litert import LiteRtBackend
 from protosurgeon.targets.backends.onnx import OnnxBackend
-from protosurgeon.targets.limits import common, converters, old_tensorflow, unity
+from protosurgeon.targets.limits import common, control_flow, converters, old_tensorflow, unity
 from protosurgeon.targets.limits.limit import Limit
 from protosurgeon.targets.op_files import BUNDLED
 from protosurgeon.targets.target import Target
 
 _TF_1_15 = (
     common.VARIABLES,
+    control_flow.CUDNN,
     common.CHANNELS_FIRST,
     common.GROUPED_CONVOLUTIONS,
     old_tensorflow.HIGH_RANK,
 )
 _TF_1_13 = (
     *_TF_1_15,
-    common.FUNCTIONAL_CONTROL_FLOW,
-    old_tensorflow.CONTRIB_KERNELS,
+    *control_flow.BEFORE_TENSORFLOW_1_15,
     old_tensorflow.BATCHED_ARGMAX_POOLING,
 )
 _TF_1_7 = (

@@ -13,6 +13,7 @@ from protosurgeon.model.model import Model
 from protosurgeon.ops import kinds
 from protosurgeon.ops.registry import Op, registered
 from protosurgeon.passes import standard
+from protosurgeon.passes.control_flow.outline import declare_all_shapes
 from protosurgeon.passes.devices import clear_devices
 from protosurgeon.rewrite.pipeline import Pass, PassManager
 from protosurgeon.rewrite.rules import Rule
@@ -36,6 +37,7 @@ def lower(model: Model, target: Target, manager: PassManager) -> None:
         for rule in limit.last_lowerings:
             manager.run(_where_refused(rule, limit))
     drop_unused_functions(graph)
+    declare_all_shapes(graph)
     # The importers of TensorFlow 1.4 and 1.7 fail on a node that comes before its inputs.
     graph.unchecked.reorder(graph.topological())
     target.backend.after_lowering(target, model)
@@ -45,6 +47,7 @@ def _lower_to_fixed_point(graph: Graph, target: Target, manager: PassManager) ->
     """Lowers in rounds, since each may show shapes that fix a loop's length or let a rule fire."""
     limits = [limit for limit in target.all_limits if limit.lowerings]
     passes, rules = _passes_and_rules(limits)
+    last_resorts = [one for limit in limits for one in limit.last_resorts]
     for finished_rounds in itertools.count():
         _forget_recorded_shapes(graph)
         remaining = obstacles.find(graph, limits)
@@ -52,6 +55,7 @@ def _lower_to_fixed_point(graph: Graph, target: Target, manager: PassManager) ->
             return
         # Rules wait for the passes, after which more shapes are known and fewer nodes need them.
         fired = _run_each(passes, manager) or _run_each(rules, manager)
+        fired = fired or _run_first(last_resorts, manager)
         if not fired:
             return
         if finished_rounds == _MAX_ROUNDS:
@@ -96,6 +100,14 @@ def _run_each(passes: Sequence[Pass], manager: PassManager) -> list[str]:
         if manager.run(one):
             fired.append(one.name)
     return fired
+
+
+def _run_first(passes: Sequence[Pass], manager: PassManager) -> list[str]:
+    """Runs the passes until one changes the graph, and returns the name of that one, if any."""
+    for one in passes:
+        if manager.run(one):
+            return [one.name]
+    return []
 
 
 def _drop_newer_attrs(model: Model) -> None:

@@ -6,14 +6,10 @@ import math
 from collections.abc import Collection, Iterator
 
 from protosurgeon.graph.analyses import constants
-from protosurgeon.graph.analyses.control_flow import frames_of
 from protosurgeon.graph.node import Node
 from protosurgeon.ops import kinds, shapes
-from protosurgeon.passes.control_flow.selects import select_for_merge
-from protosurgeon.passes.control_flow.sequences import dissolve_sequences
-from protosurgeon.passes.control_flow.unroll import unroll_frames
 from protosurgeon.rewrite.rules import Rule
-from protosurgeon.targets.limits import common
+from protosurgeon.targets.limits import common, control_flow
 from protosurgeon.targets.limits.limit import Limit
 from protosurgeon.targets.lowerings import (
     activations,
@@ -21,7 +17,6 @@ from protosurgeon.targets.lowerings import (
     arrays,
     assertions,
     layers,
-    recurrences,
     resizing,
 )
 
@@ -78,19 +73,11 @@ _EVERY_CONVERTER = (
     common.VARIABLES,
     Limit("is an assertion", ops=["Assert"], lowerings=[assertions.drop_assertions]),
     common.CHANNELS_FIRST,
-    Limit(
-        "is a TensorFlow 1 loop", ops=["LoopCond"], lowerings=[unroll_frames, dissolve_sequences]
-    ),
-    Limit(
-        "is a TensorFlow 1 cond",
-        ops=["Merge"],
-        test=lambda node: not frames_of(node),
-        lowerings=[select_for_merge],
-    ),
+    *control_flow.TENSORFLOW_1,
     Limit("computes in eight bits", test=_is_quantized),
     unconverted(["DynamicStitch", "ParallelDynamicStitch"], arrays.stitch_by_gathering),
     unconverted(["DynamicPartition"], arrays.partition_by_gathering),
-    unconverted(["BlockLSTM", "BlockLSTMV2"], recurrences.unroll_block_lstm),
+    *control_flow.RECURRENT_OPS,
     unconverted(kinds.FUSED_BATCH_NORMS, layers.spell_out_batch_norm),
     unconverted(["Erfc"], activations.erfc),
     unconverted(["EnsureShape", "GuaranteeConst", "PlaceholderWithDefault"], arrays.plain_identity),
@@ -98,6 +85,7 @@ _EVERY_CONVERTER = (
 
 TF2ONNX = (
     *_EVERY_CONVERTER,
+    control_flow.LISTS,
     Limit(
         "is dilated over an image of open size",
         ops=["Conv2D"],
@@ -143,7 +131,7 @@ BEFORE_OPSET_11 = (
 
 LITERT = (
     *_EVERY_CONVERTER,
-    common.FUNCTIONAL_CONTROL_FLOW,
+    control_flow.LISTS,
     common.FLOAT64,
     Limit(
         "begins a normalization with an epsilon of its own",

@@ -31,6 +31,8 @@ class Limit:
     """
     cleanups: Sequence[Pass] = ()
     """Lists the passes that join those of the optimizer, once one of the lowerings has fired."""
+    last_resorts: Sequence[Pass] = ()
+    """Lists the passes that wait until no lowering has anything to do. One runs in each round."""
     last_lowerings: Sequence[Rule] = ()
     """Lists the rules that optimizing would undo. They are applied once, after all else."""
 

@@ -28,6 +28,8 @@ _FOR_MISSING_OPS = (
     arrays.stitch_by_gathering,
     arrays.partition_by_gathering,
     recurrences.unroll_block_lstm,
+    recurrences.spell_out_lstm_cell,
+    recurrences.spell_out_gru_cell,
     products.product_with_a_matrix,
     products.older_batch_product,
     products.product_as_sum,

@@ -11,7 +11,6 @@ from protosurgeon.targets.lowerings import (
     casts,
     layers,
     mobile_dtypes,
-    recurrences,
     resizing,
 )
 
@@ -34,10 +33,6 @@ HIGH_RANK = Limit(
     ops=["ArgMax", "ArgMin", "BiasAdd"],
     test=lambda node: _input_rank(node) > _MAX_RANK,
     lowerings=[arithmetic.bias_add_as_add],
-)
-
-CONTRIB_KERNELS = Limit(
-    "has its kernel in tf.contrib", ops=["BlockLSTM"], lowerings=[recurrences.unroll_block_lstm]
 )
 
 BATCHED_ARGMAX_POOLING = Limit(

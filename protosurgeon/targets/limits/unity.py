@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from protosurgeon.ops import kinds
-from protosurgeon.passes.control_flow.sequences import dissolve_sequences
-from protosurgeon.targets.limits import common, converters
+from protosurgeon.targets.limits import common, control_flow, converters
 from protosurgeon.targets.limits.converters import unconverted
 from protosurgeon.targets.limits.limit import Limit
 from protosurgeon.targets.lowerings import (
@@ -19,7 +18,8 @@ from protosurgeon.targets.lowerings import (
 
 SENTIS = (
     *converters.TF2ONNX,
-    common.FUNCTIONAL_CONTROL_FLOW,
+    control_flow.FUNCTIONAL,
+    control_flow.LISTS,
     Limit(
         "would give other numbers than 0 and 1",
         ops=["Cast"],
@@ -65,11 +65,7 @@ BARRACUDA = (
         test=arithmetic.drops_many_axes,
         lowerings=[arithmetic.squeeze_after_reduction],
     ),
-    Limit(
-        "has a length that only --input-shape could fix",
-        ops=["Range"],
-        lowerings=[dissolve_sequences],
-    ),
+    Limit("has a length that only --input-shape could fix", ops=["Range"]),
     unconverted(["ResizeBilinear"], resizing.resize_by_gathering),
     unconverted(["Softsign"], activations.softsign),
     converters.ERF,

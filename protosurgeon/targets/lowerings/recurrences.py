@@ -1,4 +1,4 @@
-"""Lowers the ops that run a whole recurrent layer."""
+"""Lowers the ops that run a recurrent cell, or a whole layer of them."""
 
 from __future__ import annotations
 
@@ -42,6 +42,25 @@ def unroll_block_lstm(root: Node, length: Tensor, x: Tensor, cell: Any, hidden: 
     return tuple(op.Pack(*series) for series in zip(*steps, strict=True))
 
 
+@rule(op.LSTMBlockCell("x", "cell", "hidden", ...))
+def spell_out_lstm_cell(root: Node, x: Tensor, cell: Tensor, hidden: Tensor) -> Any:
+    """Spells out an LSTMBlockCell."""
+    return tuple(_lstm_step(root, x, cell, hidden))
+
+
+@rule(op.GRUBlockCell("x", "hidden", "gate_weights", "weights", "gate_bias", "bias"))
+def spell_out_gru_cell(
+    x: Any, hidden: Any, gate_weights: Any, weights: Any, gate_bias: Any, bias: Any
+) -> Any:
+    """Spells out a GRUBlockCell."""
+    joined = op.BiasAdd(op.MatMul(op.ConcatV2(x, hidden, 1), gate_weights), gate_bias)
+    gates = op.Split(1, op.Sigmoid(joined), num_split=2)
+    reset = gates[0]
+    update = gates[1]
+    candidate = op.Tanh(op.BiasAdd(op.MatMul(op.ConcatV2(x, reset * hidden, 1), weights), bias))
+    return reset, update, candidate, update * hidden + (1 - update) * candidate
+
+
 def _lstm_step(lstm: Node, x: Any, cell: Any, hidden: Any) -> _LstmStep:
     *_, weights, input_peephole, forget_peephole, output_peephole, bias = lstm.inputs
     has_peepholes = lstm.attrs["use_peephole"]
@@ -50,11 +69,11 @@ def _lstm_step(lstm: Node, x: Any, cell: Any, hidden: Any) -> _LstmStep:
     joined = op.BiasAdd(op.MatMul(op.ConcatV2(x, hidden, 1), weights), bias)
     split = op.Split(1, joined, num_split=_GATE_COUNT)
     gates = [split[port] for port in range(_GATE_COUNT)]
-    if lstm.op == "BlockLSTM":
+    if lstm.op == "BlockLSTMV2":
+        input_gate, forget_gate, candidate, output_gate = gates
+    else:
         input_gate, candidate, forget_gate, output_gate = gates
         forget_gate += lstm.attrs["forget_bias"]
-    else:
-        input_gate, forget_gate, candidate, output_gate = gates
 
     if has_peepholes:
         input_gate += op.Mul(cell, input_peephole)

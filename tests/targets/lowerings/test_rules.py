@@ -34,6 +34,19 @@ def whole(x):
     return tf.cast(x * 5, tf.int32)
 
 
+def lstm_cell(x, **options):
+    states = {"cs_prev": normal(5, 3), "h_prev": normal(5, 3, seed=1)}
+    peepholes = {"wci": normal(3), "wcf": normal(3, seed=1), "wco": normal(3, seed=2)}
+    weights = {"w": normal(9, 12), "b": normal(12)}
+    outputs = tf.raw_ops.LSTMBlockCell(x=x[0, 0], **states, **peepholes, **weights, **options)
+    return tf.stack(list(outputs))
+
+
+def gru_cell(x):
+    weights = {"w_ru": normal(9, 6), "w_c": normal(9, 3), "b_ru": normal(6), "b_c": normal(3)}
+    return tf.stack(list(tf.raw_ops.GRUBlockCell(x=x[0, 0], h_prev=normal(5, 3), **weights)))
+
+
 def block_lstm(x, make_lstm, **options):
     outputs = make_lstm(
         seq_len_max=4,
@@ -172,6 +185,11 @@ EXAMPLES = {
         clipped_lstm_with_peepholes,
         partial(block_lstm, make_lstm=tf.raw_ops.BlockLSTMV2),
     ],
+    recurrences.spell_out_lstm_cell: [
+        lstm_cell,
+        partial(lstm_cell, use_peephole=True, cell_clip=0.5, forget_bias=2.0),
+    ],
+    recurrences.spell_out_gru_cell: [gru_cell],
     resizing.repeat_pixels: [
         lambda x: tf.image.resize_nearest_neighbor(x, [12, 10], half_pixel_centers=True)
     ],

@@ -1,0 +1,1 @@
+"""The passes that spell the ops of whole recurrent layers as loops."""

@@ -1,0 +1,1 @@
+"""The lowerings of TensorArrays and TensorLists to plain tensors."""

@@ -1,0 +1,59 @@
+"""Builds the nodes that work on the rows of a tensor, whatever its rank."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from protosurgeon.graph.node import Node, Operand
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.ops.dtypes import DType
+
+
+class Rows:
+    """Adds nodes under the name of one node, for tensors of one dtype."""
+
+    def __init__(self, scope: Node, dtype: DType) -> None:
+        self._scope = scope
+        self._dtype = dtype
+
+    def add(self, op: str, *inputs: Operand, **attrs: Any) -> Tensor:
+        return self._scope.graph.add_under(self._scope, op, *inputs, **attrs).output
+
+    def zeros(self, shape: Operand) -> Tensor:
+        zero = np.array(b"", object) if self._dtype == "string" else np.zeros((), self._dtype.numpy)
+        return self.add("Fill", shape, zero)
+
+    def vector(self, scalar: Operand) -> Operand:
+        return [scalar] if isinstance(scalar, int) else self.add("Pack", scalar)
+
+    def join(self, *parts: Operand) -> Tensor:
+        return self.add("ConcatV2", *parts, 0)
+
+    def count(self, x: Tensor) -> Tensor:
+        return self.add("GatherV2", self.add("Shape", x), 0, 0)
+
+    def row_shape(self, x: Tensor) -> Tensor:
+        return self.starting_at(self.add("Shape", x), 1)
+
+    def before(self, x: Tensor, end: Operand) -> Tensor:
+        return self.add("StridedSlice", x, [0], self.vector(end), [1], begin_mask=1)
+
+    def starting_at(self, x: Tensor, start: Operand) -> Tensor:
+        return self.add("StridedSlice", x, self.vector(start), [0], [1], end_mask=1)
+
+    def padded(self, x: Tensor, count: Operand) -> Tensor:
+        """Returns a tensor with rows of zeros added, so that it has at least so many."""
+        missing = self.add("Maximum", self.add("Sub", count, self.count(x)), 0)
+        return self.join(x, self.zeros(self.join(self.vector(missing), self.row_shape(x))))
+
+    def shaped_like(self, x: Tensor, example: Tensor) -> Tensor:
+        """Returns a tensor whose rows have the shape of the example's, or else have no elements.
+
+        In the second case, the result has as many rows of zeros in the shape of the example's.
+        """
+        shape = self.join(self.vector(self.count(x)), self.row_shape(example))
+        missing = self.add("Sub", self.add("Prod", shape, [0]), self.add("Size", x))
+        flat = self.join(self.add("Reshape", x, [-1]), self.zeros(self.vector(missing)))
+        return self.add("Reshape", flat, shape)
