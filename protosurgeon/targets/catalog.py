@@ -27,11 +27,7 @@ _TF_1_15 = (
     common.GROUPED_CONVOLUTIONS,
     old_tensorflow.HIGH_RANK,
 )
-_TF_1_13 = (
-    *_TF_1_15,
-    *control_flow.BEFORE_TENSORFLOW_1_15,
-    old_tensorflow.BATCHED_ARGMAX_POOLING,
-)
+_TF_1_13 = (*_TF_1_15, *control_flow.BEFORE_TENSORFLOW_1_15, old_tensorflow.BATCHED_ARGMAX_POOLING)
 _TF_1_7 = (
     old_tensorflow.ARGMAX_POOLING,
     *_TF_1_13,
