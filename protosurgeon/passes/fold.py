@@ -47,14 +47,13 @@ def fold_values(graph: Graph, max_bytes: int | None = None, skip: Filter | None 
     for node in pending:
         if node.proto.op not in _FOLDABLE or node in spared or node not in graph.index.order:
             continue
-        sources = _constant_inputs(node)
-        if sources is None or (skip and skip(node)):
+        if skip and skip(node):
             continue
-        values = _compute(node, sources)
-        if not values or not _can_replace(node, values):
-            continue
-        limit = max(_SMALL_BYTES, _bytes_freed(sources)) if max_bytes is None else max_bytes
-        if _bytes_in(values) <= limit:
+        values = _values_from_constants(node, max_bytes)
+        if values is None and folded:
+            # A new constant may have settled a shape. Asking now saves a round for each such link.
+            values = _values_from_shapes(node, trust_recorded=False)
+        if values and _can_replace(node, values):
             pending += node.consumers
             _replace(node, values, recorded)
             folded += 1
@@ -87,6 +86,8 @@ def _inexact_sources(step: Node) -> list[Node]:
 
 def _constant_inputs(node: Node) -> list[Known] | None:
     """Returns the constant behind each input, or None where one is computed or fed."""
+    if node.proto.input and constants.known(node.input(0)) is None:
+        return None  # this settles most nodes, without looking up the other inputs
     sources = []
     for tensor in node.inputs:
         source = constants.known(tensor)
@@ -96,11 +97,21 @@ def _constant_inputs(node: Node) -> list[Known] | None:
     return sources
 
 
-def _compute(node: Node, sources: Sequence[Known]) -> list[Array] | None:
+def _values_from_constants(node: Node, max_bytes: int | None) -> list[Array] | None:
+    """Returns the outputs of a node with constant inputs, where they are worth their size."""
+    sources = _constant_inputs(node)
+    if sources is None:
+        return None
     try:
-        return compute(node, [source.value for source in sources])
+        values = compute(node, [source.value for source in sources])
     except SurgeryError:
         return None  # a constant is too large to spell out
+    if values is None:
+        return None
+    size = _bytes_in(values)
+    if max_bytes is None:
+        return values if size <= _SMALL_BYTES or size <= _bytes_freed(sources) else None
+    return values if size <= max_bytes else None
 
 
 def _bytes_in(values: Sequence[Array]) -> int:
@@ -149,12 +160,10 @@ def _replace(node: Node, values: Sequence[Any], recorded: Collection[Node]) -> N
 @graph_pass(SHAPE_OPS)
 def fold_shapes(graph: Graph, skip: Filter | None = None, trust_recorded: bool = False) -> int:
     """Replaces questions about shapes, and slices of their answers, where the answer is known."""
-    nodes = graph.find(op=SHAPE_OPS | _SLICINGS)
-    protected = gradients.with_own_gradient(nodes)
     recorded = gradients.recorded_nodes(graph)
     folded = 0
-    for node in nodes:
-        if node not in graph or node in protected or (skip and skip(node)):
+    for node in graph.find(op=SHAPE_OPS | _SLICINGS):
+        if node not in graph or (skip and skip(node)):
             continue
         values = _values_from_shapes(node, trust_recorded)
         if values and _can_replace(node, values):
@@ -165,11 +174,12 @@ def fold_shapes(graph: Graph, skip: Filter | None = None, trust_recorded: bool =
 
 def _values_from_shapes(node: Node, trust_recorded: bool) -> list[Any] | None:
     """Returns the outputs of a node where static shapes settle them."""
-    if node.op in _SLICINGS and node.input(0).node.op != "Shape":
+    slices_a_shape = node.op in _SLICINGS and node.input(0).node.op == "Shape"
+    if not (slices_a_shape or node.op in SHAPE_OPS) or gradients.with_own_gradient([node]):
         return None
     analyses = node.graph.analyses
     known = analyses.shapes if trust_recorded else analyses.proven_shapes
-    if node.op in _SLICINGS:
+    if slices_a_shape:
         sizes = known.integers_in(node.output)
         shape = known[node.output]
         if sizes is None or None in sizes or shapes.size(shape) is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -91,17 +91,30 @@ class PassManager:
 
     def run(self, one: Pass) -> int:
         """Runs a pass once over each graph, and returns the number of changes."""
+        done = set()
         total = 0
-        for graph, ops in self._ops.items():
-            if one.triggers and ops.isdisjoint(one.triggers):
-                continue
-            changes = one(graph)
-            if changes and one.leaves_dead_code and self._remove_dead_code:
-                self._remove_dead_code(graph)
-            total += changes
-        if total:
-            self.record(one.name, total)
+        for graph in self._ops:
+            done.add(graph)
+            total = self._run_on(graph, one)
+            if total:
+                break
+        if not total:
+            return 0
+        # From the first change on, a function that was surveyed may have lost its last call.
+        for graph in _bodies_in_use(self.graph):
+            if graph not in done:
+                total += self._run_on(graph, one)
+        self.record(one.name, total)
         return total
+
+    def _run_on(self, graph: Graph, one: Pass) -> int:
+        ops = self._ops.get(graph)
+        if one.triggers and ops is not None and ops.isdisjoint(one.triggers):
+            return 0
+        changes = one(graph)
+        if changes and one.leaves_dead_code and self._remove_dead_code:
+            self._remove_dead_code(graph)
+        return changes
 
     def run_to_fixed_point(self, passes: Sequence[Pass]) -> None:
         """Runs the passes in rounds until none fires, and refuses if that does not come about.
@@ -153,3 +166,19 @@ class PassManager:
         }
         nodes = sum(len(graph.operations()) for graph in graphs)
         self.size = Size(nodes, sum(self._bytes.values()))
+
+
+def _bodies_in_use(graph: Graph) -> Iterator[Graph]:
+    """Yields the bodies that a graph calls, and looks for the calls in each after its turn."""
+    library = graph.library
+    if not library:
+        return
+    pending = [name for node in graph for name in library.called_by(node.proto)]
+    seen = set()
+    for name in pending:
+        if name in library and name not in seen:
+            seen.add(name)
+            function = library[name]
+            if not function.is_template:
+                yield function.body
+            pending += library.callees(function)

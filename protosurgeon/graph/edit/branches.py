@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _BRANCH_ENDS = kinds.MERGES | kinds.EXITS
 """An edit to one of these changes the branches on purpose."""
 _BRANCH_STARTS = kinds.SWITCHES | kinds.ENTERS
+_CONTROL_FLOW = _BRANCH_STARTS | _BRANCH_ENDS
 
 
 @contextmanager
@@ -57,8 +58,14 @@ def replacing(
     still_read = {tensor for one in in_use for tensor in one.inputs}
     dropped = [tensor for tensor in inputs if tensor not in still_read]
     awaited = [*own_controls, *inherited]
-    for tensor in dropped:
-        awaited += _effects_behind(tensor, after_effects)
+    if after_effects:
+        unused = [one for one in absorbed if one not in in_use]
+        effects = _effects_behind(dropped, unused)
+        awaited += [_signal_of(tensor) for tensor in effects if tensor not in still_read]
+    else:
+        for tensor in dropped:
+            controls, _ = _look_through_constant(tensor)
+            awaited += [one for one in controls if graph.analyses.effects_upstream[one]]
     if awaited:
         for entry in _entries(node, added, place):
             _wait_for(entry, awaited)
@@ -135,14 +142,36 @@ def _look_through_constant(tensor: Tensor) -> tuple[list[Node], Tensor | None]:
     return controls, None
 
 
-def _effects_behind(tensor: Tensor, through_data: bool) -> list[Node]:
-    """Returns what a node must wait for, to run after the side effects that a tensor follows."""
-    follows_effect = tensor.node.graph.analyses.effects_upstream
-    controls, computed = _look_through_constant(tensor)
-    awaited = [control for control in controls if follows_effect[control]]
-    if computed and through_data and follows_effect[computed.node]:
-        awaited.append(pivot(computed))
-    return awaited
+def _edges_into(node: Node) -> list[Tensor]:
+    """Returns a node's inputs, with a tensor of the port `CONTROL` for each control input."""
+    return [*node.inputs, *(Tensor(control, names.CONTROL) for control in node.controls)]
+
+
+def _signal_of(edge: Tensor) -> Node:
+    return edge.node if edge.port == names.CONTROL else pivot(edge)
+
+
+def _effects_behind(dropped: Sequence[Tensor], unused: Iterable[Node]) -> list[Tensor]:
+    """Returns the edges to wait for, in order to follow the side effects that led to some tensors.
+
+    It looks past constants and past the dead code that the edit leaves, so that those can go.
+    """
+    passed = set(unused)
+    found = []
+    pending = list(dropped)
+    for edge in pending:
+        node = edge.node
+        analyses = node.graph.analyses
+        if node in passed or not analyses.effects_upstream[node]:
+            continue
+        is_plain = node.op not in _CONTROL_FLOW and analyses.effects.is_pure(node.proto)
+        is_dead = not node.is_exposed and all(one in passed for one in node.consumers)
+        if is_plain and (is_dead or node.op == "Const"):
+            passed.add(node)
+            pending += _edges_into(node)
+        else:
+            found.append(edge)
+    return [edge for edge in found if edge.node not in passed]
 
 
 def _return_to(place: Place, node: Node, dropped: Sequence[Tensor]) -> None:
@@ -175,7 +204,7 @@ def _pivots(tensors: Sequence[Tensor], place: Place, gates: Iterable[Gate]) -> l
         if is_switched and runs_whenever_needed:
             found.append(pivot(tensor))
             remaining.difference_update(own.gates)
-        return [*node.inputs, *(Tensor(control, names.CONTROL) for control in node.controls)]
+        return _edges_into(node)
 
     if remaining:
         walks.reach(tensors, search)
