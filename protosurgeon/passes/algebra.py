@@ -28,15 +28,16 @@ def _shape(tensor: Tensor) -> Shape:
 
 def _unchanged(x: Tensor) -> Tensor | None:
     """Returns what can stand for a copy of a tensor, or None where later writes would show."""
-    if walks.is_alias(x):
-        return None
-    # Each rewrite leaves an Identity. To read past it keeps a long series of them from piling up.
-    node = x.node
-    is_plain_identity = node.op == "Identity" and len(node.proto.input) == 1
-    if not is_plain_identity or node.is_fed or gradients.has_own_gradient(node):
-        return x
-    source = node.input(0)
-    return x if source.node.op in kinds.SWITCHES else source
+    # Each rewrite leaves an Identity. To read past those keeps a long series from piling up.
+    source = walks.origin(x, stop=lambda node: not _is_plain_identity(node))
+    return None if walks.is_alias(source) else source
+
+
+def _is_plain_identity(node: Node) -> bool:
+    """Tells whether a node is an Identity that does nothing for a branch, a feed or a gradient."""
+    if node.op != "Identity" or len(node.proto.input) != 1 or node.is_fed:
+        return False
+    return node.input(0).node.op not in kinds.SWITCHES and not gradients.has_own_gradient(node)
 
 
 def _filled_with(number: int) -> Callable[[Tensor], bool]:

@@ -36,7 +36,7 @@ def remove_identities(graph: Graph) -> int:
 
 def _can_hand_over_name(output: Node) -> bool:
     """Tells whether an output is an Identity that only gives a name to the node before it."""
-    if output.op != "Identity" or len(output.proto.input) != 1 or output.is_fed:
+    if output.op not in ("Identity", "IdentityN") or len(output.proto.input) != 1 or output.is_fed:
         return False
     source = output.input(0).node
     if source.is_exposed or source.op in kinds.PLACEHOLDERS or "shared_name" in source.attrs:

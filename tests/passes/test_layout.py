@@ -8,49 +8,75 @@ IMAGE = normal(2, 6, 8, 4)
 
 
 def network(x, layout):
-    """The same function in either layout."""
-    order = lambda *items: [items[0], items[3], *items[1:3]] if layout == "NCHW" else list(items)
+    """Returns the same function in either layout."""
+
+    def order(batch, height, width, channels):
+        if layout == "NCHW":
+            return [batch, channels, height, width]
+        return [batch, height, width, channels]
+
     gain = normal(4).reshape(order(1, 1, 1, 4))
-    y = tf.nn.conv2d(
-        x,
-        normal(3, 3, 4, 4),
-        order(1, 1, 1, 1),
-        order([0, 0], [2, 0], [1, 1], [0, 0]),
-        data_format=layout,
-    )
+    paddings = order([0, 0], [2, 0], [1, 1], [0, 0])
+    statistics = [normal(4, seed=seed) ** 2 for seed in range(4)]
+    y = tf.nn.conv2d(x, normal(3, 3, 4, 4), order(1, 1, 1, 1), paddings, data_format=layout)
     y = tf.nn.relu(tf.nn.bias_add(y, normal(4), layout)) * gain + x
-    y = tf.nn.fused_batch_norm(
-        y, *(normal(4, seed=seed) ** 2 for seed in range(4)), data_format=layout, is_training=False
-    )[0]
+    y, _, _ = tf.nn.fused_batch_norm(y, *statistics, data_format=layout, is_training=False)
     y = tf.nn.max_pool(y, order(1, 3, 2, 1), order(1, 1, 2, 1), "SAME", layout)
     y = tf.nn.depthwise_conv2d_native(y, normal(2, 2, 4, 1), order(1, 2, 2, 1), "SAME", layout)
+    strides = order(1, 2, 2, 1)
     y = tf.nn.conv2d_transpose(
-        y, normal(2, 2, 8, 4), order(2, 6, 4, 8), order(1, 2, 2, 1), data_format=layout
+        y, normal(2, 2, 8, 4), order(2, 6, 4, 8), strides, data_format=layout
     )
     return tf.identity(tf.nn.depth_to_space(y, 2, data_format=layout), name="y")
 
 
 def test_channels_first_runs_on_a_cpu_with_one_transpose_at_each_end():
-    first = IMAGE.transpose(0, 3, 1, 2)
-    result = ps.optimize(
-        build(lambda: network(placeholder(shape=first.shape), "NCHW")), layout="nhwc", verify=True
-    )
-    expected = run(
-        build(lambda: network(placeholder(shape=IMAGE.shape), "NHWC")), "y", {"x": IMAGE}
-    )
-    assert_close(run(result, "y", {"x": first}), expected.transpose(0, 3, 1, 2))
+    image = IMAGE.transpose(0, 3, 1, 2)
+    source = build(lambda: network(placeholder(shape=image.shape), "NCHW"))
+    twin = build(lambda: network(placeholder(shape=IMAGE.shape), "NHWC"))
+    result = ps.optimize(source, layout="nhwc", verify=True)
+    expected = run(twin, "y", {"x": IMAGE}).transpose(0, 3, 1, 2)
+    assert_close(run(result, "y", {"x": image}), expected)
     assert ops_of(result).count("Transpose") == 2
     assert "NCHW" not in str(result.graph.to_graph_def())
 
 
 @pytest.mark.parametrize("shape", [(2, 4), (2, 4, 3), (2, 4, 3, 5)])
 def test_a_bias_on_an_unknown_rank(shape):
-    result = ps.optimize(
-        build(lambda: tf.nn.bias_add(placeholder(shape=None), normal(4), "NCHW", name="y")),
-        layout="nhwc",
-    )
+    source = build(lambda: tf.nn.bias_add(placeholder(shape=None), normal(4), "NCHW", name="y"))
+    result = ps.optimize(source, layout="nhwc")
     assert "BiasAdd" not in ops_of(result)
-    assert_close(
-        run(result, "y", {"x": normal(*shape)}),
-        normal(*shape) + np.expand_dims(normal(4), tuple(range(1, len(shape) - 1))),
-    )
+    x = normal(*shape)
+    spatial_axes = tuple(range(1, len(shape) - 1))
+    assert_close(run(result, "y", {"x": x}), x + np.expand_dims(normal(4), spatial_axes))
+
+
+def test_the_statistics_of_a_norm_can_still_be_read():
+    def make():
+        x = placeholder(shape=IMAGE.shape)
+        y, mean, _ = tf.nn.fused_batch_norm(x, normal(6), normal(6), data_format="NCHW")
+        tf.identity(y, name="y")
+        tf.identity(mean, name="mean")
+
+    result = ps.optimize(build(make), outputs="y,mean", layout="nhwc")
+    assert "NCHW" not in str(result.graph.to_graph_def())
+    assert_close(run(result, "mean", {"x": IMAGE}), IMAGE.mean(axis=(0, 2, 3)))
+
+
+@pytest.mark.parametrize(
+    ("compute", "transposes"),
+    [
+        (lambda x: tf.floor(tf.exp(x)), 0),
+        (lambda x: tf.nn.leaky_relu(x, 0.5), 0),
+        (lambda x: tf.squared_difference(x, normal(6, 8)), 0),
+        (lambda x: tf.cast(x > 0, tf.float32), 2),
+    ],
+)
+def test_a_transpose_sinks_through_elementwise_ops_of_its_own_dtype(compute, transposes):
+    def make():
+        first = tf.transpose(placeholder(shape=IMAGE.shape), [0, 3, 1, 2])
+        tf.transpose(compute(first), [0, 2, 3, 1], name="y")
+
+    result = ps.optimize(build(make), layout="nhwc")
+    assert ops_of(result).count("Transpose") == transposes
+    assert_close(run(result, "y", {"x": IMAGE}), run(build(make), "y", {"x": IMAGE}))

@@ -2,6 +2,7 @@ import random
 
 import numpy as np
 import pytest
+from passes.random_graphs import call, random_tensor
 from support import (
     SHARED,
     TESTDATA,
@@ -9,7 +10,6 @@ from support import (
     assert_close,
     build,
     checkpoint,
-    function,
     graph_def_of,
     is_runnable_graph,
     normal,
@@ -24,11 +24,12 @@ from support import (
 
 import protosurgeon as ps
 
-X, W = normal(2, 3), normal(3, 3)
+X = normal(2, 3)
+W = normal(3, 3)
 
 
 def optimized(compute, feeds=({"x": X},), shape=(None, 3), v1_flow=True, **options):
-    """The ops that are left, once the numbers are seen to hold."""
+    """Returns the ops that are left, once the numbers are seen to hold."""
     graph_def = build(
         lambda: tf.identity(compute(placeholder(shape=shape)), name="y"), v1_flow=v1_flow
     )
@@ -42,20 +43,17 @@ def optimized(compute, feeds=({"x": X},), shape=(None, 3), v1_flow=True, **optio
 @shared("cases", lambda facts: facts["job"] == "optimize")
 def test_optimize_cases(case):
     flag, *values = case.facts.get("options", [None])
-    case.assert_computed_by(
-        ps.optimize(
-            case.model, inference=flag == "--inference", set=values, verify=True, **case.loading
-        )
-    )
+    inference = flag == "--inference"
+    result = ps.optimize(case.model, inference=inference, set=values, verify=True, **case.loading)
+    case.assert_computed_by(result)
 
 
 @shared("corpus", lambda facts: facts["runs"])
 def test_real_models_keep_their_outputs(case):
     result = ps.optimize(case.model, **case.loading)
     case.assert_computed_by(result)
-    if (
-        case.facts.get("peer_nodes") and case.inputs
-    ):  # the one without inputs is all eight-bit ops, which we do not fold
+    # The model without inputs is all eight-bit ops, which we do not fold.
+    if case.facts.get("peer_nodes") and case.inputs:
         assert len(result.graph) <= case.facts["peer_nodes"]
 
 
@@ -72,8 +70,11 @@ def test_the_real_frozen_graphs_together():
 
 
 def test_it_does_not_start_tensorflow():
-    code = "import sys, protosurgeon as ps; ps.optimize(sys.argv[1], inference=True, quantize='int8'); "
-    code += "print([name for name in sys.modules if name.startswith('tensorflow.python')])"
+    code = """
+import sys, protosurgeon as ps
+ps.optimize(sys.argv[1], inference=True, quantize="int8")
+print([name for name in sys.modules if name.startswith("tensorflow.python")])
+"""
     assert python(code, TESTDATA / "a.pb") == "[]\n"
 
 
@@ -137,39 +138,36 @@ def test_a_stale_annotation_is_not_folded():
 @pytest.mark.parametrize("v1_flow", [True, False])
 @pytest.mark.parametrize("flag", [True, False])
 def test_dead_branches_go_at_any_depth(flag, v1_flow):
+    def twice(step, start):
+        return tf.while_loop(lambda i, _: i < 2, lambda i, h: (i + 1, step(h)), (0, start))[1]
+
     def compute(x):
         taken = placeholder("flag", (), "bool")
-        looping = lambda: tf.while_loop(
-            lambda i, _: i < 2, lambda i, h: (i + 1, tf.sin(h)), (0, x)
-        )[1]
-        start = tf.cond(
-            taken, lambda: tf.cond(taken, looping, lambda: x * 9), lambda: tf.constant(X)
-        )
-        step = lambda i, h: (i + 1, tf.cond(taken, lambda: tf.exp(h), lambda: tf.cos(h)))
-        return tf.while_loop(lambda i, _: i < 2, step, (0, start))[1]
+
+        def inner_cond():
+            return tf.cond(taken, lambda: twice(tf.sin, x), lambda: x * 9)
+
+        start = tf.cond(taken, inner_cond, lambda: tf.constant(X))
+        return twice(lambda h: tf.cond(taken, lambda: tf.exp(h), lambda: tf.cos(h)), start)
 
     left = set(optimized(compute, [{"x": X, "flag": flag}], v1_flow=v1_flow, set={"flag": flag}))
-    assert left & {"Sin", "Exp", "Cos", "Mul", "If", "StatelessIf"} == (
-        {"Sin", "Exp"} if flag else {"Cos"}
-    )
+    expected = {"Sin", "Exp"} if flag else {"Cos"}
+    assert left & {"Sin", "Exp", "Cos", "Mul", "If", "StatelessIf"} == expected
 
 
 @pytest.mark.parametrize("index", [0, 1, 7, -1])
 def test_a_case_on_a_constant(index):
     def compute(x):
-        return tf.switch_case(
-            placeholder("i", (), "int32"), [lambda: tf.sin(x), lambda: tf.cos(x), lambda: tf.exp(x)]
-        )
+        branches = [lambda: tf.sin(x), lambda: tf.cos(x), lambda: tf.exp(x)]
+        return tf.switch_case(placeholder("i", (), "int32"), branches)
 
     assert len(optimized(compute, [{"x": X, "i": index}], v1_flow=False, set={"i": index})) == 1
 
 
 def test_named_inputs_are_not_folded_and_named_outputs_stay():
     def make():
-        gain, default = (
-            tf.constant(2.0, name="gain"),
-            tf.placeholder_with_default(3.0, (), name="default"),
-        )
+        gain = tf.constant(2.0, name="gain")
+        default = tf.placeholder_with_default(3.0, (), name="default")
         tf.identity(tf.identity(gain * default, name="inner"), name="y")
 
     result = ps.optimize(build(make), inputs="gain,default", outputs="inner,y")
@@ -185,58 +183,12 @@ def test_a_folder_keeps_its_variables(tmp_path):
     assert tf.train.list_variables(str(tmp_path / "out")) == [("w", [])]
 
 
-def random_tensor(rng, pool, depth):
-    """Adds some steps to a pool of [2,3] tensors, and returns the last."""
-    pool = list(pool)
-    for _ in range(rng.randint(2, 8 - 2 * depth)):
-        a, b = rng.choices(pool, k=2)
-        constant = tf.constant(rng.choice([0.0, 1.0, 0.5, X, X[0]]))
-        inner = lambda *extra: random_tensor(rng, [*pool, *extra], depth + 1)
-        predicate = rng.choice(
-            [
-                lambda: tf.constant(rng.random() < 0.5),
-                lambda: a[0, 0] > 0,
-                lambda: tf.raw_ops.Size(input=a) > 3,
-            ]
-        )
-        steps = [
-            lambda a, b, c: tf.identity(a),
-            lambda a, b, c: tf.tanh(a * b),
-            lambda a, b, c: a + c,
-            lambda a, b, c: c * a,
-            lambda a, b, c: tf.ones([2, 3]) * c - c,
-            lambda a, b, c: tf.nn.bias_add(a @ W, X[1]) * c,
-            lambda a, b, c: tf.transpose(tf.transpose(a)),
-            lambda a, b, c: tf.reshape(tf.reshape(a, [-1]), tf.raw_ops.Shape(input=b)),
-            lambda a, b, c: (
-                tf.zeros_like(a, optimize=False) + tf.cast(tf.raw_ops.Size(input=b), tf.float32)
-            ),
-            lambda a, b, c: function(lambda u, v: u - tf.identity(v))(a, b),
-        ]
-        if depth < 2:
-            steps += [
-                lambda a, b, c: tf.cond(predicate(), inner, inner),
-                lambda a, b, c: tf.cond(predicate(), lambda: tf.constant(X), inner),
-                lambda a, b, c: tf.while_loop(
-                    lambda i, _: i < 2,
-                    lambda i, h: (i + 1, tf.reshape(inner(h), [2, 3])),
-                    (0, tf.reshape(a, [2, 3])),
-                )[1],
-            ]
-        with tf.control_dependencies(
-            [rng.choice(pool)]
-            * (rng.random() < 0.25 and (depth == 0 or not tf.control_flow_v2_enabled()))
-        ):
-            pool.append(rng.choice(steps)(a, b, constant))
-    return pool[-1] + rng.choice(pool)
-
-
 @pytest.mark.parametrize("v1_flow", [True, False])
 @pytest.mark.parametrize("seed", range(40))
 def test_random_graphs_keep_their_numbers(seed, v1_flow):
     rng = random.Random(seed)
     shape = rng.choice([(2, 3), (None, 3)])
-    optimized(lambda x: random_tensor(rng, [x], 0), [{"x": X}, {"x": -X}], shape, v1_flow)
+    optimized(lambda x: random_tensor(rng, [x], [call]), [{"x": X}, {"x": -X}], shape, v1_flow)
 
 
 def test_duplicates_merge_in_any_order_of_the_file():

@@ -10,12 +10,15 @@ def noise(x):
     return tf.random.uniform(tf.shape(x))
 
 
+def dropout_by_rate(x, keep):
+    rate = 1 - keep
+    return x * (1 / (1 - rate)) * tf.cast(noise(x) >= rate, tf.float32)
+
+
 GENERATIONS = {
     "0.x": lambda x, keep: x * tf.reciprocal(keep) * tf.floor(keep + noise(x)),
     "1.12": lambda x, keep: tf.div(x, keep) * tf.floor(keep + noise(x)),
-    "1.15": lambda x, keep: (
-        x * (1 / (1 - (rate := 1 - keep))) * tf.cast(noise(x) >= rate, tf.float32)
-    ),
+    "1.15": dropout_by_rate,
     "2": lambda x, keep: tf2.nn.dropout(x, 1 - keep),
     "stateless": lambda x, keep: tf2.nn.experimental.stateless_dropout(x, 1 - keep, [1, 2]),
     "spatial": lambda x, keep: tf2.nn.dropout(x, 1 - keep, [1, 3]),
@@ -31,11 +34,8 @@ def with_dropout(dropout, keep):
 @pytest.mark.parametrize("keep", KEEPS.values(), ids=KEEPS)
 def test_dropout_goes_only_on_request(dropout, keep):
     graph_def = with_dropout(dropout, keep)
-    assert ops_of(ps.optimize(graph_def, outputs="y", inference=True, verify=True)) == [
-        "Placeholder",
-        "Sin",
-        "Exp",
-    ]
+    result = ps.optimize(graph_def, outputs="y", inference=True, verify=True)
+    assert ops_of(result) == ["Placeholder", "Sin", "Exp"]
     assert len(ps.optimize(graph_def, outputs="y").graph) > 3
 
 
@@ -48,15 +48,13 @@ def test_dropout_goes_only_on_request(dropout, keep):
     ],
 )
 def test_what_only_looks_like_dropout_stays(lookalike):
-    assert "Floor" in ops_of(
-        ps.optimize(with_dropout(lookalike, KEEPS["constant"]), inference=True)
-    )
+    source = with_dropout(lookalike, KEEPS["constant"])
+    assert "Floor" in ops_of(ps.optimize(source, inference=True))
 
 
 def test_a_named_keep_probability_stays_an_input():
-    result = ps.optimize(
-        with_dropout(GENERATIONS["1.12"], KEEPS["fed"]), inputs="x,p", inference=True
-    )
+    source = with_dropout(GENERATIONS["1.12"], KEEPS["fed"])
+    result = ps.optimize(source, inputs="x,p", inference=True)
     assert "RandomUniform" in ops_of(result)
     assert "The result is random" in result.notes[-1]
 
@@ -65,7 +63,8 @@ def test_a_named_keep_probability_stays_an_input():
 @pytest.mark.parametrize("v1_flow", [True, False])
 def test_a_flag_is_pinned_to_false_and_not_to_its_default(name, v1_flow):
     def make():
-        x, flag = placeholder(), tf.placeholder_with_default(True, (), name=name)
+        x = placeholder()
+        flag = tf.placeholder_with_default(True, (), name=name)
         y = tf.cond(flag, lambda: tf.nn.dropout(x, rate=0.5), lambda: x * 2)
         tf.identity(tf.cond(placeholder("mirror", (), "bool"), lambda: -y, lambda: y), name="y")
 
@@ -75,57 +74,47 @@ def test_a_flag_is_pinned_to_false_and_not_to_its_default(name, v1_flow):
 
 
 def test_a_norm_in_training_mode_is_reported():
-    graph_def = build(
-        lambda: tf.identity(
-            tf.nn.fused_batch_norm(placeholder(shape=(2, 1, 1, 3)), X[0], X[1])[0], name="y"
-        )
-    )
-    assert "statistics of the batch" in ps.optimize(graph_def, inference=True).notes[-1]
+    def make():
+        y, _, _ = tf.nn.fused_batch_norm(placeholder(shape=(2, 1, 1, 3)), X[0], X[1])
+        tf.identity(y, name="y")
+
+    assert "statistics of the batch" in ps.optimize(build(make), inference=True).notes[-1]
 
 
-@pytest.mark.parametrize(
-    ("name", "is_pinned"),
-    [
-        *(
-            (name, True)
-            for name in ("is_training", "isTrain", "istraining", "phase_train", "net/TRAINING")
-        ),
-        *(
-            (name, False)
-            for name in ("constrain_output", "use_trained", "pretrain", "not_training")
-        ),
-    ],
-)
-def test_only_a_flag_that_is_named_after_training_is_pinned(name, is_pinned):
+FLAG_NAMES = ["is_training", "isTrain", "istraining", "phase_train", "net/TRAINING"]
+OTHER_NAMES = ["constrain_output", "use_trained", "pretrain", "not_training"]
+
+
+@pytest.mark.parametrize("name", FLAG_NAMES + OTHER_NAMES)
+def test_only_a_flag_that_is_named_after_training_is_pinned(name):
     def make():
         x = placeholder()
         tf.identity(tf.cond(placeholder(name, [], "bool"), lambda: x * 2, lambda: -x), name="y")
 
-    assert (name not in ps.optimize(build(make), inference=True).inputs) == is_pinned
+    is_pinned = name not in ps.optimize(build(make), inference=True).inputs
+    assert is_pinned == (name in FLAG_NAMES)
 
 
 def test_a_flag_is_pinned_to_the_side_that_does_not_train():
     def make():
-        x, keep = placeholder(shape=(None, 2, 2, 3)), placeholder("keep_prob", ())
-        statistics = {True: (), False: (normal(3), normal(3) ** 2)}
-        norm = lambda trains: tf.nn.fused_batch_norm(
-            x, normal(3), normal(3), *statistics[trains], is_training=trains
-        )
-        head = lambda trains: lambda: tf.nn.dropout(norm(trains)[0], keep)
-        y = tf.cond(placeholder("is_test", (), "bool"), head(False), head(True))
-        tf.cond(
-            placeholder("head", (), "bool"),
-            lambda: tf.nn.dropout(y, keep),
-            lambda: tf.nn.dropout(-y, keep),
-            name="y",
-        )
+        x = placeholder(shape=(None, 2, 2, 3))
+        keep = placeholder("keep_prob", ())
 
-    result, x = ps.optimize(build(make), outputs="y/Merge", inference=True), normal(2, 2, 2, 3)
-    feeds = {"x": x, "head": True}
-    assert_close(
-        run(result, "y/Merge", feeds),
-        run(build(make), "y/Merge", feeds | {"is_test": True, "keep_prob": 1}),
-    )
+        def head(is_training):
+            moving = () if is_training else (normal(3), normal(3) ** 2)
+            y, _, _ = tf.nn.fused_batch_norm(
+                x, normal(3), normal(3), *moving, is_training=is_training
+            )
+            return tf.nn.dropout(y, keep)
+
+        y = tf.cond(placeholder("is_test", (), "bool"), lambda: head(False), lambda: head(True))
+        flag = placeholder("head", (), "bool")
+        tf.cond(flag, lambda: tf.nn.dropout(y, keep), lambda: tf.nn.dropout(-y, keep), name="y")
+
+    result = ps.optimize(build(make), outputs="y/Merge", inference=True)
+    feeds = {"x": normal(2, 2, 2, 3), "head": True}
+    expected = run(build(make), "y/Merge", feeds | {"is_test": True, "keep_prob": 1})
+    assert_close(run(result, "y/Merge", feeds), expected)
 
 
 def test_a_rate_that_serves_another_end_stays_an_input():
@@ -140,17 +129,15 @@ def test_a_rate_that_serves_another_end_stays_an_input():
 @pytest.mark.parametrize("has_default", [True, False])
 def test_a_flag_that_an_ensemble_lists_in_its_signature_is_pinned(has_default, tmp_path):
     def make():
-        flag = (
-            tf.placeholder_with_default(True, (), "training")
-            if has_default
-            else placeholder("training", (), "bool")
-        )
+        if has_default:
+            flag = tf.placeholder_with_default(True, (), "training")
+        else:
+            flag = placeholder("training", (), "bool")
         x = placeholder()
         tf.identity(tf.cond(flag, lambda: x * 3, lambda: x * 2), name="y")
 
-    assert (
-        "training" in ps.ensemble([build(make)] * 2, output=tmp_path, format="saved-model").inputs
-    )
+    ensemble = ps.ensemble([build(make)] * 2, output=tmp_path, format="saved-model")
+    assert "training" in ensemble.inputs
     assert_close(run(ps.export(tmp_path, target="tf1.15"), "y", {"x": X}), X * 2)
 
 
@@ -159,6 +146,6 @@ def test_a_flag_that_an_ensemble_lists_in_its_signature_is_pinned(has_default, t
     [("training", True), ("train_phase", True), ("travels_by_train", False), ("train_mask", False)],
 )
 def test_a_feature_in_a_signature_is_no_training_flag(name, is_pinned, tmp_path):
-    specs = tf.TensorSpec([None, 3], name="x"), tf.TensorSpec([], "bool", name=name)
+    specs = [tf.TensorSpec([None, 3], name="x"), tf.TensorSpec([], "bool", name=name)]
     saved_module(tmp_path, lambda x, flag: x + tf.cast(flag, "float32"), *specs)
     assert (name not in ps.optimize(tmp_path, inference=True, verify=True).inputs) == is_pinned

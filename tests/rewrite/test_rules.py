@@ -18,13 +18,18 @@ from protosurgeon import capture, const, op, optional
 X = normal(2, 3)
 
 
-@ps.rule(
-    op.Maximum(
-        "x", capture("x") * const("alpha", where=lambda value: value.ndim == 0 and 0 < value < 1)
-    )
-)
+def is_slope(value):
+    return value.ndim == 0 and 0 < value < 1
+
+
+@ps.rule(op.Maximum("x", capture("x") * const("alpha", where=is_slope)))
 def leaky_relu(x, alpha):
     return op.LeakyRelu(x, alpha=float(alpha))
+
+
+def with_shared_product(x):
+    low = x * 0.5
+    return tf.maximum(x, low) + low
 
 
 def model_of(compute, **options):
@@ -59,10 +64,7 @@ def test_operands_commute_and_the_outer_name_stays(spelling):
         (lambda x: tf.maximum(x, tf.exp(x) * 0.5), "'x' would be both 'x:0' and 'Exp:0'"),
         (lambda x: tf.maximum(x, x * x), "'x:0' is not a constant"),
         (lambda x: tf.maximum(x, x / 2), "'truediv' has the op RealDiv, not Mul"),
-        (
-            lambda x: tf.maximum(x, low := x * 0.5) + low,
-            "the inner node 'mul' is also read by 'add'",
-        ),
+        (with_shared_product, "the inner node 'mul' is also read by 'add'"),
     ],
 )
 def test_a_near_match_says_why_it_failed(compute, reason):
@@ -108,11 +110,12 @@ def times_zero(x):
     ("rule", "layer"), [(spelled_out_softplus, tf.nn.softplus), (times_zero, lambda h: h * 0)]
 )
 def test_rules_work_in_loops_branches_and_functions(rule, layer, v1_flow):
+    def body(i, state):
+        return i + 1, layer(state) + state
+
     def compute(x):
         branch = tf.cond(x[0, 0] > 0, lambda: layer(x), lambda: -x)
-        looped = tf.while_loop(lambda i, _: i < 2, lambda i, h: (i + 1, layer(h) + h), (0, branch))[
-            1
-        ]
+        _, looped = tf.while_loop(lambda i, _: i < 2, body, (0, branch))
         return function(layer)(looped) + looped
 
     model = model_of(compute, v1_flow=v1_flow)
@@ -129,9 +132,8 @@ def test_alternatives_optional_nodes_attrs_and_named_nodes():
     def compute(x):
         w = tf.identity(normal(3, 3))
         biased = tf.nn.relu6(tf.nn.bias_add(x @ w, X[0]))
-        return (
-            biased + tf.nn.relu(x @ w) + tf.tanh(x @ w) + tf.tanh(tf.matmul(x, w, transpose_b=True))
-        )
+        transposed = tf.matmul(x, w, transpose_b=True)
+        return biased + tf.nn.relu(x @ w) + tf.tanh(x @ w) + tf.tanh(transposed)
 
     found = ps.match(pattern, model_of(compute))
     assert [(match.root.op, "bias" in match.captures) for match in found] == [
@@ -139,7 +141,8 @@ def test_alternatives_optional_nodes_attrs_and_named_nodes():
         ("Relu", False),
         ("Tanh", False),
     ]
-    assert (found[0]["product"].op, found[0]["w"].tolist()) == ("MatMul", normal(3, 3).tolist())
+    assert found[0]["product"].op == "MatMul"
+    assert found[0]["w"].tolist() == normal(3, 3).tolist()
 
 
 def test_a_root_whose_other_output_is_read_stays():
@@ -163,9 +166,9 @@ def relu():
 
 
 def test_captured_tensors_take_part_in_arithmetic():
-    model, x = relu(), normal(2, 3)
+    model = relu()
     assert ps.rule(op.Relu("x"))(lambda x: (x + x) * 2.0 - x).apply(model) == 1
-    assert_close(run(model, "y", {"x": x}), -3 * x)
+    assert_close(run(model, "y", {"x": X}), -3 * X)
 
 
 @pytest.mark.parametrize(
@@ -180,3 +183,26 @@ def test_a_replacement_that_would_break_the_graph_is_refused(replacement, messag
     with pytest.raises(ps.SurgeryError, match=message):
         ps.rule(op.Relu("x"))(replacement).apply(model)
     assert not ps.diff(model, relu())
+
+
+def test_a_rule_that_changes_a_shape_drops_the_shapes_recorded_after_it():
+    model = ps.infer_shapes(relu())
+    assert ps.rule(op.Relu("x"))(lambda x: op.ConcatV2(x, x, 1)).apply(model) == 1
+    assert_close(run(model, "y", {"x": X}), -np.concatenate([X, X], 1))
+    assert "_output_shapes" in model.graph["x"].attrs
+
+
+def test_our_own_rules_keep_the_recorded_shapes():
+    model = ps.infer_shapes(model_of(lambda x: tf.exp(x + 0)))
+    result = ps.transform(model, "remove_no_ops")
+    assert result.graph["add"].op == "Identity"
+    assert result.graph["Exp"].attrs["_output_shapes"] == [(None, 3)]
+
+
+def test_an_input_that_a_rule_drops_is_cut_off_even_after_a_side_effect():
+    def compute(x):
+        return x * tf.Print(placeholder("gain"), [], "read")
+
+    model = model_of(compute)
+    assert ps.rule(op.Mul("x", "gain"))(lambda x: x).apply(model) == 1
+    assert_close(run(model, "y", {"x": X}), X)

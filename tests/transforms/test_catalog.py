@@ -9,11 +9,10 @@ A = TESTDATA / "a.pb"
 
 def test_what_the_syntax_takes():
     parsed = syntax.parse(' a\n b( k=v k="1, 2:3",other=/cpu:0 ) c()')
-    assert [(name, [argument[:2] for argument in arguments]) for name, arguments, _ in parsed] == [
-        ("a", []),
-        ("b", [("k", "v"), ("k", "1, 2:3"), ("other", "/cpu:0")]),
-        ("c", []),
-    ]
+    assert [invocation.name for invocation in parsed] == ["a", "b", "c"]
+    assert parsed[0].arguments == parsed[2].arguments == []
+    arguments = [(argument.key, argument.value) for argument in parsed[1].arguments]
+    assert arguments == [("k", "v"), ("k", "1, 2:3"), ("other", "/cpu:0")]
 
 
 @pytest.mark.parametrize(
@@ -52,7 +51,8 @@ def test_our_own_passes_stand_beside_them():
 
 
 def test_a_plugin_adds_rules_and_functions(tmp_path):
-    (tmp_path / "my_rules.py").write_text('''
+    plugin = tmp_path / "my_rules.py"
+    plugin.write_text('''
 import protosurgeon as ps
 
 @ps.rule(ps.op.Relu6("x"))
@@ -63,10 +63,8 @@ def clip(x):
 def rename_output(model, to="scores"):
     model.graph["logits"].name = to
 ''')
-    assert (
-        "Spells Relu6 out."
-        in cli("transform", "--list", "--plugin", tmp_path / "my_rules.py").stdout
-    )
-    result = ps.transform(A, "clip rename_output(to=out)", plugin=tmp_path / "my_rules.py")
-    assert ("Minimum" in ops_of(result), result.outputs) == (True, {"out": "out"})
+    assert "Spells Relu6 out." in cli("transform", "--list", "--plugin", plugin).stdout
+    result = ps.transform(A, "clip rename_output(to=out)", plugin=plugin)
+    assert "Minimum" in ops_of(result)
+    assert result.outputs == {"out": "out"}
     assert "clip" not in ps.list_transforms()

@@ -24,7 +24,7 @@ class Effects:
         self._library = library
         self._by_op: dict[str, frozenset[str]] = {}
         self._by_function: dict[str, frozenset[str]] = {}
-        self._functions_read: set[str] = set()
+        self._callers: dict[str, set[str]] = {}
 
     def is_pure(self, proto: NodeDef) -> bool:
         """Tells whether the same inputs always give the same outputs, and nothing else happens."""
@@ -36,13 +36,15 @@ class Effects:
 
     def notice_function(self, name: str) -> None:
         """Learns that a function's body was edited."""
-        if name in self._functions_read:
-            self.clear()
+        pending = [name]
+        for stale in pending:
+            if self._by_function.pop(stale, None) is not None:
+                pending += self._callers.get(stale, ())
 
     def clear(self) -> None:
         self._by_op.clear()
         self._by_function.clear()
-        self._functions_read.clear()
+        self._callers.clear()
 
     def _stateful_ops(self, proto: NodeDef) -> frozenset[str]:
         """Returns the stateful ops that run when a node runs, in its functions too."""
@@ -64,13 +66,33 @@ class Effects:
         return takes_refs or hazards.side_effect(NodeDef(op=op)) is not None
 
     def _of_function(self, name: str) -> frozenset[str]:
+        if name not in self._library:
+            return self._of_op(name)  # a name that is no function stands for an op
         if name not in self._by_function:
-            functions = self._library.reachable_from([NodeDef(op=name)])
-            self._functions_read.update(function.name for function in functions)
-            ops = {proto.op for function in functions for proto in function.node_protos()}
-            # A name that is no function of the library stands for an op.
-            self._by_function[name] = frozenset().union(*map(self._of_op, ops or {name}))
+            self._derive_from(name)
         return self._by_function[name]
+
+    def _derive_from(self, first: str) -> None:
+        """Finds the stateful ops of a function and of all that it calls, reading each body once."""
+        library = self._library
+        found = self._by_function
+        pending = [first]
+        for name in pending:
+            if name not in found:
+                function = library[name]
+                ops = {proto.op for proto in function.node_protos()}
+                found[name] = frozenset().union(*map(self._of_op, ops))
+                callees = [callee for callee in library.callees(function) if callee in library]
+                for callee in callees:
+                    self._callers.setdefault(callee, set()).add(name)
+                pending += callees
+        changed = list(dict.fromkeys(pending))
+        while changed:
+            name = changed.pop()
+            for caller in self._callers.get(name, ()):
+                if caller in found and not found[name] <= found[caller]:
+                    found[caller] |= found[name]
+                    changed.append(caller)
 
 
 class EffectsUpstream(ForwardAnalysis[bool]):

@@ -25,10 +25,15 @@ def assert_inlines(graph_def, feeds):
 
 
 def test_nested_calls_with_several_results_stay_fetchable():
-    graph_def = build(lambda: tf.add(twice(x := placeholder()), top(x)[2][:, :2], name="y"))
-    inlined = assert_inlines(graph_def, {"x": X})
+    def make():
+        x = placeholder()
+        tf.add(twice(x), top(x)[2][:, :2], name="y")
+
+    source = build(make)
+    inlined = assert_inlines(source, {"x": X})
     assert len(inlined.graph.library) == 0
-    assert_close(*(run(graph, "PartitionedCall_1:1", {"x": X}) for graph in (inlined, graph_def)))
+    result = "PartitionedCall_1:1"
+    assert_close(run(inlined, result, {"x": X}), run(source, result, {"x": X}))
 
 
 @pytest.mark.parametrize("v1_flow", [True, False])
@@ -36,12 +41,13 @@ def test_nested_calls_with_several_results_stay_fetchable():
 def test_calls_in_branches_and_loops(v1_flow, flag):
     constant = function(lambda x: tf.constant(X))
 
+    def body(i, state):
+        return i + 1, state * constant(state) + twice(state)[0, 0]
+
     def make():
-        x, taken = placeholder(), placeholder("flag", (), "bool")
-        start = tf.cond(taken, lambda: constant(x), lambda: x * 2)
-        _, y = tf.while_loop(
-            lambda i, _: i < 2, lambda i, h: (i + 1, h * constant(h) + twice(h)[0, 0]), (0, start)
-        )
+        x = placeholder()
+        start = tf.cond(placeholder("flag", (), "bool"), lambda: constant(x), lambda: x * 2)
+        _, y = tf.while_loop(lambda i, _: i < 2, body, (0, start))
         tf.identity(y, name="y")
 
     inlined = assert_inlines(build(make, v1_flow=v1_flow), {"x": X + 1, "flag": flag})
@@ -52,22 +58,29 @@ def test_effects_still_happen_and_in_order():
     def make():
         table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, 0.0)
         key = tf.constant(0, tf.int64)
-        store, load = (
-            function(lambda value: table.insert(key, value) and None),
-            function(lambda: table.lookup(key)),
-        )
-        tf.identity(
-            function(lambda x: (store(x), first := load(), store(x * 3), first + load())[-1])(
-                placeholder(shape=())
-            ),
-            name="y",
-        )
+
+        @function
+        def store(value):
+            table.insert(key, value)
+
+        @function
+        def load():
+            return table.lookup(key)
+
+        @function
+        def store_and_load_twice(x):
+            store(x)
+            first = load()
+            store(x * 3)
+            return first + load()
+
+        tf.identity(store_and_load_twice(placeholder(shape=())), name="y")
 
     assert run(assert_inlines(build(make), {"x": 1.0}), "y", {"x": 1.0}) == 4
 
 
 def calling(levels, callee):
-    """Functions f0, f1, ..., each of which calls another twice."""
+    """Returns a graph with the functions f0, f1, ..., each of which calls another twice."""
     functions = "".join(
         f"""function {{
             signature {{ name: "f{level}" input_arg {{ name: "x" type: DT_FLOAT }}
