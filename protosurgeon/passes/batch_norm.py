@@ -18,8 +18,6 @@ from protosurgeon.rewrite.patterns import Call, Pattern, const, op, optional
 from protosurgeon.rewrite.pipeline import Pass, rule_pass
 from protosurgeon.rewrite.rules import rule
 
-FUSED_NORMS = kinds.FUSED_BATCH_NORMS
-
 _MAX_COPIED_BYTES = 2**18
 """The limit on the copies of a shared kernel, of which each layer that folds would get its own."""
 _IMAGE_RANK = 4
