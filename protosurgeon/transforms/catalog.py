@@ -53,6 +53,11 @@ def optimize(model: Model) -> int:
     return pruned + sum(step.changes for step in manager.steps.values())
 
 
+def prune_graph(model: Model) -> int:
+    """Removes what neither the outputs nor the initializers of variables and tables need."""
+    return trim_throughout(model)
+
+
 def remove_dropout(model: Model) -> int:
     """Bypasses dropout, as each generation of TensorFlow spells it. This changes results."""
     before = len(model.graph)
@@ -64,7 +69,7 @@ def catalog(plugins: Iterable[str | Path] = ()) -> dict[str, Transform]:
     """Returns every transform by its name. Those of a plugin hide any others of the same name."""
     transforms: dict[str, Transform] = dict(classic.TRANSFORMS)
     transforms["optimize"] = optimize
-    transforms["prune_graph"] = trim_throughout
+    transforms["prune_graph"] = prune_graph
     transforms["remove_dropout"] = remove_dropout
     for one in _PASSES:
         transforms[one.name] = _from_pass(one)
