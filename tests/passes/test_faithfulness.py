@@ -257,7 +257,7 @@ def test_a_power_leaves_its_cond_only_where_it_cannot_fail(dtype, is_select):
         x = placeholder(shape=(), dtype=dtype)
         tf.identity(tf.cond(x > 0, lambda: tf.pow(x, x), lambda: -x), name="y")
 
-    result = ps.load(build(make))
-    assert selects.select_for_merge(result.graph) == (1 if is_select else 0)
+    result = ps.load(build(make, v1_flow=False))
+    assert selects.select_for_if(result.graph) == (1 if is_select else 0)
     assert run(result, "y", {"x": -2}) == 2
     assert run(result, "y", {"x": 3}) == 27

@@ -10,7 +10,7 @@ from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds, shapes
-from protosurgeon.passes.annotate import annotate_arguments
+from protosurgeon.passes.control_flow.arguments import annotate_arguments
 from protosurgeon.passes.control_flow.inline import copy_body
 from protosurgeon.rewrite.pipeline import graph_pass
 

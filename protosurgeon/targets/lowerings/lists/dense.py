@@ -20,7 +20,7 @@ from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import shapes
 from protosurgeon.ops.dtypes import DType
 from protosurgeon.ops.shapes import Shape
-from protosurgeon.passes.annotate import annotate_arguments, common_shape
+from protosurgeon.passes.control_flow.arguments import annotate_arguments, common_shape
 from protosurgeon.passes.control_flow.counters import integer_in
 from protosurgeon.passes.control_flow.outline import declare_shapes
 from protosurgeon.rewrite.pipeline import graph_pass
