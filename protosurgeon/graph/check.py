@@ -88,7 +88,8 @@ def _structure_faults(graph: Graph, in_function: bool) -> Iterator[Fault]:
         ports = None
         if facts:
             ports = facts.ports(proto)
-            yield from _op_faults(node, facts, ports)
+            if not ports or ports.refused or facts.required_beside_ports or facts.refused_from:
+                yield from _op_faults(node, facts, ports)
         if ports is None or tuple(map(first_output_dtypes.get, proto.input[:])) != ports.inputs:
             suspects.append(node)
         if not in_function and "_class" in proto.attr:  # in a body, it may name a node outside

@@ -86,13 +86,17 @@ class Op:
             self._typing[argument.number_attr] = attrgetter("i")
             self._typing[argument.type_list_attr] = AttrValue.SerializeToString
         self._typing.pop("", None)
+        self.required_beside_ports = [name for name in self.required if name not in self._typing]
+        """The required attrs that a node may lack even where its ports are known."""
         self._ports: dict[tuple[Any, ...], Ports | None] = {}
 
     def ports(self, node: NodeDef) -> Ports | None:
         """Returns a node's ports, or None if the attrs that decide them are missing or absurd."""
         attr = node.attr
-        readers = self._typing.items()
-        key = tuple([read(attr[name]) if name in attr else None for name, read in readers])
+        values = []
+        for name, read in self._typing.items():
+            values.append(read(attr[name]) if name in attr else None)
+        key = tuple(values)
         try:
             return self._ports[key]
         except KeyError:

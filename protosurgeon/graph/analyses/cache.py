@@ -20,7 +20,10 @@ class Analysis(Protocol):
     """What the cache asks of the analyses in it."""
 
     def notice(self, node: Node) -> None:
-        """Learns that a node was added or edited."""
+        """Learns that a node was edited."""
+
+    def notice_addition(self, node: Node) -> None:
+        """Learns that a node was added."""
 
     def notice_removal(self, node: Node) -> None:
         """Learns that a node was removed."""
@@ -97,11 +100,10 @@ class Analyses:
             self._notify_callers()
 
     def notice_addition(self, node: Node) -> None:
-        """Learns that a node was added, which may be the input that others have lacked."""
-        self.notice(node)
-        if self._made:
-            for consumer in node.consumers:
-                self.notice(consumer)
+        for analysis in self._made.values():
+            analysis.notice_addition(node)
+        if self.function_name is not None:
+            self._notify_callers()
 
     def notice_removal(self, node: Node) -> None:
         for analysis in self._made.values():

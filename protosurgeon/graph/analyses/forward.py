@@ -47,6 +47,12 @@ class ForwardAnalysis(ABC, Generic[Fact]):
         if node in self.facts:
             self._edited[node] = None
 
+    def notice_addition(self, node: Node) -> None:
+        self.notice(node)
+        if self.facts:
+            for consumer in node.consumers:
+                self.notice(consumer)  # its input dangled until now
+
     def notice_removal(self, node: Node) -> None:
         self.facts.pop(node, None)
 

@@ -42,6 +42,9 @@ class Order:
                 levels[current] = level
                 pending += current.consumers
 
+    def notice_addition(self, node: Node) -> None:
+        self.notice(node)
+
     def notice_removal(self, node: Node) -> None:
         if self._levels is not None:
             self._levels.pop(node, None)

@@ -103,6 +103,9 @@ class RecordedShapes:
         elif any(producer in self._done for producer in node.producers):
             self._done.clear()
 
+    def notice_addition(self, node: Node) -> None:
+        self.notice(node)
+
     def notice_removal(self, node: Node) -> None:
         self._done.discard(node)
 

@@ -44,8 +44,9 @@ def add(
 ) -> Node:
     """Adds a node under a name that is free."""
     proto = NodeDef(name=name)
-    _set_op(graph, proto, op, operands, attrs)
-    _set_inputs(graph, proto, operands)
+    typed = tuple(map(_typed, operands))
+    _set_op(graph, proto, op, typed, attrs)
+    _set_inputs(graph, proto, typed, operands)
     return graph.unchecked.adopt(proto)
 
 
@@ -66,9 +67,10 @@ def redefine(node: Node, op: str, operands: Sequence[Operand], attrs: Mapping[st
     draft.CopyFrom(node.proto)
     draft.attr.pop(recorded_shapes.ATTR, None)
     draft.ClearField("experimental_type")
-    _set_op(graph, draft, op, operands, attrs)
+    typed = tuple(map(_typed, operands))
+    _set_op(graph, draft, op, typed, attrs)
     _require_outputs(draft, node)
-    _set_inputs(graph, draft, operands, node)
+    _set_inputs(graph, draft, typed, operands, node)
     if not draft.input and node.proto.input and frames_of(node):
         draft.input.append(f"^{node.producers[0].name}")  # with no input, it would leave its loop
     with graph.unchecked.editing(node) as proto:
@@ -98,10 +100,10 @@ def removing_additions_if_refused(graph: Graph) -> Iterator[None]:
 
 
 def _set_op(
-    graph: Graph, proto: NodeDef, op: str, operands: Sequence[Operand], attrs: Mapping[str, Any]
+    graph: Graph, proto: NodeDef, op: str, typed: tuple[_Typed, ...], attrs: Mapping[str, Any]
 ) -> None:
     """Sets the op and the attrs of a NodeDef that is not in the graph."""
-    former = graph.library.facts(proto.op)
+    former = graph.library.facts(proto.op) if proto.attr else None
     facts = graph.library.facts(op)
     proto.op = op
     if facts is None:
@@ -111,7 +113,6 @@ def _set_op(
         known = listing(facts.attrs, most=20)
         raise SurgeryError(f"{op} has no attr {listing(unknown)}. Its attrs are {known}.")
     _drop_foreign_attrs(proto, facts, former)
-    typed = tuple(map(_typed, operands))
     if attrs.keys().isdisjoint(_list_attrs(facts)) and len(typed) <= _MAX_TEMPLATE_INPUTS:
         inferred = _inferred_template(facts, typed)
     else:
@@ -214,38 +215,50 @@ def _length(attr: Any) -> int:
 
 
 def _set_inputs(
-    graph: Graph, proto: NodeDef, operands: Sequence[Operand], old: Node | None = None
+    graph: Graph,
+    proto: NodeDef,
+    typed: Sequence[_Typed],
+    operands: Sequence[Operand],
+    old: Node | None = None,
 ) -> None:
     """Sets the data inputs of a NodeDef that is not in the graph, and adds the nodes they need."""
-    dtypes = _input_dtypes(graph, proto, operands)
+    dtypes = _input_dtypes(graph, proto, len(operands))
+    for operand, own, wanted in zip(operands, typed, dtypes, strict=True):
+        if wanted and own.is_tensor and own.dtype != wanted:
+            preconditions.require_dtype(proto, wanted, operand)
+    tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+    if len(tensors) < len(operands) or graph.analyses.places.has_loops:
+        tensors = _as_tensors_in_one_frame(graph, proto, operands, dtypes, old)
+    proto.input[:] = [tensor.reference for tensor in tensors] + names.control_edges(proto)
+
+
+def _as_tensors_in_one_frame(
+    graph: Graph,
+    proto: NodeDef,
+    operands: Sequence[Operand],
+    dtypes: Sequence[DType | None],
+    old: Node | None,
+) -> list[Tensor]:
+    """Adds a Const for each number or array, and an Enter for each tensor from outside the loop."""
     tensors = []
     with removing_additions_if_refused(graph):
         for operand, dtype in zip(operands, dtypes, strict=True):
             if not isinstance(operand, Tensor):
-                operand = graph.constant(
-                    operand, dtype, graph.unique_name(f"{proto.name}/c")
-                ).output
+                name = graph.unique_name(f"{proto.name}/c")
+                operand = graph.constant(operand, dtype, name).output
             tensors.append(operand)
-        if proto.op not in kinds.ENTERS:
-            tensors = loops.align(tensors, old)
-    proto.input[:] = [tensor.reference for tensor in tensors] + names.control_edges(proto)
+        return tensors if proto.op in kinds.ENTERS else loops.align(tensors, old)
 
 
-def _input_dtypes(
-    graph: Graph, proto: NodeDef, operands: Sequence[Operand]
-) -> Sequence[DType | None]:
-    """Returns the dtype that the node takes at each input, once its tensors are sure to fit."""
+def _input_dtypes(graph: Graph, proto: NodeDef, given: int) -> Sequence[DType | None]:
+    """Returns the dtype that the node takes at each input, once it is sure to take that many."""
     ports = graph.library.ports(proto)
     if ports is None:
-        return [None] * len(operands)
-    if len(operands) != len(ports.inputs):
+        return [None] * given
+    if given != len(ports.inputs):
         takes = count(len(ports.inputs), "input")
-        raise SurgeryError(f"Node '{proto.name}' ({proto.op}) takes {takes}, not {len(operands)}.")
-    dtypes = [DType.of(enum) for enum in ports.inputs]
-    for operand, wanted in zip(operands, dtypes, strict=True):
-        if isinstance(operand, Tensor):
-            preconditions.require_dtype(proto, wanted, operand)
-    return dtypes
+        raise SurgeryError(f"Node '{proto.name}' ({proto.op}) takes {takes}, not {given}.")
+    return [DType.of(enum) for enum in ports.inputs]
 
 
 def _require_outputs(draft: NodeDef, old: Node) -> None:

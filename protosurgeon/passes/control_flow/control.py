@@ -38,7 +38,7 @@ def drop_needless_controls(graph: Graph, even_after_effects: bool = False) -> in
 
 def _has_controls(node: Node) -> bool:
     edges = node.proto.input
-    return bool(edges) and names.is_control(edges[-1])
+    return bool(edges) and edges[-1].startswith("^")
 
 
 def _with_pivots(node: Node, kept: Sequence[Node]) -> list[Node]:
