@@ -97,11 +97,11 @@ def _count_iterations(loop: Node, most: int) -> int | None:
     return most + 1
 
 
-def _reseed(copies: Iterable[Node], iteration: int) -> None:
-    """Gives each iteration's random ops seeds of their own, since they share no generator now."""
+def _reseed(copies: Iterable[Node]) -> None:
+    """Gives each copy of a random op a seed of its own, since they share no generator now."""
     for node in copies:
         if is_random(node.op) and (node.attrs["seed"] or node.attrs["seed2"]):
-            seed = zlib.crc32(f"{node.attrs['seed2']} {iteration}".encode())
+            seed = zlib.crc32(f"{node.attrs['seed2']} {node.name}".encode())
             with node.unchecked.editing() as proto:
                 proto.attr["seed2"].i = seed
 
@@ -125,7 +125,7 @@ def _unroll(loop: Node, iterations: int) -> None:
     for iteration in range(iterations):
         call = graph.add_under(loop, "IdentityN", *state, name=f"iteration_{iteration}")
         call.controls = controls
-        _reseed(inline_body(call, body, state), iteration)
+        _reseed(inline_body(call, body, state))
         state = call.inputs  # the results, which follow the control inputs
         controls = ()
     graph.unchecked.redirect(dict(zip(loop.outputs, state, strict=True)))
