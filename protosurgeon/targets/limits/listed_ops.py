@@ -12,6 +12,7 @@ from protosurgeon.rewrite.pipeline import Pass
 from protosurgeon.rewrite.rules import Rule
 from protosurgeon.support.wording import listing
 from protosurgeon.targets.limits.limit import Limit
+from protosurgeon.targets.limits.spelled_out import SPELLED_OUT
 from protosurgeon.targets.lowerings import (
     activations,
     arithmetic,
@@ -50,6 +51,7 @@ _FOR_MISSING_OPS = (
     arithmetic.floor_from_truncation,
     arithmetic.round_to_even,
     arrays.one_hot_by_comparing,
+    *SPELLED_OUT,
 )
 
 _FOR_MISFITTING_ATTRS = (

@@ -12,6 +12,7 @@ from targets.exports import assert_file_is_right, exported, graph_of, transposed
 import protosurgeon as ps
 from protosurgeon.rewrite.rules import Rule
 from protosurgeon.targets import catalog, lowerings
+from protosurgeon.targets.limits.spelled_out import SPELLED_OUT
 from protosurgeon.targets.lowerings import (
     activations,
     arithmetic,
@@ -252,7 +253,7 @@ def test_every_rule_is_listed_by_a_limit():
         for limit in target.all_limits:
             lowerings_of_limit = [*limit.lowerings, *limit.last_lowerings]
             listed.update(item for item in lowerings_of_limit if isinstance(item, Rule))
-    assert listed == defined_rules()
+    assert listed == defined_rules() | set(SPELLED_OUT)
 
 
 @pytest.mark.parametrize(("rule", "compute"), cases(EXAMPLES))

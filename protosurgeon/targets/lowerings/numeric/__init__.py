@@ -1,0 +1,1 @@
+"""Lowers mathematical functions, losses and linear algebra."""

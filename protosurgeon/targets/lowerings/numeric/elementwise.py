@@ -1,0 +1,130 @@
+"""Lowers the elementwise functions that take only a few simpler ops."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from protosurgeon.graph.node import Node
+from protosurgeon.rewrite.patterns import op
+from protosurgeon.rewrite.rules import rule
+from protosurgeon.targets.lowerings.expressions import (
+    cast,
+    dtype_of,
+    is_real,
+    scalar,
+    unstack,
+    where,
+)
+
+
+@rule(op.Log1p("x", T=is_real))
+def log1p(x: Any) -> Any:
+    """Spells Log1p as a Log, corrected for what adding 1 has rounded away."""
+    total = x + 1
+    kept = total - 1
+    logarithm = op.Log(total)
+    corrected = where(op.Equal(kept, x), logarithm, logarithm * (x / kept))
+    return where(op.Equal(kept, 0), x, corrected)
+
+
+@rule(op.Expm1("x", T=is_real))
+def expm1(x: Any) -> Any:
+    """Spells Expm1 as an Exp, corrected near zero for its rounding."""
+    power = op.Exp(x)
+    excess = power - 1
+    near_zero = where(op.Equal(excess, 0), x, excess * (x / op.Log(power)))
+    return where(op.Less(op.Abs(x), 1), near_zero, excess)
+
+
+@rule(op.DivNoNan("x", "y", T=is_real))
+def divide_unless_zero(x: Any, y: Any) -> Any:
+    """Spells DivNoNan as a division and a choice."""
+    return where(op.Equal(y, 0), 0, x / y)
+
+
+@rule(op.MulNoNan("x", "y", T=is_real))
+def multiply_unless_zero(x: Any, y: Any) -> Any:
+    """Spells MulNoNan as a product and a choice."""
+    return where(op.Equal(y, 0), 0, x * y)
+
+
+@rule(op("Xdivy", "Xlogy", "Xlog1py")("x", "y", T=is_real))
+def zero_where_x_is(root: Node, x: Any, y: Any) -> Any:
+    """Spells Xdivy, Xlogy and Xlog1py as their formula and a choice."""
+    formulas = {"Xdivy": x / y, "Xlogy": x * op.Log(y), "Xlog1py": x * op.Log1p(y)}
+    return where(op.Equal(x, 0), 0, formulas[root.op])
+
+
+@rule(op.Atan2("y", "x"))
+def atan2(y: Any, x: Any) -> Any:
+    """Spells Atan2 as an Atan in the first quadrant, which the signs then mirror."""
+    height = op.Abs(y)
+    width = op.Abs(x)
+    # The quotient of two zeros, or of two infinities, would be NaN.
+    slope = where(op.Equal(height, width), op.Sign(height), height / width)
+    angle = op.Atan(slope)
+    angle = where(_has_minus_sign(x), math.pi - angle, angle)
+    return where(_has_minus_sign(y), -angle, angle)
+
+
+def _has_minus_sign(x: Any) -> Any:
+    """Returns whether x is negative, or is the zero whose reciprocal is."""
+    return op.Less(x + 1 / x, 0)
+
+
+@rule(op.ApproximateEqual("x", "y", T=lambda dtype: dtype.is_float))
+def approximately_equal(root: Node, x: Any, y: Any) -> Any:
+    """Spells ApproximateEqual as a comparison of the distance with the tolerance."""
+    return op.Less(op.Abs(x - y), root.attrs["tolerance"])
+
+
+@rule(op("TruncateMod", "Mod")("x", "y"))
+def truncated_remainder(x: Any, y: Any) -> Any:
+    """Spells the remainder that has the sign of x as a FloorMod of the magnitudes."""
+    magnitude = op.FloorMod(op.Abs(x), op.Abs(y))
+    return where(op.Less(x, 0), -magnitude, magnitude)
+
+
+@rule(op.TruncateDiv("x", "y", T=is_real))
+def truncated_quotient(x: Any, y: Any) -> Any:
+    """Spells TruncateDiv as a FloorDiv of the magnitudes."""
+    magnitude = op.FloorDiv(op.Abs(x), op.Abs(y))
+    return where(op.NotEqual(op.Less(x, 0), op.Less(y, 0)), -magnitude, magnitude)
+
+
+@rule(op("IsNan", "IsInf", "IsFinite")("x"))
+def classify_by_comparing(root: Node, x: Any) -> Any:
+    """Spells the tests for NaN and infinity as comparisons, all of which NaN fails."""
+    magnitude = op.Abs(x)
+    if root.op == "IsNan":
+        return op.LogicalNot(op.GreaterEqual(magnitude, 0))
+    compare = op.Equal if root.op == "IsInf" else op.Less
+    return compare(magnitude, scalar(math.inf, dtype_of(x)))
+
+
+@rule(op("AccumulateNV2", "AddN")(..., T=is_real))
+def add_in_turn(root: Node) -> Any:
+    """Spells a sum of several tensors as additions, in pairs so that the expression is shallow."""
+    terms: list[Any] = list(root.inputs)
+    while len(terms) > 1:
+        terms = [*terms[2:], op.AddV2(terms[0], terms[1])]
+    return terms[0]
+
+
+@rule(op.Cross("a", "b"))
+def cross_product(a: Any, b: Any) -> Any:
+    """Spells Cross by its components."""
+    a0, a1, a2 = unstack(a, 3, axis=-1)
+    b0, b1, b2 = unstack(b, 3, axis=-1)
+    return op.Pack(a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0, axis=-1)
+
+
+@rule(op.LinSpace("start", "stop", "count"))
+def evenly_spaced(start: Any, stop: Any, count: Any) -> Any:
+    """Spells LinSpace as multiples of a step. The last value is exactly `stop`."""
+    dtype = dtype_of(start)
+    indices = op.Range(0, cast(count, "int32"), 1)
+    last = op.Maximum(cast(count, "int32") - 1, 1)
+    step = (stop - start) / cast(last, dtype)
+    return where(op.Equal(indices, last), stop, start + step * cast(indices, dtype))

@@ -1,0 +1,1 @@
+"""Lowers complex numbers, Fourier transforms and audio front ends."""

@@ -1,0 +1,1 @@
+"""Lowers the ops of image models and detectors."""
