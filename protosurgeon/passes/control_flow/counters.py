@@ -12,8 +12,8 @@ from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds, sizes
 from protosurgeon.ops.sizes import Size
 
-Bound: TypeAlias = Tensor | int
-"""A number, or a scalar in the graph that holds the loop."""
+Bound: TypeAlias = Tensor | Size
+"""A scalar in the graph that holds the loop, a number, or a symbol of the shape analysis."""
 
 
 def argument_index(tensor: Tensor) -> int | None:
@@ -73,7 +73,7 @@ def bounds_of(loop: Node) -> list[Bound] | None:
 
 def size_in(bound: Bound) -> Size:
     """Returns a scalar as a number or as a symbol of the shape analysis, or else None."""
-    if isinstance(bound, int):
+    if not isinstance(bound, Tensor):
         return bound
     values = bound.node.graph.analyses.shapes.sizes_in(bound)
     return values[0] if values and len(values) == 1 else None
@@ -101,7 +101,7 @@ def _is_at_least(bound: Bound, count: Bound) -> bool:
     large, small = (size_in(one) for one in (bound, count))
     if isinstance(large, int) and isinstance(small, int):
         return large >= small
-    if isinstance(bound, int):
+    if not isinstance(bound, Tensor):
         return False
     node = walks.origin(bound).node
     if node.op == "Maximum":
