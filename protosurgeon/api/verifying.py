@@ -10,6 +10,7 @@ from protosurgeon.api.changes import Changes
 from protosurgeon.api.options.shared import Proving, Verifying
 from protosurgeon.api.sources import Sources
 from protosurgeon.errors import VerificationError
+from protosurgeon.graph import names
 from protosurgeon.model.model import Model
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ def compare_with_source(
     inputs = [key for key in result.inputs if key in named]
     common_state = _common_state(source, result, changes)
     new_state = [fetched for fed, fetched in result.state.items() if fed not in common_state]
-    outputs = [key for key, name in result.outputs.items() if name not in new_state]
+    outputs = [key for key, name in result.outputs.items() if names.node_of(name) not in new_state]
     fed = _paired(inputs, changes)
     fetched = _paired(outputs, changes)
     return compare(source, copy, fed, fetched, changes, options, only_measures=only_measures)

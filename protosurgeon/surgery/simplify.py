@@ -11,6 +11,7 @@ from protosurgeon.model.model import Model
 from protosurgeon.passes import layout, quantize, standard, training
 from protosurgeon.passes.control_flow import control
 from protosurgeon.passes.control_flow.inline import inline_calls
+from protosurgeon.passes.recurrent.cudnn import spell_out_cudnn
 from protosurgeon.rewrite.pipeline import Pass, PassManager
 from protosurgeon.support.choices import Quantization
 from protosurgeon.support.wording import listing
@@ -22,12 +23,14 @@ _QUANTIZERS = {"float16": quantize.quantize_float16, "int8": quantize.quantize_i
 
 
 class Inference(NamedTuple):
-    """The keys of the inputs that need care when training is turned off."""
+    """The inputs that need care when training is turned off."""
 
     named_inputs: Sequence[str]
     """The user named these, so they stay inputs."""
     signature_inputs: Sequence[str]
     """The source's signature lists these, so they are most likely features and no flags."""
+    expose_state: bool = False
+    """True makes the variables that carry state inputs and outputs."""
 
 
 class Simplified(NamedTuple):
@@ -44,7 +47,7 @@ def simplify(model: Model, freezes: bool, inference: Inference | None = None) ->
     if inference:
         pinned |= _pin_training_flags(model, inference)
     if freezes and model.is_trained:
-        _freeze(model)
+        _freeze(model, expose_state=inference is not None and inference.expose_state)
         manager.record("freeze", 1)
     if removed := _remove_dead_code(model):
         manager.record("prune", removed)
@@ -57,10 +60,10 @@ def simplify(model: Model, freezes: bool, inference: Inference | None = None) ->
     return Simplified(manager, pinned)
 
 
-def _freeze(model: Model) -> None:
+def _freeze(model: Model, expose_state: bool) -> None:
     from protosurgeon.surgery.freeze.freezing import Choices, freeze
 
-    freeze(model, Choices())
+    freeze(model, Choices(expose_state=expose_state))
     model.weights.read_constants()
 
 
@@ -130,6 +133,7 @@ def remove_dropout_from_source(source: Model, named_inputs: Sequence[str]) -> No
 
 
 def make_runnable(source: Model) -> None:
-    """Puts bare transposes around NCHW ops, for which most CPUs have no kernels."""
+    """Puts bare transposes around NCHW ops, and spells out CudnnRNN, so that a CPU runs them."""
+    spell_out_cudnn(source.graph)
     for graph in source.graph.with_bodies():
         layout.to_channels_last(graph)

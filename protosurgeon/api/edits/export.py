@@ -50,7 +50,7 @@ def export(model: Source, **options: Unpack[ExportOptions]) -> Model:
         sources.protect_from(destination)
     with sources.blaming_faults():
         (result,) = sources.load(destination)
-        changes = _lower(result, target, options)
+        changes = _lower(result, target, options, options["expose_state"])
         require_sound(result, sources)
         file = target.convert(result)
         verifying_files.prove_export(result, file, sources, changes, options)
@@ -84,12 +84,14 @@ def _keep_one_signature(model: Model) -> None:
         keep_main_signature(model, "The file holds one, which --signature chooses.")
 
 
-def _lower(model: Model, target: Target, options: Narrowing) -> Changes:
+def _lower(model: Model, target: Target, options: Narrowing, expose_state: bool = False) -> Changes:
     """Freezes and optimizes a model for inference, and lowers what the target would refuse."""
     _keep_one_signature(model)
     signature_inputs = list(model.inputs)
     changes = narrow(model, options, infer_shapes=True, default_outputs=target.default_outputs)
-    manager, changes = simplify_for_inference(model, changes, signature_inputs, freezes=True)
+    manager, changes = simplify_for_inference(
+        model, changes, signature_inputs, freezes=True, expose_state=expose_state
+    )
     lower(model, target, manager)
     report_steps(model, manager)
     model.notes += training.what_remains(model.graph)

@@ -13,6 +13,7 @@ from protosurgeon.api.results import deliver, destination_of, require_sound
 from protosurgeon.api.sources import sources_of
 from protosurgeon.formats.loading import Source
 from protosurgeon.model.model import Model
+from protosurgeon.passes.recurrent.cudnn import spell_out_cudnn
 from protosurgeon.surgery.freeze import freezing
 from protosurgeon.surgery.publishing import publish
 
@@ -44,6 +45,8 @@ def freeze(model: Source, **options: Unpack[FreezeOptions]) -> Model:
         freezing.freeze(result, choices)
         if choices.moving_averages:
             changes = changes.with_preparation(freezing.take_moving_averages)
+        if not choices.keep_devices:
+            changes = changes.with_preparation(lambda source: spell_out_cudnn(source.graph))
         # Variables that were left unfrozen on request may lose their values in a bare GraphDef.
         is_partial = choices.only or choices.keep
         require_sound(result, sources, None if is_partial else destination)

@@ -63,10 +63,14 @@ def optimize(model: Source, **options: Unpack[OptimizeOptions]) -> Model:
 
 
 def simplify_for_inference(
-    model: Model, changes: Changes, signature_inputs: Sequence[str], freezes: bool
+    model: Model,
+    changes: Changes,
+    signature_inputs: Sequence[str],
+    freezes: bool,
+    expose_state: bool = False,
 ) -> tuple[PassManager, Changes]:
     """Simplifies a model with training turned off, and adds that to its changes."""
-    inference = simplify.Inference(changes.named_inputs, signature_inputs)
+    inference = simplify.Inference(changes.named_inputs, signature_inputs, expose_state)
     manager, pinned = simplify.simplify(model, freezes, inference)
     prepare = partial(simplify.remove_dropout_from_source, named_inputs=changes.named_inputs)
     return manager, changes.with_values(pinned).with_preparation(prepare)

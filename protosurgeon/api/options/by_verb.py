@@ -25,6 +25,8 @@ from protosurgeon.support.paths import PathLike
 if TYPE_CHECKING:
     from protosurgeon.formats.loading import Source
 
+_ExposeState = Annotated[bool, Option("Make carried state an input and an output.", default=False)]
+
 
 class SaveOptions(Formatting, Forcing, total=False):
     pass
@@ -87,9 +89,7 @@ class EnsembleOptions(Narrowing, Rewriting, total=False):
 
 class FreezeOptions(Narrowing, Selecting, Rewriting, total=False):
     moving_averages: Annotated[bool, Option("Take the weights' EMA shadows.", default=False)]
-    expose_state: Annotated[
-        bool, Option("Make carried state an input and an output.", default=False)
-    ]
+    expose_state: _ExposeState
     keep_devices: Annotated[bool, Option("Keep the nodes' devices.", default=False)]
 
 
@@ -117,6 +117,7 @@ class TransformOptions(Narrowing, Rewriting, total=False):
 
 class ExportOptions(Targeting, Placing, Forcing, Loading, Narrowing, Proving, total=False):
     opset: Annotated[int | None, Option("The ONNX opset.", "N")]
+    expose_state: _ExposeState
     quantize: Annotated[
         Quantization | None,
         Option("Have LiteRT's converter quantize the model.", "TYPE", noun="way to quantize"),

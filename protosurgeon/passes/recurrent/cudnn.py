@@ -15,6 +15,7 @@ from protosurgeon.graph.edit.branches import replacing
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
+from protosurgeon.passes.control_flow.arguments import annotate_arguments
 from protosurgeon.passes.recurrent.scan import Scope, Step, scan
 from protosurgeon.rewrite.pipeline import graph_pass
 
@@ -53,6 +54,17 @@ def cudnn_as_loops(graph: Graph) -> int:
             node.unchecked.become("IdentityN", _results_of(node, sizes))
         changed += 1
     return changed
+
+
+def spell_out_cudnn(graph: Graph) -> int:
+    """Does so in a graph and in its functions, without opening those that have no CudnnRNN."""
+    protos = [node.proto for node in graph]
+    for function in graph.library.reachable_from(protos):
+        protos += function.node_protos()
+    if not any(proto.op in CUDNN_RNNS for proto in protos):
+        return 0
+    annotate_arguments(graph)
+    return cudnn_as_loops.run_everywhere(graph)
 
 
 def _is_plain(node: Node) -> bool:

@@ -23,6 +23,7 @@ from protosurgeon.passes.control_flow.control import (
 )
 from protosurgeon.passes.control_flow.inline import inline_calls
 from protosurgeon.passes.devices import clear_devices
+from protosurgeon.passes.recurrent.cudnn import spell_out_cudnn
 from protosurgeon.support.wording import count, listing
 from protosurgeon.surgery.endpoints import output_tensors
 from protosurgeon.surgery.freeze import load_time
@@ -58,6 +59,8 @@ def freeze(model: Model, choices: Choices) -> None:
     variable_names = [node.name for node in model.variables]
     chosen = set(select(variable_names, choices.only, choices.keep, "variable"))
     initial, for_unfrozen = _settle_loading(model, chosen, choices.keep_pipelines)
+    if not choices.keep_devices and (layers := spell_out_cudnn(graph)):
+        model.notes.append(f"Spelled {count(layers, 'CudnnRNN node')} as loops, to run on a CPU.")
     devices = {node: node.device for node in graph} if choices.keep_devices else {}
     _unite_aliases(model)
     declared = {node: Declaration.of(node) for node in model.variables if node.name in chosen}

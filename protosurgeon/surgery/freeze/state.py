@@ -33,7 +33,7 @@ def find_state(
             raise SurgeryError(
                 "The model carries state from call to call in "
                 f"{listing(carrier.node for carrier in carriers)}, which freezing would lose. "
-                "Make it an input and an output with `freeze --expose-state`, "
+                "Make it an input and an output with `--expose-state`, "
                 "or leave it with `freeze --keep`."
             )
         for variable in carriers:

@@ -12,6 +12,7 @@ from protosurgeon.passes.control_flow import cases
 from protosurgeon.passes.control_flow.raise_conds import raise_conds
 from protosurgeon.passes.control_flow.raise_loops import raise_loops
 from protosurgeon.passes.control_flow.selects import select_for_if
+from protosurgeon.passes.control_flow.switches import functional_as_switches
 from protosurgeon.passes.control_flow.unroll import unroll_loops, unroll_short_loops
 from protosurgeon.passes.control_flow.unused import drop_unused_ports
 from protosurgeon.passes.recurrent.block_lstm import BLOCK_LSTMS, block_lstm_as_loop
@@ -22,6 +23,7 @@ from protosurgeon.targets.lowerings.lists import stacked
 from protosurgeon.targets.lowerings.lists.dense import lists_as_tensors
 from protosurgeon.targets.lowerings.lists.dissolve import dissolve_lists
 from protosurgeon.targets.lowerings.lists.from_arrays import arrays_as_lists
+from protosurgeon.targets.recognition.layers import read_layer
 
 _NO_KERNEL = "has no kernel"
 _RAGGED_LIST = "is a list whose elements may differ in shape"
@@ -38,7 +40,24 @@ def _is_unstacked_list_op(node: Node) -> bool:
     return _is_list_op(node) and node.op not in ("TensorListPushBack", "TensorListStack")
 
 
-CASES = Limit("is a Case", ops=kinds.CASES, lowerings=[cases.case_as_ifs])
+def _calls_functions(node: Node) -> bool:
+    return bool(calls.callees(node))
+
+
+def _is_lstm(node: Node) -> bool:
+    layer = read_layer(node)
+    return layer is not None and layer.cell.kind == "LSTM"
+
+
+_BRANCHING = (
+    Limit("is a Case", ops=kinds.CASES, lowerings=[cases.case_as_ifs]),
+    Limit(
+        "decides by something else than one bool",
+        ops=kinds.IFS,
+        test=cases.has_loose_predicate,
+        lowerings=[cases.predicate_as_bool],
+    ),
+)
 
 TENSORFLOW_1 = (
     Limit(
@@ -48,13 +67,7 @@ TENSORFLOW_1 = (
     ),
     Limit("is a loop that tf.while_loop did not build", ops=["LoopCond"], lowerings=[raise_loops]),
     Limit("is a branch that tf.cond did not build", ops=kinds.SWITCHES, lowerings=[raise_conds]),
-    CASES,
-    Limit(
-        "decides by something else than one bool",
-        ops=kinds.IFS,
-        test=cases.has_loose_predicate,
-        lowerings=[cases.predicate_as_bool],
-    ),
+    *_BRANCHING,
 )
 """These leave While and If as the only control flow, and TensorLists as the only containers."""
 
@@ -92,13 +105,18 @@ UNSTACKED_LISTS = Limit(
 
 FUNCTIONAL = Limit(
     "is functional control flow",
-    test=lambda node: bool(calls.callees(node)),
-    lowerings=[drop_unused_ports, unroll_loops, select_for_if],
+    test=_calls_functions,
+    lowerings=[drop_unused_ports, unroll_short_loops, select_for_if],
+    last_resorts=[unroll_loops],
+)
+
+FUNCTIONAL_BUT_LSTM = replace(
+    FUNCTIONAL, test=lambda node: _calls_functions(node) and not _is_lstm(node)
 )
 
 BEFORE_TENSORFLOW_1_15 = (
-    CASES,
-    replace(FUNCTIONAL, last_resorts=[arrays_as_lists]),
+    *_BRANCHING,
     LISTS,
+    replace(FUNCTIONAL, last_resorts=[functional_as_switches, arrays_as_lists]),
     *RECURRENT_OPS,
 )

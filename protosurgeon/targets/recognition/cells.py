@@ -103,9 +103,9 @@ def read_gru(gates: Gates, x: Tensor, hidden: State) -> Cell | None:
             update_gate = gates.get(update, "Sigmoid")
             is_blend = (update, hidden.before) in operands(kept, "Mul")
             one = gates.constant(minuend)
-            if update_gate and is_blend and one is not None and np.array_equal(one, 1):
-                for candidate in _candidates(gates, activated.node.input(0), x, hidden.before):
-                    return _gru(update_gate, candidate, x, hidden)
+            candidate = next(_candidates(gates, activated.node.input(0), x, hidden.before), None)
+            if update_gate and candidate and is_blend and one is not None and one.tolist() == 1:
+                return _gru(update_gate, candidate, x, hidden)
     return None
 
 

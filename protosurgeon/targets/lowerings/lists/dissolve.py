@@ -141,7 +141,8 @@ class _Lists:
         if split.output not in self._parts:
             whole, _, lengths = split.inputs
             count = _row_count(lengths)
-            pieces = split.graph.add_under(split, "SplitV", whole, lengths, 0, num_split=count)
+            sizes = split.graph.add_under(split, "Cast", lengths, DstT="int32")
+            pieces = split.graph.add_under(split, "SplitV", whole, sizes, 0, num_split=count)
             self._parts[split.output] = pieces
         return self._parts[split.output]
 

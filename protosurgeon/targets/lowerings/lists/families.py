@@ -90,7 +90,7 @@ def _passed_through(node: Node) -> list[list[Tensor]]:
         return [list(pair) for pair in zip(node.inputs, node.outputs, strict=True)]
     if node.op not in calls.CALLERS:
         return []
-    groups = []
+    groups: list[tuple[Tensor, Tensor]] = []
     for function, first_input, gives_outputs, _ in calls.callees(node):
         arguments = [argument.output for argument in function.body.arguments]
         groups += zip(node.inputs[first_input:], arguments, strict=True)

@@ -9,6 +9,7 @@ import numpy as np
 from protosurgeon.graph.node import Node, Operand
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops.dtypes import DType
+from protosurgeon.passes.control_flow.counters import integer_in
 
 
 class Rows:
@@ -38,6 +39,9 @@ class Rows:
         return self.starting_at(self.add("Shape", x), 1)
 
     def before(self, x: Tensor, end: Operand) -> Tensor:
+        if (integer_in(end) if isinstance(end, Tensor) else end) == 0:
+            # The LiteRT converter takes x[:0] for all of x.
+            return self.zeros(self.join([0], self.row_shape(x)))
         return self.add("StridedSlice", x, [0], self.vector(end), [1], begin_mask=1)
 
     def starting_at(self, x: Tensor, start: Operand) -> Tensor:
