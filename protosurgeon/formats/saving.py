@@ -121,10 +121,12 @@ class Destination:
         from protosurgeon.formats.packaging import source_files, unedited
         from protosurgeon.support.folders import replacing_in_folder
 
-        source = model.package.file
+        same = unedited.compare_with_source(model) if self.format == "saved-model" else None
         with replacing_in_folder(self.path, self._own_files()) as draft:
-            if source and self.format == "saved-model" and unedited.is_unedited(model):
-                notes = source_files.copy_all(model, source, draft)
+            if same:
+                notes = source_files.copy_all(model, same, draft)
+                if same.new_values:
+                    _keep_files_private(draft / "variables", model)
             else:
                 notes = self._write_anew(model, prepare, draft)
             for side_file in self.side_files:
@@ -146,9 +148,7 @@ class Destination:
             checkpoint.write_checkpoint(copy, draft, self.path, self._name)
         else:
             saved_model.write_saved_model(copy, draft)
-        for path in draft.rglob("*"):
-            if path.is_file():
-                _keep_private(path, model)
+        _keep_files_private(draft, model)
         if self.format == "checkpoint":
             return copy.notes + source_files.name_losses(model)
         return copy.notes + source_files.copy_what_stays_true(model, draft)
@@ -158,6 +158,12 @@ class Destination:
         if self.format == "checkpoint":
             return re.compile(rf"{STATE_FILE}|{re.escape(self._name)}\.(meta|index|data{SHARD})")
         return re.compile(_SAVED_MODEL_FILES)
+
+
+def _keep_files_private(folder: Path, model: Model) -> None:
+    for path in folder.rglob("*"):
+        if path.is_file():
+            _keep_private(path, model)
 
 
 def _keep_private(path: Path, model: Model) -> None:

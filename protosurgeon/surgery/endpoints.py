@@ -10,6 +10,7 @@ from protosurgeon.graph import names, walks
 from protosurgeon.graph.analyses.control_flow import frames_of
 from protosurgeon.graph.edit.pruning import drop_unused_functions
 from protosurgeon.graph.graph import Graph
+from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.model import guessing
 from protosurgeon.model.model import Model
@@ -40,9 +41,13 @@ def declare(
     }
     if named_inputs:
         model.inputs = named_inputs
+    shared = [] if named_inputs else _inputs_that_others_compute(model)
+    for key in shared:
+        model.inputs[key] = _with_default(model.graph.tensor(model.inputs[key]))
     fed = [model.graph.tensor(name) for name in model.inputs.values()]
     if cut:
-        feeding.cut(fed, output_tensors(model))
+        cuts = [model.graph.tensor(name) for key, name in model.inputs.items() if key not in shared]
+        feeding.cut(cuts, output_tensors(model))
     _declare_other_placeholders(model, fed, former_keys)
     if cut and named_inputs:
         _cut_other_signatures(model)
@@ -52,6 +57,26 @@ def keep_main_signature(model: Model, why: str) -> None:
     """Drops all signatures but that of the model's inputs and outputs, and notes which."""
     if lost := model.interface.keep_main():
         model.notes.append(left_out(lost, why))
+
+
+def _inputs_that_others_compute(model: Model) -> list[str]:
+    """Returns the keys of the inputs that another signature computes, as by parsing an Example."""
+    graph = model.graph
+    computed: set[Node] = set()
+    for signature in model.interface.live[1:]:
+        fed = [graph.tensor(name) for name in signature.inputs.values()]
+        outputs = [graph[name] for name in signature.outputs.values()]
+        computed.update(walks.upstream(outputs, stop=fed))
+    nodes = {key: graph[name] for key, name in model.inputs.items()}
+    return [key for key, node in nodes.items() if node in computed and not feeding.is_input(node)]
+
+
+def _with_default(tensor: Tensor) -> Tensor:
+    """Returns a placeholder in a tensor's place, which has the tensor's value unless it is fed."""
+    if tensor.node.op == "PlaceholderWithDefault":
+        return tensor
+    graph = tensor.node.graph
+    return graph.insert_after(tensor, "PlaceholderWithDefault", shape=tensor.shape).output
 
 
 def _cut_other_signatures(model: Model) -> None:

@@ -35,7 +35,7 @@ def write_checkpoint(model: Model, draft: Path, target: Path, name: str) -> None
     with (draft / f"{name}.meta").open("wb") as file:
         _write_meta_graph(model, file)
     if saved:
-        variables.write(draft / name, saved)
+        variables.write(draft / name, variables.by_address(saved))
         quoted = json.dumps(name, ensure_ascii=False)
         state = f"model_checkpoint_path: {quoted}\nall_model_checkpoint_paths: {quoted}\n"
         (draft / STATE_FILE).write_text(state, "utf-8")

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from protosurgeon.formats import assets, metagraph, saved_model, saver, wire
 from protosurgeon.formats.packaging import meta_graph, signature_defs, variables
+from protosurgeon.formats.restores import Address
 from protosurgeon.model import initializers
 from protosurgeon.model.collections import ASSETS, INIT_SIGNATURE
 from protosurgeon.model.model import Model
-from protosurgeon.runtime.checkpoints import Piece
+from protosurgeon.model.values import Value
 from protosurgeon.runtime.schemas import AssetFileDef, SavedModel, TensorInfo
 
 
@@ -27,11 +28,11 @@ def write_saved_model(model: Model, draft: Path) -> None:
     if not tags:
         tags.append(saved_model.SERVING_TAG)
 
-    beside_the_saver: list[Piece] = []
+    extras: dict[Address, Value] = {}
     if model.package.has_objects:
         from protosurgeon.formats.packaging.objects.root import replace_object_graph
 
-        saved, beside_the_saver = replace_object_graph(model, saved)
+        saved, extras = replace_object_graph(model, saved)
     if saved:
         saver.add_saver(model, saved)
 
@@ -41,8 +42,8 @@ def write_saved_model(model: Model, draft: Path) -> None:
         file.writelines(wire.field(SavedModel.META_GRAPHS_FIELD_NUMBER, serialized))
     prefix = draft / saved_model.VARIABLES_PREFIX
     prefix.parent.mkdir()
-    if saved or beside_the_saver:
-        variables.write(prefix, saved, beside_the_saver)
+    if tensors := variables.by_address(saved) | extras:
+        variables.write(prefix, tensors)
 
 
 def _declare_asset(model: Model, node: str, file_name: str) -> None:

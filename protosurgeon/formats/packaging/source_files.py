@@ -9,6 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from protosurgeon.formats import saver
+from protosurgeon.formats.packaging import variables
+from protosurgeon.formats.packaging.unedited import Unedited
+from protosurgeon.formats.saved_model import VARIABLES_PREFIX
 from protosurgeon.model.model import Model
 from protosurgeon.support.files import explained
 from protosurgeon.support.fingerprints import Fingerprint
@@ -18,20 +21,27 @@ from protosurgeon.support.wording import listing
 _FOLDERS = ("variables", "assets", "assets.extra", "debug")
 _DESCRIPTIONS = ("keras_metadata.pb", "tfhub_module.pb")
 """These files describe the model as it was saved, to Keras and to TensorFlow Hub."""
+_OF_THE_VALUES = ("variables", "fingerprint.pb")
 _STILL_TRUE = re.compile(r"assets(\.extra)?/.*", re.DOTALL)
 
 
-def copy_all(model: Model, source: Fingerprint, draft: Path) -> list[str]:
+def copy_all(model: Model, unedited: Unedited, draft: Path) -> list[str]:
     """Copies an unedited SavedModel, and returns notes on what it leaves out."""
     checkpoint = model.weights.checkpoint
-    if checkpoint and checkpoint.entries:  # A model that lacks its values is refused, not copied.
+    if checkpoint is None or not checkpoint.entries:  # Listing them refuses a damaged checkpoint.
         saver.with_values(model, saver.tensors_to_save(model, keep_keys=True))
+    source = unedited.file
     folder = source.path.parent
-    notes = _copy(source, list(_files_of(source.path)), draft)
+    names = list(_files_of(source.path))
+    if unedited.new_values:
+        names = [name for name in names if name.parts[0] not in _OF_THE_VALUES]
+    notes = _copy(source, names, draft)
     for name in _FOLDERS:
         if (folder / name).is_dir():
             (draft / name).mkdir(exist_ok=True)
             (draft / name).chmod((folder / name).stat().st_mode | stat.S_IRWXU)
+    if unedited.new_values:
+        variables.write(draft / VARIABLES_PREFIX, unedited.new_values)
 
     # Only now is it certain that the copies are of the files as they were loaded.
     source.require_match()

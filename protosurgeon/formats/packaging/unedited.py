@@ -1,35 +1,56 @@
-"""Tells whether a model is still the SavedModel that it was loaded from."""
+"""Tells how far a model is still the SavedModel that it was loaded from."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from google.protobuf.message import Message
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import loading
+from protosurgeon.formats.restores import Address
 from protosurgeon.graph.functions.library import Library
 from protosurgeon.graph.graph import Graph
 from protosurgeon.model.model import Model
 from protosurgeon.model.values import Stored, Value
+from protosurgeon.support.fingerprints import Fingerprint
 
 
-def is_unedited(model: Model) -> bool:
-    """Loads the source again and compares, since a NodeDef can be changed unobserved."""
+class Unedited(NamedTuple):
+    """Stands for a model whose structure is its source's, so that the source's files describe it."""
+
+    file: Fingerprint
+    new_values: dict[Address, Value]
+    """The whole checkpoint where any value is another, and else nothing."""
+
+
+def compare_with_source(model: Model) -> Unedited | None:
+    """Returns None for an edited model. It loads the source, as a NodeDef can change unobserved."""
     file = model.package.file
     if file is None or not file.matches():
-        return False
+        return None
     tags = list(model.collections.proto.meta_info_def.tags)
     try:
         source = loading.load(file.path, loading.How(tags=tags))
     except SurgeryError:
-        return False
+        return None
+    if not _has_same_structure(source, model):
+        return None
+    if _places_of_values(source) == _places_of_values(model):
+        return Unedited(file, {})
+    new_values = _under_the_keys_of(source, model)
+    return Unedited(file, new_values) if new_values else None
+
+
+def _has_same_structure(source: Model, model: Model) -> bool:
     return (
         _has_same_signatures(source, model)
         and source.initializers == model.initializers
         and _asset_paths(source) == _asset_paths(model)
-        and _places_of_values(source) == _places_of_values(model)
+        and source.weights.untrainable == model.weights.untrainable
+        and source.weights.opaque == model.weights.opaque
         and _are_equal([source.collections.proto], [model.collections.proto])
         and _has_same_nodes(source.graph, model.graph)
         and _has_same_functions(source.graph.library, model.graph.library)
@@ -47,17 +68,46 @@ def _asset_paths(model: Model) -> dict[str, Path | None]:
     return {name: asset.path and asset.path.resolve() for name, asset in model.assets.items()}
 
 
-def _places_of_values(model: Model) -> list[object]:
-    weights = model.weights
-    variables = {name: _place_of(value) for name, value in weights.variables.items()}
-    tables = {name: [_place_of(one) for one in pair] for name, pair in weights.tables.items()}
-    return [variables, tables, weights.opaque, weights.untrainable]
+def _values(model: Model) -> dict[tuple[str, int], Value]:
+    """Returns the value of each variable, and of each column of a table, by node and column."""
+    values = {(name, 0): value for name, value in model.weights.variables.items()}
+    for name, columns in model.weights.tables.items():
+        values |= {(name, index): column for index, column in enumerate(columns)}
+    return values
+
+
+def _places_of_values(model: Model) -> dict[tuple[str, int], object]:
+    return {owner: _place_of(value) for owner, value in _values(model).items()}
 
 
 def _place_of(value: Value) -> object:
     if isinstance(value, Stored):
         return (value.checkpoint.prefix, value.key, value.slice_spec)
     return id(value)
+
+
+def _under_the_keys_of(source: Model, model: Model) -> dict[Address, Value]:
+    """Returns the source's checkpoint with the model's values, or nothing where they do not fit."""
+    checkpoint = source.weights.checkpoint
+    old_values = _values(source)
+    new_values = _values(model)
+    if checkpoint is None or source.weights.opaque or old_values.keys() != new_values.keys():
+        return {}
+    replacements: dict[Address, Value] = {}
+    for owner, value in old_values.items():
+        old = value.found()
+        new = new_values[owner].found()
+        if not isinstance(old, Stored) or old.slice_spec or new is None:
+            return {}
+        if (new.dtype, new.shape) != (old.dtype, old.shape):
+            return {}
+        # Where two nodes share a key, the one with another value decides.
+        if _place_of(new) != _place_of(old) or Address(old.key) not in replacements:
+            replacements[Address(old.key)] = new
+    stored: dict[Address, Value] = {
+        Address(key): Stored(checkpoint, key) for key in checkpoint.entries
+    }
+    return {} if any(one.dtype.is_opaque for one in stored.values()) else stored | replacements
 
 
 def _has_same_nodes(source: Graph, graph: Graph) -> bool:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from protosurgeon.formats import saver
+from protosurgeon.formats.restores import Address
 from protosurgeon.formats.saver import Saved
 from protosurgeon.model import values
 from protosurgeon.model.model import Model
+from protosurgeon.model.values import Value
 from protosurgeon.ops import kinds
 from protosurgeon.runtime import checkpoints
 
@@ -25,9 +27,12 @@ def gather(model: Model) -> list[Saved]:
     return saved
 
 
-def write(prefix: Path, saved: Sequence[Saved], extras: Sequence[checkpoints.Piece] = ()) -> None:
-    """Writes the values, and the extra tensors that belong to no node."""
-    checkpoints.write(prefix, _shards(saved, extras))
+def by_address(saved: Sequence[Saved]) -> dict[Address, Value]:
+    return {tensor.address: tensor.value for tensor in saved if tensor.value}
+
+
+def write(prefix: Path, tensors: Mapping[Address, Value]) -> None:
+    checkpoints.write(prefix, _shards(tensors))
 
 
 def _record_exactly(model: Model, saved: Sequence[Saved]) -> None:
@@ -49,22 +54,17 @@ def _record_exactly(model: Model, saved: Sequence[Saved]) -> None:
     saver.record_variables(model, is_trainable)
 
 
-def _shards(
-    saved: Sequence[Saved], extras: Sequence[checkpoints.Piece]
-) -> Iterator[list[checkpoints.Piece]]:
+def _shards(tensors: Mapping[Address, Value]) -> Iterator[list[checkpoints.Piece]]:
     """Reads the values, and yields them a shard at a time."""
-    shard = list(extras)
+    shard: list[checkpoints.Piece] = []
     shard_bytes = 0
-    for tensor in saved:
-        if tensor.value is None:
-            continue
-        size = values.byte_size(tensor.value)
+    for (key, slice_spec), value in tensors.items():
+        size = values.byte_size(value)
         is_full = len(shard) == SHARD_TENSORS or shard_bytes + size > SHARD_BYTES
         if shard and is_full:
             yield shard
             shard = []
             shard_bytes = 0
-        key, slice_spec = tensor.address
-        shard.append(checkpoints.Piece(key, slice_spec, tensor.dtype.enum, tensor.value.read()))
+        shard.append(checkpoints.Piece(key, slice_spec, value.dtype.enum, value.read()))
         shard_bytes += size
     yield shard

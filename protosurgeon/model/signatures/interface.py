@@ -175,6 +175,8 @@ class Interface:
         """
         self.state |= other.state
         scoped = {f"{scope}/{key}": signature for key, signature in other.by_key.items()}
+        for signature in scoped.values():
+            signature.trace = None  # The other model's object graph stays behind.
         self._by_key |= scoped
         self._absorbed.update(scoped)
         self._wired.update(scoped.keys() - {f"{scope}/{key}" for key in other.other_keys()})

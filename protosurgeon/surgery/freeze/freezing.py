@@ -16,6 +16,7 @@ from protosurgeon.model import contexts, liveness, values
 from protosurgeon.model.initializers import Resource, all_initializers, resource_of
 from protosurgeon.model.model import Model
 from protosurgeon.model.signatures.interface import left_out
+from protosurgeon.model.signatures.signature import Signature
 from protosurgeon.model.values import Declaration, Stored, Value
 from protosurgeon.passes.control_flow.control import (
     drop_dangling_colocation,
@@ -55,6 +56,10 @@ def freeze(model: Model, choices: Choices) -> None:
     """Freezes, in place, a model whose inputs and outputs are declared."""
     if len(model.interface.live) > 1:
         _drop_signatures_that_write(model, choices)
+    _freeze(model, choices)
+
+
+def _freeze(model: Model, choices: Choices) -> None:
     graph = model.graph
     variable_names = [node.name for node in model.variables]
     chosen = set(select(variable_names, choices.only, choices.keep, "variable"))
@@ -98,19 +103,21 @@ def freeze(model: Model, choices: Choices) -> None:
 def _drop_signatures_that_write(model: Model, choices: Choices) -> None:
     """Drops the other signatures that exist to change what is frozen, such as a training step."""
     interface = model.interface
-    for signature in interface.live[1:]:
-        needed = walks.upstream(model.graph[name] for name in signature.outputs.values())
-        if not any(load_time.writes_state(node) for node in needed):
-            continue
-        keys = interface.keys_of(signature)
+    writers = [interface.keys_of(one) for one in interface.live[1:] if _writes_state(model, one)]
+    for keys in writers:
         trial = model.copy()
-        trial.interface.choose(keys[0])
-        trial.interface.keep_main()
+        others = [key for other in writers if other is not keys for key in other]
+        trial.interface.drop(key for key in others if key in trial.signatures)
         try:  # Many a write changes nothing, and freezing knows which.
-            freeze(trial, replace(choices, expose_state=False, moving_averages=False))
+            _freeze(trial, replace(choices, expose_state=False, moving_averages=False))
         except SurgeryError:
             interface.drop(keys)
             model.notes.append(left_out(keys, "It changes state, which a frozen model cannot."))
+
+
+def _writes_state(model: Model, signature: Signature) -> bool:
+    needed = walks.upstream(model.graph[name] for name in signature.outputs.values())
+    return any(load_time.writes_state(node) for node in needed)
 
 
 def _needed_for_gradients(model: Model) -> list[Node]:

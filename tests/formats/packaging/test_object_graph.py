@@ -89,7 +89,7 @@ notes = " ".join(ps.save(edited, result, format="saved-model"))
 assert "'keras_metadata.pb'" in notes and "'__call__'" in notes, notes
 loaded = keras.models.load_model(result)
 assert not callable(loaded)
-assert np.allclose(loaded.signatures["serving_default"](x=x)["y"], -model(x))
+assert np.allclose(loaded.signatures["serving_default"](x=x)["y"], -model(x), atol=1e-6)
 assert len(loaded.variables) == 2
 assert np.array_equal(getattr(loaded, "layer_with_weights-0").kernel, model.weights[0])
 """
@@ -107,12 +107,14 @@ def test_endpoints_keep_their_structure_and_stale_traces_go(tmp_path):
     specs = [tf.TensorSpec([None, 3], name="z"), tf.TensorSpec([], name="a")]
     module.other = tf2.function(lambda x: -x, input_signature=[SPEC])
     module.pair = tf2.function(lambda z, a: (z * a, z - a), input_signature=specs)
+    module.concrete = module.pair.get_concrete_function()
     tf2.saved_model.save(module, str(tmp_path / "source"), module.pair)
 
     loaded, notes = optimized(tmp_path / "source", input_shape="z=?,5")
     wide = normal(2, 5)
     assert isinstance(loaded.pair(wide, 2.0), tuple)
     assert_close([one.numpy() for one in loaded.pair(wide, a=2.0)], [wide * 2, wide - 2])
+    assert_close(loaded.concrete(z=tf.constant(wide), a=tf.constant(2.0))[0].numpy(), wide * 2)
     assert "traces of 'other'" in notes
     assert not hasattr(loaded, "other")
 

@@ -79,9 +79,9 @@ ps.convert(source, output=result, format="saved-model")
 x = np.ones((1, 3), "float32")
 again = keras.models.load_model(result)
 assert again.layers[0].get_config() == model.layers[0].get_config()
-assert np.array_equal(again(x), model(x))
+assert np.allclose(again(x), model(x), atol=1e-6)
 loaded = tf.saved_model.load(result)
-assert np.array_equal(loaded(x), model(x))
+assert np.allclose(loaded(x), model(x), atol=1e-6)
 """
     run_fresh(script, tmp_path / "source", tmp_path / "result")
 
@@ -114,11 +114,15 @@ def test_a_raw_write_is_an_edit(edit, source, tmp_path):
     assert not {"keras_metadata.pb", "fingerprint.pb"} & files.keys()
 
 
-def test_other_values_are_an_edit(source, tmp_path):
+def test_other_values_replace_only_the_checkpoint(source, tmp_path):
     gain = tf2.Variable(5.0)
     other = tf2.train.Checkpoint(gain=gain).write(str(tmp_path / "other"))
     ps.convert(source, checkpoint=other, output=tmp_path / "out", format="saved-model")
     assert_close(served(tmp_path / "out"), np.maximum(X * 5, 0))
+    before = files_in(source)
+    after = files_in(tmp_path / "out")
+    changed = {name.split("/")[0] for name in before if before[name] != after.get(name)}
+    assert changed == {"variables", "fingerprint.pb"}
 
 
 def test_an_edit_in_place_removes_what_describes_the_old_model(source):

@@ -150,6 +150,32 @@ def test_a_cut_feeds_every_signature_that_passes_through_it(tmp_path):
     assert_close(call(tmp_path / "out", "embed", hidden=X)["vector"], X @ V)
 
 
+@pytest.mark.parametrize("verb", [ps.optimize, ps.freeze])
+def test_one_signature_may_compute_the_input_of_another(verb, tmp_path):
+    def make():
+        text = placeholder("text", [None, 3], "string")
+        x = tf.identity(tf.strings.to_number(text))
+        y = x @ variable("w", W, resource=True)
+        describe = tf.saved_model.predict_signature_def
+        return {
+            "serving_default": describe({"x": x}, {"y": y}),
+            "parse": describe({"text": text}, {"y": y}),
+        }
+
+    source = save_session(tmp_path / "in", make)
+    verb(verb(source), output=tmp_path / "out", format="saved-model")
+    assert_close(call(tmp_path / "out", "serving_default", x=X)["y"], X @ W)
+    assert_close(call(tmp_path / "out", "parse", text=X.astype(str))["y"], X @ W)
+
+
+def test_inline_names_the_signatures_that_get_a_copy_each(tmp_path):
+    inner = tf2.function(lambda x: tf.tanh(x))
+    functions = {"a": lambda x: inner(x) + 1, "b": lambda x: inner(x) * 2, "c": lambda x: -x}
+    traces = {key: tf2.function(one, input_signature=[SPEC]) for key, one in functions.items()}
+    tf2.saved_model.save(tf2.Module(), str(tmp_path), traces)
+    assert "The signatures 'a' and 'b' shared functions" in ps.inline(tmp_path).notes[0]
+
+
 def test_signatures_are_read_added_renamed_and_deleted(tmp_path):
     model = ps.load(classic(tmp_path / "in"))
     assert list(model.signatures) == ["embed", "serving_default"]

@@ -70,7 +70,8 @@ class Builder:
         concrete.concrete_function_name = name
         concrete.argument_keywords.extend(keywords)
         concrete.allowed_positional_arguments = positional
-        concrete.function_spec.CopyFrom(spec)
+        if spec.ListFields():  # An old SavedModel has none.
+            concrete.function_spec.CopyFrom(spec)
         return self.add(saved)
 
     def add_function(self, traces: Sequence[str], spec: FunctionSpec) -> int:

@@ -45,14 +45,20 @@ def add_entry_points(builder: Builder, model: Model, source: SavedObjectGraph) -
     lost = []
     for child in source.nodes[ROOT].children if source.nodes else []:
         saved = source.nodes[child.node_id]
-        traces = saved.function.concrete_functions
+        traces = _traces_of(saved)
         kept = [name for name in traces if name in retraced and name in source.concrete_functions]
         if kept:
             endpoint = _add_endpoint(builder, source, saved, {one: retraced[one] for one in kept})
             builder.attach(ROOT, {child.local_name: endpoint})
-        if len(kept) < len(traces) or saved.HasField("bare_concrete_function"):
+        if len(kept) < len(traces):
             lost.append(child.local_name)
     return lost
+
+
+def _traces_of(saved: SavedObject) -> Sequence[str]:
+    if saved.HasField("bare_concrete_function"):
+        return [saved.bare_concrete_function.concrete_function_name]
+    return saved.function.concrete_functions
 
 
 def _add_signature(
@@ -122,17 +128,21 @@ def _add_wrapper(
 def _add_endpoint(
     builder: Builder, source: SavedObjectGraph, saved: SavedObject, traces: Mapping[str, _Retraced]
 ) -> int:
-    """Adds a tf.function that is called as the source's was, and computes the new model."""
-    spec = deepcopy(saved.function.function_spec)
+    """Adds a function that is called as the source's was, and computes the new model."""
+    is_concrete = saved.HasField("bare_concrete_function")
+    concrete = saved.bare_concrete_function
+    spec = deepcopy(concrete.function_spec if is_concrete else saved.function.function_spec)
     for name, (function, arguments, results) in traces.items():
         former = deepcopy(source.concrete_functions[name])
         _follow(former.canonicalized_input_signature, arguments)
         _follow(former.output_signature, results)
         _follow(spec.input_signature, arguments)
         builder.describe(function, former.canonicalized_input_signature, former.output_signature)
-    return builder.add_function(
-        [one.function.proto.signature.name for one in traces.values()], spec
-    )
+    new_names = [one.function.proto.signature.name for one in traces.values()]
+    if not is_concrete:
+        return builder.add_function(new_names, spec)
+    positional = concrete.allowed_positional_arguments
+    return builder.add_concrete(new_names[0], concrete.argument_keywords, positional, spec)
 
 
 def _follow(structure: StructuredValue, tensors: Sequence[Tensor]) -> None:

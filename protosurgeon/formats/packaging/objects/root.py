@@ -20,16 +20,19 @@ from protosurgeon.graph.node import Node
 from protosurgeon.model.initializers import all_initializers
 from protosurgeon.model.model import Model
 from protosurgeon.model.signatures.infos import tensors_of
+from protosurgeon.model.values import Held, Value
 from protosurgeon.ops import kinds
 from protosurgeon.ops.dtypes import DType
-from protosurgeon.runtime.checkpoints import OBJECT_GRAPH, Piece
+from protosurgeon.runtime.checkpoints import OBJECT_GRAPH
 from protosurgeon.runtime.schemas import AttrValue, SavedObjectGraph, TrackableObjectGraph
 from protosurgeon.support.wording import listing
 
 _NOT_IN_FUNCTIONS = kinds.SWITCHES | kinds.MERGES | kinds.ENTERS | kinds.REF_VARIABLES
 
 
-def replace_object_graph(model: Model, saved: list[Saved]) -> tuple[list[Saved], list[Piece]]:
+def replace_object_graph(
+    model: Model, saved: list[Saved]
+) -> tuple[list[Saved], dict[Address, Value]]:
     """Returns the tensors under their objects' keys, and what else the checkpoint needs."""
     meta = model.collections.proto
     source = deepcopy(meta.object_graph_def)
@@ -40,7 +43,7 @@ def replace_object_graph(model: Model, saved: list[Saved]) -> tuple[list[Saved],
             f"Left out the object graph, since {obstacle}. "
             "The loaded model has `signatures` and `variables`, and no other attributes."
         )
-        return saved, []
+        return saved, {}
 
     builder = Builder(model.graph.library)
     captured = Captured(builder, model)
@@ -159,7 +162,7 @@ def _has_custom_gradient(attr: Mapping[str, AttrValue]) -> bool:
 
 def _key_by_objects(
     objects: SavedObjectGraph, saved: Sequence[Saved], owners: Mapping[Node, int]
-) -> tuple[list[Saved], list[Piece]]:
+) -> tuple[list[Saved], dict[Address, Value]]:
     """Files each tensor under its object's path, and describes that in the checkpoint's own graph."""
     paths = object_paths(objects.nodes)
     trackables = TrackableObjectGraph()
@@ -178,4 +181,4 @@ def _key_by_objects(
 
     string = DType.of("string")
     serialized = tensor_protos.as_array(trackables.SerializeToString(deterministic=True), string)
-    return keyed, [Piece(OBJECT_GRAPH, "", string.enum, serialized)]
+    return keyed, {Address(OBJECT_GRAPH): Held(serialized, string)}
