@@ -96,7 +96,7 @@ def test_the_public_names():
     edits += " transform unfreeze"
     queries = "check diff draw inspect list_transforms load verify"
     patterns = "Match Rule capture const match op optional rule"
-    classes = "DType Diff Drawing Fault Graph Model Node Summary Tensor Verification"
+    classes = "DType Diff Drawing Fault Graph Model Node Signature Summary Tensor Verification"
     errors = "NotFoundError RunError SurgeryError VerificationError"
     assert ps.__all__ == sorted(f"{edits} {queries} {patterns} {classes} {errors}".split())
 

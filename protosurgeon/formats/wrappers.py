@@ -5,13 +5,15 @@ TensorFlow saves a signature as a wrapper, which gives keys to that function's i
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from protosurgeon.graph import names
+from protosurgeon.graph.functions.equality import are_alike
 from protosurgeon.model.model import Model
 from protosurgeon.model.signatures.signature import Signature, Trace
 from protosurgeon.ops import kinds
-from protosurgeon.runtime.schemas import FunctionDef, NodeDef
+from protosurgeon.runtime.schemas import FunctionDef, NodeDef, SavedObject
 
 
 def link_signatures(model: Model) -> None:
@@ -22,16 +24,22 @@ def link_signatures(model: Model) -> None:
     objects = model.collections.proto.object_graph_def
     interface = model.interface
     wrappers = _wrappers(objects)
+    library = model.graph.library
+    functions: dict[str, None] = {}
     firsts: dict[object, Signature] = {}
     for key in sorted(wrappers, key=lambda key: interface.by_key.get(key) is not interface.main):
         signature = interface.by_key.get(key)
         wrapper = wrappers[key].concrete_function_name
-        if signature is None or wrapper not in model.graph.library:
+        if signature is None or wrapper not in library:
             continue
-        function = model.graph.library[wrapper].proto
-        signature.trace = _trace(function, wrappers[key].argument_keywords, signature)
-        if signature.trace is None:
+        function = library[wrapper].proto
+        trace = _trace(function, wrappers[key].argument_keywords, signature)
+        if trace is None or trace.function not in library:
             continue
+        trace = trace._replace(copies=_endpoints_like(model, trace.function, wrapper))
+        equal = [one for one in functions if are_alike(library, one, trace.function)]
+        functions[trace.function] = None
+        signature.trace = trace._replace(function=equal[0]) if equal else trace
         work = _work_of(model, signature, wrapper)
         first = firsts.setdefault((signature.trace, work), signature)
         if first is not signature:
@@ -51,6 +59,32 @@ def _wrappers(objects: Any) -> dict[str, Any]:
         return {}
     children = [child for child in nodes[maps[0]].children if child.node_id in nodes]
     return {child.local_name: nodes[child.node_id].bare_concrete_function for child in children}
+
+
+def _endpoints_like(model: Model, function: str, wrapper: str) -> tuple[str, ...]:
+    """Returns the root's traces that compute what a wrapped function does, and are called alike."""
+    library = model.graph.library
+    objects = model.collections.proto.object_graph_def
+    described = objects.concrete_functions
+    if wrapper not in described:
+        return ()
+    found: list[str] = []
+    children = [one.node_id for one in objects.nodes[0].children]
+    for index in [index for index in children if 0 <= index < len(objects.nodes)]:
+        for name in traces_of(objects.nodes[index]):
+            if name not in library or name not in described:
+                continue
+            has_same_captures = described[name].bound_inputs == described[wrapper].bound_inputs
+            if has_same_captures and are_alike(library, name, function):
+                found.append(name)
+    return tuple(name for name in found if described[name] == described[found[0]])
+
+
+def traces_of(saved: SavedObject) -> Sequence[str]:
+    """Returns the names of an object's traces, where it is a function."""
+    if saved.HasField("bare_concrete_function"):
+        return [saved.bare_concrete_function.concrete_function_name]
+    return saved.function.concrete_functions
 
 
 def _work_of(model: Model, signature: Signature, wrapper: str) -> tuple[object, ...]:

@@ -1,4 +1,4 @@
-"""Describes a model's signatures as SignatureDefs, with the dtypes and shapes that they have now."""
+"""Describes a model's signatures as SignatureDefs, with their present dtypes and shapes."""
 
 from __future__ import annotations
 

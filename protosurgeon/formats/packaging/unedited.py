@@ -19,7 +19,7 @@ from protosurgeon.support.fingerprints import Fingerprint
 
 
 class Unedited(NamedTuple):
-    """Stands for a model whose structure is its source's, so that the source's files describe it."""
+    """Stands for a model whose structure is its source's, so the source's files describe it."""
 
     file: Fingerprint
     new_values: dict[Address, Value]

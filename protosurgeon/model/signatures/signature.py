@@ -95,6 +95,8 @@ class Trace(NamedTuple):
     """The signature's key for each of the function's arguments."""
     outputs: tuple[str, ...]
     """The signature's key for each of the function's results."""
+    copies: tuple[str, ...] = ()
+    """The root object's traces that equal the function, since TensorFlow traces code twice."""
 
 
 class Signature:

@@ -119,6 +119,23 @@ def test_endpoints_keep_their_structure_and_stale_traces_go(tmp_path):
     assert not hasattr(loaded, "other")
 
 
+@pytest.mark.parametrize(("steps", "follows"), [(3, True), (4, False)])
+def test_a_function_that_was_traced_twice_stays_one(steps, follows, tmp_path):
+    def traced(steps):
+        step = lambda i, h: (i + 1, tf.tanh(h))
+        loop = lambda x: {"y": tf.while_loop(lambda i, _: i < steps, step, (0, x))[1]}
+        return tf2.function(loop, input_signature=[SPEC])
+
+    signatures = {"serving_default": traced(3), "twin": traced(steps)}
+    tf2.saved_model.save(tf2.Module(), str(tmp_path / "source"), signatures)
+    model = ps.load(tmp_path / "source")
+    model.graph.insert_after(model.outputs["y"], "Neg")
+    ps.save(model, tmp_path / "result", format="saved-model")
+    found = tf2.saved_model.load(str(tmp_path / "result")).signatures["twin"](x=X)["y"]
+    before = traced(steps)(X)["y"].numpy()
+    assert_close(found.numpy(), -before if follows else before)
+
+
 def test_attributes_lead_to_the_variables_that_functions_use(tmp_path):
     layers = [{"w": tf2.Variable(W)}]
     saved_module(tmp_path / "source", lambda x: {"y": x @ layers[0]["w"]}, SPEC, layers=layers)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from protosurgeon.formats.packaging.objects import functions, structures
 from protosurgeon.formats.packaging.objects.builder import ROOT, Builder
 from protosurgeon.formats.packaging.objects.functions import Carved
+from protosurgeon.formats.wrappers import traces_of
 from protosurgeon.graph import names
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.model.model import Model
@@ -45,7 +46,7 @@ def add_entry_points(builder: Builder, model: Model, source: SavedObjectGraph) -
     lost = []
     for child in source.nodes[ROOT].children if source.nodes else []:
         saved = source.nodes[child.node_id]
-        traces = _traces_of(saved)
+        traces = traces_of(saved)
         kept = [name for name in traces if name in retraced and name in source.concrete_functions]
         if kept:
             endpoint = _add_endpoint(builder, source, saved, {one: retraced[one] for one in kept})
@@ -53,12 +54,6 @@ def add_entry_points(builder: Builder, model: Model, source: SavedObjectGraph) -
         if len(kept) < len(traces):
             lost.append(child.local_name)
     return lost
-
-
-def _traces_of(saved: SavedObject) -> Sequence[str]:
-    if saved.HasField("bare_concrete_function"):
-        return [saved.bare_concrete_function.concrete_function_name]
-    return saved.function.concrete_functions
 
 
 def _add_signature(
@@ -83,7 +78,8 @@ def _add_signature(
     function = functions.carve(arguments, results, model.assets)
     builder.define(function.proto, key)
     if trace and traced_inputs is not None and traced_outputs is not None:
-        retraced.setdefault(trace.function, _Retraced(function, arguments, results))
+        for name in trace.copies or [trace.function]:
+            retraced.setdefault(name, _Retraced(function, arguments, results))
 
     parameters = _parameters(inputs)
     positions = {label: input_keys.index(label) for label in parameters.values()}

@@ -39,7 +39,7 @@ class Captured:
         return self._objects[resource_of(node)]
 
     def add_saved_table(self, table: Node) -> int:
-        """Adds a table whose rows are in the checkpoint, with functions to save and restore them."""
+        """Adds a table whose rows the checkpoint holds, and functions to save and restore them."""
         index = self.object_of(table)
         saveable = self._builder.proto.nodes[index].saveable_objects[TABLE_ATTRIBUTE]
         saveable.save_function = self._add_table_export(table)

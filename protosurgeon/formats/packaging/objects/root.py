@@ -129,7 +129,7 @@ def _list_variables(
     variables = [index for index in owners.values() if objects[index].HasField("variable")]
     listed = attributes.listed_variables(source)
     if listed is not None:
-        # What the source's list left out, such as an optimizer's slots, stays out unless it is used.
+        # What the source's list left out, such as an optimizer's slots, stays out unless used.
         traces = builder.proto.concrete_functions.values()
         used = {index for trace in traces for index in trace.bound_inputs}
         kept = [former[index] for index in listed if index in former]
@@ -163,7 +163,7 @@ def _has_custom_gradient(attr: Mapping[str, AttrValue]) -> bool:
 def _key_by_objects(
     objects: SavedObjectGraph, saved: Sequence[Saved], owners: Mapping[Node, int]
 ) -> tuple[list[Saved], dict[Address, Value]]:
-    """Files each tensor under its object's path, and describes that in the checkpoint's own graph."""
+    """Files each tensor under its object's path, and lists the objects in the checkpoint."""
     paths = object_paths(objects.nodes)
     trackables = TrackableObjectGraph()
     for one in objects.nodes:
