@@ -244,5 +244,7 @@ def _open_keras(path: Path, how: How) -> Model:
     model.inputs = {layer: model.inputs[key] for layer, key in export.inputs.items()}
     model.outputs = {layer: model.outputs[key] for layer, key in export.outputs.items()}
     model.interface.drop(model.signatures)
-    model.package = Package()
+    # The temporary export's files and objects are none of the user's.
+    model.package = Package(has_objects=True)
+    model.collections.proto.ClearField("object_graph_def")
     return model

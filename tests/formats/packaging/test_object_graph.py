@@ -96,6 +96,22 @@ assert np.array_equal(getattr(loaded, "layer_with_weights-0").kernel, model.weig
     run_fresh(script, tmp_path / "source", tmp_path / "result")
 
 
+def test_a_keras_file_becomes_a_saved_model(tmp_path):
+    script = """
+import sys, keras, numpy as np, protosurgeon as ps
+source, result = sys.argv[1:]
+x = keras.Input([3], name="x")
+model = keras.Model(x, keras.layers.Dense(2, name="y")(x))
+model.save(source)
+assert ps.convert(source, output=result, format="saved-model").notes == []
+layer = keras.layers.TFSMLayer(result, "serving_default")
+ones = np.ones((1, 3), "float32")
+assert np.allclose(layer(ones)["y"], model(ones), atol=1e-6)
+assert len(layer.trainable_weights) == 2
+"""
+    run_fresh(script, tmp_path / "model.keras", tmp_path / "result")
+
+
 def optimized(source, **options):
     result = source.with_name("result")
     notes = ps.optimize(source, output=result, format="saved-model", **options).notes
