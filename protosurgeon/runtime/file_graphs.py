@@ -35,6 +35,7 @@ class FileOp(NamedTuple):
     """One operation in the main graph of a file."""
 
     name: str
+    """The name of the graph's tensor that it was made from, where the converter has kept that."""
     kind: Kind
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
@@ -69,7 +70,7 @@ class OnnxGraph:
         graph = import_module("onnx").load_from_string(self._data).graph
         operations = [
             FileOp(
-                node.name,
+                node.output[0].removesuffix(":0"),
                 _ONNX_KINDS.get(node.op_type, "other"),
                 tuple(_onnx_inputs(node)),
                 tuple(node.output),
@@ -175,7 +176,8 @@ class LitertGraph:
             inputs = _litert_names(operator.inputs)
             outputs = _litert_names(operator.outputs)
             name = subgraph.tensors[operator.outputs[0]].name.decode() if outputs else ""
-            operations.append(FileOp(name, kind, inputs, outputs))
+            last_of_fused_nodes = name.partition(";")[0]
+            operations.append(FileOp(last_of_fused_nodes, kind, inputs, outputs))
         return operations, list(_litert_names(subgraph.outputs))
 
     @property

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-from protosurgeon.errors import SurgeryError
+from protosurgeon.errors import RunError, SurgeryError
 from protosurgeon.runtime import private_api
 from protosurgeon.runtime.engine import tensorflow, unoptimized_config
 from protosurgeon.runtime.private_api import SessionApi
@@ -29,6 +29,8 @@ class Meter:
 
     def __init__(self) -> None:
         self.work = 0
+        self.seconds_allowed: float | None = None
+        """A run that takes longer ends in a RunError, as one does on feeds that do not suit."""
 
 
 @contextmanager
@@ -69,6 +71,8 @@ class _Runner:
                     return self._run_metered(tf, self._meter, fetches, feeds)
                 return list(self._session.run(list(fetches), dict(feeds)))
             except tf.errors.DeadlineExceededError as error:
+                if self._meter and self._meter.seconds_allowed:
+                    raise RunError(f"A loop of {self._title} does not end.") from error
                 # This is not a RunError, since callers try other feeds after one of those.
                 raise SurgeryError(
                     f"One run of {self._title} takes over {RUN_TIMEOUT_SECONDS} seconds. Give a "
@@ -82,10 +86,11 @@ class _Runner:
         """Traces the first run with these fetches and shapes, and takes later ones to be alike."""
         shapes = [(name, getattr(value, "shape", None)) for name, value in feeds.items()]
         kind = (tuple(fetches), tuple(shapes))
+        options = tf.RunOptions(timeout_in_ms=int(1000 * (meter.seconds_allowed or 0)))
         if kind in self._work_by_kind_of_run:
-            values = self._session.run(list(fetches), dict(feeds))
+            values = self._session.run(list(fetches), dict(feeds), options)
         else:
-            options = tf.RunOptions(trace_level=tf.RunOptions.SOFTWARE_TRACE)
+            options.trace_level = tf.RunOptions.SOFTWARE_TRACE
             trace = tf.RunMetadata()
             values = self._session.run(list(fetches), dict(feeds), options, trace)
             self._work_by_kind_of_run[kind] = _work_in(trace)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -19,6 +20,10 @@ from protosurgeon.verification.settings import Settings
 from protosurgeon.verification.trials import Plan, Summary, Trial
 
 _USUAL_TRIALS_KEPT = 2
+_SECONDS_FOR_A_FIRST_TRIAL = 5
+_ENDLESS_ATTEMPTS = 4
+"""Generated values may keep a loop from ending. After so many tries, the model is just slow."""
+_TIMES_AS_LONG = 10
 
 
 class Mismatch(NamedTuple):
@@ -53,6 +58,7 @@ class Bench:
         self.tapped: set[Tensor] = set()
         self._listened_to: Collection[Tensor] = ()
         self._constants: set[Tensor] = set()
+        self._seconds_allowed: float | None = None
         self._seen_in_full: set[Tensor] = set()
         self._since_start: list[Trial] = []
 
@@ -81,13 +87,21 @@ class Bench:
     def begin(self, plan: Plan) -> Trial:
         """Runs the first trial that the reference accepts, and returns it."""
         refusals: list[tuple[Trial, RunError]] = []
+        meter = self.pair.guide.meter
+        may_never_end = self.pair.flow.has_a_loop_that_values_end()
+        deadline = time.monotonic() + _ENDLESS_ATTEMPTS * _SECONDS_FOR_A_FIRST_TRIAL
         for trial in plan.attempts():
+            start = time.monotonic()
+            is_limited = may_never_end and start < deadline and not trial.is_given
+            meter.seconds_allowed = _SECONDS_FOR_A_FIRST_TRIAL if is_limited else None
             try:
                 self._run(trial, self._listened_to)
             except RunError as error:
                 refusals.append((trial, error))
                 self._recover()
             else:
+                if may_never_end:
+                    self._seconds_allowed = 1 + _TIMES_AS_LONG * (time.monotonic() - start)
                 return trial
         trial, refusal = refusals[0]
         fed = [f"{label}{shapes.show(trial.feeds[label].shape)}" for label in plan.generated]
@@ -99,6 +113,7 @@ class Bench:
         """Runs a trial, and tells whether the reference accepted it."""
         if trial.cut:
             self._recover()
+        self.pair.guide.meter.seconds_allowed = None if trial.is_given else self._seconds_allowed
         try:
             self._run(trial, self._listened_to if listens else ())
         except RunError:

@@ -131,7 +131,7 @@ class Coverage:
             edges = self.flow.edges[tensor]
             return [edge.source for edge in edges if edge.carries_values and self._can_be(edge)]
 
-        return walks.reach(outputs, sources)
+        return walks.reach([output for output in outputs if 0 not in (output.shape or ())], sources)
 
     def unexercised(self) -> list[Tensor]:
         """Returns the needed suspects in which a fault would not have shown."""

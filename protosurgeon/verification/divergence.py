@@ -27,6 +27,7 @@ def first_divergence(
     """
     flow = pair.flow
     found = flow.plain(wrong)
+    pair.look_closer(flow.upstream([found]))
     candidates = _candidates(pair, found)
     pair.tap(pair.with_twins(candidates))
     agreeing: set[Tensor] = set()
@@ -57,7 +58,8 @@ def _candidates(pair: Pair, wrong: Tensor) -> list[Tensor]:
         if tensor == wrong or tensor in flow.fed or not flow.has_values(tensor):
             continue
         if flow.is_computed_once(tensor):
-            is_candidate = tensor in pair.seams and tensor in pair.named and tensor in affected
+            is_meant_to_agree = tensor in pair.named or not pair.knows_structure
+            is_candidate = tensor in pair.seams and is_meant_to_agree and tensor in affected
         else:  # In a loop all differ from the second iteration on, so only a changed one counts.
             is_candidate = tensor in pair.twins and tensor.node not in pair.identical
         if is_candidate:

@@ -100,6 +100,9 @@ class Pair(ABC):
         twins = [self.twins.get(tensor) for tensor in tensors]
         return {*tensors, *(twin for twin in twins if isinstance(twin, Tensor))}
 
+    def look_closer(self, tensors: Collection[Tensor]) -> None:  # noqa: B027
+        """Makes seams of as many of these tensors as it can, if it has not from the start."""
+
     def tap(self, tensors: Collection[Tensor]) -> None:
         """Makes these the tensors that recorders can listen to, and starts both sides afresh."""
         self.restart()

@@ -19,7 +19,7 @@ from protosurgeon.verification.structure.dataflow import Choice, is_layer
 from protosurgeon.verification.trials import Plan, Recipe
 from protosurgeon.verification.verdicts import Verification
 
-_WORK_FOR_ROUTINE_TRIALS = 2 * 10**9
+_WORK_FOR_ROUTINE_TRIALS = 4 * 10**9
 """In the bytes that a Meter counts, which is about a second. No verdict depends on a clock."""
 _WORK_FOR_MISSING_COVERAGE = 4 * 10**10
 _REPEATS_IF_DISCRETE = 12
@@ -27,6 +27,7 @@ _REPEATS_IF_DISCRETE = 12
 _REPEATS_OF_A_SPOT_CHECK = 2
 _MOST_CUTS = 4
 _MOST_CHOICES = 32
+_MOST_SEAMS_ADDED = 500
 
 _RECTIFIERS = frozenset({"Relu", "Relu6", "LeakyRelu"})
 _GATES = roles.CLIPS | roles.SUPPRESSIONS | _RECTIFIERS | (kinds.DISCONTINUOUS - {"Cast"})
@@ -142,6 +143,7 @@ class _Proof:
         one_shape, another_shape, again = plan.core(sizes)
         self._follow([one_shape, another_shape])
         recipes = [again, *plan.settings(sizes, self._thresholds)]
+        recipes += plan.where_the_result_is_narrower(sizes)
         if is_changed:
             recipes += plan.further(sizes, self._thresholds)
         if is_changed and self._is_discrete():
@@ -168,17 +170,23 @@ class _Proof:
             return
         plan.leave_given()
         recipes = [Recipe(sizes), *plan.settings(sizes, self._thresholds), *plan.core(sizes)]
-        for recipe in (*recipes, *plan.further(sizes, self._thresholds)):
+        recipes += plan.further(sizes, self._thresholds)
+        for recipe in (*recipes, *plan.repeats(sizes, _REPEATS_IF_DISCRETE)):
             if not self._is_covered():
                 self._follow([recipe], _WORK_FOR_MISSING_COVERAGE)
-        if not self._is_covered() and self._pair.knows_structure:
+        if not self._is_covered():
             self._try_any_seams()
 
     def _try_any_seams(self) -> None:
-        """Feeds the seams right above what is unexercised. This can prove, but not refute."""
+        """Compares and feeds all seams around what is unexercised. This proves, and never refutes."""
         bench = self._bench
-        bench.tap({*bench.tapped, *self._pair.with_twins(self._seams_above_gaps())})
-        bench.attempt(self._first)
+        flow = self._pair.flow
+        gaps = flow.in_order(bench.coverages[0].unexercised())[-_MOST_SEAMS_ADDED:]
+        self._pair.look_closer([*gaps, *(source for gap in gaps for source in flow.sources(gap))])
+        seams = [*(gap for gap in gaps if gap in self._pair.seams), *self._seams_above_gaps()]
+        bench.tap({*bench.tapped, *self._pair.with_twins(seams)})
+        for trial in bench.usual_trials:
+            bench.attempt(trial)
         tried: set[Tensor] = set()
         for _ in range(_MOST_CUTS):
             chosen = self._next_cut(self._seams_above_gaps(), tried)

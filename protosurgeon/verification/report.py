@@ -28,7 +28,7 @@ def report(bench: Bench) -> Verification:
         if mismatch is None:
             verdicts.append(_without_mismatch(bench, label, gaps))
             continue
-        if mismatch.tensor is not None and bench.pair.named and mismatch.tensor not in culprits:
+        if mismatch.tensor is not None and mismatch.tensor not in culprits:
             culprits[mismatch.tensor] = _culprit(bench, mismatch, culprits.values())
         culprit = culprits.get(mismatch.tensor) if mismatch.tensor else None
         verdicts.append(_of_mismatch(bench, label, mismatch, culprit))

@@ -30,6 +30,7 @@ _ENOUGH_ELEMENTS = 32
 """With fewer in a trial, a range may miss the values that it is meant to hit."""
 _MOST_ROUNDS = 4
 _ROOMY_BATCH = 16
+_MOST_INPUTS_APART = 3
 
 
 class Input(NamedTuple):
@@ -50,6 +51,8 @@ class Recipe(NamedTuple):
     values: Range = ranges.USUAL
     settings: tuple[tuple[str, bool | int | float], ...] = ()
     """The settings that have another value than their usual one, each with that value."""
+    only: str | None = None
+    """The one input that takes the range, if the others keep their usual values."""
     round: int = 0
     """Tells apart draws that are alike in all else."""
 
@@ -127,7 +130,15 @@ class Plan:
         """Yields trials to begin with. The first that the reference accepts sets the sizes."""
         sizes = list(self._candidate_sizes())
         recipes = [Recipe(one) for one in sizes]
-        recipes += [Recipe(sizes[0], values) for values in (ranges.UNIT, ranges.SMALL_INTEGERS)]
+        # The reference may assert something of its inputs.
+        all_ranges = (ranges.UNIT, ranges.PIXELS, *ranges.FURTHER, ranges.ONES, ranges.PERMUTATION)
+        recipes += [Recipe(sizes[0], values) for values in all_ranges]
+        recipes += self.settings(sizes[0], [])
+        recipes += [Recipe(sizes[0], round=index) for index in range(1, _MOST_ROUNDS)]
+        recipes += self._in_every_small_batch(sizes[0])
+        if len(self._generated) > 1:
+            for label, values in product(self._generated[:_MOST_INPUTS_APART], all_ranges):
+                recipes.append(Recipe(sizes[0], values, only=label))
         for recipe in recipes:
             if trial := self.make(recipe):
                 yield replace(trial, is_given=bool(self._given))
@@ -163,6 +174,17 @@ class Plan:
         odd = base._replace(batch=1, lengths=(length + 1, length + 3, length + 5))
         large = base._replace(batch=max(3, base.batch + 1), lengths=(length + 32, length + 16))
         return [Recipe(odd, ranges.UNIT), Recipe(large, ranges.PIXELS), Recipe(base, round=1)]
+
+    def where_the_result_is_narrower(self, base: Sizes) -> list[Recipe]:
+        """Returns more sizes to try, if the result declares one that the reference leaves open."""
+        for item in self._inputs.values():
+            if item.hint is not None and not shapes.implies(item.tensor.shape, item.hint):
+                longer = [Recipe(base._replace(lengths=(length,))) for length in _LENGTHS]
+                return [*self._in_every_small_batch(base), *longer]
+        return []
+
+    def _in_every_small_batch(self, base: Sizes) -> list[Recipe]:
+        return [Recipe(base._replace(batch=batch)) for batch in range(1, _ROOMY_BATCH + 1)]
 
     def settings(self, base: Sizes, thresholds: Sequence[float]) -> list[Recipe]:
         """Returns a trial for each other value of each flag and count, and one for all at once."""
@@ -213,6 +235,7 @@ class Plan:
             recipe.sizes.batch if any(one.counts_the_batch for one in generators) else None,
             recipe.values.name,
             recipe.settings,
+            recipe.only,
             recipe.round if has_data else 0,
         )
         if key in self._made:
@@ -229,7 +252,8 @@ class Plan:
             return self._given[label]
         if label in (settings := dict(recipe.settings)):
             return np.array(settings[label], item.generator.dtype.numpy)
-        return item.generator.draw(recipe.sizes, recipe.values, self.random)
+        values = recipe.values if recipe.only in (None, label) else ranges.USUAL
+        return item.generator.draw(recipe.sizes, values, self.random)
 
     def _candidate_sizes(self) -> Iterator[Sizes]:
         known = [item.tensor.shape for item in self._inputs.values()]

@@ -105,9 +105,10 @@ class Verification:
 
     @property
     def proved_nothing(self) -> bool:
-        """True where no output was proved, and no node exercised or found identical."""
-        has_covered = self.tried.trials > 0 and self.tried.identical + self.tried.exercised > 0
-        return not has_covered and not any(verdict.is_proved for verdict in self.outputs)
+        """True where no output gave values that agreed, and no node is identical or exercised."""
+        if self.tried.identical or self.tried.exercised:
+            return False
+        return not any(verdict.is_proved or verdict.error is not None for verdict in self.outputs)
 
     @property
     def conclusion(self) -> str:

@@ -101,18 +101,30 @@ def test_discrete_outputs_are_proved(compute, dtype, is_given):
 
 
 def test_an_export_with_unexercised_nodes_is_written_and_names_them(tmp_path):
-    def head(hidden):
-        return tf.where_v2(tf.equal(tf.sin(hidden), 0.123), tf.exp(hidden, name="rare"), hidden)
-
+    source = graph_of(lambda x: tf.is_inf(x))
     path = tmp_path / "model.onnx"
-    verification = ps.export(network(head), target="onnx", output=path).verification
+    verification = ps.export(source, target="onnx", output=path).verification
     assert path.exists()
     assert not verification
-    assert "rare" in verification.outputs[0].unexercised
+    assert verification.outputs[0].unexercised == ("y",)
 
 
 def test_an_export_of_which_nothing_was_proved_is_not_written(tmp_path):
     path = tmp_path / "model.onnx"
     with pytest.raises(ps.VerificationError, match="Nothing was proved"):
-        ps.export(graph_of(lambda x: tf.log(-1 - x * x)), target="onnx", output=path)
+        ps.export(graph_of(lambda x: x * np.nan), target="onnx", output=path)
     assert not path.exists()
+
+
+@TARGETS
+def test_the_first_node_that_diverges_in_the_file_is_named(target, convert_instead):
+    def layers(factor):
+        def head(hidden):
+            scaled = tf.multiply(tf.sin(hidden, name="before"), factor, name="scaled")
+            return tf.exp(tf.cos(scaled, name="after"))
+
+        return network(head)
+
+    convert_instead(layers(3.0))
+    with pytest.raises(ps.VerificationError, match="first node that diverges is 'scaled'"):
+        ps.export(layers(2.0), target=target)

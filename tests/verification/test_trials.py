@@ -131,3 +131,20 @@ def test_the_same_seed_gives_the_same_verdict():
     models = (network(tf.tanh), network(tf.sin))
     assert ps.verify(*models, seed=3) == ps.verify(*models, seed=3)
     assert verdict(*models, seed=3).error != verdict(*models, seed=4).error
+
+
+def test_values_on_which_a_loop_never_ends_are_skipped():
+    def endless_on_pixels(x):
+        return tf.while_loop(lambda value: tf.reduce_max(value) > 100, tf.abs, [x])
+
+    assert ps.verify(graph_of(endless_on_pixels), graph_of(endless_on_pixels))
+
+
+def test_an_assertion_on_the_inputs_is_met():
+    def checked(factor):
+        x = placeholder(shape=(3, 4), dtype="int32")
+        z = placeholder("z", (3, 4), "int32")
+        with tf.control_dependencies([tf.debugging.assert_greater(x, z)]):
+            tf.multiply(x + z, factor, name="y")
+
+    assert ps.verify(build(lambda: checked(1)), build(lambda: checked(2))).differs

@@ -43,6 +43,10 @@ def _halves(random: np.random.Generator, shape: tuple[int, ...]) -> Any:
     return random.integers(-6, 6, shape, endpoint=True) / 2
 
 
+def _permutation(random: np.random.Generator, shape: tuple[int, ...]) -> Any:
+    return random.random(shape).argsort() if shape else 0
+
+
 def _positive(random: np.random.Generator, shape: tuple[int, ...]) -> Any:
     return random.lognormal(0, 1, shape)
 
@@ -55,6 +59,8 @@ TIES = Range("ties", _halves, is_exact=True)
 ZEROS = Range("zeros", _integers(0, 0), _integers(0, 0), is_exact=True)
 SIGNED_INTEGERS = Range("negative integers", integers=_integers(-9, 9))
 SMALL_INTEGERS = Range("integers from 0", integers=_integers(0, 1))
+ONES = Range("ones", _integers(1, 1), _integers(1, 1), is_exact=True)
+PERMUTATION = Range("a permutation", integers=_permutation)
 
 FURTHER = (
     SIGNED_INTEGERS,

@@ -97,6 +97,12 @@ def sets_a_size(tensor: Tensor) -> bool:
     return False
 
 
+def is_compared(tensor: Tensor) -> bool:
+    """Tells whether a comparison reads it as it is, as one does the bounds of a loop."""
+    passing = kinds.IDENTITIES | kinds.ENTERS | kinds.MERGES | kinds.SWITCHES
+    return any(consumer.op in kinds.COMPARISONS for consumer, _ in uses(tensor, passing))
+
+
 def branch_count(tensor: Tensor) -> int:
     """Returns the number of branches that it chooses from, or 0 if it is no branch index."""
     counts = [0]

@@ -115,7 +115,7 @@ def compare(expected: Array, actual: Array, tolerance: Tolerance) -> Difference:
     if expected.shape != actual.shape or is_exact(expected) != is_exact(actual):
         return Difference(other_type(expected, actual), None)
     if np.array_equal(expected, actual):
-        is_measurable = expected.size > 0 and expected.dtype != object
+        is_measurable = expected.dtype != object and bool(finite(expected).any())
         return Difference(None, 0.0 if is_measurable else None)
     agrees = close(expected, actual, tolerance)
     wrong = agrees.size - int(np.count_nonzero(agrees))

@@ -56,15 +56,14 @@ class Recorder:
         """Returns a recorder for the same tensors that has heard nothing yet."""
         return Recorder(self.tensors, self._constants, self._keeps_all)
 
+    def glimpse(self, value: Array) -> Glimpse:
+        """Returns as much of a value as this recorder keeps."""
+        return Glimpse(value.shape, value.flatten()) if self._keeps_all else glimpse_of(value)
+
     def take(self, key: Hashable, value: Any) -> None:
         array = as_array(value)
         earlier = self._taken.setdefault(key, [])
-        if earlier:
-            glimpse = glimpse_of(array, _SAMPLE_SIZE_IN_A_LOOP)
-        elif self._keeps_all:
-            glimpse = Glimpse(array.shape, array.flatten())
-        else:
-            glimpse = glimpse_of(array)
+        glimpse = glimpse_of(array, _SAMPLE_SIZE_IN_A_LOOP) if earlier else self.glimpse(array)
         if key in self._constants and glimpse.sample.size < array.size:
             glimpse = glimpse._replace(checksum=_checksum(array))
         earlier.append(glimpse)

@@ -120,14 +120,14 @@ class Matching:
             )
 
     def _add_later_ports(self) -> None:
-        """Adds those of outputs that are named as whole nodes. Batch norm's hold scratch memory."""
+        """Adds those of outputs that are named as whole nodes. Some ops leave garbage in them."""
         sides = (self.reference, self.result)
         for label in list(self.reference.outputs):
             ours, theirs = nodes = [side.model.graph[side.outputs[label]] for side in sides]
             named = [side.model.outputs.get(label, label) for side in sides]
             if named != [ours.name, theirs.name]:
                 continue
-            if any(node.op in kinds.FUSED_BATCH_NORMS for node in nodes):
+            if any(_has_scratch_outputs(node) for node in nodes):
                 continue
             for our_port, their_port in zip(ours.outputs[1:], theirs.outputs[1:], strict=False):
                 is_plain = our_port.dtype is not None and not our_port.dtype.is_opaque
@@ -190,6 +190,11 @@ def _is_worth_feeding(with_default: Node, model: Model) -> bool:
     """A flag or a float may hide something at its default. A guess at a size would break it."""
     dtype = with_default.attrs["dtype"]
     return not model.inputs and bool(dtype == "bool" or dtype.is_float)
+
+
+def _has_scratch_outputs(node: Node) -> bool:
+    skips_vectors = any(node.attrs.get(key) is False for key in ("compute_uv", "compute_v"))
+    return skips_vectors or node.op in kinds.FUSED_BATCH_NORMS
 
 
 def _paired(typed: Iterable[str]) -> list[tuple[str, str, str]]:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from difflib import SequenceMatcher
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,25 +17,20 @@ from protosurgeon.graph.tensor import Tensor
 from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.model.model import Model
 from protosurgeon.ops import kinds
+from protosurgeon.passes.inputs import feedable_dtype
 from protosurgeon.runtime.converters import RunFile
-from protosurgeon.runtime.file_graphs import FileGraph, FileOp
+from protosurgeon.runtime.file_graphs import FileGraph
 from protosurgeon.verification import cuts
-from protosurgeon.verification.comparing import closeness
-from protosurgeon.verification.comparing.glimpses import Glimpse, Recorder, glimpse_of
+from protosurgeon.verification.comparing.glimpses import Recorder
 from protosurgeon.verification.pair import Outcome, Pair, blaming_the_result
+from protosurgeon.verification.pairs.file_twins import FileTwins
 from protosurgeon.verification.proof import prove, spot_check
 from protosurgeon.verification.settings import Settings
 from protosurgeon.verification.structure.dataflow import Dataflow, is_layer
 from protosurgeon.verification.trials import Input, Trial
 from protosurgeon.verification.verdicts import Verdict, Verification
 
-_KINDS_OF_DRAW = {
-    "StatelessRandomUniform": "uniform",
-    "StatelessRandomNormal": "normal",
-    "StatelessMultinomial": "categorical",
-}
-_STEPS_FROM_LAYER_TO_BIAS = 3
-_LARGEST_DISTANCE_OF_A_TWIN = 0.05
+_MOVES = kinds.IDENTITIES | kinds.RESHAPES | {"Transpose"}
 
 
 def verify_file(
@@ -80,29 +74,11 @@ def _chained_verdict(of_graph: Verdict, of_file: Verdict) -> Verdict:
     )
 
 
-class _Twin(NamedTuple):
-    """A tensor of the file that holds the values of one of the graph."""
-
-    name: str
-    shape: tuple[int, ...]
-    has_channels_first: bool
-
-    def from_file(self, value: Array) -> Array:
-        return np.moveaxis(value, 1, -1) if self.has_channels_first else value
-
-    def to_file(self, value: Array) -> Array:
-        if not self.has_channels_first:
-            return value.reshape(self.shape)
-        batch, channels, *sizes = self.shape
-        return np.ascontiguousarray(np.moveaxis(value.reshape(batch, *sizes, channels), -1, 1))
-
-
 class _GraphAndFile(Pair):
     """The graph is the guide, and none of its nodes counts as identical.
 
-    A converter renames and fuses nodes, so seams are found by value. The last layers of the file
-    are made outputs of a copy of it, and each is the twin of the graph's layer that it agrees
-    with. Another copy takes values there, and the graph's random draws in place of its own.
+    The outputs come from the file as it is. A copy of it gives the tensors at the seams too, takes
+    values at a cut, and takes the graph's random draws in place of its own.
     """
 
     knows_structure = False
@@ -137,63 +113,75 @@ class _GraphAndFile(Pair):
         self._run_file = run
         self._file = file
         self._copies: dict[tuple[tuple[str, ...], ...], RunFile] = {}
-        self._found: dict[Tensor, _Twin] = {}
-        self._logits: dict[Tensor, str] = {}
-        self._draws: dict[Tensor, str] = {}
+        self._twins = FileTwins(file)
+        self._logits: set[Tensor] = set()
         self._pair_draws(self.flow.tensors_of(random_nodes))
-        self._layers = self._last_layers()
-        self._exposed_layers = _last_layers_of(file) if self._layers else []
-        self._candidates = self._exposed_layers
-        self.seams = self.named = [*self._layers, *self._logits]
-        self.twins = {seam: f"twin of {seam.name}" for seam in self.seams}
+        layers = [layer for layer in self._last_layers() if layer not in self._logits]
+        self._twins.look_among_last_layers(layers)
+        self.named = list(self._twins.candidates)
+        self._note_seams()
 
     @property
     def work(self) -> int:
         """The work of the graph's runs, and as much again for those of the file."""
         return 2 * super().work
 
+    def look_closer(self, tensors: Collection[Tensor]) -> None:
+        flow = self.flow
+        computed = [tensor for tensor in tensors if tensor in flow.varying]
+        self._twins.look_by_name(
+            tensor for tensor in computed if tensor not in flow.fed and flow.can_be_fed(tensor)
+        )
+        self._note_seams()
+
     def tap(self, tensors: Collection[Tensor]) -> None:
-        super().tap([*tensors, *(draw for draw in self._draws if draw not in tensors)])
+        super().tap({*tensors, *self._twins.draws})
 
     def run(self, trial: Trial, recorder: Recorder) -> Outcome:
-        expected, drawn = self._run_graph(trial, recorder)
-        fed = {self._draws[draw]: value for draw, value in drawn.items()}
+        expected, fed = self._run_graph(trial, recorder)
         for seam, value in trial.cut.items():
-            if seam in self._found:
-                fed[self._found[seam].name] = self._found[seam].to_file(value)
-            elif seam not in self._logits:  # What logits lead to is fed already.
+            if seam in self._logits:
+                continue  # What logits lead to is fed already.
+            twin = self._twins.found.get(seam)
+            if twin is None:
                 raise RunError(f"The file cannot be fed at '{seam}'.")
+            fed[twin.name] = twin.to_file(value)
         glimpses = recorder.glimpses()
-        wanted = [seam for seam in self.seams if seam in glimpses]
-        exposed = self._names_to_expose(wanted)
+        seams = [seam for seam in self.seams if seam in glimpses]
+        exposed = self._twins.names_for(seams)
 
         with blaming_the_result():
             actual = {} if trial.cut else self._run_file(trial.feeds)
         inside = self._run_copy(exposed, fed, trial) if exposed or fed else {}
         if fed:
             actual = {label: inside[label] for label in self.outputs}
-        for seam in wanted:
-            theirs = self._twin_value(seam, glimpses[seam], inside)
+        for seam in seams:
+            theirs = self._twins.value_for(seam, glimpses[seam], inside, recorder)
             if theirs is not None:
-                glimpses[self.twins[seam]] = glimpse_of(theirs)
-        if wanted:
-            self._candidates = []
+                glimpses[self.twins[seam]] = recorder.glimpse(theirs)
         return Outcome(expected, actual, glimpses)
+
+    def _note_seams(self) -> None:
+        self.seams = self._twins.candidates
+        self.twins = {seam: f"twin of {seam.name}" for seam in self.seams}
 
     def _run_graph(
         self, trial: Trial, recorder: Recorder
-    ) -> tuple[dict[str, Array], dict[Tensor, Array]]:
-        """Returns the graph's outputs, and the numbers that it drew."""
-        drawn = {draw: np.zeros((), draw.dtype and draw.dtype.numpy) for draw in self._draws}
+    ) -> tuple[dict[str, Array], dict[str, Array]]:
+        """Returns the graph's outputs, and what it drew by the names of the file's draws."""
+        names = {draw: op.outputs[0] for draw, op in self._twins.draws.items()}
+        drawn = {}
+        for draw, name in names.items():  # A draw in a branch that is not taken needs a feed too.
+            drawn[name] = np.zeros((), feedable_dtype(draw).numpy)
 
         def listen(tensor: Tensor, value: Any) -> None:
-            if tensor in drawn:
-                drawn[tensor] = as_array(value).copy()
+            if tensor in names:
+                drawn[names[tensor]] = as_array(value).copy()
             if tensor in recorder.tensors:
                 recorder.take(tensor, value)
 
         fetches = [tensor.name for tensor in self.outputs.values()]
-        tapped = {*recorder.tensors, *drawn}
+        tapped = {*recorder.tensors, *names}
         values = self.guide.run(fetches, self.feeds_of_guide(trial), tapped, listen)
         return dict(zip(self.outputs, values, strict=True)), drawn
 
@@ -206,23 +194,6 @@ class _GraphAndFile(Pair):
             self._copies[key] = self._file.open_copy(exposed, fed)
         return self._copies[key]({**trial.feeds, **fed})
 
-    def _names_to_expose(self, seams: Collection[Tensor]) -> list[str]:
-        names = [self._logits[seam] for seam in seams if seam in self._logits]
-        if any(seam in self._found or self._candidates for seam in seams):
-            names += self._exposed_layers
-        return list(dict.fromkeys(names))
-
-    def _twin_value(self, seam: Tensor, ours: Glimpse, inside: Mapping[str, Array]) -> Array | None:
-        """Returns what the file computed for a seam, in the graph's shape."""
-        if seam in self._logits:
-            return inside[self._logits[seam]]
-        if self._candidates and (twin := _nearest(ours, self._candidates, inside)):
-            self._found[seam] = twin
-        if seam not in self._found:
-            return None
-        value = self._found[seam].from_file(inside[self._found[seam].name])
-        return value.reshape(ours.shape) if value.size == np.prod(ours.shape) else value
-
     def _last_layers(self) -> list[Tensor]:
         """Returns the graph's last layers, where something that may hide a fault comes after."""
         flow = self.flow
@@ -231,73 +202,20 @@ class _GraphAndFile(Pair):
             return is_layer(tensor) and flow.can_be_fed(tensor)
 
         def moved_from(tensor: Tensor) -> list[Tensor]:
-            only_moves = tensor.node.op in kinds.IDENTITIES | kinds.RESHAPES | {"Transpose"}
-            return flow.sources(tensor) if only_moves else []
+            return flow.sources(tensor) if tensor.node.op in _MOVES else []
 
         ends = [one for one in walks.reach(flow.outputs, moved_from) if not moved_from(one)]
-        tails = [end for end in ends if not is_cut_point(end)]
-        return [one for one in cuts.frontier(flow, tails, is_cut_point) if one not in self._logits]
+        return cuts.frontier(flow, [end for end in ends if not is_cut_point(end)], is_cut_point)
 
     def _pair_draws(self, ours: Iterable[Tensor]) -> None:
-        """Pairs each draw with the file's draw of that kind whose name is most like its own."""
+        """Pairs the draws. A sampled class is fed to the file, so its logits become a seam."""
         unpaired = []
         for draw in ours:
-            kind = _KINDS_OF_DRAW.get(draw.node.op)
-            alike = [
-                op
-                for op in self._file.operations
-                if op.kind == kind and op.outputs[0] not in self._draws.values()
-            ]
-            if not alike:
+            twin = self._twins.pair_draw(draw)
+            logits = self.flow.plain(draw.node.inputs[0])
+            if twin is None:
                 unpaired.append(draw)
-                continue
-            twin = max(alike, key=lambda op: _likeness(op.name, draw.node.name))
-            self._draws[draw] = twin.outputs[0]
-            logits = draw.node.inputs[0]
-            if twin.kind == "categorical" and self.flow.can_be_fed(logits):
-                self._logits[self.flow.plain(logits)] = twin.inputs[0]
+            elif twin.kind == "categorical" and self.flow.can_be_fed(logits):
+                self._logits.add(logits)
+                self._twins.look_at(logits, twin.inputs[0])
         self.drawn_apart = self.flow.downstream(unpaired)
-
-
-def _likeness(name: str, other: str) -> float:
-    return SequenceMatcher(None, name, other).ratio()
-
-
-def _last_layers_of(file: FileGraph) -> list[str]:
-    """Returns the tensors of a file that its last layers give, with and without a bias."""
-    producers = {name: op for op in file.operations for name in op.outputs}
-
-    def sources(name: str) -> list[str]:
-        op = producers.get(name)
-        return [] if op is None or op.kind == "layer" else list(op.inputs)
-
-    def follows_a_layer(op: FileOp) -> bool:
-        above = [op]
-        for _ in range(_STEPS_FROM_LAYER_TO_BIAS):
-            above = [producers[name] for one in above for name in one.inputs if name in producers]
-            if any(one.kind == "layer" for one in above):
-                return True
-        return False
-
-    tail = [producers[name] for name in walks.reach(file.outputs, sources) if name in producers]
-    return [
-        op.outputs[0]
-        for op in tail
-        if op.kind == "layer" or (op.kind == "addition" and follows_a_layer(op))
-    ]
-
-
-def _nearest(ours: Glimpse, candidates: Iterable[str], values: Mapping[str, Array]) -> _Twin | None:
-    """Returns the candidate whose values are nearest to ours, if one is near enough."""
-    sample = closeness.widened(ours.sample)
-    spread = np.abs(sample - sample.mean()).sum() if sample.size > 1 else np.abs(sample).sum()
-    distances = {}
-    for name in candidates:
-        value = values[name]
-        if value.size != np.prod(ours.shape) or closeness.is_exact(value):
-            continue
-        for has_channels_first in (False, True) if value.ndim > 2 else (False,):
-            twin = _Twin(name, value.shape, has_channels_first)
-            distances[twin] = np.abs(glimpse_of(twin.from_file(value)).sample - sample).sum()
-    near = [twin for twin in distances if distances[twin] < _LARGEST_DISTANCE_OF_A_TWIN * spread]
-    return min(near, key=lambda twin: distances[twin], default=None)

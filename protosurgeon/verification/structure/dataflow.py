@@ -105,13 +105,21 @@ class Dataflow:
 
     def _classify(self) -> None:
         self.varying = self.downstream(self._free)
-        open_sizes = [
-            tensor
-            for tensor, edges in self.edges.items()
-            if tensor.node.op in _SIZE_READERS
-            if not all(_is_static(tensor.node, edge.source) for edge in edges)
-        ]
-        self.sized = self.downstream(open_sizes)
+        self.sized = self.downstream([one for one in self.edges if self._reads_open_size(one)])
+
+    def _reads_open_size(self, tensor: Tensor) -> bool:
+        node = tensor.node
+        if node.op == "Fill":
+            return shapes.size(tensor.shape) is None
+        sources = [edge.source for edge in self.edges[tensor]]
+        return node.op in _SIZE_READERS and not all(_is_static(node, one) for one in sources)
+
+    def has_a_loop_that_values_end(self) -> bool:
+        """Tells whether the values of the inputs decide when some loop ends."""
+        conditions = [tensor for tensor in self.varying if tensor.node.op == "LoopCond"]
+        loops = [node for node in self.nodes if node.op in kinds.WHILES and _callees(node)]
+        conditions += [_result(calls.callees(loop)[0], 0) for loop in loops]
+        return any(condition in self.varying for condition in conditions)
 
     def is_constant(self, tensor: Tensor) -> bool:
         return tensor not in self.varying and tensor not in self.sized
@@ -224,6 +232,9 @@ class Dataflow:
             table, *others = node.inputs
             yield Edge(table)
             yield from (Edge(other, carries_values=False) for other in others)
+        elif node.op == "Fill":
+            yield Edge(node.inputs[0], carries_values=False)
+            yield Edge(node.inputs[1])
         elif node.op == "Mul" and any(_is_zero(factor) for factor in node.inputs):
             yield from (Edge(factor, (), _is_zero(factor)) for factor in node.inputs)
         elif node.op in ("IdentityN", "ShapeN"):

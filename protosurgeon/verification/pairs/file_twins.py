@@ -1,0 +1,157 @@
+"""Finds the tensors of a converted file that stand for those of its graph.
+
+A converter fuses nodes, renames them and moves the channel axis. So a name or a place in the file
+only makes a tensor a candidate, and the values of a trial decide.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from difflib import SequenceMatcher
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from protosurgeon.graph import walks
+from protosurgeon.graph.tensor import Tensor
+from protosurgeon.graph.tensor_protos import Array
+from protosurgeon.runtime.file_graphs import FileGraph, FileOp
+from protosurgeon.verification.comparing import closeness
+from protosurgeon.verification.comparing.glimpses import Glimpse, Recorder
+
+_KINDS_OF_DRAW = {
+    "StatelessRandomUniform": "uniform",
+    "StatelessRandomNormal": "normal",
+    "StatelessMultinomial": "categorical",
+}
+_STEPS_FROM_LAYER_TO_BIAS = 3
+_LARGEST_DISTANCE_OF_A_LAYER = 0.05
+
+
+class Twin(NamedTuple):
+    """A tensor of the file that holds the values of one of the graph."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: Any
+    has_channels_first: bool
+
+    def from_file(self, value: Array) -> Array:
+        return np.moveaxis(value, 1, -1) if self.has_channels_first else value
+
+    def to_file(self, value: Array) -> Array:
+        if self.has_channels_first:
+            batch, channels, *sizes = self.shape
+            value = np.moveaxis(value.reshape(batch, *sizes, channels), -1, 1)
+        return np.array(value.reshape(self.shape), self.dtype, order="C")
+
+
+class _Candidates(NamedTuple):
+    names: list[str]
+    largest_distance: float = math.inf
+    """How far the values of one may be from the graph's, as a share of their spread."""
+
+
+class FileTwins:
+    """The candidates for some tensors of a graph, and the twins that were found among them."""
+
+    def __init__(self, file: FileGraph) -> None:
+        self.found: dict[Tensor, Twin | None] = {}
+        self.candidates: dict[Tensor, _Candidates] = {}
+        self.draws: dict[Tensor, FileOp] = {}
+        """The file's op for each random draw of the graph."""
+        self._file = file
+
+    def look_among_last_layers(self, layers: list[Tensor]) -> None:
+        if layers:
+            last = _Candidates(_last_layers_of(self._file), _LARGEST_DISTANCE_OF_A_LAYER)
+            self.candidates |= dict.fromkeys(layers, last)
+
+    def look_by_name(self, tensors: Iterable[Tensor]) -> None:
+        by_name = {op.name: op for op in self._file.operations if len(op.outputs) == 1}
+        for tensor in tensors:
+            op = by_name.get(tensor.reference)
+            if op is not None and self.found.get(tensor) is None:
+                self.found.pop(tensor, None)
+                self.candidates[tensor] = _Candidates(list(op.outputs))
+
+    def look_at(self, tensor: Tensor, name: str) -> None:
+        self.candidates[tensor] = _Candidates([name])
+
+    def pair_draw(self, draw: Tensor) -> FileOp | None:
+        """Returns the file's draw of the same kind whose name is most like its own, if any."""
+        kind = _KINDS_OF_DRAW.get(draw.node.op)
+        taken = self.draws.values()
+        alike = [op for op in self._file.operations if op.kind == kind and op not in taken]
+        if not alike:
+            return None
+        name = draw.node.name
+        self.draws[draw] = max(alike, key=lambda op: SequenceMatcher(None, op.name, name).ratio())
+        return self.draws[draw]
+
+    def names_for(self, tensors: Iterable[Tensor]) -> list[str]:
+        """Returns the tensors that a copy of the file must give, to be compared with these."""
+        possible = [one for one in tensors if one not in self.found or self.found[one]]
+        return list(dict.fromkeys(name for one in possible for name in self.candidates[one].names))
+
+    def value_for(
+        self, tensor: Tensor, ours: Glimpse, inside: Mapping[str, Array], recorder: Recorder
+    ) -> Array | None:
+        """Returns what the file computed for a tensor, in the graph's shape."""
+        if tensor not in self.found:
+            self.found[tensor] = _nearest(ours, self.candidates[tensor], inside, recorder)
+        twin = self.found[tensor]
+        if twin is None:
+            return None
+        value = twin.from_file(inside[twin.name])
+        return value.reshape(ours.shape) if value.size == math.prod(ours.shape) else value
+
+
+def _last_layers_of(file: FileGraph) -> list[str]:
+    """Returns the tensors of a file that its last layers give, with and without a bias."""
+    producers = {name: op for op in file.operations for name in op.outputs}
+
+    def sources(name: str) -> list[str]:
+        op = producers.get(name)
+        return [] if op is None or op.kind == "layer" else list(op.inputs)
+
+    def follows_a_layer(op: FileOp) -> bool:
+        above = [op]
+        for _ in range(_STEPS_FROM_LAYER_TO_BIAS):
+            above = [producers[name] for one in above for name in one.inputs if name in producers]
+            if any(one.kind == "layer" for one in above):
+                return True
+        return False
+
+    tail = [producers[name] for name in walks.reach(file.outputs, sources) if name in producers]
+    return [
+        op.outputs[0]
+        for op in tail
+        if op.kind == "layer" or (op.kind == "addition" and follows_a_layer(op))
+    ]
+
+
+def _nearest(
+    ours: Glimpse, candidates: _Candidates, values: Mapping[str, Array], recorder: Recorder
+) -> Twin | None:
+    """Returns the candidate whose values are nearest to ours, if one is near enough."""
+    if not ours.sample.size or ours.sample.dtype == object:
+        return None
+    sample = np.nan_to_num(closeness.widened(ours.sample), posinf=0, neginf=0)
+    distances = {}
+    for name in candidates.names:
+        value = values[name]
+        if value.size != math.prod(ours.shape) or value.dtype == object:
+            continue
+        layouts = (False, True) if value.ndim > 2 else (False,)
+        for has_channels_first in layouts:
+            twin = Twin(name, value.shape, value.dtype, has_channels_first)
+            theirs = closeness.widened(recorder.glimpse(twin.from_file(value)).sample)
+            distances[twin] = np.abs(np.nan_to_num(theirs, posinf=0, neginf=0) - sample).sum()
+    nearest = min(distances, key=lambda twin: distances[twin], default=None)
+    if nearest is None or candidates.largest_distance == math.inf:
+        return nearest
+    center = sample.mean() if sample.size > 1 else 0
+    spread = np.abs(sample - center).sum()
+    return nearest if distances[nearest] < candidates.largest_distance * spread else None
