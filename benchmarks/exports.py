@@ -1,5 +1,6 @@
 """Times each export target beside its converter alone, and the two results as they run.
 
+    pip install '.[benchmarks]'
     python benchmarks/exports.py
 
 Given two files, it prints the ratio of their run times. It calls itself in that way, so that the
@@ -23,9 +24,6 @@ from measuring import (
 )
 
 PEERS = {
-    "onnx": "onnx",
-    "unity": "onnx",
-    "barracuda": "onnx",
     "litert": "litert",
     "unity-tfsharp": "strip_defaults",
     "tf1.4": "strip_defaults",
@@ -35,15 +33,26 @@ PEERS = {
     "android": "strip_defaults",
 }
 """For each target, the tool in peers.py that comes nearest."""
-SUFFIXES = {"onnx": ".onnx", "litert": ".tflite", "strip_defaults": ".pb"}
+SUFFIXES = {"litert": ".tflite", "strip_defaults": ".pb"}
 RUNS = 20
+
+FROM_X_TO_Y = ["--inputs", "x:0", "--outputs", "y:0", "--graphdef"]
+ONNX_MODELS = {
+    "a small CNN": ("cnn.pb", FROM_X_TO_Y),
+    "a ResNet-50": ("resnet.pb", FROM_X_TO_Y),
+    "an EfficientNetB0 SavedModel": ("efficientnet", ["--saved-model"]),
+}
+"""For each model, its workload and the flags that come before it on tf2onnx's command line."""
 
 
 def onnx_runner(path, image):
     import onnxruntime
 
     session = onnxruntime.InferenceSession(path)
-    return lambda: session.run(None, {session.get_inputs()[0].name: image})
+    (declared,) = session.get_inputs()
+    _, height, width, _ = declared.shape
+    feeds = {declared.name: image[:, :height, :width].copy()}
+    return lambda: session.run(None, feeds)
 
 
 def litert_runner(path, image):
@@ -106,7 +115,31 @@ def row(target, model, folder):
     return [target, *times, f"{ratio:.2f}"]
 
 
+def onnx_row(title, folder):
+    name, flags = ONNX_MODELS[title]
+    model = workload(name)
+    ours = Path(folder, "ours.onnx")
+    theirs = Path(folder, "theirs.onnx")
+    options = {"target": "onnx", "output": ours}
+    commands = [
+        command_line("export", [model], options | {"verify": False}),
+        command_line("export", [model], options),
+        [sys.executable, "-m", "tf2onnx.convert", *flags, model, "--opset=17", "--output", theirs],
+    ]
+    runs = [measure(command) for command in commands]
+    costs = [f"{run.seconds:.1f} s, {run.megabytes:,.0f} MB" for run in runs]
+    ratio = measure([sys.executable, HERE / "exports.py", ours, theirs]).printed_number
+    return [title, *costs, f"{ratio:.2f}"]
+
+
 def main():
+    print_header(
+        ["To ONNX", "`--no-verify`", "Verified", "tf2onnx", "Our file's run time over its"]
+    )
+    for title in ONNX_MODELS:
+        with tempfile.TemporaryDirectory(dir=WORKLOADS) as folder:
+            print_row(onnx_row(title, folder))
+    print()
     model = workload("resnet.pb")
     print_header(
         ["Target", "`--no-verify`", "Verified", "Converter alone", "Our file's run time over its"]

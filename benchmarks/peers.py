@@ -82,14 +82,6 @@ def transform_graph(output, path):
     Path(output).write_bytes(result)
 
 
-def onnx(output, path):
-    import tf2onnx
-
-    tf2onnx.convert.from_graph_def(
-        read(path), input_names=["x:0"], output_names=["y:0"], opset=15, output_path=output
-    )
-
-
 def litert(output, path):
     converter = tf.lite.TFLiteConverter.from_frozen_graph(path, ["x"], ["y"])
     Path(output).write_bytes(converter.convert())
@@ -110,7 +102,6 @@ TOOLS = {
     "ensemble": ensemble,
     "optimize_for_inference": optimize_for_inference,
     "transform_graph": transform_graph,
-    "onnx": onnx,
     "litert": litert,
     "strip_defaults": strip_defaults,
 }

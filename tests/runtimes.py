@@ -27,7 +27,16 @@ def run_exported(path, target, outputs, feeds):
     feeds = {name.removesuffix(":0"): np.asarray(value) for name, value in feeds.items()}
     if target == "litert":
         return _run_on_litert(path, outputs, feeds)
-    return onnxruntime.InferenceSession(path).run(outputs, feeds)
+    session = onnxruntime.InferenceSession(path)
+    if target != "barracuda":
+        return session.run(outputs, feeds)
+    feeds = {name: _moved_channels(value, -1, 1) for name, value in feeds.items()}
+    return [_moved_channels(result, 1, -1) for result in session.run(outputs, feeds)]
+
+
+def _moved_channels(array, source, destination):
+    """Converts between Barracuda's own tensors, which are channels-last, and those of its files."""
+    return np.moveaxis(array, source, destination) if array.ndim > 2 else array
 
 
 def ends_of(path):

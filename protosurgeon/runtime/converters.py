@@ -1,10 +1,9 @@
-"""Holds what the ONNX converter and the LiteRT converter have in common."""
+"""Holds what the ONNX runtime and the LiteRT converter have in common."""
 
 from __future__ import annotations
 
 import importlib.util
 import logging
-import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -22,7 +21,6 @@ RunFile: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Any]]
 """Runs a converted file. It takes the inputs and returns the outputs, both by label."""
 
 _OP_IN_ERROR = re.compile(r"(?<='tf\.)\w+(?=' op)|(?<=No Op registered for )\w+")
-_LOG_LEVEL_VARIABLE = "TF_CPP_MIN_LOG_LEVEL"
 
 _conversion_lock = threading.Lock()
 
@@ -64,8 +62,7 @@ def converting(failure: str) -> Iterator[None]:
 
 @contextmanager
 def _log_settings_kept() -> Iterator[None]:
-    """Undoes that tf2onnx sets TensorFlow's log level, and keeps absl from configuring logging."""
-    level = os.environ.get(_LOG_LEVEL_VARIABLE)
+    """Keeps absl from configuring logging."""
     # absl calls logging.basicConfig if the root has no handler. This is the one used in that case.
     handler = logging.lastResort or logging.NullHandler()
     needs_handler = not logging.root.handlers
@@ -76,7 +73,3 @@ def _log_settings_kept() -> Iterator[None]:
     finally:
         if needs_handler:
             logging.root.removeHandler(handler)
-        if level is None:
-            os.environ.pop(_LOG_LEVEL_VARIABLE, None)
-        else:
-            os.environ[_LOG_LEVEL_VARIABLE] = level

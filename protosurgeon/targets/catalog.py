@@ -14,7 +14,7 @@ from protosurgeon.targets import ml_agents
 from protosurgeon.targets.backends import unity as unity_files
 from protosurgeon.targets.backends.graphdef import GraphDefBackend
 from protosurgeon.targets.backends.litert import LiteRtBackend
-from protosurgeon.targets.backends.onnx import OnnxBackend
+from protosurgeon.targets.backends.onnx.backend import OnnxBackend
 from protosurgeon.targets.limits import common, control_flow, converters, old_tensorflow, unity
 from protosurgeon.targets.limits.limit import Limit
 from protosurgeon.targets.op_files import BUNDLED
@@ -48,7 +48,7 @@ _ALL = (
         runtime="Unity Sentis",
         backend=OnnxBackend(
             opset=15,
-            opsets=range(7, 16),
+            opsets=range(9, 16),
             op_list_file=BUNDLED / "sentis.txt",
             node_checks=unity_files.SENTIS_CHECKS,
             tensor_checks=unity_files.TENSOR_CHECKS,
@@ -66,7 +66,8 @@ _ALL = (
             op_list_file=BUNDLED / "barracuda.txt",
             node_checks=unity_files.BARRACUDA_CHECKS,
             tensor_checks=unity_files.TENSOR_CHECKS,
-            last_rewrites=[unity_files.separate_products],
+            last_rewrites=[unity_files.disguise_layout_change, unity_files.round_integer_quotient],
+            layout="all_first",
             needs_input_ranks=True,
         ),
         limits=unity.BARRACUDA,
@@ -98,7 +99,7 @@ _ALL = (
         name="onnx",
         runtime="ONNX",
         backend=OnnxBackend(opset=17, opsets=range(9, 19)),
-        limits=converters.TF2ONNX,
+        limits=(*converters.EVERY_CONVERTER, control_flow.UNSTACKED_LISTS),
     ),
 )
 TARGETS = {target.name: target for target in _ALL}
@@ -107,7 +108,10 @@ _CUSTOM = Target("custom", "the runtime of --target-ops", GraphDefBackend(), [co
 
 
 def choose(
-    name: str | None, target_ops: PathLike | None = None, opset: int | None = None
+    name: str | None,
+    target_ops: PathLike | None = None,
+    opset: int | None = None,
+    channels_first: bool = False,
 ) -> Target:
     """Returns the target that the options describe, provided that its tools are installed.
 
@@ -124,6 +128,8 @@ def choose(
         backend = backend.with_target_ops(target.name, as_path(target_ops))
     if opset is not None:
         backend = backend.with_opset(target.name, opset)
+    if channels_first:
+        backend = backend.with_channels_first(target.name)
     backend.require_tools()
     return replace(target, backend=backend)
 

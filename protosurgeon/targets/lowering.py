@@ -13,6 +13,7 @@ from protosurgeon.model.model import Model
 from protosurgeon.ops import kinds
 from protosurgeon.ops.registry import Op, registered
 from protosurgeon.passes import standard
+from protosurgeon.passes.control_flow.arguments import annotate_arguments
 from protosurgeon.passes.control_flow.outline import declare_all_shapes
 from protosurgeon.passes.devices import clear_devices
 from protosurgeon.rewrite.pipeline import Pass, PassManager
@@ -37,6 +38,7 @@ def lower(model: Model, target: Target, manager: PassManager) -> None:
         for rule in limit.last_lowerings:
             manager.run(_where_refused(rule, limit))
     drop_unused_functions(graph)
+    _forget_recorded_shapes(graph)
     declare_all_shapes(graph)
     # The importers of TensorFlow 1.4 and 1.7 fail on a node that comes before its inputs.
     graph.unchecked.reorder(graph.topological())
@@ -50,6 +52,7 @@ def _lower_to_fixed_point(graph: Graph, target: Target, manager: PassManager) ->
     last_resorts = [one for limit in limits for one in limit.last_resorts]
     for finished_rounds in itertools.count():
         _forget_recorded_shapes(graph)
+        annotate_arguments(graph)
         remaining = obstacles.find(graph, limits)
         if not remaining:
             return

@@ -16,7 +16,7 @@ OLD_REGISTRY = op_files.BUNDLED / "tf1.4.pbtxt"
     [
         ({}, "Name a --target"),
         ({"target": "tflite"}, "no target"),
-        ({"target": "unity", "opset": 17}, "opsets 7 to 15"),
+        ({"target": "unity", "opset": 17}, "opsets 9 to 15"),
         ({"target": "litert", "opset": 17}, "takes no --opset"),
         ({"target": "onnx", "quantize": "int8"}, "Only the litert"),
         ({"target": "litert", "quantize": "int8"}, "--feeds"),
@@ -63,7 +63,7 @@ def test_a_runtime_is_described_by_its_registry(tmp_path):
 def test_an_importer_is_described_by_the_names_of_its_onnx_ops(tmp_path):
     ops = op_list(tmp_path, "Tanh")
     assert ps.export(graph_of(tf.tanh), target="onnx", target_ops=ops).verification
-    with pytest.raises(ps.SurgeryError, match=r"Sin\) is an ONNX op that the target lacks"):
+    with pytest.raises(ps.SurgeryError, match=r"Sin\) needs ONNX's Sin, which the target lacks"):
         ps.export(graph_of(tf.sin), target="onnx", target_ops=ops)
 
 

@@ -6,7 +6,7 @@ from support import build, checkpoint, normal, placeholder, tf, variable
 from targets.exports import exported, onnx_attrs, path_for
 
 import protosurgeon as ps
-from protosurgeon.runtime import onnx_files
+from protosurgeon.targets.backends.onnx.translation import MAPPINGS
 
 SCOPES = ("one", "two")
 
@@ -57,14 +57,12 @@ def test_sampling_stays_unseeded(target, training_run, tmp_path):
 
 @pytest.mark.parametrize("output", ["one/action", "one/matmul"])
 def test_a_wrong_conversion_is_caught_and_not_written(output, training_run, tmp_path, monkeypatch):
-    convert = onnx_files.to_onnx
+    (multiply,) = MAPPINGS["MatMul"]
 
-    def convert_wrongly(graph_def, *arguments):
-        graph = ps.load(graph_def).graph
-        graph["one/w"].value = graph["one/w"].value * 1.01
-        return convert(graph.to_graph_def(), *arguments)
+    def multiply_wrongly(builder, node, *operands):
+        return builder.op("Mul", multiply(builder, node, *operands), 1.01)
 
-    monkeypatch.setattr(onnx_files, "to_onnx", convert_wrongly)
+    monkeypatch.setitem(MAPPINGS, "MatMul", [multiply_wrongly])
     path = path_for("onnx", tmp_path)
     with pytest.raises(ps.VerificationError):
         ps.export(training_run, target="onnx", outputs=output, output=path)

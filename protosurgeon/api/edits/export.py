@@ -41,7 +41,9 @@ def export(model: Source, **options: Unpack[ExportOptions]) -> Model:
     Args:
         model: The model to export.
     """
-    target = catalog.choose(options["target"], options["target_ops"], options["opset"])
+    target = catalog.choose(
+        options["target"], options["target_ops"], options["opset"], options["channels_first"]
+    )
     quantization = _quantization(target, options)
     sources = sources_of([model], options)
     destination = None
@@ -61,6 +63,7 @@ def export(model: Source, **options: Unpack[ExportOptions]) -> Model:
             file = target.convert(result, quantization=quantization)
             verifying_files.measure_quantizing(result, file, changes, options)
         result.exported = file.data
+        result.notes += file.notes
         result.notes.append(target.describe_proof(was_verified=options["verify"]))
         if destination:
             file.write(destination)

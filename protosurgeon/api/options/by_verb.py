@@ -118,6 +118,7 @@ class TransformOptions(Narrowing, Rewriting, total=False):
 class ExportOptions(Targeting, Placing, Forcing, Loading, Narrowing, Proving, total=False):
     opset: Annotated[int | None, Option("The ONNX opset.", "N")]
     expose_state: _ExposeState
+    channels_first: Annotated[bool, Option("Take and give images as NCHW, in an ONNX file.")]
     quantize: Annotated[
         Quantization | None,
         Option("Have LiteRT's converter quantize the model.", "TYPE", noun="way to quantize"),

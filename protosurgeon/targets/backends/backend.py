@@ -38,6 +38,8 @@ class ExportedFile(NamedTuple):
     """Runs the converted file in its own runtime. It is None where `data` is."""
     graph: FileGraph | None = None
     """Shows the inside of the converted file. It is None where `data` is."""
+    notes: Sequence[str] = ()
+    """Says what a user of the file has to know."""
 
 
 def by_label(model: Model, endpoints: Mapping[str, str]) -> dict[str, str]:
@@ -73,6 +75,12 @@ class Backend(ABC):
         raise SurgeryError(
             f"--target-ops cannot describe {target_name} that way. "
             "Give it a list of ONNX ops, or drop --target."
+        )
+
+    def with_channels_first(self, target_name: str) -> Backend:
+        """Returns the backend that --channels-first asks for."""
+        raise SurgeryError(
+            f"The target {target_name} takes no --channels-first. Only those that write ONNX do."
         )
 
     def quantization(self, name: str) -> Quantization:

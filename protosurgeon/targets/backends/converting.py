@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -45,6 +45,15 @@ class Conversion(NamedTuple):
     quantization: Quantization | None
 
 
+class Encoded(NamedTuple):
+    """Holds a converted file. `ExportedFile` explains the fields."""
+
+    data: bytes
+    run: RunFile
+    graph: FileGraph
+    notes: Sequence[str] = ()
+
+
 class ConvertingBackend(Backend):
     """Hands the graph to a converter, which also judges the nodes that are still over a limit."""
 
@@ -77,23 +86,14 @@ class ConvertingBackend(Backend):
 
         conversion = Conversion(target, model, inputs, outputs, quantization)
         try:
-            data = self.encode(conversion)
-            run = self.load(data, conversion)  # Converters return invalid files without a word.
+            encoded = self.encode(conversion)
         except UnconvertedError as error:
             raise _explained(error, conversion) from error
-        return ExportedFile(partial(_write, data), data, run, self.look_into(data))
+        return ExportedFile(partial(_write, encoded.data), *encoded)
 
     @abstractmethod
-    def encode(self, conversion: Conversion) -> bytes:
-        """Returns the content of the file, once it has passed the backend's checks."""
-
-    @abstractmethod
-    def load(self, data: bytes, conversion: Conversion) -> RunFile:
-        """Loads the file in its runtime, and returns a function that runs it."""
-
-    @abstractmethod
-    def look_into(self, data: bytes) -> FileGraph:
-        """Returns the inside of the file, which is read when it is first asked for."""
+    def encode(self, conversion: Conversion) -> Encoded:
+        """Makes the file, and checks that its runtime loads it."""
 
 
 def _write(data: bytes, destination: Destination) -> None:

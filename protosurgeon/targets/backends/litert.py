@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from protosurgeon.runtime import converters, litert_files
-from protosurgeon.runtime.converters import RunFile
-from protosurgeon.runtime.file_graphs import FileGraph, LitertGraph
+from protosurgeon.runtime.file_graphs import LitertGraph
 from protosurgeon.support.wording import not_found
 from protosurgeon.targets.backends.backend import Quantization
-from protosurgeon.targets.backends.converting import Conversion, ConvertingBackend
+from protosurgeon.targets.backends.converting import Conversion, ConvertingBackend, Encoded
 
 _QUANTIZATIONS = {
     "float16": Quantization("float16"),
@@ -30,21 +29,12 @@ class LiteRtBackend(ConvertingBackend):
     def require_tools(self) -> None:
         converters.require("litert", "ai_edge_litert")
 
-    def encode(self, conversion: Conversion) -> bytes:
+    def encode(self, conversion: Conversion) -> Encoded:
         graph_def = conversion.model.graph.to_graph_def()
-        quantization = conversion.quantization
-        if quantization is None:
-            return litert_files.to_litert(graph_def, conversion.inputs, conversion.outputs)
-        return litert_files.to_litert(
-            graph_def,
-            conversion.inputs,
-            conversion.outputs,
-            quantization.name,
-            quantization.samples,
-        )
-
-    def load(self, data: bytes, conversion: Conversion) -> RunFile:
-        return litert_files.open_litert(data, conversion.inputs, conversion.outputs)
-
-    def look_into(self, data: bytes) -> FileGraph:
-        return LitertGraph(data)
+        ends = (conversion.inputs, conversion.outputs)
+        if quantization := conversion.quantization:
+            data = litert_files.to_litert(graph_def, *ends, quantization.name, quantization.samples)
+        else:
+            data = litert_files.to_litert(graph_def, *ends)
+        # The converter returns invalid files without a word, so each is opened at once.
+        return Encoded(data, litert_files.open_litert(data, *ends), LitertGraph(data))

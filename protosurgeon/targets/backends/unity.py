@@ -2,87 +2,59 @@
 
 from __future__ import annotations
 
-from protosurgeon.graph.analyses import constants
-from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.node import Node
-from protosurgeon.ops import kinds
-from protosurgeon.runtime.onnx_files import OnnxNode
-from protosurgeon.targets.backends.onnx import NodeCheck, TensorCheck
+from protosurgeon.targets.backends.onnx.backend import NodeCheck, TensorCheck
+from protosurgeon.targets.backends.onnx.builder import Builder
+from protosurgeon.targets.backends.onnx.ir import Operation, Value
 
 _MAX_RANK = 8
 _MAX_BARRACUDA_TRANSPOSE_RANK = 6
-_SENTIS_COORDINATES = (b"half_pixel", b"pytorch_half_pixel", b"align_corners", b"asymmetric")
-_REDUCTIONS = (
-    "ReduceL1",
-    "ReduceL2",
-    "ReduceLogSum",
-    "ReduceLogSumExp",
-    "ReduceMax",
-    "ReduceMean",
-    "ReduceMin",
-    "ReduceProd",
-    "ReduceSum",
-    "ReduceSumSquare",
-)
-
-# The positions of an ONNX node's inputs.
-_WEIGHTS = 1
-_BIAS = 2
-_GATHER_INDICES = 1
+_REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
+_LAYOUT_CHANGES = {
+    (0, 3, 1, 2): ([0, 1, 3, 2], [0, 2, 1, 3]),
+    (0, 2, 3, 1): ([0, 2, 1, 3], [0, 1, 3, 2]),
+}
+"""Holds the transposes from which Barracuda guesses a layout, and two others that make up each."""
 
 
-def _has_other_coordinates(resize: OnnxNode) -> bool:
-    mode = resize.attrs.get("coordinate_transformation_mode", b"half_pixel")
-    return mode not in _SENTIS_COORDINATES
+def _has_computed_weights(convolution: Operation) -> bool:
+    return convolution.input(1).constant is None
 
 
-def _is_grouped_but_not_depthwise(convolution: OnnxNode) -> bool:
-    groups = convolution.attrs.get("group", 1)
-    kernel_shape = convolution.constant_shapes.get(_WEIGHTS, ())
+def _is_grouped_but_not_depthwise(convolution: Operation) -> bool:
+    groups = convolution.attrs["group"]
+    kernel_shape = convolution.input(1).shape or ()
     return bool(groups > 1 and kernel_shape[:2] != (groups, 1))
 
 
-def _is_padded_unevenly(node: OnnxNode) -> bool:
+def _has_constant_indices_of_several_axes(gather: Operation) -> bool:
+    indices = gather.input(1).constant
+    return indices is not None and indices.ndim > 1
+
+
+def _is_padded_unevenly(node: Operation) -> bool:
     pads = node.attrs.get("pads", [])
     rank = len(pads) // 2
     return bool(pads[:rank] != pads[rank:])
 
 
-def _drops_many_axes(reduction: OnnxNode) -> bool:
+def _drops_many_axes(reduction: Operation) -> bool:
     return len(reduction.attrs.get("axes", ())) > 2 and not reduction.attrs.get("keepdims", 1)
 
 
-def _is_no_dense_layer(gemm: OnnxNode) -> bool:
-    is_constant = _WEIGHTS in gemm.constant_shapes and _BIAS in gemm.constant_shapes
-    is_scaled = gemm.attrs.get("alpha", 1) != 1 or gemm.attrs.get("beta", 1) != 1
-    return is_scaled or not is_constant
-
-
 TENSOR_CHECKS = (
-    TensorCheck("holds strings", lambda tensor: tensor.is_string),
-    TensorCheck(f"has a rank above {_MAX_RANK}", lambda tensor: tensor.rank > _MAX_RANK),
-)
-
-_SHARED_CHECKS = (
-    NodeCheck(
-        "has padding that only --input-shape could fix",
-        ops=["ConvTranspose"],
-        test=lambda node: "output_shape" in node.attrs,
-    ),
-    NodeCheck("gives its indices too", ops=["MaxPool"], test=lambda node: node.outputs > 1),
+    TensorCheck("holds strings", lambda value: value.dtype == "string"),
+    TensorCheck(f"has a rank above {_MAX_RANK}", lambda value: (value.rank or 0) > _MAX_RANK),
 )
 
 SENTIS_CHECKS = (
-    NodeCheck("would read other pixels", ops=["Resize"], test=_has_other_coordinates),
-    NodeCheck("is bicubic", ops=["Resize"], test=lambda node: node.attrs.get("mode") == b"cubic"),
-    *_SHARED_CHECKS,
+    NodeCheck("gives its indices too", ops=["MaxPool"], test=lambda node: len(node.outputs) > 1),
 )
 
 BARRACUDA_CHECKS = (
     NodeCheck(
         "has weights that are not constant",
-        ops=["Conv", "ConvTranspose", "BatchNormalization"],
-        test=lambda node: _WEIGHTS not in node.constant_shapes,
+        ops=["Conv", "ConvTranspose"],
+        test=_has_computed_weights,
     ),
     NodeCheck("is a grouped convolution", ops=["Conv"], test=_is_grouped_but_not_depthwise),
     NodeCheck(
@@ -90,7 +62,7 @@ BARRACUDA_CHECKS = (
         ops=["ConvTranspose", "MaxPool", "AveragePool"],
         test=lambda node: len(node.attrs.get("kernel_shape", ())) > 2,
     ),
-    *_SHARED_CHECKS,
+    *SENTIS_CHECKS,
     NodeCheck("is padded unevenly", ops=["ConvTranspose"], test=_is_padded_unevenly),
     NodeCheck(
         "is dilated",
@@ -103,7 +75,7 @@ BARRACUDA_CHECKS = (
     NodeCheck(
         "has constant indices of several axes",
         ops=["Gather"],
-        test=lambda node: len(node.constant_shapes.get(_GATHER_INDICES, ())) > 1,
+        test=_has_constant_indices_of_several_axes,
     ),
     NodeCheck(
         f"has a rank above {_MAX_BARRACUDA_TRANSPOSE_RANK}",
@@ -111,26 +83,34 @@ BARRACUDA_CHECKS = (
         test=lambda node: len(node.attrs.get("perm", ())) > _MAX_BARRACUDA_TRANSPOSE_RANK,
     ),
     NodeCheck("drops more than two axes", ops=_REDUCTIONS, test=_drops_many_axes),
-    NodeCheck("is no plain dense layer", ops=["Gemm"], test=_is_no_dense_layer),
+    NodeCheck(
+        "has axes that only --input-shape could fix",
+        ops=["Squeeze"],
+        test=lambda node: "axes" not in node.attrs,
+    ),
+    NodeCheck(
+        "has a length that only --input-shape could fix",
+        ops=["NonZero"],
+        test=lambda node: node.input(0).made_by("ConstantOfShape") is not None,
+    ),
 )
 
 
-def separate_products(graph: Graph) -> None:
-    """Puts an Identity behind each MatMul that is not part of a plain dense layer.
-
-    tf2onnx fuses a MatMul with any sum or factor into a Gemm, of which Barracuda reads only a
-    constant bias.
-    """
-    for product in graph.find(op="MatMul"):
-        has_constant_weights = constants.known(product.inputs[1])
-        for consumer, index in product.output.uses:
-            if not (has_constant_weights and _adds_constant_bias(consumer, index)):
-                consumer.set_input(index, graph.add_under(product, "Identity", product))
+def disguise_layout_change(onnx: Builder, transpose: Operation) -> list[Value] | None:
+    """Spells a transpose between layouts as two, so that Barracuda draws no conclusion from it."""
+    steps = _LAYOUT_CHANGES.get(tuple(transpose.attrs.get("perm", ())))
+    if steps is None:
+        return None
+    first, second = steps
+    return [onnx.transpose(onnx.transpose(transpose.input(0), first), second)]
 
 
-def _adds_constant_bias(node: Node, index: int) -> bool:
-    """Returns whether a node adds a constant vector to its input at this index."""
-    if node.op not in kinds.ADDITIONS and node.op != "BiasAdd":
-        return False
-    bias = node.inputs[1 - index]
-    return bool(constants.known(bias)) and len(bias.shape or ()) == 1
+def round_integer_quotient(onnx: Builder, division: Operation) -> list[Value] | None:
+    """Drops the fraction that Barracuda would keep, since it holds integers as floats."""
+    dtype = division.outputs[0].dtype
+    if division.op != "Div" or not dtype.is_integer:
+        return None
+    quotient = onnx.op("Div", *(onnx.cast(operand, "float32") for operand in division.operands))
+    # For a negative quotient the maximum is its ceiling, and otherwise it is the quotient.
+    ceiling_or_zero = onnx.op("Min", onnx.op("Ceil", quotient), 0)
+    return [onnx.cast(onnx.op("Floor", onnx.op("Max", quotient, ceiling_or_zero)), dtype)]

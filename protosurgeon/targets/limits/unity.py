@@ -6,18 +6,10 @@ from protosurgeon.ops import kinds
 from protosurgeon.targets.limits import common, control_flow, converters
 from protosurgeon.targets.limits.converters import unconverted
 from protosurgeon.targets.limits.limit import Limit
-from protosurgeon.targets.lowerings import (
-    activations,
-    arithmetic,
-    arrays,
-    casts,
-    einsums,
-    layers,
-    resizing,
-)
+from protosurgeon.targets.lowerings import arithmetic, casts, einsums, layers, resizing
 
 SENTIS = (
-    *converters.TF2ONNX,
+    *converters.EVERY_CONVERTER,
     control_flow.FUNCTIONAL,
     control_flow.LISTS,
     Limit(
@@ -27,23 +19,15 @@ SENTIS = (
         lowerings=[casts.bool_by_comparing],
     ),
     unconverted(["Einsum"], einsums.einsum),
-    unconverted(["ReverseV2"], arrays.reverse_by_gathering),
-    unconverted(["MatrixBandPart"], arrays.band_as_mask, casts.wide_band_indices),
 )
 
 BARRACUDA = (
-    # Barracuda holds integers as floats. These come first, so that they get FloorDiv.
+    # Barracuda holds integers as floats.
     Limit(
         "would keep its fraction",
         ops=["Cast"],
         test=casts.drops_fraction,
         lowerings=[casts.round_before_cast],
-    ),
-    Limit(
-        "would keep its fraction",
-        ops=casts.QUOTIENTS,
-        test=casts.has_integers,
-        lowerings=[casts.divide_as_floats],
     ),
     *SENTIS,
     common.GROUPED_CONVOLUTIONS,
@@ -67,7 +51,4 @@ BARRACUDA = (
     ),
     Limit("has a length that only --input-shape could fix", ops=["Range"]),
     unconverted(["ResizeBilinear"], resizing.resize_by_gathering),
-    unconverted(["Softsign"], activations.softsign),
-    converters.ERF,
-    converters.SOFTPLUS,
 )

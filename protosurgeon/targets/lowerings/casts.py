@@ -25,9 +25,6 @@ INDEXED_OPS = kinds.REDUCTIONS | {
 }
 """Names the ops whose last input holds axes or sizes."""
 
-QUOTIENTS = ("Div", "FloorDiv", "Mean", "TruncateDiv")
-"""Names the ops that round a quotient of integers."""
-
 
 def has_int64_indices(node: Node) -> bool:
     """Returns whether a node with one of the INDEXED_OPS has int64 axes or sizes."""
@@ -79,21 +76,3 @@ def round_before_cast(root: Node, x: Tensor) -> Any:
     # For a negative x the maximum is ceil(x), and otherwise it is x.
     truncated = op.Floor(op.Maximum(x, op.Minimum(op.Ceil(x), 0)))
     return op.Cast(truncated, DstT=root.attrs["DstT"])
-
-
-def has_integers(node: Node) -> bool:
-    """Returns whether a node computes in an integer dtype."""
-    return bool(node.attrs["T"].is_integer)
-
-
-@rule(op(*QUOTIENTS)("x", "y", where=has_integers))
-def divide_as_floats(root: Node, x: Tensor, y: Tensor) -> Any:
-    """Computes a quotient or mean of integers in float32, and casts it back."""
-    dividend = op.Cast(x, DstT="float32")
-    if root.op == "Mean":
-        quotient = op.Mean(dividend, y, keep_dims=root.attrs["keep_dims"])
-    else:
-        quotient = op.RealDiv(dividend, op.Cast(y, DstT="float32"))
-    if root.op == "FloorDiv":
-        quotient = op.Floor(quotient)
-    return op.Cast(quotient, DstT=x.dtype)

@@ -1,8 +1,8 @@
 """Looks into the files for Unity, whose importers cannot run here."""
 
 import onnx
-import onnxruntime
 import pytest
+from runtimes import run_exported
 from support import assert_close, normal, run, tf, tf2
 from targets.exports import (
     IMAGE,
@@ -43,7 +43,7 @@ def depthwise(x, multiplier):
         (lambda x: transposed_convolution(x, (4, 4)), "ConvTranspose", "pads", [[1, 1, 1, 1]]),
         (lambda x: tf.reduce_mean(x, [1, -2, 3]), "ReduceMean", "keepdims", [1]),
         (lambda x: tf2.image.resize(x, [12, 18], "nearest"), "Upsample", "mode", [b"nearest"]),
-        (lambda x: tf.reshape(x[0], [36, 4]) @ normal(4, 3) + normal(3), "Gemm", "transA", [0]),
+        (lambda x: tf.squeeze(tf.reduce_sum(x, [0], True)), "Squeeze", "axes", [[0]]),
     ],
 )
 def test_barracuda_gets_attrs_that_its_importer_reads(compute, op, attr, values, tmp_path):
@@ -69,6 +69,7 @@ def test_barracuda_does_not_get_an_op_that_is_needless_or_misread(compute, op, t
     [
         lambda x: tf.cast(x, tf.int32),
         lambda x: tf.cast(x, tf.int32) // 2,
+        lambda x: tf.cast(x, tf.int32) % 3,
         lambda x: tf.truncatediv(tf.cast(x, tf.int32), -2),
         lambda x: tf.reduce_mean(tf.cast(x, tf.int32), 3),
     ],
@@ -80,9 +81,13 @@ def test_integers_come_out_whole_where_a_cast_does_nothing(to_integers, tmp_path
     model = onnx.load(checked_export(compute, "barracuda", tmp_path))
     for node in model.graph.node:
         if node.op_type == "Cast":
-            node.op_type = "Identity"
-            node.ClearField("attribute")
-    (actual,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": IMAGE})
+            node.attribute[0].i = onnx.TensorProto.FLOAT
+    for constant in model.graph.initializer:
+        value = onnx.numpy_helper.to_array(constant)
+        if value.dtype == "int32":
+            constant.CopyFrom(onnx.numpy_helper.from_array(value.astype("float32"), constant.name))
+    onnx.save(model, tmp_path / "no_casts.onnx")
+    (actual,) = run_exported(tmp_path / "no_casts.onnx", "barracuda", ["y"], {"x": IMAGE})
     assert_close(actual, run(graph_of(compute), "y", {"x": IMAGE}))
 
 
@@ -105,6 +110,37 @@ def enlarge_to_a_fixed_size(x):
     return tf.nn.conv2d_transpose(x, normal(4, 4, 2, 3), [1, 8, 8, 2], strides=2)
 
 
+def test_a_transposed_convolution_states_its_padding_on_an_open_size(tmp_path):
+    source = graph_of(enlarge_to_a_fixed_size, [1, None, None, 3])
+    path = exported(source, "unity", tmp_path, verify=False)
+    assert [attrs["pads"] for attrs in onnx_attrs(path, "ConvTranspose")] == [[1, 1, 1, 1]]
+    assert_file_is_right(path, "unity", source, normal(1, 4, 4, 3))
+
+
+def test_barracuda_gets_a_dense_layer_as_a_plain_gemm(tmp_path):
+    path = checked_export(lambda x: rows(x) @ normal(4, 3) + normal(3), "barracuda", tmp_path)
+    assert onnx_attrs(path, "Gemm") == [{}]
+
+
+def test_barracuda_gets_channels_first_ends_and_no_transpose_to_guess_from(tmp_path):
+    def shuffle_between_layers(x):
+        return depthwise(tf.reshape(depthwise(x, 1), [-1, 4, 6, 6])[..., :4], 1)
+
+    path = checked_export(shuffle_between_layers, "barracuda", tmp_path)
+    (declared,) = onnx.load(path).graph.input
+    assert [dim.dim_value for dim in declared.type.tensor_type.shape.dim[1:]] == [4, 6, 6]
+    perms = [attrs["perm"] for attrs in onnx_attrs(path, "Transpose")]
+    assert perms
+    assert [0, 3, 1, 2] not in perms
+    assert [0, 2, 3, 1] not in perms
+
+
+def test_sentis_gets_no_constant_in_front_of_a_sigmoid(tmp_path):
+    path = checked_export(lambda x: tf.multiply(normal(4), tf.sigmoid(x)), "unity", tmp_path)
+    sigmoid, product = onnx.load(path).graph.node
+    assert product.input[0] == sigmoid.output[0]
+
+
 def pooling_indices(x):
     return tf.nn.max_pool_with_argmax(x, [1, 2, 2, 1], [1, 1, 1, 1], "VALID").argmax
 
@@ -117,7 +153,7 @@ def double_the_size(x):
     ("target", "compute", "shape", "reason"),
     [
         ("unity", tf.tanh, None, "needs the rank"),
-        ("unity", enlarge_to_a_fixed_size, [1, None, None, 3], "has padding"),
+        ("barracuda", tf.squeeze, [None, 1, 3], "axes that only --input-shape"),
         ("unity", pooling_indices, [1, 4, 4, 1], "indices"),
         ("barracuda", double_the_size, [1, None, None, 1], "--input-shape"),
     ],

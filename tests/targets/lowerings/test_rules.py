@@ -133,11 +133,6 @@ EXAMPLES = {
     casts.narrow_fill_shape: [lambda x: tf.fill(tf.shape(x, out_type=tf.int64), x[0, 0, 0, 0])],
     casts.bool_by_comparing: [lambda x: tf.cast(x, tf.bool)],
     casts.round_before_cast: [whole],
-    casts.divide_as_floats: [
-        lambda x: whole(x) // -3,
-        lambda x: tf.truncatediv(whole(x), 3),
-        lambda x: tf.reduce_mean(whole(x), 1),
-    ],
     einsums.einsum: [
         lambda x: tf.einsum("abcd->ca", x),
         lambda x: tf.einsum("abcd,cde->abe", x, normal(5, 6, 3)),
@@ -247,9 +242,11 @@ def test_every_rule_has_an_example_and_a_docstring():
     assert [rule for rule in EXAMPLES if not rule.__doc__] == []
 
 
-def test_every_rule_is_listed_by_a_limit():
+def test_every_rule_is_listed_by_a_limit(tmp_path):
+    without_add = tmp_path / "ops.txt"
+    without_add.write_text("AddV2")
     listed = set()
-    for target in catalog.TARGETS.values():
+    for target in (*catalog.TARGETS.values(), catalog.choose(None, without_add)):
         for limit in target.all_limits:
             lowerings_of_limit = [*limit.lowerings, *limit.last_lowerings]
             listed.update(item for item in lowerings_of_limit if isinstance(item, Rule))

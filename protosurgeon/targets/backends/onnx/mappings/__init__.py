@@ -1,0 +1,15 @@
+"""Maps TensorFlow's ops onto ONNX's, one family a file. Importing a file registers its mappings."""
+
+from protosurgeon.targets.backends.onnx.mappings import (  # noqa: F401
+    arithmetic,
+    control_flow,
+    convolutions,
+    images,
+    indexing,
+    logic,
+    products,
+    randomness,
+    reductions,
+    shapes,
+    slicing,
+)
