@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
@@ -15,6 +16,7 @@ from protosurgeon.graph.graph import Graph
 from protosurgeon.model.model import Model
 from protosurgeon.model.origin import Origin
 from protosurgeon.model.package import Package
+from protosurgeon.model.signatures.interface import DEFAULT_SIGNATURE
 from protosurgeon.runtime.checkpoints import Checkpoint
 from protosurgeon.runtime.schemas import GraphDef, MetaGraphDef, SavedModel
 from protosurgeon.support.files import explained
@@ -163,13 +165,24 @@ def _model_of(content: protos.Content, path: Path | None, how: How) -> Model:
         model = metagraph.to_model(meta, Origin("saved-model", path))
     else:
         model = metagraph.to_model(message, Origin("meta", path))
-    metagraph.choose_signature(model, how.signature)
     if model.package.has_objects:
-        from protosurgeon.formats.wrappers import link_signatures
-
-        link_signatures(model)
-        metagraph.choose_signature(model, how.signature)  # Several may have become the only one.
+        _read_objects(model, how.signature)
+    metagraph.choose_signature(model, how.signature)
     return model
+
+
+def _read_objects(model: Model, signature: str | None) -> None:
+    """Adds to a model of TensorFlow 2 what only its object graph says."""
+    from protosurgeon.formats.objects import calling, captures, wrappers
+
+    with suppress(SurgeryError):  # A broken graph must still open.
+        captures.unite_copied_variables(model)
+    if not model.signatures and signature in (None, DEFAULT_SIGNATURE):
+        calling.add_default_signatures(model)
+    if signature and signature not in model.signatures:
+        calling.add_named_signature(model, signature)
+    metagraph.choose_signature(model, signature)  # The chosen one is to stand for its twins.
+    wrappers.link_signatures(model)
 
 
 def _variables_of_saved_model(model: Model, file: Path, is_folder_given: bool) -> Path | None:
@@ -189,6 +202,7 @@ def _attach_files(
     """Binds variables to their checkpoint, and finds assets. What `how` names comes first."""
     if how.checkpoint:
         _bind(model, Checkpoint(_named_checkpoint(how.checkpoint)))
+        _follow_objects(model, how.checkpoint)
     elif prefix:
         _bind(model, Checkpoint(prefix, _home_of(model.origin.file)))
 
@@ -200,8 +214,32 @@ def _attach_files(
 
 def _bind(model: Model, values: Checkpoint) -> None:
     restores.bind(model, values)
-    if model.origin.format != "saved-model":
+    if model.origin.format == "saved-model":
+        saved_model.remember_keys(model)
+    else:
         model.origin.format = "checkpoint"
+
+
+def _follow_objects(model: Model, named: PathLike) -> None:
+    """Finds the model's values in a checkpoint that may hold other objects too."""
+    _, part = _split_off_part(named)
+    if model.collections.proto.HasField("object_graph_def"):
+        from protosurgeon.formats.objects.matching import follow_objects
+
+        follow_objects(model, part)
+    elif part:
+        raise SurgeryError(
+            f"'#{part}' names an object, which needs a model of TensorFlow 2. Leave it out."
+        )
+
+
+def _split_off_part(named: PathLike) -> tuple[Path, str | None]:
+    """Splits `ckpt-9#generator` into the checkpoint and the path of an object in it."""
+    whole = as_path(named)
+    before, mark, part = os.fspath(named).rpartition("#")
+    if mark and not whole.exists() and not checkpoint.prefix_of(whole):
+        return as_path(before), part
+    return whole, None
 
 
 def _home_of(graph_file: Path | None) -> Path | None:
@@ -215,8 +253,8 @@ def _home_of(graph_file: Path | None) -> Path | None:
 
 
 def _named_checkpoint(named: PathLike) -> Path:
-    path = as_path(named)
-    with explained("read", path):
+    with explained("read", named):
+        path, _ = _split_off_part(named)
         prefix = checkpoint.prefix_of(path) or checkpoint.prefix_of(path / "variables")
     if prefix is None:
         raise SurgeryError(

@@ -19,8 +19,7 @@ from protosurgeon.runtime.checkpoints import Checkpoint
 from protosurgeon.runtime.schemas import VariableDef
 
 VARIABLE_ATTRIBUTE = "VARIABLE_VALUE"
-
-_ROOT_OBJECT = 0
+ROOT_OBJECT = 0
 
 
 class Address(NamedTuple):
@@ -99,8 +98,8 @@ def object_paths(objects: Sequence[Any]) -> dict[int, str]:
     """Returns the shortest path to each object, as TensorFlow 2 spells it in checkpoint keys."""
     if not objects:
         return {}
-    paths = {_ROOT_OBJECT: ""}
-    queue = [_ROOT_OBJECT]
+    paths = {ROOT_OBJECT: ""}
+    queue = [ROOT_OBJECT]
     for index in queue:
         for child in objects[index].children:
             if child.node_id not in paths and 0 <= child.node_id < len(objects):

@@ -36,18 +36,25 @@ def remember(model: Model, saved: SavedModel, file: Path) -> None:
     tag_sets = [meta.meta_info_def.tags for meta in saved.meta_graphs]
     package.other_tags = tuple(",".join(tags) for tags in tag_sets if tags != own_tags)
     package.asset_names = tuple(asset.name for asset in model.assets.values())
+
+
+def remember_keys(model: Model) -> None:
+    """Notes the key by which the model's own saver restores each variable."""
     variables = model.weights.variables
-    package.keys = {name: one.key for name, one in variables.items() if isinstance(one, Stored)}
+    keys = {name: one.key for name, one in variables.items() if isinstance(one, Stored)}
+    model.package.keys = keys | model.package.keys
 
 
 def pick(saved: SavedModel, tags: Sequence[str] | None, path: Path | None) -> MetaGraphDef:
-    """Returns the graph with these tags. Without tags, that is the only one or the serving one."""
+    """Returns the graph with these tags. By default, it is the only, serving or untagged one."""
     if tags is None and len(saved.meta_graphs) == 1:
         return saved.meta_graphs[0]
     wanted = {SERVING_TAG} if tags is None else set(tags)
-    for meta in saved.meta_graphs:
-        if set(meta.meta_info_def.tags) == wanted:
-            return meta
+    acceptable = [wanted, set()] if tags is None else [wanted]
+    for tag_set in acceptable:
+        for meta in saved.meta_graphs:
+            if set(meta.meta_info_def.tags) == tag_set:
+                return meta
     offered = listing(",".join(meta.meta_info_def.tags) for meta in saved.meta_graphs)
     raise SurgeryError(
         f"'{path}' has no graph tagged '{','.join(sorted(wanted))}'. Give --tags one of: {offered}."

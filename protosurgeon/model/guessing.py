@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 
 from protosurgeon.graph import walks
 from protosurgeon.graph.graph import Graph
@@ -67,6 +67,14 @@ def likely_outputs(nodes: Graph | Sequence[Node]) -> list[Node]:
         return ends
     unread = [node for node in nodes if not node.has_consumers]
     return [node for node in unread if node.outputs and not _is_auxiliary(node)]
+
+
+def depending_on_inputs(ends: Sequence[Node], graph: Graph, assets: Container[str]) -> list[Node]:
+    """Returns the ends that depend on an input, unlike a weight's read or an initializer."""
+    inputs = [node for node in placeholders(graph) if node.name not in assets]
+    pipelines = [node for node in graph if node.op.startswith(kinds.PIPELINE_ENDS)]
+    fed = walks.downstream([*inputs, *pipelines])
+    return [node for node in ends if node in fed]
 
 
 def is_control_flow_leftover(node: Node) -> bool:

@@ -177,7 +177,10 @@ class Model:
         """Returns the declared outputs, or else the ends of the computation."""
         if self.outputs:
             return dict(self.outputs)
-        return {node.name: node.name for node in guessing.likely_outputs(self.graph)}
+        ends = guessing.likely_outputs(self.graph)
+        if self.weights.variables or self.package.has_objects:
+            ends = guessing.depending_on_inputs(ends, self.graph, self.assets)
+        return {node.name: node.name for node in ends}
 
     def needed_inputs(self, outputs: Iterable[str]) -> dict[str, str]:
         """Returns those of the likely inputs that some outputs are computed from."""

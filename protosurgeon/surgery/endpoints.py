@@ -125,6 +125,9 @@ def _guess_outputs(model: Model) -> None:
         keys = listing(signatures, most=12)
         raise SurgeryError(f"The model has the signatures {keys}. Pick one with --signature.")
     model.outputs = model.likely_outputs()
+    if not model.outputs and model.collections.proto.HasField("object_graph_def"):
+        advice = "Name a traced function with --signature, or save the model with a signature."
+        raise SurgeryError(" ".join(["The model has no signature.", *model.notes, advice]))
     if not model.outputs:
         raise SurgeryError("No node of the graph looks like an output. Name them with --outputs.")
     model.notes.append(f"Took {listing(model.outputs)} as the outputs. --outputs names others.")

@@ -70,9 +70,9 @@ def test_tags_and_signatures_are_chosen_or_listed(tmp_path):
     signatures = {"double": ({"a": "in"}, {"b": "x"}), "negate": ({"a": "in"}, {"b": "y"})}
     folder = v1_model(tmp_path / "m", [[], ["train", "gpu"]], signatures)
     with pytest.raises(ps.SurgeryError, match="--tags one of: '' and 'train,gpu'"):
-        ps.load(folder)
+        ps.load(folder, tags="serve")
     with pytest.raises(ps.SurgeryError, match=r"'double' and 'negate'. Pick one with --signature"):
-        ps.freeze(folder, tags="")
+        ps.freeze(folder)
     with pytest.raises(ps.SurgeryError, match="Did you mean 'double'"):
         ps.freeze(folder, tags="", signature="doubel")
     assert_close(run(ps.freeze(folder, tags="", signature="negate"), "b", {"a": X}), -X)

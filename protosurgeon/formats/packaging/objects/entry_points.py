@@ -8,10 +8,10 @@ from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from typing import NamedTuple
 
+from protosurgeon.formats.objects.wrappers import traces_of
 from protosurgeon.formats.packaging.objects import functions, structures
 from protosurgeon.formats.packaging.objects.builder import ROOT, Builder
 from protosurgeon.formats.packaging.objects.functions import Carved
-from protosurgeon.formats.wrappers import traces_of
 from protosurgeon.graph import names
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.model.model import Model
