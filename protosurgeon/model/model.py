@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections import ChainMap
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from importlib import import_module
 from pathlib import Path
@@ -148,6 +149,29 @@ class Model:
         """Returns a model that can be edited apart from this one."""
         copies: list[Any] = [part.copy() for part in _parts(self)]
         return Model(self.graph.copy(), *copies)
+
+    def find(
+        self,
+        name: str | re.Pattern[str] | None = None,
+        *,
+        op: str | Iterable[str] | None = None,
+        scope: str | None = None,
+        where: Callable[[Node], object] | None = None,
+    ) -> list[Node]:
+        """Returns the nodes that `graph.find` does, and those inside calls, loops and branches.
+
+        Editing a node of a function changes every call of it. The saver's functions are left out.
+        """
+        graph = self.graph
+        filenames = [node for node in graph if guessing.is_saver_input(node.name)]
+        unused = {node.name for node in walks.downstream(filenames)} | {*self.package.duplicates}
+        callers = [node for node in graph if node.name not in unused or node.is_exposed]
+        ops = op if op is None or isinstance(op, str) else list(op)
+        found = []
+        for part in (graph, *graph.library.bodies(callers)):
+            operations = set(part.operations())
+            found += [node for node in part.find(name, op=ops, scope=scope) if node in operations]
+        return found if where is None else [node for node in found if where(node)]
 
     def tensor(self, name: str, keys: dict[str, str] | None = None) -> Tensor:
         """Returns the tensor of a declared input or output, or of a name in the graph."""
