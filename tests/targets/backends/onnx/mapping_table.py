@@ -554,6 +554,26 @@ CONTROL_FLOW = [
     Case(with_assertion, np.array(True), BLOCK),
 ]
 
+WORDS = np.array([[b"pear", b"", b"plum"], [b"apple", b"Pear", b"pear"]], object)
+
+
+def look_up(fill, values, words, default):
+    """Looks words up in a table that the raw op `fill` fills."""
+    table = raw.HashTableV2(key_dtype="string", value_dtype=values.dtype)
+    with tf.control_dependencies([op(fill)(table, [b"pear", b"apple", b""], values)]):
+        return op("LookupTableFindV2")(table, words, default)
+
+
+TABLES = [
+    Case(
+        partial(look_up, "LookupTableImportV2", ints([7, 2**40, 0], "int64")),
+        WORDS,
+        ints(-1, "int64"),
+    ),
+    Case(partial(look_up, "InitializeTableV2", normal(3)), WORDS, np.float32(0.5)),
+    Case(lambda words: [tf.equal(words, "pear"), tf.not_equal("", words)], WORDS),
+]
+
 FAMILIES = {
     "elementwise": ELEMENTWISE,
     "shapes": SHAPES,
@@ -563,5 +583,6 @@ FAMILIES = {
     "products": PRODUCTS,
     "layers": LAYERS,
     "images": IMAGES,
+    "tables": TABLES,
     "control_flow": CONTROL_FLOW,
 }

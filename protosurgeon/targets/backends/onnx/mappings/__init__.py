@@ -12,4 +12,5 @@ from protosurgeon.targets.backends.onnx.mappings import (  # noqa: F401
     reductions,
     shapes,
     slicing,
+    tables,
 )

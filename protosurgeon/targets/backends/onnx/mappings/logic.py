@@ -11,6 +11,7 @@ from protosurgeon.ops import sizes
 from protosurgeon.targets.backends.onnx.builder import Builder
 from protosurgeon.targets.backends.onnx.ir import Value
 from protosurgeon.targets.backends.onnx.mappings.shapes import filled
+from protosurgeon.targets.backends.onnx.mappings.tables import equal_strings
 from protosurgeon.targets.backends.onnx.operators import UnmappableError
 from protosurgeon.targets.backends.onnx.translation import maps
 
@@ -41,6 +42,8 @@ def or_equal(onnx: Builder, node: Node, x: Value, y: Value) -> Value:
 def equal(onnx: Builder, node: Node, x: Value, y: Value) -> Value:
     if not node.attrs["incompatible_shape_error"] and not _surely_broadcast(node):
         raise UnmappableError("compares tensors whose shapes may not fit")
+    if x.dtype == "string":
+        return equal_strings(onnx, x, y)
     if not x.dtype.is_float or onnx.dialect.has("Equal", "float32"):
         return onnx.op("Equal", x, y)
     differs = onnx.op("Or", onnx.op("Less", x, y), onnx.op("Greater", x, y))
