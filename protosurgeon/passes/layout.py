@@ -115,7 +115,7 @@ def _sink_both_operands(root: Node, transpose: Node, x: Tensor, y: Tensor, order
     return _sunk(root, _in_order(root, transpose, x, y), order)
 
 
-@rule(_BINARY(_SHARED_TRANSPOSED, "other", where=_keeps_dtype))
+@rule(_BINARY(_TRANSPOSED, "other", where=_keeps_dtype))
 def _sink_beside_inverse(
     root: Node, transpose: Node, x: Tensor, other: Tensor, order: Array
 ) -> Any:

@@ -80,3 +80,19 @@ def test_a_transpose_sinks_through_elementwise_ops_of_its_own_dtype(compute, tra
     result = ps.optimize(build(make), layout="nhwc")
     assert ops_of(result).count("Transpose") == transposes
     assert_close(run(result, "y", {"x": IMAGE}), run(build(make), "y", {"x": IMAGE}))
+
+
+def test_a_transpose_with_two_readers_does_not_sink_and_rise_for_ever():
+    def make():
+        x = placeholder(shape=(1, 3, 5, 5))
+        convolved = tf.nn.conv2d(x, normal(3, 3, 3, 3), 1, "SAME", data_format="NCHW")
+        tf.add(convolved, x, name="sum")
+        tf.reshape(convolved, [-1], name="flat")
+
+    result = ps.export(build(make), target="tf1.13", outputs="sum,flat")
+    image = normal(1, 3, 5, 5)
+    with tf.Graph().as_default(), tf.Session() as session:
+        last = tf.nn.conv2d(image.transpose(0, 2, 3, 1), normal(3, 3, 3, 3), 1, "SAME")
+        expected = session.run(last).transpose(0, 3, 1, 2)
+    assert_close(run(result, "sum", {"x": image}), expected + image)
+    assert_close(run(result, "flat", {"x": image}), expected.ravel())
