@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from protosurgeon.formats.restores import Address, default_address
 from protosurgeon.graph import names, walks
+from protosurgeon.graph.edit.pruning import drop_unused_functions
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
@@ -55,7 +56,7 @@ def remove_savers(model: Model) -> None:
             removed.add(node)
 
     graph.unchecked.keep(node for node in graph if node not in removed)
-    graph.library.keep(graph.library.reachable_from(node.proto for node in graph))
+    drop_unused_functions(graph)
     model.collections.proto.ClearField("saver_def")
     model.restrict()
 

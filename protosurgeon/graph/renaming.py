@@ -9,6 +9,9 @@ from protosurgeon.graph import names
 from protosurgeon.ops import kinds, registry
 from protosurgeon.runtime.schemas import AttrValue, FunctionDef, NameAttrList, NodeDef
 
+GRADIENT_OVERRIDE = "_gradient_op_type"
+"""The attr that names another gradient than the op's own."""
+
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 """The `shared_name` that tells TensorFlow not to share a resource."""
 
@@ -28,17 +31,19 @@ _INTERFACE = "api_implements"
 
 
 class Renaming:
-    """New names for some nodes, loop frames and functions. All others stay."""
+    """New names for some nodes, loop frames, functions and custom gradients. All others stay."""
 
     def __init__(
         self,
         nodes: Mapping[str, str] | None = None,
         frames: Mapping[str, str] | None = None,
         functions: Mapping[str, str] | None = None,
+        gradients: Mapping[str, str] | None = None,
     ) -> None:
         self.nodes = nodes or {}
         self.frames = frames or {}
         self.functions = functions or {}
+        self.gradients = gradients or {}
 
     def node(self, name: str) -> str:
         return self.nodes.get(name, name)
@@ -48,6 +53,9 @@ class Renaming:
 
     def function(self, name: str) -> str:
         return self.functions.get(name, name)
+
+    def gradient(self, name: str) -> str:
+        return self.gradients.get(name, name)
 
     def resource(self, name: str) -> str:
         """Returns the new name under which nodes share a variable, table, queue or the like."""
@@ -70,7 +78,7 @@ class Renaming:
         if "_class" in attr:
             names.colocate(proto, [self.node(name) for name in names.colocated_with(proto)])
         is_in_cluster = kinds.XLA_CLUSTER in attr or _TPU_CLUSTER in attr
-        if is_in_cluster or self.functions or _names_something_global(op):
+        if is_in_cluster or self.functions or self.gradients or _names_something_global(op):
             self._apply_to_attrs(proto)
 
     def apply_to_function(self, proto: FunctionDef) -> None:
@@ -92,6 +100,7 @@ class Renaming:
         if proto.op in kinds.ENTERS:
             _rename_string(attr, "frame_name", self.frame)
         self._apply_to_twin_attrs(attr)
+        _rename_string(attr, GRADIENT_OVERRIDE, self.gradient)
         if self.functions:
             proto.op = self.function(proto.op)
             for function in function_attrs(attr.values()):

@@ -8,15 +8,13 @@ from typing import Any
 from protosurgeon.graph import names
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
+from protosurgeon.graph.renaming import GRADIENT_OVERRIDE
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.model import contexts
 from protosurgeon.model.entries import Context, unwrap, with_nested
 from protosurgeon.model.model import Model, model_of
 from protosurgeon.ops import kinds
 from protosurgeon.runtime.schemas import CondContextDef
-
-OVERRIDE_ATTR = "_gradient_op_type"
-"""The attr that names another gradient function than the op's own."""
 
 _TRACED_CALL = "PartitionedCall"
 """The start of the override on each call of a tf.function, whose gradient is that of its body."""
@@ -35,12 +33,16 @@ def has_own_gradient(node: Node) -> bool:
     library = node.graph.library
     if proto.op in library:
         return any(entry.function_name == proto.op for entry in library.rest.gradient)
-    return OVERRIDE_ATTR in proto.attr and not node.attrs[OVERRIDE_ATTR].startswith(_TRACED_CALL)
+    if GRADIENT_OVERRIDE not in proto.attr:
+        return False
+    return not node.attrs[GRADIENT_OVERRIDE].startswith(_TRACED_CALL)
 
 
 def override_of(node: Node) -> dict[str, Any]:
     """Returns the attrs with which a node of the same op gets this one's gradient function."""
-    return {OVERRIDE_ATTR: node.attrs[OVERRIDE_ATTR]} if OVERRIDE_ATTR in node.proto.attr else {}
+    if GRADIENT_OVERRIDE not in node.proto.attr:
+        return {}
+    return {GRADIENT_OVERRIDE: node.attrs[GRADIENT_OVERRIDE]}
 
 
 def with_own_gradient(nodes: Iterable[Node]) -> set[Node]:

@@ -12,6 +12,7 @@ from protosurgeon.errors import SurgeryError
 from protosurgeon.graph.edit.pruning import sweep
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
+from protosurgeon.graph.renaming import GRADIENT_OVERRIDE
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.model.model import Model, graph_of
 from protosurgeon.rewrite import gradients, patterns
@@ -193,6 +194,4 @@ def _loses_gradient(found: Match, expression: Any) -> bool:
         return False
     results = expression if type(expression) is tuple else [expression]
     parts = [part for result in results for part in patterns.parts(result)]
-    return not any(
-        gradients.OVERRIDE_ATTR in part.attrs for part in parts if isinstance(part, Call)
-    )
+    return not any(GRADIENT_OVERRIDE in part.attrs for part in parts if isinstance(part, Call))

@@ -9,9 +9,9 @@ from protosurgeon.errors import SurgeryError
 from protosurgeon.graph.edit import build
 from protosurgeon.graph.edit.branches import replacing
 from protosurgeon.graph.node import Node
+from protosurgeon.graph.renaming import GRADIENT_OVERRIDE
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops.dtypes import DType
-from protosurgeon.rewrite import gradients
 from protosurgeon.rewrite.matching import Match
 from protosurgeon.rewrite.patterns import Call, Capture, Constant
 
@@ -35,7 +35,7 @@ def substitute(match: Match, expression: Any, after_effects: bool) -> None:
                 proto.CopyFrom(original)
             raise
     if root.op != original.op:
-        root.attrs.discard(gradients.OVERRIDE_ATTR)  # it named a gradient of the former op
+        root.attrs.discard(GRADIENT_OVERRIDE)  # it named a gradient of the former op
 
 
 class _Builder:

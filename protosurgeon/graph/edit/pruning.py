@@ -49,8 +49,12 @@ def sweep(nodes: Iterable[Node], spare: Collection[Node] = ()) -> None:
 
 
 def drop_unused_functions(graph: Graph) -> int:
-    """Removes the functions that the graph does not call, and returns their number."""
+    """Removes the functions that running or training does not need, and returns their number."""
     library = graph.library
     before = len(library)
-    library.keep(library.reachable_from(node.proto for node in graph))
+    protos = (node.proto for node in graph)
+    if library.rest.registered_gradients and graph.find(op=kinds.VARIABLES):
+        library.keep(library.needed_for_training(protos))
+    else:
+        library.keep(library.reachable_from(protos))
     return before - len(library)

@@ -56,20 +56,40 @@ def _require_feedable(placeholder: Tensor, tensor: Tensor) -> None:
 
 def absorb(graph: Graph, other: Graph, scope: str) -> None:
     """Uses up a graph that is already under its scope. What its model remembers comes along."""
-    if clashes := _clashing_functions(graph.library, other.library):
-        suffix = "".join(character if character.isalnum() else "_" for character in scope)
-        taken = {*graph.library, *other.library}
-        new_names = {}
-        for name in clashes:
-            new_names[name] = names.unique(f"{name}_{suffix}", taken)
-            taken.add(new_names[name])
-        other.unchecked.apply(Renaming(functions=new_names))
+    ours = graph.library
+    theirs = other.library
+    functions = _new_names(_clashing_functions(ours, theirs), {*ours, *theirs}, scope)
+    our_gradients = _custom_gradients(ours)
+    their_gradients = _custom_gradients(theirs)
+    clashing_gradients = [
+        name
+        for name, function in their_gradients.items()
+        if name in our_gradients and (function != our_gradients[name] or function in functions)
+    ]
+    gradients = _new_names(clashing_gradients, {*our_gradients, *their_gradients}, scope)
+    if functions or gradients:
+        other.unchecked.apply(Renaming(functions=functions, gradients=gradients))
     graph.library.absorb(other.library)
     for node in other.index.order:
         node.graph = graph
     graph.unchecked.reorder([*graph.index.order, *other.index.order])
     other.unchecked.reorder([])
     graph.boundary.absorb(other.boundary, scope)
+
+
+def _new_names(clashes: list[str], taken: set[str], scope: str) -> dict[str, str]:
+    suffix = "".join(character if character.isalnum() else "_" for character in scope)
+    new_names = {}
+    for name in clashes:
+        new_names[name] = names.unique(f"{name}_{suffix}", taken)
+        taken.add(new_names[name])
+    return new_names
+
+
+def _custom_gradients(library: Library) -> dict[str, str]:
+    """Returns the function of each custom gradient. Two programs may give theirs the same name."""
+    entries = library.rest.registered_gradients
+    return {entry.registered_op_type: entry.gradient_func for entry in entries}
 
 
 def _clashing_functions(ours: Library, theirs: Library) -> list[str]:

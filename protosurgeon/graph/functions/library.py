@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from protosurgeon.graph import names
 from protosurgeon.graph.functions.function import Function
-from protosurgeon.graph.renaming import Renaming, functions_named_by
+from protosurgeon.graph.renaming import GRADIENT_OVERRIDE, Renaming, functions_named_by
 from protosurgeon.ops.registry import Op, Ports, registered
 from protosurgeon.runtime.schemas import FunctionDef, FunctionDefLibrary, GraphDef, NodeDef
 from protosurgeon.support.wording import not_found
@@ -116,6 +116,24 @@ class Library(Mapping[str, Function]):
                 pending += self.callees(found[name])
         return list(found.values())
 
+    def needed_for_training(self, protos: Iterable[NodeDef]) -> list[Function]:
+        """Returns the functions that the nodes call, and those of the custom gradients in them."""
+        gradients = {
+            entry.registered_op_type.encode(): entry.gradient_func
+            for entry in self.rest.registered_gradients
+        }
+        found: dict[str, Function] = {}
+        pending = list(protos)
+        while pending:
+            overrides = [
+                one.attr[GRADIENT_OVERRIDE].s for one in pending if GRADIENT_OVERRIDE in one.attr
+            ]
+            pending += [NodeDef(op=gradients[name]) for name in overrides if name in gradients]
+            new = [one for one in self.reachable_from(pending) if one.name not in found]
+            found |= {function.name: function for function in new}
+            pending = [proto for function in new for proto in function.node_protos()]
+        return list(found.values())
+
     def node_names(self) -> set[str]:
         """Returns the names of the nodes in all the functions."""
         return {proto.name for function in self.values() for proto in function.node_protos()}
@@ -165,6 +183,7 @@ class Library(Mapping[str, Function]):
             entry.gradient_func = renaming.function(entry.gradient_func)
         for custom in self.rest.registered_gradients:
             custom.gradient_func = renaming.function(custom.gradient_func)
+            custom.registered_op_type = renaming.gradient(custom.registered_op_type)
 
     def absorb(self, other: Library) -> None:
         """Takes the functions of another library. The caller has renamed those that clash."""
@@ -172,7 +191,7 @@ class Library(Mapping[str, Function]):
             if entry.function_name not in self:
                 self.rest.gradient.append(entry)
         for custom in other.rest.registered_gradients:
-            if custom.gradient_func not in self:
+            if custom not in self.rest.registered_gradients:
                 self.rest.registered_gradients.append(custom)
         self.declared |= other.declared
         for function in other.values():

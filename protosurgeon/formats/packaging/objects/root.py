@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 
-from protosurgeon.formats.packaging.objects import attributes, functions
+from protosurgeon.formats.packaging.objects import attributes, functions, gradients
 from protosurgeon.formats.packaging.objects.builder import ROOT, Builder
 from protosurgeon.formats.packaging.objects.entry_points import add_entry_points
 from protosurgeon.formats.packaging.objects.resources import (
@@ -24,7 +24,7 @@ from protosurgeon.model.values import Held, Value
 from protosurgeon.ops import kinds
 from protosurgeon.ops.dtypes import DType
 from protosurgeon.runtime.checkpoints import OBJECT_GRAPH
-from protosurgeon.runtime.schemas import AttrValue, SavedObjectGraph, TrackableObjectGraph
+from protosurgeon.runtime.schemas import SavedObjectGraph, TrackableObjectGraph
 from protosurgeon.support.wording import listing
 
 _NOT_IN_FUNCTIONS = kinds.SWITCHES | kinds.MERGES | kinds.ENTERS | kinds.REF_VARIABLES
@@ -38,6 +38,7 @@ def replace_object_graph(
     source = deepcopy(meta.object_graph_def)
     meta.ClearField("object_graph_def")
     meta.meta_info_def.ClearField("function_aliases")
+    gradient_functions = gradients.keep_self_contained(model.graph.library, source)
     if obstacle := _obstacle(model, saved):
         model.notes.append(
             f"Left out the object graph, since {obstacle}. "
@@ -46,6 +47,8 @@ def replace_object_graph(
         return saved, {}
 
     builder = Builder(model.graph.library)
+    for name in gradient_functions:
+        builder.proto.concrete_functions[name].CopyFrom(source.concrete_functions[name])
     captured = Captured(builder, model)
     owners = _add_owners(captured, model, saved)
     former = _former_objects(model, source, owners)
@@ -146,18 +149,12 @@ def _note_losses(model: Model, lost: Sequence[str], has_variables: bool) -> None
             f"Left out the traces of {listing(lost, most=12)} that belong to no signature, "
             "since they would compute the old model."
         )
-    protos = [proto for one in model.graph.library.values() for proto in one.node_protos()]
-    custom = [proto.name for proto in protos if _has_custom_gradient(proto.attr)]
+    custom = gradients.nodes_without_gradient(model.graph.library)
     if custom and has_variables:
         model.notes.append(
-            f"Left out the custom gradient of {listing(dict.fromkeys(custom), most=3)}, "
+            f"Left out the custom gradient of {listing(custom, most=3)}, "
             "so training cannot pass there."
         )
-
-
-def _has_custom_gradient(attr: Mapping[str, AttrValue]) -> bool:
-    key = "_gradient_op_type"
-    return key in attr and attr[key].s.startswith(b"CustomGradient")
 
 
 def _key_by_objects(
