@@ -43,7 +43,7 @@ class UncheckedGraph:
             self._index.enter(node)
             self._analyses.notice(node)
             if was_back_edge != (node.proto.op in kinds.NEXT_ITERATIONS):
-                self._analyses.clear()  # the order in which facts follow from each other has changed
+                self._analyses.clear()  # facts now follow from each other in another order
 
     def adopt(self, proto: NodeDef) -> Node:
         """Adds a raw NodeDef, without a copy. Its inputs need not exist yet."""
