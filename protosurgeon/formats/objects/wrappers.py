@@ -21,32 +21,40 @@ def link_signatures(model: Model) -> None:
 
     The main signature stands for its twins. Their own calls stay in the graph as dead code.
     """
-    objects = model.collections.proto.object_graph_def
-    interface = model.interface
-    wrappers = _wrappers(objects)
-    library = model.graph.library
-    functions: dict[str, None] = {}
-    firsts: dict[object, Signature] = {}
-    for key in sorted(wrappers, key=lambda key: interface.by_key.get(key) is not interface.main):
-        signature = interface.by_key.get(key)
-        wrapper = wrappers[key].concrete_function_name
-        if signature is None or wrapper not in library:
+    wrappers = _wrappers(model.collections.proto.object_graph_def)
+    firsts: dict[tuple[Trace, object], Signature] = {}
+    for key in model.interface.keys_from_main():
+        signature = model.signatures[key]
+        trace = _checked_trace(model, signature, wrappers[key]) if key in wrappers else None
+        if trace is None:
             continue
-        function = library[wrapper].proto
-        trace = _trace(function, wrappers[key].argument_keywords, signature)
-        if trace is None or trace.function not in library:
-            continue
-        trace = trace._replace(copies=_endpoints_like(model, trace.function, wrapper))
-        equal = [one for one in functions if are_alike(library, one, trace.function)]
-        functions[trace.function] = None
-        signature.trace = trace._replace(function=equal[0]) if equal else trace
-        work = _work_of(model, signature, wrapper)
+        signature.trace = _under_first_name(model, trace, [known for known, _ in firsts])
+        work = _work_of(model, signature, wrappers[key].concrete_function_name)
         first = firsts.setdefault((signature.trace, work), signature)
-        if first is not signature:
-            interface.put({key: first})
+        model.interface.put({key: first})
         if first != signature:
             model.package.duplicates += [*signature.outputs.keys_by_node]
             model.package.duplicates += [*signature.inputs.keys_by_node]
+
+
+def _checked_trace(model: Model, signature: Signature, wrapper: Any) -> Trace | None:
+    """Returns a signature's trace with its copies, or None where a function is missing."""
+    library = model.graph.library
+    name = wrapper.concrete_function_name
+    if name not in library:
+        return None
+    trace = _trace(library[name].proto, wrapper.argument_keywords, signature)
+    if trace is None or trace.function not in library:
+        return None
+    return trace._replace(copies=_endpoints_like(model, trace.function, name))
+
+
+def _under_first_name(model: Model, trace: Trace, earlier: Sequence[Trace]) -> Trace:
+    """Returns the trace with the name of an earlier function that is alike, if there is one."""
+    for other in earlier:
+        if are_alike(model.graph.library, other.function, trace.function):
+            return trace._replace(function=other.function)
+    return trace
 
 
 def _wrappers(objects: Any) -> dict[str, Any]:

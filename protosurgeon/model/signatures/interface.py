@@ -43,9 +43,16 @@ class Interface:
         return [key for key, other in self._by_key.items() if other is signature]
 
     def distinct(self) -> dict[str, Signature]:
-        """Returns each signature once, under the first of its keys."""
-        first_keys = {id(signature): key for key, signature in reversed(self._by_key.items())}
-        return {key: one for key, one in self._by_key.items() if first_keys[id(one)] == key}
+        """Returns each signature once, under the first of its keys, and the main one first."""
+        first_keys: dict[int, str] = {}
+        for key in self.keys_from_main():
+            first_keys.setdefault(id(self._by_key[key]), key)
+        return {key: self._by_key[key] for key in first_keys.values()}
+
+    def keys_from_main(self) -> list[str]:
+        """Returns the main signature's keys, and then the others in alphabetical order."""
+        own = sorted(self.keys_of(self.main))
+        return own + sorted(self._by_key.keys() - own)
 
     def other_keys(self) -> list[str]:
         """Returns the keys of the signatures that the main one does not stand for."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any
 
 from protosurgeon.errors import SurgeryError
+from protosurgeon.graph import names
 from protosurgeon.graph.analyses.control_flow import frames_of
 from protosurgeon.model.signatures.infos import RESERVED_PREFIX
 from protosurgeon.model.signatures.interface import DEFAULT_SIGNATURE
@@ -90,9 +91,11 @@ class Signatures(MutableMapping[str, Signature]):
 
     def _tensor_names(self, endpoints: Endpoints, keys: Endpoints) -> dict[str, str]:
         """Returns the full name of each tensor, which may be given by one of the model's keys."""
+        graph = self._model.graph
         found = {}
         for key, name in endpoints.items():
-            tensor = self._model.tensor(name, keys)
+            is_tensor_name = ":" in name and names.node_of(name) in graph
+            tensor = graph.tensor(name) if is_tensor_name else self._model.tensor(name, keys)
             if frames_of(tensor.node):
                 raise SurgeryError(
                     f"'{name}' lies inside a while loop. Name a tensor before or after the loop."

@@ -75,11 +75,14 @@ class Endpoints(dict[str, str]):
 
 
 def _name_of(tensor: TensorLike) -> str:
-    if isinstance(tensor, Node | Tensor):
+    """Returns a name with its port where it can, since a bare one could be taken for a key."""
+    if isinstance(tensor, str):
+        return tensor
+    if isinstance(tensor, Node):
+        return tensor.output.name if tensor.outputs else tensor.name
+    if isinstance(tensor, Tensor):
         return tensor.name
-    if not isinstance(tensor, str):
-        raise TypeError(f"Expected a tensor, a node or a name, not {type(tensor).__name__}.")
-    return tensor
+    raise TypeError(f"Expected a tensor, a node or a name, not {type(tensor).__name__}.")
 
 
 def _is_component(key: str, whole: str) -> bool:

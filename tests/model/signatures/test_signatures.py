@@ -199,6 +199,13 @@ def test_a_graphdef_gets_signatures(tmp_path):
     assert_close(call(tmp_path / "out", "scores", pixels=image)["raw"], expected)
 
 
+def test_a_node_is_not_taken_for_the_key_of_its_name(tmp_path):
+    model = ps.load(classic(tmp_path / "in"))
+    model.graph.rename({"hidden": "y"})
+    model.signatures["both"] = ps.Signature({"x": "x"}, {"node": model.graph["y"], "key": "y"})
+    assert model.signatures["both"].outputs == {"node": "y:0", "key": "Tanh:0"}
+
+
 def test_mistakes_are_refused(tmp_path):
     model = ps.load(classic(tmp_path / "in"))
     with pytest.raises(ps.NotFoundError, match="Did you mean 'embed'"):

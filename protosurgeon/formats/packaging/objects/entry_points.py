@@ -37,7 +37,7 @@ def add_entry_points(builder: Builder, model: Model, source: SavedObjectGraph) -
     """Adds `signatures` and the endpoints to the root, and returns the functions that are lost."""
     signature_map = builder.add_container("signature_map")
     retraced: dict[str, _Retraced] = {}
-    for key, signature in sorted(model.interface.distinct().items()):
+    for key, signature in model.interface.distinct().items():
         described = model.collections.proto.signature_def[key]
         wrapper = _add_signature(builder, model, key, signature, described, retraced)
         builder.attach(signature_map, dict.fromkeys(model.interface.keys_of(signature), wrapper))
