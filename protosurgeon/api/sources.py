@@ -78,16 +78,18 @@ def sources_of(given: Sequence[Source], options: Loading, needs_graph: bool = Tr
         _one_each(given, options["signature"], "--signature"),
         _one_each(given, tags, "--tags"),
         _one_each(given, options["assets"], "--assets"),
+        _one_each(given, options["custom_objects"], "--custom-objects"),
         strict=True,
     )
     hows = []
-    for checkpoint, signature, own_tags, assets in rows:
+    for checkpoint, signature, own_tags, assets, custom_objects in rows:
         how = How(
             checkpoint=checkpoint or None,
             signature=signature or None,
             tags=None if own_tags is None else name_list(own_tags),  # a graph may have no tags
             assets=assets or None,
             allow_code=options["allow_code"],
+            custom_objects=custom_objects or None,
         )
         hows.append(how)
     return Sources(given, hows, needs_graph)

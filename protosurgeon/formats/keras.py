@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -14,6 +13,9 @@ from typing import Any
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import names
+from protosurgeon.model.model import Model
+from protosurgeon.runtime.checkpoints import Checkpoint
+from protosurgeon.runtime.keras_export import OUTCOME, REQUEST, Request
 from protosurgeon.support.fingerprints import Fingerprint
 
 _recent_exports: deque[Export] = deque(maxlen=2)
@@ -32,58 +34,73 @@ def is_keras_archive(path: Path) -> bool:
         ) from error
 
 
-def export(path: Path, allow_code: bool) -> Export:
+def is_keras_json(path: Path) -> bool:
+    """Tells whether a file holds what a Keras model's `to_json` returns."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(content, dict) and {"class_name", "config"} <= content.keys()
+
+
+def export(request: Request) -> Export:
     """Returns the export of a Keras file as it is now."""
-    path = path.absolute()
     for recent in list(_recent_exports):
-        if recent.is_of(path, allow_code):
+        if recent.is_of(request):
             return recent
-    new = Export(path, allow_code)
-    _recent_exports.append(new)
+    new = Export(request)
+    if not request.custom_objects:  # That file may import others, which may change unnoticed.
+        _recent_exports.append(new)
     return new
 
 
 class Export:
-    """A temporary SavedModel, which lasts as long as this object.
+    """A temporary SavedModel, which lasts as long as this object."""
 
-    `inputs` and `outputs` map each layer's name to its key in the SavedModel's signature.
-    """
-
-    def __init__(self, source: Path, allow_code: bool) -> None:
-        self._source = Fingerprint(source, whole=True)
-        self._allow_code = allow_code
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._sources = [Fingerprint(path, whole=True) for path in _files_of(request)]
         self._folder = tempfile.TemporaryDirectory(prefix="protosurgeon-")
-        outcome = _run_keras(source, Path(self._folder.name), allow_code)
-        self._source.require_match()
+        outcome = _run_keras(request, Path(self._folder.name))
+        for source in self._sources:
+            source.require_match()
         if "refusal" in outcome:
-            raise SurgeryError(f"Cannot load '{source}': {outcome['refusal']}.")
+            raise SurgeryError(f"Cannot load '{request.file}': {outcome['refusal']}.")
         self.path = Path(self._folder.name, "saved_model")
-        self.inputs = _keys_by_layer(outcome["inputs"], "in")
-        self.outputs = _keys_by_layer(outcome["outputs"], "out")
+        self.layers: dict[str, list[str]] = outcome
 
-    def is_of(self, source: Path, allow_code: bool) -> bool:
-        """Tells whether exporting that file now would give the same."""
-        is_same_request = source == self._source.path and allow_code == self._allow_code
-        return is_same_request and self._source.matches()
+    def is_of(self, request: Request) -> bool:
+        """Tells whether exporting those files now would give the same."""
+        return request == self._request and all(source.matches() for source in self._sources)
 
 
-def _run_keras(source: Path, folder: Path, allow_code: bool) -> Any:
-    """Runs runtime/keras_export.py, and returns its outcome."""
-    command = [sys.executable, "-m", "protosurgeon.runtime.keras_export", str(source), str(folder)]
-    if allow_code:
-        command.append("--allow-code")
-    environment = {**os.environ, "KERAS_BACKEND": "tensorflow", "TF_USE_LEGACY_KERAS": "0"}
-    # It runs in the empty folder, so that no module beside the model gets imported.
-    subprocess.run(command, env=environment, cwd=folder, capture_output=True)
-    outcome_file = folder / "outcome.json"
-    if not outcome_file.exists():
-        return {"refusal": "Keras crashed on it"}
-    return json.loads(outcome_file.read_text())
+def name_after_layers(model: Model, layers: dict[str, list[str]]) -> None:
+    """Replaces the keys in0, ... and out0, ... by layers' names, numbered where they repeat."""
+    model.inputs = _by_layer(model.inputs, "in", layers["inputs"])
+    model.outputs = _by_layer(model.outputs, "out", layers["outputs"])
 
 
-def _keys_by_layer(layers: list[str], prefix: str) -> dict[str, str]:
-    """Maps each layer's name, numbered where it repeats, to its key in the signature."""
-    keys: dict[str, str] = {}
+def _by_layer(tensors: dict[str, str], prefix: str, layers: list[str]) -> dict[str, str]:
+    renamed: dict[str, str] = {}
     for index, layer in enumerate(layers):
-        keys[names.unique(layer, keys)] = f"{prefix}{index}"
-    return keys
+        renamed[names.unique(layer, renamed)] = tensors[f"{prefix}{index}"]
+    return renamed
+
+
+def _files_of(request: Request) -> list[Path]:
+    if request.weights is None:
+        return [Path(request.file)]
+    weights = Path(request.weights)
+    weight_files = [weights] if weights.is_file() else Checkpoint(weights).files
+    return [Path(request.file), *weight_files]
+
+
+def _run_keras(request: Request, folder: Path) -> Any:
+    """Runs runtime/keras_export.py, and returns its outcome."""
+    (folder / REQUEST).write_text(json.dumps(request))
+    command = [sys.executable, "-m", "protosurgeon.runtime.keras_export", str(folder)]
+    # It runs in its own folder, so that no module beside the model gets imported.
+    subprocess.run(command, cwd=folder, capture_output=True)
+    if not (folder / OUTCOME).exists():
+        return {"refusal": "Keras crashed on it"}
+    return json.loads((folder / OUTCOME).read_text())

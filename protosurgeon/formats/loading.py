@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import assets, checkpoint, metagraph, protos, restores, saved_model
@@ -23,10 +23,12 @@ from protosurgeon.support.files import explained
 from protosurgeon.support.paths import PathLike, as_path, stays_in
 from protosurgeon.support.wording import listing, not_found
 
-Source: TypeAlias = PathLike | Model | GraphDef | MetaGraphDef
+Source: TypeAlias = PathLike | Model | GraphDef | MetaGraphDef | Callable[..., Any]
+"""A callable is a Keras model, a tf.function or a concrete function."""
 
 _MODEL_SUFFIXES = (".pb", ".bytes", ".pbtxt", ".meta", ".keras", ".h5", ".hdf5")
 _HDF5_MAGIC = b"\x89HDF"
+_HEAD_BYTES = 64
 _ZIP_MAGIC = b"PK\x03\x04"
 
 
@@ -39,6 +41,7 @@ class How:
     tags: Sequence[str] | None = None
     assets: PathLike | None = None
     allow_code: bool = False
+    custom_objects: PathLike | None = None
 
 
 def load(source: Source, how: How) -> Model:
@@ -56,10 +59,7 @@ def load(source: Source, how: How) -> Model:
         _attach_files(model, how)
         return model
     if not isinstance(source, str | os.PathLike):
-        raise SurgeryError(
-            "A model is a path, ps.Model, GraphDef or MetaGraphDef, "
-            f"not a {type(source).__name__}. Save it first."
-        )
+        return _open_live(source, how)
     path = as_path(source)
     with explained("read", path):
         model = _open(path, how)
@@ -265,24 +265,70 @@ def _named_checkpoint(named: PathLike) -> Path:
 
 def _is_keras(path: Path) -> bool:
     with path.open("rb") as file:
-        magic = file.read(len(_ZIP_MAGIC))
-    if magic == _ZIP_MAGIC:
+        head = file.read(_HEAD_BYTES)
+    if head.startswith(_ZIP_MAGIC):
         from protosurgeon.formats import keras
 
         return keras.is_keras_archive(path)
-    return magic == _HDF5_MAGIC
+    if head.lstrip().startswith(b"{"):
+        from protosurgeon.formats import keras
+
+        return keras.is_keras_json(path)
+    return head.startswith(_HDF5_MAGIC)
 
 
 def _open_keras(path: Path, how: How) -> Model:
     from protosurgeon.formats import keras
+    from protosurgeon.runtime.keras_export import Request
 
-    export = keras.export(path, how.allow_code)
-    model = _open(export.path, replace(how, signature=None, tags=None))
-    model.origin = Origin("keras", path, file=path, temporary_files=(export,))
-    model.inputs = {layer: model.inputs[key] for layer, key in export.inputs.items()}
-    model.outputs = {layer: model.outputs[key] for layer, key in export.outputs.items()}
+    request = Request(str(path.absolute()), how.allow_code)
+    if how.custom_objects:
+        code = as_path(how.custom_objects)
+        if not code.is_file():
+            raise SurgeryError(f"--custom-objects names '{code}', which is not a file.")
+        request = request._replace(custom_objects=str(code.absolute()), allow_code=True)
+    if how.checkpoint:
+        weights, part = _split_off_part(how.checkpoint)
+        if not _is_keras_weights(weights):
+            weights = _named_checkpoint(how.checkpoint)
+        request = request._replace(weights=str(weights.absolute()), part=part)
+
+    export = keras.export(request)
+    model = _open(export.path, How(assets=how.assets))
+    keras.name_after_layers(model, export.layers)
+    return _detached(model, Origin("keras", path, file=path, temporary_files=(export,)))
+
+
+def _is_keras_weights(path: Path) -> bool:
+    return path.is_file() and _is_keras(path)
+
+
+def _open_live(source: object, how: How) -> Model:
+    """Opens a Keras model or a function of this process, with the values that it has now."""
+    import tempfile
+
+    from protosurgeon.formats import keras
+    from protosurgeon.runtime import live
+
+    if not live.is_live(source):
+        raise SurgeryError(
+            "A model is a path, ps.Model, GraphDef, MetaGraphDef, Keras model or tf.function, "
+            f"not a {type(source).__name__}. Save it first."
+        )
+    if how.checkpoint:
+        raise SurgeryError("A live model has its own values. Restore the checkpoint into it first.")
+    folder = tempfile.TemporaryDirectory(prefix="protosurgeon-")
+    layers = live.save(source, Path(folder.name))
+    model = _open(Path(folder.name), How(signature=live.FUNCTION, assets=how.assets))
+    if layers:
+        keras.name_after_layers(model, layers)
+    return _detached(model, Origin("keras" if layers else "function", temporary_files=(folder,)))
+
+
+def _detached(model: Model, origin: Origin) -> Model:
+    """Returns the model without what only tells of the temporary SavedModel that it came by."""
+    model.origin = origin
     model.interface.drop(model.signatures)
-    # The temporary export's files and objects are none of the user's.
     model.package = Package(has_objects=True)
     model.collections.proto.ClearField("object_graph_def")
     return model

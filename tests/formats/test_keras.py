@@ -1,15 +1,51 @@
+import base64
+import marshal
 import os
+import sys
 
 import h5py
 import keras
+import numpy as np
 import pytest
+import tensorflow as tf
 import tf_keras
-from support import assert_close, normal, run
+from support import assert_close, normal, run, shared
 
 import protosurgeon as ps
+from protosurgeon.runtime.keras_loading.lambdas import is_native
 
 A = normal(2, 5, 3)
 B = normal(2, 4)
+ABS_BY_PYTHON = {
+    6: (
+        "4wEAAAAAAAAAAQAAAAIAAABDAAAAcwgAAAB0AHwAgwFTACkBTikB2gNhYnMpAdoBeKkAcgMAAADa"
+        "CDxzdHJpbmc+2gg8bGFtYmRhPgEAAABzAAAAAA=="
+    ),
+    8: (
+        "YwEAAAAAAAAAAAAAAAEAAAACAAAAQwAAAHMIAAAAdAB8AIMBUwApAU4pAdoDYWJzKQHaAXipAHIC"
+        "AAAA2gg8c3RyaW5nPtoIPGxhbWJkYT4BAAAA8wAAAAA="
+    ),
+    10: (
+        "YwEAAAAAAAAAAAAAAAEAAAACAAAAQwAAAHMIAAAAdAB8AIMBUwApAU4pAdoDYWJzKQHaAXipAHIC"
+        "AAAA2gg8c3RyaW5nPtoIPGxhbWJkYT4BAAAAcwIAAAAIAA=="
+    ),
+    11: (
+        "YwEAAAAAAAAAAAAAAAMAAAADAAAA8yAAAACXAHQBAAAAAAAAAAAAAHwApgEAAKsBAAAAAAAAAABT"
+        "ACkBTikB2gNhYnMpAdoBeHMBAAAAIPoIPHN0cmluZz76CDxsYW1iZGE+cgQAAAABAAAAcwwAAACA"
+        "AI0jiGGJJowmgADzAAAAAA=="
+    ),
+    12: (
+        "YwEAAAAAAAAAAAAAAAMAAAADAAAA8xgAAACXAHQBAAAAAAAAAAB8AKsBAAAAAAAAUwApAU4pAdoD"
+        "YWJzKQHaAXhzAQAAACDaCDxzdHJpbmc+2gg8bGFtYmRhPnIEAAAAAQAAAHMIAAAAgACMI4hhjCbz"
+        "AAAAAA=="
+    ),
+    13: (
+        "YwEAAAAAAAAAAAAAAAMAAAADAAAA8xgAAACVAFsBAAAAAAAAAABVADUBAAAAAAAAJAApAU4pAdoD"
+        "YWJzKQHaAXhzAQAAACDaCDxzdHJpbmc+2gg8bGFtYmRhPnIEAAAAAQAAAHMIAAAAgACMI4hhjCbz"
+        "AAAAAA=="
+    ),
+}
+"""Holds `lambda x: abs(x)` as Keras encodes it, by the minor version of Python 3."""
 
 
 @pytest.mark.parametrize(
@@ -91,3 +127,118 @@ def test_an_old_file_whose_meaning_has_changed_is_refused(layer, attrs, cause, t
         file.attrs.update(attrs)
     with pytest.raises(ps.SurgeryError, match=cause):
         ps.load(tmp_path / "m.h5")
+
+
+def small_model(library, *middle):
+    x = library.Input((4,), name="x")
+    hidden = library.layers.Dense(4, name="hidden")(x)
+    for layer in middle:
+        hidden = layer(hidden)
+    return library.Model(x, library.layers.Dense(2, name="y")(hidden))
+
+
+def assert_freezes_to(expected, source, **options):
+    assert_close(run(ps.freeze(source, **options), "y", {"x": B}), expected)
+
+
+@pytest.mark.parametrize(("library", "name"), [(keras, "w.weights.h5"), (tf_keras, "w.h5")])
+def test_a_json_takes_its_weights_from_checkpoint(library, name, tmp_path):
+    model = small_model(library)
+    (tmp_path / "m.json").write_text(model.to_json())
+    model.save_weights(str(tmp_path / name))
+    weights = (tmp_path / name).rename(tmp_path / "best [1].hdf5")
+    with pytest.raises(ps.SurgeryError, match=r"without weights.*--checkpoint"):
+        ps.load(tmp_path / "m.json")
+    assert_freezes_to(model(B), tmp_path / "m.json", checkpoint=weights)
+
+
+@pytest.mark.parametrize(("library", "name"), [(keras, "m.keras"), (tf_keras, "m.h5")])
+def test_a_training_checkpoint_replaces_a_files_weights(library, name, tmp_path):
+    small_model(library).save(str(tmp_path / name))
+    trained = small_model(library)
+    other = small_model(library, library.layers.Dense(3))
+    prefix = tf.train.Checkpoint(net=trained, other=other).save(str(tmp_path / "ckpt"))
+    assert_freezes_to(trained(B), tmp_path / name, checkpoint=prefix)
+
+
+def test_weights_of_another_model_are_refused(tmp_path):
+    (tmp_path / "m.json").write_text(small_model(tf_keras).to_json())
+    small_model(tf_keras, tf_keras.layers.Dense(3)).save_weights(str(tmp_path / "w.h5"))
+    with pytest.raises(ps.SurgeryError, match="do not fit"):
+        ps.load(tmp_path / "m.json", checkpoint=tmp_path / "w.h5")
+
+
+OWN_CODE = """
+from math import tanh  # This must not replace the activation of that name.
+
+from keras.layers import Layer
+
+SHIFT = 3.0
+
+class Gain(Layer):
+    def build(self, shape):
+        self.gain = self.add_weight(name="gain", shape=shape[-1:], initializer="normal")
+
+    def call(self, x):
+        return x * self.gain
+
+def cubed(x):
+    return x * x * x
+"""
+
+
+@pytest.mark.parametrize(("library", "name"), [(keras, "m.keras"), (tf_keras, "m.h5")])
+def test_own_layers_and_lambdas_that_use_the_usual_names(library, name, tmp_path):
+    (tmp_path / "own.py").write_text(OWN_CODE)
+    own = {"__name__": "__main__", "tf": tf, "K": tf_keras.backend, "np": np}
+    exec(OWN_CODE.replace("from keras", f"from {library.__name__}"), own)
+    function = eval("lambda x: K.square(tf.sin(x)) * np.pi + SHIFT", own)
+    layers = library.layers
+    middle = [layers.Lambda(function), own["Gain"](), layers.Activation("tanh")]
+    model = small_model(library, *middle, layers.Activation(own["cubed"]))
+    model.save(str(tmp_path / name))
+    assert_freezes_to(model(B), tmp_path / name, custom_objects=tmp_path / "own.py")
+    assert not (tmp_path / "__pycache__").exists()
+
+
+def test_a_missing_file_of_custom_objects_is_refused(tmp_path):
+    small_model(keras).save(tmp_path / "m.keras")
+    with pytest.raises(ps.SurgeryError, match=r"--custom-objects names .*own\.py"):
+        ps.load(tmp_path / "m.keras", custom_objects=tmp_path / "own.py")
+
+
+def encoded(function):
+    return base64.encodebytes(marshal.dumps(function.__code__)).decode()
+
+
+def test_only_this_pythons_bytecode_is_native():
+    assert is_native(encoded(small_model))
+    for minor, code in ABS_BY_PYTHON.items():
+        assert is_native(code) == (minor == sys.version_info.minor)
+
+
+@pytest.mark.parametrize(("library", "name"), [(keras, "m.keras"), (tf_keras, "m.h5")])
+def test_bytecode_of_another_python_is_named_and_can_be_replaced(
+    library, name, tmp_path, monkeypatch
+):
+    layer = library.layers.Lambda(lambda x: abs(x), lambda shape: shape, name="lambda")
+    model = small_model(library, layer)
+    with monkeypatch.context() as patch:
+        patch.setattr(marshal, "dumps", lambda _: base64.b64decode(ABS_BY_PYTHON[6]))
+        model.save(str(tmp_path / name))
+    with pytest.raises(ps.SurgeryError, match=r"layer 'lambda'.*another Python.*'lambda_'"):
+        ps.load(tmp_path / name, allow_code=True)
+    (tmp_path / "own.py").write_text("def lambda_(x):\n    return abs(x)\n")
+    assert_freezes_to(model(B), tmp_path / name, custom_objects=tmp_path / "own.py")
+
+
+def needs_code_or_weights(facts):
+    symptom = facts.get("symptom", "")
+    return any(part in symptom for part in ("in JSON", "names K and tf", "layers.py"))
+
+
+@shared("reports", needs_code_or_weights)
+def test_reported_files_load(case):
+    code = next(case.folder.glob("*.py"), None)
+    frozen = ps.freeze(case.model, allow_code=True, custom_objects=code, **case.loading)
+    case.assert_computed_by(frozen)

@@ -16,11 +16,11 @@ class Loading(TypedDict, total=False):
 
     checkpoint: Annotated[
         PathLike | Sequence[PathLike | None] | None,
-        Option("The checkpoint: its prefix, a file or its folder.", "PREFIX"),
+        Option("The checkpoint (its prefix, a file or its folder), or Keras weights.", "PREFIX"),
     ]
     signature: Annotated[
         str | Sequence[str | None] | None,
-        Option("The signature to use, in place of serving_default.", "KEY"),
+        Option("The signature or traced function to use, in place of serving_default.", "KEY"),
     ]
     tags: Annotated[
         str | Sequence[str | None] | None,
@@ -32,6 +32,10 @@ class Loading(TypedDict, total=False):
     ]
     allow_code: Annotated[
         bool, Option("Load a Keras file that runs Python code of its own.", default=False)
+    ]
+    custom_objects: Annotated[
+        PathLike | Sequence[PathLike | None] | None,
+        Option("Python that defines a Keras file's own layers. It allows code.", "FILE.py"),
     ]
 
 

@@ -19,7 +19,8 @@ def load(source: Source, **options: Unpack[Loading]) -> Model:
     """Opens a model. The result is yours to edit: what you passed in stays as it is.
 
     Args:
-        source: A path, a Model, a GraphDef or a MetaGraphDef. Every verb takes its models so.
+        source: A path, a Model, a GraphDef, a MetaGraphDef, a Keras model, a tf.function or a
+            concrete function. Every verb takes its models so.
     """
     (model,) = sources_of([source], options, needs_graph=False).load()
     return model

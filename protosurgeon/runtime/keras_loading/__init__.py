@@ -1,0 +1,1 @@
+"""Loads a Keras model from its files, in the process that exports it."""
