@@ -26,7 +26,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="protosurgeon")
+        # On Windows, typer would expand `--nodes '*'` into the names of files.
+        app(prog_name="protosurgeon", windows_expand_args=False)
     except SurgeryError as error:
         _refuse(str(error))
     except MemoryError:

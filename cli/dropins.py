@@ -145,11 +145,14 @@ def summarize_graph(context: Context) -> None:
 
     Example: protosurgeon summarize_graph --in_graph=f.pb
     """
+    from protosurgeon.runtime.remote import fetched
+
     flags = _parse(context, in_graph=_REQUIRED, print_structure=False)
-    model = ps.load(flags.in_graph)
-    say(ps.inspect(model))
-    if flags.print_structure:
-        say(ps.inspect(model, nodes="*"))
+    with fetched(flags.in_graph) as local:
+        model = ps.load(local)
+        say(ps.inspect(model))
+        if flags.print_structure:
+            say(ps.inspect(model, nodes="*"))
 
 
 DROP_INS = [freeze_graph, optimize_for_inference, strip_unused, transform_graph, summarize_graph]
@@ -192,6 +195,8 @@ def _enums(text: str) -> int | list[int]:
 
 
 def _write(graph_def: GraphDef, path: str, binary: bool) -> None:
-    with progress():
-        ps.save(graph_def, path, format="pb" if binary else "pbtxt")
+    from protosurgeon.runtime.remote import uploading
+
+    with progress(), uploading(path) as local:
+        ps.save(graph_def, local, format="pb" if binary else "pbtxt")
     say(printable(f"Wrote {path}: {len(graph_def.node):,} nodes."))

@@ -1,12 +1,13 @@
 """TensorFlow's graph tools, with their own arguments and return values.
 
-A script switches to them by changing its import.
+A script switches to them by changing its import. Paths may be addresses that gfile can open.
 """
 
 from __future__ import annotations
 
 import glob
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +28,12 @@ from protosurgeon.ops import kinds
 from protosurgeon.ops.dtypes import DType
 from protosurgeon.passes import identities
 from protosurgeon.passes import inputs as feeding
+from protosurgeon.runtime.remote import fetched, uploading
 from protosurgeon.runtime.schemas import GraphDef, MetaGraphDef, SaverDef
 from protosurgeon.runtime.session import read_variables
 from protosurgeon.surgery.endpoints import output_tensors
 from protosurgeon.surgery.freeze.freezing import Choices, freeze
+from protosurgeon.surgery.freeze.load_time import require_no_python
 from protosurgeon.surgery.trimming import trim
 
 
@@ -57,7 +60,7 @@ def freeze_graph(
     """Freezes a model's files. They show their own formats and versions, whatever is passed."""
     return freeze_graph_with_def_protos(
         input_graph_def=input_graph,
-        input_saver_def=protos.read_as(SaverDef(), Path(input_saver)) if input_saver else None,
+        input_saver_def=_read_saver(input_saver) if input_saver else None,
         input_checkpoint=input_checkpoint,
         output_node_names=output_node_names,
         restore_op_name=restore_op_name,
@@ -72,6 +75,11 @@ def freeze_graph(
         saved_model_tags=name_list(saved_model_tags),
         variable_names_blacklist=variable_names_blacklist,
     )
+
+
+def _read_saver(path: str) -> SaverDef:
+    with fetched(path) as local:
+        return protos.read_as(SaverDef(), Path(local))
 
 
 def freeze_graph_with_def_protos(
@@ -94,24 +102,29 @@ def freeze_graph_with_def_protos(
     variable_names_blacklist: str = "",
 ) -> GraphDef:
     """Freezes a graph with the values of a checkpoint or a SavedModel."""
-    if input_saved_model_dir:
-        model = _load_saved_model(input_saved_model_dir, saved_model_tags, input_graph_def)
-    else:
-        source = input_meta_graph_def or input_graph_def or input_checkpoint
-        model = load(source, checkpoint=input_checkpoint)
-    if input_saver_def and model.weights.checkpoint:
-        model.collections.proto.saver_def.CopyFrom(input_saver_def)
-        restores.bind(model, model.weights.checkpoint)
-    model.initializers += model.resolve(name_list(initializer_nodes)).values()
+    with ExitStack() as copies:
+        if input_saved_model_dir:
+            folder = copies.enter_context(fetched(input_saved_model_dir))
+            model = _load_saved_model(folder, saved_model_tags, input_graph_def)
+        else:
+            prefix = copies.enter_context(fetched(input_checkpoint))
+            graph = copies.enter_context(fetched(input_meta_graph_def or input_graph_def))
+            model = load(graph or prefix, checkpoint=prefix)
+        if input_saver_def and model.weights.checkpoint:
+            model.collections.proto.saver_def.CopyFrom(input_saver_def)
+            restores.bind(model, model.weights.checkpoint)
+        model.initializers += model.resolve(name_list(initializer_nodes)).values()
 
-    chosen = _chosen(
-        [node.name for node in model.variables],
-        allowed=name_list(variable_names_whitelist) or None,
-        denied=name_list(variable_names_denylist or variable_names_blacklist),
-    )
-    _freeze(model, name_list(output_node_names), chosen, keep_devices=not clear_devices)
+        chosen = _chosen(
+            [node.name for node in model.variables],
+            allowed=name_list(variable_names_whitelist) or None,
+            denied=name_list(variable_names_denylist or variable_names_blacklist),
+        )
+        _freeze(model, name_list(output_node_names), chosen, keep_devices=not clear_devices)
+    require_no_python(model)
     if output_graph:
-        save(model, output_graph, format="pb", force=True)
+        with uploading(output_graph) as local:
+            save(model, local, format="pb", force=True)
     return model.graph.to_graph_def()
 
 
@@ -137,7 +150,7 @@ def convert_variables_to_constants(
     variable_names_whitelist: Iterable[str] | None = None,
     variable_names_blacklist: Iterable[str] | None = None,
 ) -> GraphDef:
-    """Freezes a graph with the values in a live session."""
+    """Freezes with the values in a live session. A PyFunc stays, and runs in this process."""
     model = load(input_graph_def)
     needed = walks.upstream(model.graph[name] for name in output_node_names)
     chosen = _chosen(
@@ -204,7 +217,17 @@ def strip_unused(
     placeholder_type_enum: int | Sequence[int],
 ) -> GraphDef:
     """Cuts a graph at its inputs. The dtypes that are passed count where the graph gives none."""
-    (model,) = _sources(input_graph_def).load()
+    with fetched(input_graph_def) as local:
+        return _strip(local, input_node_names, output_node_names, placeholder_type_enum)
+
+
+def _strip(
+    source: GraphDef | str,
+    input_node_names: Sequence[str],
+    output_node_names: Sequence[str],
+    placeholder_type_enum: int | Sequence[int],
+) -> GraphDef:
+    (model,) = _sources(source).load()
     _declare(model, input_node_names, output_node_names)
     cuts = [model.graph.tensor(name) for name in model.inputs.values()]
     if isinstance(placeholder_type_enum, int):
@@ -216,7 +239,7 @@ def strip_unused(
     for tensor in cuts:
         feeding.drop_default(tensor)
     trim(model)
-    _require_sound(model, input_graph_def)
+    _require_sound(model, source)
     return model.graph.to_graph_def()
 
 
@@ -265,5 +288,6 @@ def TransformGraph(
     transforms: Sequence[str],
 ) -> GraphDef:
     """Runs the transforms of the Graph Transform Tool."""
-    transformed = transform(input_graph_def, transforms, inputs=inputs, outputs=outputs)
-    return transformed.graph.to_graph_def()
+    with fetched(input_graph_def) as local:
+        transformed = transform(local, transforms, inputs=inputs, outputs=outputs)
+        return transformed.graph.to_graph_def()

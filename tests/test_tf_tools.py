@@ -1,8 +1,10 @@
 """The drop-ins take the arguments of TensorFlow's tools, and give right results."""
 
 import inspect
+from functools import partial
 
 import pytest
+from protosurgeon.cli.parser import make_app
 from support import (
     TESTDATA,
     assert_close,
@@ -236,3 +238,95 @@ def test_a_saver_file_that_is_none_is_refused(tmp_path):
     assert done.returncode == 2
     assert done.stderr.count("\n") == 1
     assert "line 1" in done.stderr
+
+
+def calling_python():
+    product = tf.matmul(placeholder(), variable("w", W))
+    tf.identity(tf.numpy_function(lambda x: x * 2, [product], tf.float32, name="double"), name="y")
+
+
+def test_a_py_func_stays_only_where_its_session_lives(tmp_path):
+    with tf.Session(graph=tf.Graph()) as session:
+        calling_python()
+        session.run(tf.global_variables_initializer())
+        frozen = tf_tools.convert_variables_to_constants(session, session.graph_def, ["y"])
+        assert_close(run(frozen, "y", {"x": X}), X @ W * 2)
+
+    prefix = str(checkpoint(tmp_path, calling_python))
+    with pytest.raises(ps.SurgeryError, match=r"'double' \(PyFunc\)"):
+        freeze_files(input_checkpoint=prefix, output_node_names="y")
+    with pytest.raises(ps.SurgeryError, match=r"'double' \(PyFunc\).*--inputs double:0"):
+        ps.freeze(prefix, outputs="y")
+    assert_close(run(ps.freeze(prefix, inputs="double:0", outputs="y"), "y", {"double": X}), X)
+
+
+def test_freeze_finds_a_py_func_inside_a_branch():
+    def make():
+        x = placeholder()
+        calling = partial(tf.py_function, lambda x: x, [x], tf.float32, name="inner")
+        tf.identity(tf.cond(x[0, 0] > 0, calling, lambda: x), name="y")
+
+    with pytest.raises(ps.SurgeryError, match=r"inner' \(EagerPyFunc\) inside 'cond'"):
+        ps.freeze(build(make, v1_flow=False), outputs="y")
+
+
+@pytest.fixture
+def remote(tmp_path, monkeypatch):
+    """Returns an address in TensorFlow's file system in memory. No local file may come of it."""
+    (tmp_path / "cwd").mkdir()
+    monkeypatch.chdir(tmp_path / "cwd")
+    address = f"ram://{tmp_path.name}"
+    tf.io.gfile.makedirs(address)
+    yield address
+    assert not list((tmp_path / "cwd").iterdir())
+
+
+def upload(folder, address):
+    for path in sorted(folder.rglob("*")):
+        destination = f"{address}/{path.relative_to(folder).as_posix()}"
+        if path.is_dir():
+            tf.io.gfile.makedirs(destination)
+        else:
+            tf.io.gfile.copy(str(path), destination)
+
+
+def download(address):
+    with tf.io.gfile.GFile(address, "rb") as file:
+        return tf.GraphDef.FromString(file.read())
+
+
+def test_freeze_graph_reads_and_writes_addresses(remote, tmp_path):
+    checkpoint(tmp_path / "up/run", lambda: tf.matmul(placeholder(), variable("w", W), name="y"))
+    ps.save(tmp_path / "up/run", tmp_path / "up/served", format="saved-model")
+    upload(tmp_path / "up", remote)
+    for source in (
+        {"input_checkpoint": f"{remote}/run/model"},
+        {"input_checkpoint": f"{remote}/run/model", "input_meta_graph": f"{remote}/run/model.meta"},
+        {"input_saved_model_dir": f"{remote}/served/"},
+    ):
+        freeze_files(**source, output_node_names="y", output_graph=f"{remote}/f.pb")
+        assert_close(run(download(f"{remote}/f.pb"), "y", {"x": X}), X @ W)
+        tf.io.gfile.remove(f"{remote}/f.pb")
+    with pytest.raises(ps.SurgeryError, match=f"no model at '{remote}/run/other'"):
+        freeze_files(input_checkpoint=f"{remote}/run/other", output_node_names="y")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "strip_unused --input_graph={0}/f.pb --output_graph={0}/o.pb --output_node_names=y",
+        "optimize_for_inference --input={0}/f.pb --output={0}/o.pb --output_names=y",
+        "transform_graph --in_graph={0}/f.pb --out_graph={0}/o.pb --transforms=fold_constants",
+    ],
+)
+def test_the_commands_read_and_write_addresses(command, remote):
+    with tf.io.gfile.GFile(f"{remote}/f.pb", "wb") as file:
+        file.write(build(lambda: tf.matmul(placeholder(), W, name="y")).SerializeToString())
+    arguments = command.format(remote).split()
+    make_app(arguments)(arguments, standalone_mode=False)
+    assert_close(run(download(f"{remote}/o.pb"), "y", {"x": X}), X @ W)
+
+
+def test_other_verbs_refuse_an_address(remote):
+    with pytest.raises(ps.SurgeryError, match="no local path"):
+        ps.convert(A, output=f"{remote}/x.pb")

@@ -19,7 +19,7 @@ from protosurgeon.model.package import Package
 from protosurgeon.model.signatures.interface import DEFAULT_SIGNATURE
 from protosurgeon.runtime.checkpoints import Checkpoint
 from protosurgeon.runtime.schemas import GraphDef, MetaGraphDef, SavedModel
-from protosurgeon.support.files import explained
+from protosurgeon.support.files import explained, require_no_exchange
 from protosurgeon.support.paths import PathLike, as_path, stays_in
 from protosurgeon.support.wording import listing, not_found
 
@@ -82,6 +82,7 @@ def path_of(source: Source) -> Path | None:
 
 
 def _open(path: Path, how: How) -> Model:
+    require_no_exchange(path if path.is_dir() else path.parent)
     file, prefix = _locate(path, how)
     if file is None:
         model = Model(Graph(), Origin("checkpoint", path))

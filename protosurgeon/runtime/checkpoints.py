@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shutil
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from protosurgeon.runtime.engine import aligned, gist, tensorflow, unoptimized_c
 from protosurgeon.runtime.private_api import SessionApi
 from protosurgeon.runtime.schemas import DataType, GraphDef, TrackableObjectGraph
 from protosurgeon.support import file_kinds
-from protosurgeon.support.files import explained, link_or_copy
+from protosurgeon.support.files import explained
 from protosurgeon.support.fingerprints import FileStatus, Fingerprint, changed_since_loading
 from protosurgeon.support.paths import stays_in
 from protosurgeon.support.silence import silenced
@@ -88,12 +89,12 @@ class Checkpoint:
             return self.prefix
         import tempfile  # It is slow to import, and few paths need it.
 
-        self._aliases = tempfile.TemporaryDirectory(prefix="protosurgeon-")
-        plain_prefix = Path(self._aliases.name, "model")
+        self._copies = tempfile.TemporaryDirectory(prefix="protosurgeon-")
+        plain_prefix = Path(self._copies.name, "model")
         for path in self.files:
             suffix = path.name.removeprefix(self.prefix.name)
             with explained("read", path):
-                link_or_copy(path, Path(f"{plain_prefix}{suffix}"))
+                shutil.copyfile(path, Path(f"{plain_prefix}{suffix}"))
         return plain_prefix
 
     @cached_property

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from protosurgeon.errors import SurgeryError
+
+EXCHANGE = ".protosurgeon-exchange"
+"""This folder lies in a model's folder only while its files are replaced, or after a kill."""
 
 
 @contextmanager
@@ -47,9 +49,18 @@ def draft_in(folder: Path) -> Path:
     return folder / f".protosurgeon-{os.urandom(6).hex()}.tmp"
 
 
-def link_or_copy(source: Path, alias: Path) -> None:
-    """Makes a file readable under a second name."""
-    try:
-        alias.symlink_to(source.absolute())
-    except OSError:  # Windows denies links by default.
-        shutil.copyfile(source, alias)
+def files_to_move_in(exchange: Path) -> Path:
+    """Returns the part of an exchange whose files make the model's folder whole."""
+    old = exchange / "old"
+    return old if old.is_dir() else exchange / "new"
+
+
+def require_no_exchange(folder: Path) -> None:
+    """Refuses a folder whose model is being replaced, or was when its writer got killed."""
+    exchange = folder / EXCHANGE
+    if exchange.is_dir():
+        raise SurgeryError(
+            f"A write into '{folder}' is under way, or was interrupted. If it has ended, write the "
+            f"model again, or move the files of '{files_to_move_in(exchange)}' into the folder "
+            f"and delete '{exchange}'."
+        )

@@ -1,11 +1,8 @@
-"""Replaces the model in a folder, so that the folder always holds the old model or the new one.
+"""Replaces the model in a folder, without links, which Windows denies by default.
 
-No rename replaces several files at once. So each file first becomes a link that leads to its old
-content through one other link, `current`. One rename turns `current` to the new content, which
-then takes the place of the links.
-
-Where links are denied, as on Windows, all old files are moved aside before any new one moves in.
-The folder is then incomplete for a moment, but never mixes two models.
+No rename replaces several files at once. So all old files move aside before any new one moves in,
+and the folder never mixes two models. Meanwhile both sets lie in a hidden folder of a fixed name.
+After a kill, readers refuse on seeing that folder, and the next writer completes the exchange.
 """
 
 from __future__ import annotations
@@ -15,11 +12,11 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.support.files import draft_in, explained
+from protosurgeon.support.files import EXCHANGE, draft_in, explained, files_to_move_in
 from protosurgeon.support.locks import locked
 from protosurgeon.support.paths import stays_in
 
@@ -32,17 +29,31 @@ def replacing_in_folder(path: Path, own_files: re.Pattern[str]) -> Iterator[Path
     """
     with explained("write", path):
         target = Path(os.path.realpath(path))
-        exchange = _Exchange(target)
+        # The target may be a mount point, and a rename cannot cross one.
+        work = draft_in(target if target.is_dir() else target.parent)
+        new = work / "new"
         try:
-            exchange.new.mkdir(parents=True)
-            yield exchange.new
-            if not target.is_dir():
-                exchange.new.rename(target)
-                return
-            with locked(target):
-                exchange.perform(_affected_files(exchange.new, target, own_files))
+            new.mkdir(parents=True)
+            yield new
+            if not _create(target, new):
+                with locked(target):
+                    _complete_exchange(target, draft_in(work))
+                    _exchange(target, work, _affected_files(new, target, own_files))
         finally:
-            exchange.clean_up()
+            shutil.rmtree(work, ignore_errors=True)
+
+
+def _create(target: Path, new: Path) -> bool:
+    """Makes the new folder the target, and returns False if there is a folder already."""
+    if target.is_dir():
+        return False
+    try:
+        new.rename(target)
+    except OSError:
+        if not target.is_dir():
+            raise
+        return False  # Another writer was quicker.
+    return True
 
 
 def _affected_files(new: Path, target: Path, own_files: re.Pattern[str]) -> list[Path]:
@@ -63,80 +74,51 @@ def _affected_files(new: Path, target: Path, own_files: re.Pattern[str]) -> list
     names = sorted(old_names | new_names)
     for name in names:
         path = target / name
-        if path.is_dir() or not stays_in(path.parent, target):
-            raise SurgeryError(
-                f"'{path}' is a folder, or lies behind a link that leads out. Move that away."
-            )
+        if path.is_dir():
+            raise SurgeryError(f"'{path}' is a folder. Move that away.")
+        _require_inside(path, target)
     return names
 
 
-class _Exchange:
-    """Swaps files of the target for new ones, by way of a hidden work folder."""
-
-    def __init__(self, target: Path) -> None:
-        self._target = target
-        # The target may be a mount point, and a rename cannot cross one.
-        self._work = draft_in(target if target.is_dir() else target.parent)
-        self.new = self._work / "new"
-        self._old = self._work / "old"
-        self._current = self._work / "current"
-        self._holds_needed_files = False
-
-    def perform(self, names: Sequence[Path]) -> None:
-        """Swaps the named files. After an error, the target has all old files or all new ones."""
-        winner = self._old
-        try:
-            self._holds_needed_files = True
-            self._set_old_files_aside(names)
-            winner = self.new
-            self._move_in(winner, names)
-        except BaseException:
-            self._move_in(winner, names)
-            raise
-
-    def clean_up(self) -> None:
-        """Deletes the work folder, unless files are left in it that the target needs."""
-        if not self._holds_needed_files:
-            shutil.rmtree(self._work, ignore_errors=True)
-
-    def _set_old_files_aside(self, names: Sequence[Path]) -> None:
-        with suppress(OSError):
-            self._current.symlink_to(self._old.name, target_is_directory=True)
-        has_links = self._current.is_symlink()
+def _exchange(target: Path, work: Path, names: Sequence[Path]) -> None:
+    """Swaps the named files. After an error, the target has all old files or all new ones."""
+    exchange = target / EXCHANGE
+    (work / "old").mkdir()
+    try:
+        work.rename(exchange)
         for name in names:
-            _set_aside(self._target / name, self._old / name, leave_in_place=has_links)
-            if has_links:
-                self._link(self._target / name, self._current / name)
-        if has_links:
-            self._link(self._current, self.new)
-
-    def _link(self, path: Path, destination: Path) -> None:
-        """Turns a path into a link, in one step."""
-        link = self._work / "link"
-        link.symlink_to(os.path.relpath(destination, path.parent.resolve()))
-        link.replace(path)
-
-    def _move_in(self, source: Path, names: Sequence[Path]) -> None:
-        """Moves the old or the new files into the target. It can be interrupted and repeated."""
-        for name in names:
-            path = self._target / name
-            if os.path.lexists(source / name):
-                (source / name).replace(path)
-            elif path.is_symlink() and self._work.name in path.readlink().parts:
-                path.unlink()
-        self._holds_needed_files = False
-        self.clean_up()
+            if os.path.lexists(target / name):
+                _move(target / name, exchange / "old" / name)
+        (exchange / "old").rename(exchange / "replaced")  # From here on, the new files win.
+        _complete_exchange(target, work)
+    except BaseException:
+        _complete_exchange(target, work)
+        raise
 
 
-def _set_aside(file: Path, backup: Path, leave_in_place: bool) -> None:
-    """Makes a file available at another path, if it exists."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    backup.parent.mkdir(parents=True, exist_ok=True)
-    if file.is_symlink() and leave_in_place:
-        backup.symlink_to(file.resolve())
+def _complete_exchange(target: Path, trash: Path) -> None:
+    """Moves the old files back, or the new ones in. It can be interrupted and repeated.
+
+    What remains is renamed to `trash`, since deleting it in place could leave a misleading part.
+    """
+    exchange = target / EXCHANGE
+    if not exchange.is_dir():
         return
-    if leave_in_place:
-        with suppress(OSError):  # Not every file system has hard links.
-            backup.hardlink_to(file)
-    if os.path.lexists(file) and not backup.exists():
-        file.rename(backup)
+    source = files_to_move_in(exchange)
+    files = [path for path in source.rglob("*") if path.is_symlink() or not path.is_dir()]
+    for file in files:
+        name = file.relative_to(source)
+        _require_inside(file, target)
+        _require_inside(target / name, target)
+        _move(file, target / name)
+    exchange.rename(trash)
+
+
+def _require_inside(path: Path, target: Path) -> None:
+    if not stays_in(path.parent, target):
+        raise SurgeryError(f"'{path}' lies behind a link that leads out. Move that away.")
+
+
+def _move(source: Path, destination: Path) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(destination)

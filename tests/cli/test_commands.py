@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import TESTDATA, cli, parse
+from support import TESTDATA, cli, parse, python
 
 import protosurgeon as ps
 
@@ -79,3 +79,16 @@ def test_names_from_a_model_cannot_command_the_terminal(tmp_path):
         printed = done.stdout + done.stderr
         assert "\\x1b[2J[red]x" in printed
         assert "\x1b" not in printed
+
+
+def test_windows_does_not_expand_a_glob_into_file_names(tmp_path):
+    (tmp_path / "unrelated.txt").touch()
+    code = """
+import os, sys, types, typer.core
+from protosurgeon.cli.app import main
+os.chdir(sys.argv.pop())
+typer.core.os = types.SimpleNamespace(**vars(os) | {"name": "nt"})
+main()
+"""
+    printed = python(code, "inspect", TESTDATA / "a.pb", "--nodes", "*", tmp_path)
+    assert printed == cli("inspect", TESTDATA / "a.pb", "--nodes", "*").stdout

@@ -1,4 +1,4 @@
-"""A folder holds the old model or the new one at every step of a write."""
+"""No step of a write mixes two models or loses one, and none needs a link."""
 
 import errno
 import itertools
@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import protosurgeon as ps
+from protosurgeon.support.files import EXCHANGE
 from protosurgeon.support.folders import replacing_in_folder
 
 OLD = {
@@ -29,7 +30,7 @@ NEW = {
 }
 AFTER = NEW | {"notes.txt": "mine"}
 OWN = re.compile("graph|variables/.*")
-STEPS = ("rename", "replace", "link", "symlink", "unlink", "mkdir", "rmdir")
+STEPS = ("rename", "replace", "unlink", "mkdir", "rmdir")
 
 
 def fill(folder, files):
@@ -68,55 +69,68 @@ def replace(folder, after_each_step=lambda: None):
             patch.setattr(owner, step, watched(getattr(owner, step)))
 
 
-def deny(monkeypatch, *methods):
+@pytest.fixture(autouse=True)
+def deny_links(monkeypatch):
     def refuse(*_, **__):
         raise OSError(errno.EPERM, "Operation not permitted")
 
-    for method in methods:
-        monkeypatch.setattr(Path, method, refuse)
+    monkeypatch.setattr(Path, "symlink_to", refuse)
+    monkeypatch.setattr(Path, "hardlink_to", refuse)
 
 
-@pytest.mark.parametrize("graph_is_a_link", [False, True])
-def test_a_kill_after_any_step_leaves_one_model_whole(graph_is_a_link, tmp_path):
+@pytest.fixture
+def killed(tmp_path):
+    """Returns copies of a folder as a kill after each step of a write would leave it."""
     folder = tmp_path / "out"
-    seen = []
     fill(folder, OLD)
-    if graph_is_a_link:
-        (folder / "graph").rename(tmp_path / "elsewhere")
-        (folder / "graph").symlink_to("../elsewhere")
-    replace(folder, lambda: seen.append(content_of(folder)))
-    assert [content for content, _ in itertools.groupby(seen)] == [OLD, AFTER]
-    assert is_tidy(folder)
-    if graph_is_a_link:
-        assert (tmp_path / "elsewhere").read_text() == OLD["graph"]
-
-
-def test_what_a_kill_leaves_can_be_moved_and_replaced(tmp_path):
-    folder = tmp_path / "out"
     copies = []
-    fill(folder, OLD)
-
-    def copy_the_first_state_with_links():
-        if (folder / "variables/shard-of-2").is_symlink() and not copies:
-            copies.append(tmp_path / "moved")
-            shutil.copytree(folder, copies[0], symlinks=True)
-
-    replace(folder, copy_the_first_state_with_links)
-    assert content_of(copies[0]) == OLD
-    replace(copies[0])
-    assert content_of(copies[0]) == AFTER
+    replace(folder, lambda: copies.append(shutil.copytree(folder, tmp_path / str(len(copies)))))
+    assert content_of(folder) == AFTER
+    assert is_tidy(folder)
+    return copies
 
 
-@pytest.mark.parametrize(
-    "lacking", [[], ["symlink_to"], ["hardlink_to"], ["symlink_to", "hardlink_to"]]
-)
+def test_after_a_kill_the_folder_is_whole_or_says_how_to_make_it_so(killed):
+    outcomes = []
+    for folder in killed:
+        visible = content_of(folder).items()
+        assert visible <= OLD.items() or visible <= AFTER.items()
+        if (folder / EXCHANGE).exists():
+            with pytest.raises(ps.SurgeryError, match="interrupted") as refusal:
+                ps.load(folder)
+            advised = re.search("the files of '(.*?)'", str(refusal.value))[1]
+            shutil.copytree(advised, folder, dirs_exist_ok=True)
+        outcomes.append(content_of(folder))
+    assert [content for content, _ in itertools.groupby(outcomes)] == [OLD, AFTER]
+
+
+def test_what_a_kill_leaves_can_be_moved_and_replaced(killed):
+    for folder in killed:
+        replace(folder)
+        assert content_of(folder) == AFTER
+        assert not (folder / EXCHANGE).exists()
+
+
+def test_a_file_that_is_a_link_is_replaced_and_its_target_stays(tmp_path):
+    fill(tmp_path / "out", OLD)
+    (tmp_path / "out/graph").rename(tmp_path / "elsewhere")
+    os.symlink("../elsewhere", tmp_path / "out/graph")  # noqa: PTH211 (Path's is denied)
+    replace(tmp_path / "out")
+    assert content_of(tmp_path / "out") == AFTER
+    assert (tmp_path / "elsewhere").read_text() == OLD["graph"]
+
+
+def test_the_working_directory_stays_the_same_folder(tmp_path, monkeypatch):
+    fill(tmp_path, OLD)
+    monkeypatch.chdir(tmp_path)
+    replace(Path())
+    assert content_of(Path()) == AFTER
+
+
 @pytest.mark.parametrize(
     "stop", [KeyboardInterrupt, OSError(errno.ENOSPC, "No space left on device")]
 )
-def test_an_error_after_any_step_leaves_one_model_and_nothing_else(
-    stop, lacking, tmp_path, monkeypatch
-):
-    deny(monkeypatch, *lacking)
+def test_an_error_after_any_step_leaves_one_model_and_nothing_else(stop, tmp_path):
     outcomes = []
     for stopping in range(60):
         folder = tmp_path / str(stopping)
@@ -139,7 +153,7 @@ def test_an_error_after_any_step_leaves_one_model_and_nothing_else(
 def test_old_files_behind_a_link_that_leads_out_are_not_deleted(tmp_path):
     fill(tmp_path / "other", {"index": "theirs"})
     fill(tmp_path / "out", {"graph": "old graph"})
-    (tmp_path / "out/variables").symlink_to(tmp_path / "other")
+    os.symlink(tmp_path / "other", tmp_path / "out/variables")  # noqa: PTH211 (Path's is denied)
     with (
         pytest.raises(ps.SurgeryError, match="leads out"),
         replacing_in_folder(tmp_path / "out", OWN) as draft,
@@ -148,34 +162,21 @@ def test_old_files_behind_a_link_that_leads_out_are_not_deleted(tmp_path):
     assert content_of(tmp_path / "other") == {"index": "theirs"}
 
 
-def test_without_links_a_kill_neither_mixes_models_nor_loses_a_file(tmp_path, monkeypatch):
-    deny(monkeypatch, "symlink_to", "hardlink_to")
-    fill(tmp_path, OLD)
-
-    def check():
-        visible = content_of(tmp_path).items()
-        assert visible <= OLD.items() or visible <= AFTER.items()
-        kept = {path.read_text() for path in tmp_path.rglob("*") if path.is_file()}
-        assert content_of(tmp_path) == AFTER or kept >= {*OLD.values(), *NEW.values()}
-
-    replace(tmp_path, check)
-    assert content_of(tmp_path) == AFTER
-
-
-@pytest.mark.parametrize("lacking", [[], ["symlink_to", "hardlink_to"]])
-def test_two_writers_never_mix_their_files(lacking, tmp_path, monkeypatch):
-    deny(monkeypatch, *lacking)
-    fill(tmp_path, OLD)
+@pytest.mark.parametrize("is_new", [False, True])
+def test_two_writers_never_mix_their_files(is_new, tmp_path):
     models = [{"graph": name, "variables/index": name, f"variables/{name}": name} for name in "ab"]
     both_ready = threading.Barrier(2)
 
-    def write(model):
-        with replacing_in_folder(tmp_path, OWN) as draft:
+    def write(folder, model):
+        with replacing_in_folder(folder, OWN) as draft:
             fill(draft, model)
             both_ready.wait()
 
+    others = {} if is_new else {"notes.txt": "mine"}
     with ThreadPoolExecutor(2) as pool:
-        for _ in range(50):
-            list(pool.map(write, models))
-            assert content_of(tmp_path) in [model | {"notes.txt": "mine"} for model in models]
+        for attempt in range(50):
+            folder = tmp_path / str(attempt)
+            fill(folder, {} if is_new else OLD)
+            list(pool.map(write, [folder, folder], models))
+            assert content_of(folder) in [model | others for model in models]
     assert is_tidy(tmp_path)

@@ -15,6 +15,7 @@ from protosurgeon.formats.loading import Source
 from protosurgeon.model.model import Model
 from protosurgeon.passes.recurrent.cudnn import spell_out_cudnn
 from protosurgeon.surgery.freeze import freezing
+from protosurgeon.surgery.freeze.load_time import require_no_python
 from protosurgeon.surgery.publishing import publish
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ def freeze(model: Source, **options: Unpack[FreezeOptions]) -> Model:
         changes = narrow(result, options)
         publish(result)
         freezing.freeze(result, choices)
+        require_no_python(result)
         if choices.moving_averages:
             changes = changes.with_preparation(freezing.take_moving_averages)
         if not choices.keep_devices:

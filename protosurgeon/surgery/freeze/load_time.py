@@ -14,6 +14,7 @@ from protosurgeon.model import liveness
 from protosurgeon.model.initializers import initial_values, resource_of
 from protosurgeon.model.model import Model
 from protosurgeon.ops import hazards, kinds
+from protosurgeon.ops.catalog import record_of
 from protosurgeon.support.files import explained
 from protosurgeon.surgery.freeze.tables import TABLE_INSERTS, freeze_tables
 
@@ -124,6 +125,24 @@ def _require_no_pipeline(needed: Collection[Node]) -> None:
             f"The outputs read the input pipeline at '{name}'. "
             f"Cut it off: --inputs {','.join(ports)}"
         )
+
+
+def require_no_python(model: Model) -> None:
+    """Refuses a frozen graph that calls Python, since no other process has that function."""
+    for node in model.outline:
+        protos = [node.proto]
+        for function in model.outline.library.reachable_from(protos):
+            protos += function.node_protos()
+        for proto in protos:
+            if record_of(proto.op).effect != "calls Python":
+                continue
+            place = "" if proto is node.proto else f" inside '{node.name}'"
+            ports = ",".join(tensor.name for tensor in node.outputs)
+            cut = f"cut it off with --inputs {ports}" if ports else "remove it"
+            raise SurgeryError(
+                f"'{proto.name}' ({proto.op}){place} calls a Python function that is not in the "
+                f"graph, so the result would not run. Write it with TensorFlow's ops, or {cut}."
+            )
 
 
 def _require_no_other_setup(needed: Collection[Node], initializers: Collection[Node]) -> None:
