@@ -266,7 +266,7 @@ def test_freeze_finds_a_py_func_inside_a_branch():
         calling = partial(tf.py_function, lambda x: x, [x], tf.float32, name="inner")
         tf.identity(tf.cond(x[0, 0] > 0, calling, lambda: x), name="y")
 
-    with pytest.raises(ps.SurgeryError, match=r"inner' \(EagerPyFunc\) inside 'cond'"):
+    with pytest.raises(ps.SurgeryError, match=r"'inner.*' \(EagerPyFunc\) inside 'cond'"):
         ps.freeze(build(make, v1_flow=False), outputs="y")
 
 

@@ -78,6 +78,8 @@ def _load_model(keras: Any, request: Request, description: files.Description, fo
         config = lambdas.without_foreign_bytecode(config, objects)
         if description.is_keras_3:
             keras.config.enable_unsafe_deserialization()
+        elif description.suffix != ".keras":
+            user_code.name_activations(config)
     if description.suffix == ".json":
         return keras.models.model_from_json(json.dumps(config), objects)
     copy = files.copy_model(Path(request.file), description, config, folder)

@@ -22,7 +22,7 @@ Other = TypeVar("Other")
 
 @contextmanager
 def fetched(source: str | Other) -> Iterator[str | Other]:
-    """Yields a temporary copy of a remote file, folder or checkpoint, and anything else as it is."""
+    """Yields a local copy of a remote file, folder or checkpoint. Other sources pass through."""
     if not is_address(source):
         yield source
         return
@@ -54,10 +54,9 @@ def uploading(destination: str) -> Iterator[str]:
 
 def _files_meant(gfile: Any, parent: str, name: str) -> list[str]:
     """Returns the paths, relative to the parent, of a file, a folder's files or a prefix's."""
-    if gfile.isdir(f"{parent}/{name}"):
-        return _files_below(gfile, parent, name)
-    if gfile.exists(f"{parent}/{name}"):
-        return [name]
+    address = f"{parent}/{name}"
+    if gfile.exists(address) and not gfile.exists(f"{address}.index"):
+        return _files_below(gfile, parent, name) if gfile.isdir(address) else [name]
     of_checkpoint = re.compile(rf"{re.escape(name)}(\.index|\.meta|(\.data)?{SHARD})")
     return [entry for entry in gfile.listdir(parent) if of_checkpoint.fullmatch(entry)]
 

@@ -30,7 +30,7 @@ def test_a_keras_model_keeps_its_layers_names_and_present_values(library, capfd)
     ids = layers.StringLookup(vocabulary=["a", "b"], name="ids")(word)
     model = library.Model([x, word], [layers.Dense(2, name="y")(hidden), ids])
     words = [["b"], ["?"]]
-    expected = model([X, tf.constant(words)])
+    expected = model([tf.constant(X), tf.constant(words)])
     capfd.readouterr()
 
     loaded = ps.load(model)

@@ -54,6 +54,21 @@ def test_an_edited_keras_model_is_written_with_its_weights(saved_network, tmp_pa
     assert_close(*loaded.signatures["serving_default"](inputs=X).values(), expected)
 
 
+def test_a_module_around_a_keras_model_needs_no_signature(saved_network, tmp_path):
+    module = tf.Module()
+    module.net = network(saved_network[0])
+    module.embed = function(lambda x: module.net(x, training=False), input_signature=[SPEC])
+    tf.saved_model.save(module, str(tmp_path), signatures={})
+    assert_close(frozen_result(tmp_path, {"x": X})["output_0"], module.net(X))
+
+
+def test_keras_2_without_a_signature_runs_with_training_off(tmp_path):
+    model = network(tf_keras)
+    model.save(str(tmp_path), signatures={})
+    (result,) = frozen_result(tmp_path, {"inputs": X}).values()
+    assert_close(result, model(X))
+
+
 def test_a_training_checkpoint_holds_the_model_beside_its_optimizer(saved_network, tmp_path):
     library, folder, old = saved_network
     trained = network(library)
@@ -189,6 +204,7 @@ def test_traces_for_different_inputs_need_a_choice(tmp_path):
     [
         ([], "has no signature"),
         ([(SPEC, True)], "has no signature"),
+        ([(2.0, False)], "has no signature"),
         ([(tf.RaggedTensorSpec([None, None]), False)], "other than dense tensors"),
     ],
 )

@@ -33,7 +33,7 @@ def add_default_signatures(model: Model) -> None:
     paths = [_CALL] if _CALL in functions else public
     chosen: dict[str, tuple[str, Traced]] = {}
     for path in paths:
-        traces = for_inference(functions[path])
+        traces = [trace for trace in for_inference(functions[path]) if trace.takes_tensors]
         for trace in traces:
             key = path if len(traces) == 1 else _key_of_trace(path, functions[path], trace)
             chosen[key] = (path, trace)

@@ -38,6 +38,8 @@ def follow_objects(model: Model, part: str | None) -> None:
     if root is None:
         return
     new_paths = matcher.paths_below(root)
+    if taken := matcher.stored_paths[root].rstrip("/"):
+        model.notes.append(f"Took the values of the checkpoint's object '{taken}'.")
 
     def moved(value: Stored) -> Stored:
         path, _, attribute = value.key.rpartition(_ATTRIBUTES)

@@ -41,6 +41,10 @@ class Traced(NamedTuple):
     """The default of each parameter, where that is a plain scalar."""
 
     @property
+    def takes_tensors(self) -> bool:
+        return any(leaf.is_tensor for leaf in self.arguments)
+
+    @property
     def is_training(self) -> bool:
         flags = [leaf for leaf in self.arguments if leaf.path[-1] in TRAINING_FLAGS]
         return any(_scalar(flag.value) for flag in flags)

@@ -46,6 +46,15 @@ def require_no_code(config: Any) -> None:
         )
 
 
+def name_activations(config: Any) -> None:
+    """Gives functions by name alone, since tf-keras writes a form that it cannot read from HDF5."""
+    for part in dicts_in(config):
+        for key in ("activation", "recurrent_activation"):
+            value = part.get(key)
+            if isinstance(value, dict) and value.get("class_name") == "function":
+                part[key] = value["config"]
+
+
 def prepare(keras: Any, file: Path | None) -> dict[str, Any]:
     """Runs the user's file, lets Lambdas see its names, and returns the custom objects."""
     tf = import_module("tensorflow")

@@ -35,7 +35,8 @@ def _restore(model: Any, checkpoint: Checkpoint, part: str | None) -> None:
     elif _try_restoring(model, checkpoint, ""):
         return
     else:
-        candidates = sorted({key.partition("/")[0] for key in checkpoint.entries if "/" in key})
+        children = {key.partition("/")[0] for key in checkpoint.entries if "/" in key}
+        candidates = sorted(children - {"save_counter"})  # That is the Checkpoint's own.
     fitting = [path for path in candidates if _try_restoring(model, checkpoint, path)]
     if not fitting:
         raise SurgeryError(
