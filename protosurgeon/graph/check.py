@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import attrs, names, walks
-from protosurgeon.graph.analyses import constants
+from protosurgeon.graph.analyses import constants, recorded_shapes
 from protosurgeon.graph.functions import calls
 from protosurgeon.graph.functions.function import Function
-from protosurgeon.ops import kinds
+from protosurgeon.ops import kinds, shapes
 from protosurgeon.ops.dtypes import REF, DType
 from protosurgeon.ops.registry import Op, Ports
 from protosurgeon.runtime.schemas import AttrValue, OpDef
@@ -20,6 +20,9 @@ from protosurgeon.support.wording import count, listing, not_found
 if TYPE_CHECKING:
     from protosurgeon.graph.graph import Graph
     from protosurgeon.graph.node import Node
+
+_ATTRS_BY_AXIS = ("strides", "ksize", "dilations")
+"""The attrs that hold one number for each axis that `data_format` names."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ def find_faults(graph: Graph, every_attr: bool = False) -> list[Fault]:
     for function in graph.library.values():
         if not function.is_template:
             faults += [replace(one, function=function.name) for one in faults_in(function.view())]
+    if every_attr and not faults:
+        return _stale_shape_faults(graph)
     return faults
 
 
@@ -146,6 +151,44 @@ def _attr_faults(node: Node) -> Iterator[Fault]:
             yield from _undeclared_attr_faults(node, facts, name)
         elif problem := _attr_problem(value, declared):
             yield _fault("malformed attr", node, f"has {name}={attrs.show(value)}, {problem}.")
+        elif name in _ATTRS_BY_AXIS:
+            yield from _axis_count_faults(node, name)
+
+
+def _axis_count_faults(node: Node, name: str) -> Iterator[Fault]:
+    data_format = node.attrs.get("data_format")
+    if data_format not in ("NHWC", "NCHW", "NDHWC", "NCDHW"):
+        return
+    numbers = node.attrs[name]
+    if len(numbers) != len(data_format):
+        message = f"has {name}={numbers}, where the op takes a number for each of {data_format}."
+        yield _fault("malformed attr", node, message)
+
+
+def _stale_shape_faults(graph: Graph) -> list[Fault]:
+    """Returns a fault where wrong recorded shapes begin. TensorFlow reads none in functions."""
+    annotated = graph.find(where=lambda node: recorded_shapes.ATTR in node.proto.attr)
+    problems = {node: problem for node in annotated if (problem := _stale_shape_problem(node))}
+    return [
+        _fault("stale shape", node, f"{problem} `convert --add-shapes` records them anew.")
+        for node, problem in problems.items()
+        if problems.keys().isdisjoint(walks.forward_producers(node))
+    ]
+
+
+def _stale_shape_problem(node: Node) -> str | None:
+    if node.ports is None:
+        return None
+    outputs = node.outputs
+    listed = len(node.proto.attr[recorded_shapes.ATTR].list.shape)
+    if listed < len(outputs):
+        return f"has {count(len(outputs), 'output')}, and records {count(listed, 'shape')}."
+    for tensor in outputs:
+        recorded = recorded_shapes.recorded(tensor)
+        if not shapes.compatible(recorded, tensor.shape):
+            actual = shapes.show(tensor.shape)
+            return f"records {shapes.show(recorded)} for output {tensor.port}, which is {actual}."
+    return None
 
 
 def _undeclared_attr_faults(node: Node, facts: Op, name: str) -> Iterator[Fault]:

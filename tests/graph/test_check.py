@@ -143,6 +143,37 @@ def test_a_saver_may_leave_a_variable_out(tmp_path):
     assert ps.check(tmp_path) == []
 
 
+@pytest.mark.parametrize("attr", ["strides", "dilations"])
+def test_a_window_needs_a_number_for_each_axis(attr):
+    model = ps.load(TESTDATA / "a.pb")
+    model.graph["conv/Conv2D"].attrs[attr] = [2, 2]
+    (fault,) = ps.check(model)
+    assert fault.kind == "malformed attr"
+    assert f"{attr}=[2, 2]" in fault.message
+
+
+def test_shapes_that_another_tool_left_stale_are_one_fault_with_a_remedy():
+    graph_def = ps.infer_shapes(TESTDATA / "a.pb").graph.to_graph_def()
+    assert ps.check(graph_def) == []
+    (image,) = [node for node in graph_def.node if node.name == "image"]
+    image.attr["shape"].shape.dim[1].size = 16
+    with pytest.raises(ValueError, match="_output_shapes"):
+        imported(graph_def)
+    assert [(fault.kind, fault.node) for fault in ps.check(graph_def)] == [("stale shape", "image")]
+
+    mended = ps.convert(graph_def, add_shapes=True)
+    assert ps.check(mended) == []
+    imported(mended.graph.to_graph_def())
+
+
+def test_a_node_records_a_shape_for_each_output():
+    model = ps.load(TESTDATA / "a.pb")
+    model.graph["logits"].attrs["_output_shapes"] = []
+    with pytest.raises(ValueError, match="_output_shapes"):
+        imported(model.graph.to_graph_def())
+    assert [fault.kind for fault in ps.check(model)] == ["stale shape"]
+
+
 @shared("corpus", is_runnable_graph)
 def test_real_graphs_have_no_faults(case):
     assert ps.check(case.model) == []
