@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
+from protosurgeon.graph import walks
 from protosurgeon.graph.renaming import Renaming
 from protosurgeon.graph.tensor import Tensor
+from protosurgeon.ops import kinds
 
 if TYPE_CHECKING:
     from protosurgeon.graph.graph import Body, Graph
@@ -51,8 +53,17 @@ class Boundary:
         return []
 
     def narrow_to(self, needed: Collection[Node]) -> list[Node]:
-        """Prepares for pruning, and returns the nodes that must stay beside the needed ones."""
-        return []
+        """Prepares for pruning, and returns the nodes that must stay beside the needed ones.
+
+        A bare graph declares no initializers, so these are the nodes that fill the needed tables.
+        """
+        tables = [node for node in needed if node.op in kinds.TABLES]
+        return [
+            consumer
+            for table in tables
+            for consumer in table.consumers
+            if consumer.op in kinds.TABLE_INITIALIZERS and not _is_restore(consumer)
+        ]
 
     def follow_renaming(self, renaming: Renaming) -> None:
         """Learns that nodes have new names."""
@@ -83,3 +94,8 @@ class BodyBoundary(Boundary):
         effects = body.analyses.effects
         with_effects = [node for node in body if effects.matters(node.proto)]
         return [*body.arguments, *body.results, body.effects, *with_effects]
+
+
+def _is_restore(initializer: Node) -> bool:
+    """Tells whether a table's rows come from a checkpoint."""
+    return walks.origin(initializer.inputs[1]).node.op in kinds.RESTORES

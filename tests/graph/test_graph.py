@@ -1,6 +1,8 @@
+import pickle
+
 import numpy as np
 import pytest
-from support import TESTDATA, graph_def_of, parse, tf
+from support import TESTDATA, build, graph_def_of, parse, placeholder, tf
 
 import protosurgeon as ps
 from protosurgeon.graph import names, walks
@@ -121,3 +123,28 @@ def test_like_nodes_differ_in_all_that_they_are_given():
     ]
     with pytest.raises(ps.SurgeryError, match="takes float32"):
         graph.add("MatMul", floats, ints, transpose_a=True)
+
+
+def test_a_graph_with_functions_can_be_pickled():
+    doubling = tf.function(lambda x: x * 2)
+    graph = ps.load(build(lambda: doubling(placeholder("x", [2])))).graph
+    restored = pickle.loads(pickle.dumps(graph))
+    assert restored.to_graph_def() == graph.to_graph_def()
+    (function,) = restored.library.values()
+    assert function.body.library is restored.library
+
+
+def test_pruning_a_graph_without_a_model_keeps_the_initializers_of_its_tables():
+    def look_up():
+        for name, value in (("kept", 1.5), ("dropped", 2.5)):
+            rows = tf.lookup.KeyValueTensorInitializer(["a"], [value])
+            table = tf.lookup.StaticHashTable(rows, -1.0)
+            tf.identity(table.lookup(tf.constant("a")), name=name)
+
+    graph = ps.load(build(look_up)).graph.copy()
+    graph.prune("kept")
+    (initializer,) = graph.find(op="LookupTableImportV2")
+    with tf.Graph().as_default(), tf.Session() as session:
+        tf.import_graph_def(graph.to_graph_def(), name="")
+        session.run(initializer.name)
+        assert session.run("kept:0") == 1.5

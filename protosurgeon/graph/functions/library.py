@@ -76,8 +76,11 @@ class Library(Mapping[str, Function]):
 
     def add(self, proto: FunctionDef) -> Function:
         """Adds a function, without a copy, unless there is one of its name. Returns that name's."""
-        function = Function(proto, lambda opened: self._open_body(opened, self))
+        function = Function(proto, self._open)
         return self._functions.setdefault(proto.signature.name, function)
+
+    def _open(self, proto: FunctionDef) -> Body:
+        return self._open_body(proto, self)
 
     def called_by(self, proto: NodeDef) -> list[str]:
         """Returns the functions that a node names as its op or in its attrs, even missing ones."""
