@@ -111,7 +111,7 @@ def test_a_shared_kernel_is_copied():
         ("FusedBatchNormV3", fused("FusedBatchNormV3", data_format="NCHW")),
         ("Mul", lambda y: y * GAMMA.reshape(8, 1)),
         ("Mul", lambda y: y * GAMMA.reshape(1, 1, 1, 1, 8)),
-        ("RealDiv", lambda y: tf.tanh(y / (GAMMA * (np.arange(8) > 0)))),
+        ("RealDiv", lambda y: tf.tanh(y / np.where(np.arange(8) > 0, GAMMA, 0))),
     ],
 )
 def test_where_it_must_not_fold(stays, compute):

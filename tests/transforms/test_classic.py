@@ -184,7 +184,9 @@ def test_atrous_convolutions_of_any_size(padding, shape):
 def test_a_cut_keeps_its_dtype_and_shape_by_default():
     source = graph_of(lambda x: tf.cast(tf.argmax(x, 3, name="labels"), tf.float32))
     cut = ps.transform(source, "strip_unused_nodes", inputs="labels").graph["labels"]
-    assert (cut.op, cut.attrs["dtype"], cut.attrs["shape"]) == ("Placeholder", "int64", (1, 8, 8))
+    assert cut.op == "Placeholder"
+    assert cut.attrs["dtype"] == "int64"
+    assert cut.attrs["shape"] == (1, 8, 8)
 
 
 def test_the_customary_recipe_works_as_typed():

@@ -1,4 +1,4 @@
-"""Where an input is put to use."""
+"""Finds the nodes that put a tensor to use, behind those that only pass it on."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ SAME_SHAPE = (
     | kinds.ENTERS
     | {"Cast", "Add", "AddV2", "Sub", "Mul", "RealDiv"}
 )
+"""The ops whose result usually has the shape of their input."""
+
 SAME_CHANNELS = SAME_SHAPE | {
     "BiasAdd",
     "FusedBatchNorm",
@@ -28,6 +30,8 @@ SAME_CHANNELS = SAME_SHAPE | {
     "Pad",
     "ResizeBilinear",
 }
+"""The ops that usually keep the channels of an image."""
+
 SAME_VALUES = SAME_SHAPE | {
     "Reshape",
     "ExpandDims",
@@ -38,16 +42,19 @@ SAME_VALUES = SAME_SHAPE | {
     "Split",
     "SelectV2",
 }
+"""The ops that may lie between an input and the node that needs its values in some range."""
 
 
 def uses(tensor: Tensor, through: frozenset[str]) -> Iterator[tuple[Node, int]]:
-    """Each reader and the index of its input, looking through some ops and into functions."""
+    """Yields each consumer with its input's index, looking through some ops and into functions."""
 
     def passed_on(tensor: Tensor) -> Iterator[Tensor]:
-        for reader, index in tensor.uses:
-            if reader.op in through or reader.op == "IdentityN":
-                yield from [Tensor(reader, index)] if reader.op == "IdentityN" else reader.outputs
-            for function, first_input, _, _ in calls.callees(reader):
+        for consumer, index in tensor.uses:
+            if consumer.op == "IdentityN":
+                yield Tensor(consumer, index)
+            elif consumer.op in through:
+                yield from consumer.outputs
+            for function, first_input, _, _ in calls.callees(consumer):
                 if index >= first_input:
                     yield function.body.arguments[index - first_input].output
 
@@ -56,22 +63,25 @@ def uses(tensor: Tensor, through: frozenset[str]) -> Iterator[tuple[Node, int]]:
 
 
 def table_sizes(ids: Tensor) -> list[int]:
-    """Those of the tables that it indexes."""
+    """Returns the known sizes of the embedding tables and one-hot vectors that a tensor indexes."""
     sizes = []
-    for reader, index in uses(ids, SAME_VALUES):
-        if index == 1 and reader.op in ("Gather", "GatherV2", "ResourceGather"):
-            table = walks.origin(reader.inputs[0])
-            shape = (
-                table.node.attrs.get("shape")
-                if table.node.op == "VarHandleOp"
-                else reader.inputs[0].shape
-            )
-            axis = _scalar(reader.inputs[2]) if reader.op == "GatherV2" else 0
-            if shape and axis is not None and -len(shape) <= axis < len(shape):
-                sizes.append(shape[axis])
-        elif index == 0 and reader.op == "OneHot":
-            sizes.append(_scalar(reader.inputs[1]))
+    for consumer, index in uses(ids, SAME_VALUES):
+        if index == 1 and consumer.op in ("Gather", "GatherV2", "ResourceGather"):
+            sizes.append(_gathered_size(consumer))
+        elif index == 0 and consumer.op == "OneHot":
+            sizes.append(_scalar(consumer.inputs[1]))
     return [size for size in sizes if size]
+
+
+def _gathered_size(gather: Node) -> int | None:
+    """Returns the size of the axis that a gather indexes, where it is known."""
+    table = gather.inputs[0]
+    producer = walks.origin(table).node
+    shape = producer.attrs.get("shape") if producer.op == "VarHandleOp" else table.shape
+    axis = _scalar(gather.inputs[2]) if gather.op == "GatherV2" else 0
+    if not shape or axis is None or not -len(shape) <= axis < len(shape):
+        return None
+    return shape[axis]
 
 
 def _scalar(tensor: Tensor) -> int | None:
