@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from protosurgeon.graph import attrs
+from protosurgeon.ops import kinds
 from protosurgeon.ops.registry import registered
 from protosurgeon.ops.shapes import Shape
 from protosurgeon.runtime.schemas import VersionDef
@@ -19,8 +20,6 @@ SCALAR_PLACEHOLDERS = 22
 
 FLAT_REDUCTION_AXES = 21
 """Before this producer, the axes of a reduction may have any rank."""
-
-_REDUCTIONS = frozenset({"All", "Any", "Max", "Mean", "Min", "Prod", "Sum"})
 
 
 def declared_shape(node: Node) -> Shape:
@@ -84,7 +83,7 @@ def _refusing_producers(graph: Graph) -> Iterator[int]:
         if facts and facts.refused_from is not None and facts.refused_from > producer:
             yield facts.refused_from
     if producer < FLAT_REDUCTION_AXES:
-        axes = [node.inputs[-1] for node in graph.find(op=_REDUCTIONS)]
+        axes = [node.inputs[-1] for node in graph.find(op=kinds.REDUCTIONS)]
         if any(len(tensor.shape or ()) > 1 for tensor in axes):
             yield FLAT_REDUCTION_AXES
 

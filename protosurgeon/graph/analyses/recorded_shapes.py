@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 ATTR = "_output_shapes"
 
 _FUNCTIONAL_ATTR = "output_shapes"
-_FUNCTIONAL_OPS = kinds.IFS | kinds.CASES | kinds.WHILES
 _MAX_SCALE_FACTORS = 64
 """A float tensor this small may hold scale factors, from which sizes are computed."""
 
@@ -45,7 +44,7 @@ def forget(nodes: Iterable[Node]) -> None:
 
 def _forget_own(node: Node) -> None:
     proto = node.proto
-    is_functional = proto.op in _FUNCTIONAL_OPS and _FUNCTIONAL_ATTR in proto.attr
+    is_functional = proto.op in kinds.FUNCTIONAL_CONTROL_FLOW and _FUNCTIONAL_ATTR in proto.attr
     if is_functional or ATTR in proto.attr:
         proto.attr.pop(ATTR, None)
         if is_functional:

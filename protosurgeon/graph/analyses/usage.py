@@ -66,7 +66,7 @@ def table_sizes(ids: Tensor) -> list[int]:
     """Returns the known sizes of the embedding tables and one-hot vectors that a tensor indexes."""
     sizes = []
     for consumer, index in uses(ids, SAME_VALUES):
-        if index == 1 and consumer.op in ("Gather", "GatherV2", "ResourceGather"):
+        if index == 1 and consumer.op in kinds.GATHERS:
             sizes.append(_gathered_size(consumer))
         elif index == 0 and consumer.op == "OneHot":
             sizes.append(_scalar(consumer.inputs[1]))

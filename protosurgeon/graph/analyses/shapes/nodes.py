@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 RULE_ERRORS = (ArithmeticError, AttributeError, LookupError, SurgeryError, TypeError, ValueError)
 """A rule raises these where it knows too little, and where a node is malformed."""
 
-_FUNCTIONAL_OPS = kinds.IFS | kinds.CASES | kinds.WHILES
 _REF_PASSING = kinds.SWITCHES | kinds.ENTERS | {"RefIdentity"}
 
 
@@ -118,7 +117,7 @@ def with_recorded(node: Node, facts: Facts) -> Facts:
     attr = node.proto.attr
     if recorded_shapes.ATTR in attr:
         listed = attr[recorded_shapes.ATTR].list.shape
-    elif node.proto.op in _FUNCTIONAL_OPS and "output_shapes" in attr:
+    elif node.proto.op in kinds.FUNCTIONAL_CONTROL_FLOW and "output_shapes" in attr:
         listed = attr["output_shapes"].list.shape
     else:
         return facts
