@@ -15,7 +15,14 @@ from protosurgeon.targets.backends import unity as unity_files
 from protosurgeon.targets.backends.graphdef import GraphDefBackend
 from protosurgeon.targets.backends.litert import LiteRtBackend
 from protosurgeon.targets.backends.onnx.backend import OnnxBackend
-from protosurgeon.targets.limits import common, control_flow, converters, old_tensorflow, unity
+from protosurgeon.targets.limits import (
+    common,
+    control_flow,
+    converters,
+    litert,
+    old_tensorflow,
+    unity,
+)
 from protosurgeon.targets.limits.limit import Limit
 from protosurgeon.targets.op_files import BUNDLED
 from protosurgeon.targets.target import Target
@@ -94,7 +101,12 @@ _ALL = (
         ),
         limits=(*_TF_1_13, common.FLOAT64, old_tensorflow.MOBILE_DTYPES),
     ),
-    Target(name="litert", runtime="LiteRT", backend=LiteRtBackend(), limits=converters.LITERT),
+    Target(
+        name="litert",
+        runtime="LiteRT",
+        backend=LiteRtBackend(),
+        limits=(*converters.LITERT, *litert.MISSING_OPS),
+    ),
     Target(
         name="onnx",
         runtime="ONNX",

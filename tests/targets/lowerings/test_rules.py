@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from support import assert_close, normal, run, tf, tf2
 from targets.exports import assert_file_is_right, exported, graph_of, transposed_convolution
+from targets.lowerings import kernel_examples
 
 import protosurgeon as ps
 from protosurgeon.rewrite.rules import Rule
 from protosurgeon.targets import catalog, lowerings
-from protosurgeon.targets.limits.spelled_out import SPELLED_OUT
 from protosurgeon.targets.lowerings import (
     activations,
     arithmetic,
@@ -250,7 +250,7 @@ def test_every_rule_is_listed_by_a_limit(tmp_path):
         for limit in target.all_limits:
             lowerings_of_limit = [*limit.lowerings, *limit.last_lowerings]
             listed.update(item for item in lowerings_of_limit if isinstance(item, Rule))
-    assert listed == defined_rules() | set(SPELLED_OUT)
+    assert listed == defined_rules() | kernel_examples.EXAMPLES.keys()
 
 
 @pytest.mark.parametrize(("rule", "compute"), cases(EXAMPLES))

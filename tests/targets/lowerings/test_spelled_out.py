@@ -64,3 +64,9 @@ def test_a_rule_fires_and_agrees_with_the_kernel(rule, example):
     model = ps.load(source.graph_def)
     assert rule.apply(model) > 0
     source.assert_agrees(run(model, source.outputs, source.feeds))
+
+
+@pytest.mark.parametrize(("target", "is_open"), [("onnx", True), ("unity", False), ("litert", False)])
+@pytest.mark.parametrize(("rule", "example"), CASES)
+def test_an_export_agrees_with_the_kernel(rule, example, target, is_open, tmp_path):
+    Source(example, is_open).assert_exports_to(target, tmp_path)
