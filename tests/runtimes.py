@@ -62,7 +62,14 @@ def _run_on_litert(path, outputs, feeds):
     for name, value in feeds.items():
         interpreter.set_tensor(index_of[name], value)
     interpreter.invoke()
-    return [interpreter.get_tensor(index_of[name]) for name in outputs]
+    results = {details["name"]: details for details in interpreter.get_output_details()}
+    return [_read_from_litert(interpreter, results[name]) for name in outputs]
+
+
+def _read_from_litert(interpreter, details):
+    if 0 in details["shape"]:  # The interpreter refuses to read an empty tensor.
+        return np.empty(details["shape"], details["dtype"])
+    return interpreter.get_tensor(details["index"])
 
 
 def _run_on_old_tensorflow(path, runtime, outputs, feeds):

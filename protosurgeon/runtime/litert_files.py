@@ -117,9 +117,19 @@ def open_litert(data: bytes, inputs: Labels, outputs: Labels) -> RunFile:
             for label, index in input_indices.items():
                 interpreter.set_tensor(index, feeds[label])
             interpreter.invoke()
-            return {label: interpreter.get_tensor(index) for label, index in output_indices.items()}
+            return {label: _read(interpreter, index) for label, index in output_indices.items()}
 
     return run
+
+
+def _read(interpreter: Any, index: int) -> Any:
+    """Returns an output. The interpreter refuses to read one that is empty."""
+    import numpy as np
+
+    details = next(one for one in interpreter.get_output_details() if one["index"] == index)
+    if 0 in details["shape"]:
+        return np.empty(details["shape"], details["dtype"])
+    return interpreter.get_tensor(index)
 
 
 def _indices(labels: Labels, details: Sequence[Mapping[str, Any]]) -> dict[str, int]:

@@ -13,6 +13,7 @@ from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.ops import shapes
 from protosurgeon.rewrite.patterns import capture, const, op
 from protosurgeon.rewrite.rules import rule
+from protosurgeon.targets.lowerings.expressions import ascending_order
 
 _UNBOUNDED = np.iinfo(np.int32).max
 
@@ -80,7 +81,7 @@ def _band_width(diagonals: Array) -> int:
 
 
 @rule(op.OneHot("ids", "depth", "on", "off"))
-def one_hot_by_comparing(root: Node, ids: Tensor, depth: Tensor, on: Tensor, off: Tensor) -> Any:
+def one_hot_by_comparing(root: Node, ids: Any, depth: Tensor, on: Tensor, off: Tensor) -> Any:
     """Spells OneHot as a comparison with each class, so that a negative id matches none.
 
     ONNX's own OneHot would count such an id from the end.
@@ -92,7 +93,11 @@ def one_hot_by_comparing(root: Node, ids: Tensor, depth: Tensor, on: Tensor, off
             return None
         later_axes = [1] * (len(ids.shape) - axis)
         classes = op.Reshape(classes, np.array([-1, *later_axes], np.int32))
-    is_hot = op.Equal(op.ExpandDims(op.Cast(ids, DstT="int32"), axis), classes)
+    if ids.dtype == "int64":
+        classes = op.Cast(classes, DstT="int64")  # To narrow an id could wrap it into the range.
+    else:
+        ids = op.Cast(ids, DstT="int32")
+    is_hot = op.Equal(op.ExpandDims(ids, axis), classes)
     return op.SelectV2(is_hot, on, off)
 
 
@@ -125,8 +130,7 @@ def stitch_by_gathering(root: Node) -> Any:
     positions = partition.inputs[0]
     if not _counts_from_zero(positions):
         return None
-    keys = -op.Cast(op.ConcatV2(*indices, 0), DstT="float32")
-    order = op.TopKV2(keys, op.Size(positions))[1]
+    order = ascending_order(op.ConcatV2(*indices, 0))
     return op.GatherV2(op.ConcatV2(*data, 0), order, 0)
 
 

@@ -499,8 +499,8 @@ VISION = {
     ],
     suppression.suppress_by_rank: [
         Example(suppress(raw.NonMaxSuppressionV3, iou_threshold=overlap), *detections)
-        for overlap in (0.0, 0.5)
-        for detections in DETECTIONS[1:]
+        for overlap in (0.0, 0.5, 1.0)
+        for detections in DETECTIONS
     ],
     suppression.suppress_softly: [
         *[

@@ -22,7 +22,7 @@ from protosurgeon.targets.lowerings.expressions import (
 def log1p(x: Any) -> Any:
     """Spells Log1p as a Log, corrected for what adding 1 has rounded away."""
     total = x + 1
-    kept = total - 1
+    kept = op.Maximum(total, 0) - 1  # The Maximum keeps a converter from canceling the ones.
     logarithm = op.Log(total)
     corrected = where(op.Equal(kept, x), logarithm, logarithm * (x / kept))
     return where(op.Equal(kept, 0), x, corrected)
@@ -33,7 +33,8 @@ def expm1(x: Any) -> Any:
     """Spells Expm1 as an Exp, corrected near zero for its rounding."""
     power = op.Exp(x)
     excess = power - 1
-    near_zero = where(op.Equal(excess, 0), x, excess * (x / op.Log(power)))
+    exponent = op.Log(op.Maximum(power, 0))  # The Maximum keeps a converter from making this x.
+    near_zero = where(op.Equal(excess, 0), x, excess * (x / exponent))
     return where(op.Less(op.Abs(x), 1), near_zero, excess)
 
 
@@ -95,12 +96,11 @@ def truncated_quotient(x: Any, y: Any) -> Any:
 
 @rule(op("IsNan", "IsInf", "IsFinite")("x"))
 def classify_by_comparing(root: Node, x: Any) -> Any:
-    """Spells the tests for NaN and infinity as comparisons, all of which NaN fails."""
-    magnitude = op.Abs(x)
+    """Spells the tests for NaN and infinity as comparisons."""
     if root.op == "IsNan":
-        return op.LogicalNot(op.GreaterEqual(magnitude, 0))
+        return op.NotEqual(x, x)
     compare = op.Equal if root.op == "IsInf" else op.Less
-    return compare(magnitude, scalar(math.inf, dtype_of(x)))
+    return compare(op.Abs(x), scalar(math.inf, dtype_of(x)))
 
 
 @rule(op("AccumulateNV2", "AddN")(..., T=is_real))

@@ -78,9 +78,10 @@ def _pad_to(vector: Any, length: Any, value: int) -> Any:
 
 @rule(op.NonMaxSuppressionV3(*_INPUTS))
 def suppress_by_rank(boxes: Any, scores: Any, limit: Any, max_overlap: Any, min_score: Any) -> Any:
-    """Fits the third version to LiteRT's kernel, which differs from TensorFlow's in three ways.
+    """Fits the third version to LiteRT's kernel, which differs from TensorFlow's in four ways.
 
-    It pads its result, takes equal scores in any order, and suppresses at the threshold itself.
+    It pads its result, takes equal scores in any order, suppresses at the threshold itself, and
+    selects a box again and again if that does not overlap itself.
     """
     # One more box, which is never selected, keeps every tensor from being empty.
     boxes = append_row(as_float(boxes), 0.0)
@@ -91,7 +92,7 @@ def suppress_by_rank(boxes: Any, scores: Any, limit: Any, max_overlap: Any, min_
     ranks = where(take(is_candidate, order), as_float(count - indices_below(count)), 0)
     just_above = op.Minimum(as_float(max_overlap) * (1 + _FLOAT32.eps) + _FLOAT32.tiny, 1)
     padded = op.NonMaxSuppressionV4(
-        take(boxes, order),
+        take(_with_stand_ins(boxes, as_float(max_overlap)), order),
         ranks,
         limit,
         just_above,
@@ -100,6 +101,17 @@ def suppress_by_rank(boxes: Any, scores: Any, limit: Any, max_overlap: Any, min_
         **{RANKED_ATTR: True},
     )
     return head(take(order, padded[0]), padded[1])
+
+
+def _with_stand_ins(boxes: Any, max_overlap: Any) -> Any:
+    """Replaces each box that can suppress none by one that has an area, and overlaps no other."""
+    y1, x1, y2, x2 = unstack(boxes, 4, axis=1)
+    has_area = op.Greater(op.Abs((y2 - y1) * (x2 - x1)), 0)
+    can_suppress = column(op.LogicalAnd(has_area, op.Less(max_overlap, 1)))
+    beyond = op.Max(where(can_suppress, op.Abs(boxes), 0), [0, 1]) + 1
+    left = as_float(indices_below(size(boxes, 0)))
+    top = op.ZerosLike(left) + beyond
+    return where(can_suppress, boxes, op.Pack(top, left, top * 2, left + 1, axis=1))
 
 
 @rule(op.NonMaxSuppressionV5(*_INPUTS, "sigma"))
