@@ -13,9 +13,7 @@ from protosurgeon.targets.lowerings.vision import fake_quantization, suppression
 
 _BUILTINS = {
     "AddN",
-    "IsFinite",
-    "IsInf",
-    "IsNan",
+    "Atan2",
     "ReverseSequence",
     "SparseToDense",
     "Unique",
@@ -28,8 +26,6 @@ _COMPLEX_READERS = ("Real", "Imag", "ComplexAbs")
 
 
 def _lacks_builtin(node: Node) -> bool:
-    if node.op == "Atan2":
-        return not node.graph.analyses.proven_shapes.have_same_shape(*node.inputs)
     if node.op in fake_quantization.fake_quantize.ops:
         return not _is_plain_quantization(node)
     return suppression.RANKED_ATTR not in node.attrs

@@ -6,6 +6,7 @@ serves open sizes, and the optimizer folds those that are fixed.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,14 @@ def round_half_up(x: Any) -> Any:
     """Rounds to the nearest whole number, and a tie upward. Adding 0.5 first could round too."""
     floor = op.Floor(x)
     return where(op.GreaterEqual(x - floor, 0.5), floor + 1, floor)
+
+
+def polynomial(x: Any, coefficients: Sequence[float]) -> Any:
+    """Evaluates a polynomial whose coefficients begin with the constant."""
+    result: Any = coefficients[-1]
+    for coefficient in reversed(coefficients[:-1]):
+        result = x * result + coefficient
+    return result
 
 
 def indices_below(count: Any) -> Any:

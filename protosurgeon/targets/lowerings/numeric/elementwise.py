@@ -12,30 +12,34 @@ from protosurgeon.targets.lowerings.expressions import (
     cast,
     dtype_of,
     is_real,
+    polynomial,
     scalar,
     unstack,
     where,
 )
 
+_NEAR_ZERO = 0.25
+"""Below this magnitude, adding or subtracting 1 would round too much away."""
+
+
+def _series_length(x: Any) -> int:
+    return 13 if dtype_of(x) == "float64" else 7
+
 
 @rule(op.Log1p("x", T=is_real))
 def log1p(x: Any) -> Any:
-    """Spells Log1p as a Log, corrected for what adding 1 has rounded away."""
-    total = x + 1
-    kept = op.Maximum(total, 0) - 1  # The Maximum keeps a converter from canceling the ones.
-    logarithm = op.Log(total)
-    corrected = where(op.Equal(kept, x), logarithm, logarithm * (x / kept))
-    return where(op.Equal(kept, 0), x, corrected)
+    """Spells Log1p as a Log, and near zero as the series of 2 * atanh(x / (x + 2))."""
+    ratio = x / (x + 2)
+    coefficients = [2 / (2 * n + 1) for n in range(_series_length(x))]
+    series = ratio * polynomial(ratio * ratio, coefficients)
+    return where(op.Less(op.Abs(x), _NEAR_ZERO), series, op.Log(x + 1))
 
 
 @rule(op.Expm1("x", T=is_real))
 def expm1(x: Any) -> Any:
-    """Spells Expm1 as an Exp, corrected near zero for its rounding."""
-    power = op.Exp(x)
-    excess = power - 1
-    exponent = op.Log(op.Maximum(power, 0))  # The Maximum keeps a converter from making this x.
-    near_zero = where(op.Equal(excess, 0), x, excess * (x / exponent))
-    return where(op.Less(op.Abs(x), 1), near_zero, excess)
+    """Spells Expm1 as an Exp, and near zero as its Taylor series."""
+    coefficients = [1 / math.factorial(n + 1) for n in range(_series_length(x))]
+    return where(op.Less(op.Abs(x), _NEAR_ZERO), x * polynomial(x, coefficients), op.Exp(x) - 1)
 
 
 @rule(op.DivNoNan("x", "y", T=is_real))

@@ -6,12 +6,11 @@ Each series is taken some steps further out, where it is accurate, and a recurre
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from protosurgeon.rewrite.patterns import op
 from protosurgeon.rewrite.rules import rule
-from protosurgeon.targets.lowerings.expressions import cast, dtype_of, where, wide_float
+from protosurgeon.targets.lowerings.expressions import cast, dtype_of, polynomial, where, wide_float
 
 _STEPS = 8
 _BERNOULLI_NUMBERS = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730}
@@ -24,7 +23,7 @@ def log_gamma(given: Any) -> Any:
     magnitude = op.Abs(x)
     far = magnitude + _STEPS
     coefficients = [number / (n * (n - 1)) for n, number in _BERNOULLI_NUMBERS.items()]
-    series = _polynomial(1 / (far * far), coefficients) / far
+    series = polynomial(1 / (far * far), coefficients) / far
     result = (magnitude - 0.5) * op.Log(far) - far + math.log(2 * math.pi) / 2 + series
     for step in range(_STEPS):
         result -= op.Log((magnitude + step) / far)
@@ -44,7 +43,7 @@ def digamma(given: Any) -> Any:
     far = positive + _STEPS
     inverse_square = 1 / (far * far)
     coefficients = [number / n for n, number in _BERNOULLI_NUMBERS.items()]
-    result = op.Log(far) - 0.5 / far - _polynomial(inverse_square, coefficients) * inverse_square
+    result = op.Log(far) - 0.5 / far - polynomial(inverse_square, coefficients) * inverse_square
     for step in range(_STEPS):
         result -= 1 / (positive + step)
 
@@ -73,14 +72,6 @@ def hurwitz_zeta(x: Any, q: Any) -> Any:
     result = where(op.LogicalAnd(is_pole, is_even), math.inf, result)
     result = where(op.LogicalAnd(is_pole, op.LogicalNot(is_even)), math.nan, result)
     return where(op.Equal(x, 1), math.inf, where(op.Less(x, 1), math.nan, result))
-
-
-def _polynomial(x: Any, coefficients: Sequence[float]) -> Any:
-    """Evaluates a polynomial whose coefficients begin with the constant."""
-    result: Any = coefficients[-1]
-    for coefficient in reversed(coefficients[:-1]):
-        result = x * result + coefficient
-    return result
 
 
 def _from_nearest_integer(x: Any) -> Any:
