@@ -43,7 +43,7 @@ def refusal(runtime: str, model: Model, obstacles: Sequence[Obstacle]) -> Obstac
     """Returns the error for some obstacles in a model, with advice on how to avoid them."""
     graph = model.graph
     blocked = [graph[obstacle.node] for obstacle in obstacles if obstacle.node in graph]
-    return ObstacleError(runtime, obstacles, way_out(model, blocked))
+    return ObstacleError(runtime, obstacles, way_out(runtime, model, blocked))
 
 
 def find(graph: Graph, limits: Sequence[Limit]) -> list[Obstacle]:

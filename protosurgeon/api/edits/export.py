@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from protosurgeon.api import verifying_files
@@ -17,19 +19,23 @@ from protosurgeon.formats.loading import Source
 from protosurgeon.graph.check import Fault
 from protosurgeon.model.model import Model
 from protosurgeon.passes import training
+from protosurgeon.passes.control_flow.inline import inline_calls
 from protosurgeon.reports.steps import report_steps
 from protosurgeon.surgery.endpoints import keep_main_signature
 from protosurgeon.surgery.simplify import make_runnable
 from protosurgeon.surgery.trimming import trim
-from protosurgeon.targets import catalog, obstacles
+from protosurgeon.targets import advice, catalog, cuts, obstacles
 from protosurgeon.targets.backends.backend import Quantization
 from protosurgeon.targets.calibration import calibration_samples
 from protosurgeon.targets.lowering import lower
 from protosurgeon.targets.obstacles import ObstacleError
+from protosurgeon.targets.provenance import Provenance
 from protosurgeon.targets.target import Target
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+_MAX_CUTS_TO_TRY = 4
 
 
 @verb(ExportOptions)
@@ -50,7 +56,7 @@ def export(model: Source, **options: Unpack[ExportOptions]) -> Model:
     if options["output"] is not None:
         destination = catalog.destination(target, options["output"], None, options["force"])
         sources.protect_from(destination)
-    with sources.blaming_faults():
+    with sources.blaming_faults(), _advising_a_cut(sources, target, options):
         (result,) = sources.load(destination)
         changes = _lower(result, target, options, options["expose_state"])
         require_sound(result, sources)
@@ -103,15 +109,55 @@ def _lower(model: Model, target: Target, options: Narrowing, expose_state: bool 
 
 def target_faults(sources: Sources, target: Target, options: Narrowing) -> list[Fault]:
     """Returns a model's obstacles, grouped by op: those that stay, and those that can go."""
+    in_source = obstacles.find(_as_asked(sources, target, options).graph, target.all_limits)
+    try:
+        with _advising_a_cut(sources, target, options):
+            _rehearse(sources, target, options)
+    except ObstacleError as error:
+        return obstacles.as_faults(in_source, error)
+    return obstacles.as_faults(in_source, None)
+
+
+def _as_asked(sources: Sources, target: Target, options: Narrowing) -> Model:
+    """Returns the part of the source that is to be exported."""
     (source,) = sources.load()
     _keep_one_signature(source)
     narrow(source, options, default_outputs=target.default_outputs)
     trim(source)
-    in_source = obstacles.find(source.graph, target.all_limits)
-    (lowered,) = sources.load()
+    return source
+
+
+def _rehearse(sources: Sources, target: Target, options: Narrowing) -> None:
+    """Exports a model only to learn whether it is refused."""
+    (model,) = sources.load()
+    _lower(model, target, options, bool(options.get("expose_state")))
+    target.convert(model)
+
+
+@contextmanager
+def _advising_a_cut(sources: Sources, target: Target, options: Narrowing) -> Iterator[None]:
+    """Makes a refusal name the source's nodes, and the best cut with which the export works."""
     try:
-        _lower(lowered, target, options)
-        target.convert(lowered)
+        yield
     except ObstacleError as error:
-        return obstacles.as_faults(in_source, error)
-    return obstacles.as_faults(in_source, None)
+        source = _as_asked(sources, target, options)
+        inline_calls(source.graph)
+        provenance = Provenance(source.graph)
+        candidates = cuts.candidates(source, provenance.blocked_nodes(error.obstacles))
+        working = (
+            cut for cut in candidates[:_MAX_CUTS_TO_TRY] if _works(cut, sources, target, options)
+        )
+        way_out = advice.with_cut(error.advice, next(working, None))
+        restated = dict.fromkeys(provenance.restate(obstacle) for obstacle in error.obstacles)
+        raise ObstacleError(target.runtime, list(restated), way_out) from error
+
+
+def _works(cut: cuts.Cut, sources: Sources, target: Target, options: Narrowing) -> bool:
+    with_cut = options.copy()
+    with_cut["inputs"] = cut.inputs or options["inputs"]
+    with_cut["outputs"] = cut.outputs or options["outputs"]
+    try:
+        _rehearse(sources, target, with_cut)
+    except SurgeryError:
+        return False
+    return True

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import numpy as np
+from collections.abc import Iterable
 
 from protosurgeon.graph.analyses import constants
 from protosurgeon.graph.node import Node
+from protosurgeon.rewrite.rules import Rule
 from protosurgeon.targets.limits.limit import Limit
 from protosurgeon.targets.limits.spelled_out import ON_COMPLEX, ON_REAL
 from protosurgeon.targets.lowerings.signal import pairs
@@ -20,32 +21,17 @@ _BUILTINS = {
 }
 """Names the ops that could be spelled out, but that the converter takes as they are."""
 
-_QUANTIZED_BITS = 8
-_NEAR_TIE = 1e-4
+_REAL_RULES = (*ON_REAL, suppression.suppress_by_rank)
+_FAKE_QUANTS = fake_quantization.fake_quantize.ops
 _COMPLEX_READERS = ("Real", "Imag", "ComplexAbs")
 
 
-def _lacks_builtin(node: Node) -> bool:
-    if node.op in fake_quantization.fake_quantize.ops:
-        return not _is_plain_quantization(node)
+def _ops_of(rules: Iterable[Rule]) -> set[str]:
+    return {op for rule in rules for op in rule.ops}
+
+
+def _is_unfitted(node: Node) -> bool:
     return suppression.RANKED_ATTR not in node.attrs
-
-
-def _is_plain_quantization(node: Node) -> bool:
-    """Returns whether the converter, which nudges a range in its own way, finds the same levels."""
-    x, *limits = node.inputs
-    is_per_channel = node.op.endswith("PerChannel")
-    if node.attrs["num_bits"] != _QUANTIZED_BITS or (is_per_channel and not constants.known(x)):
-        return False
-    if limits:
-        low, high = [constants.value_of(limit) for limit in limits]
-    else:
-        low, high = np.array([node.attrs["min"], node.attrs["max"]])
-    if low is None or high is None or not np.all((low <= 0) & (high >= 0) & (low < high)):
-        return False
-    steps = 2**_QUANTIZED_BITS - (2 if node.attrs["narrow_range"] else 1)
-    steps_below_zero = steps * low / (low - high)
-    return not np.isclose(steps_below_zero % 1, 0.5, atol=_NEAR_TIE).any()
 
 
 def _is_builtin_transform(node: Node) -> bool:
@@ -64,14 +50,26 @@ def _lacks_complex_kernel(node: Node) -> bool:
 
 MISSING_OPS = (
     Limit(
+        "is no quantization to eight bits",
+        ops=_FAKE_QUANTS,
+        test=lambda node: not fake_quantization.fits_eight_bits(node),
+        lowerings=[fake_quantization.spell_out_odd_quantization],
+    ),
+    Limit(
+        "has zero halfway between two levels",
+        ops=_FAKE_QUANTS,
+        test=fake_quantization.has_tied_zero,
+        lowerings=[fake_quantization.nudge_range],
+    ),
+    Limit(
         "has no builtin",
-        ops={op for rule in ON_REAL for op in rule.ops} - _BUILTINS | {"NonMaxSuppressionV3"},
-        test=_lacks_builtin,
-        lowerings=[*ON_REAL, suppression.suppress_by_rank],
+        ops=_ops_of(_REAL_RULES) - _BUILTINS - _FAKE_QUANTS,
+        test=_is_unfitted,
+        lowerings=_REAL_RULES,
     ),
     Limit(
         "computes on complex numbers",
-        ops={op for rule in ON_COMPLEX for op in rule.ops},
+        ops=_ops_of(ON_COMPLEX),
         test=_lacks_complex_kernel,
         lowerings=ON_COMPLEX,
     ),

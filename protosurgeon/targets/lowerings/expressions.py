@@ -130,9 +130,8 @@ def column(x: Any) -> Any:
 
 
 def unstack(x: Any, count: int, axis: int = 0) -> list[Any]:
-    """Returns the slices of x along an axis whose size is `count`."""
-    slices = op.Unpack(x, num=count, axis=axis)
-    return [slices[index] for index in range(count)]
+    """Returns the slices of x along an axis. LiteRT's Unpack would fail where x is empty."""
+    return [take(x, index, axis) for index in range(count)]
 
 
 def count_true(flags: Any, axis: int) -> Any:

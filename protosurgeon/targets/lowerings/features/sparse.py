@@ -26,6 +26,7 @@ from protosurgeon.targets.lowerings.expressions import (
     size,
     take,
     true_indices,
+    unstack,
     where,
 )
 from protosurgeon.targets.lowerings.features.grouping import Groups
@@ -40,18 +41,14 @@ def _has_fixed_length(shape: Tensor) -> bool:
 _SHAPE = capture("shape", _has_fixed_length)
 
 
-def _coordinates(indices: Any, shape: Any) -> list[Any]:
-    return [take(indices, axis, 1) for axis in range(shape.shape[0])]
-
-
 @rule(op.SparseToDense("indices", _SHAPE, "values", "default"))
 def sparse_to_dense(indices: Any, shape: Any, values: Any, default: Any) -> Any:
     """Spells SparseToDense as a scatter into a tensor of the default value."""
+    if values.shape is None:
+        return None
     rank = shape.shape[0]
     count = op.FloorDiv(op.Size(indices), rank)
     places = op.Reshape(indices, op.Pack(count, rank))
-    if values.shape is None:
-        return None
     updates = values if values.shape else op.Fill(op.Pack(count), values)
     return op.TensorScatterUpdate(op.Fill(as_int(shape), default), places, updates)
 
@@ -80,7 +77,7 @@ def reshape_sparse(indices: Any, shape: Any, wanted: Any) -> Any:
     is_open = op.Less(wanted, 0)
     known_size = op.Maximum(op.Prod(where(is_open, 1, wanted), 0), 1)
     new_shape = where(is_open, op.FloorDiv(op.Prod(shape, 0), known_size), wanted)
-    index = flat_index(_coordinates(indices, shape), shape)
+    index = flat_index(unstack(indices, shape.shape[0], axis=1), shape)
     coordinates: list[Any] = []
     for axis in range(wanted.shape[0] - 1, 0, -1):
         length = op.Maximum(item(new_shape, axis), 1)
@@ -92,7 +89,7 @@ def reshape_sparse(indices: Any, shape: Any, wanted: Any) -> Any:
 @rule(op.SparseReorder("indices", "values", _SHAPE))
 def reorder_sparse(indices: Any, values: Any, shape: Any) -> Any:
     """Spells SparseReorder as a sort by each element's row-major index."""
-    order = ascending_order(flat_index(_coordinates(indices, shape), shape))
+    order = ascending_order(flat_index(unstack(indices, shape.shape[0], axis=1), shape))
     return take(indices, order), take(values, order)
 
 

@@ -1,0 +1,60 @@
+"""Traces an obstacle in a lowered graph back to the node of the source that it came from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from protosurgeon.graph import walks
+from protosurgeon.graph.graph import Graph
+from protosurgeon.graph.node import Node
+from protosurgeon.targets.obstacles import Obstacle
+
+
+class Provenance:
+    """Finds a source's nodes by the names that rewrites derive from theirs.
+
+    Inlining and unrolling put a scope before a name, and a lowering adds nodes under it.
+    """
+
+    def __init__(self, source: Graph) -> None:
+        self._source = source
+        self._nodes: dict[str, list[Node]] = {}
+        for graph in source.with_bodies():
+            for node in graph.operations():
+                self._nodes.setdefault(node.name, []).append(node)
+
+    def restate(self, obstacle: Obstacle) -> Obstacle:
+        """Returns an obstacle in terms of the source, or as it is where no node accounts for it."""
+        node = self._origin(obstacle)
+        if node is None:
+            return obstacle
+        if obstacle.op == node.op or node.graph.library.facts(obstacle.op) is None:
+            return obstacle._replace(node=node.name)
+        return Obstacle(node.name, node.op, f"needs {obstacle.op}, which {obstacle.reason}")
+
+    def blocked_nodes(self, obstacles: Sequence[Obstacle]) -> set[Node]:
+        """Returns the nodes of the main graph that are obstacles, or that call a function of one."""
+        origins = {self._origin(obstacle) for obstacle in obstacles}
+        library = self._source.library
+        return {
+            node
+            for node in self._source
+            if node in origins or any(origins.intersection(body) for body in library.bodies([node]))
+        }
+
+    def _origin(self, obstacle: Obstacle) -> Node | None:
+        named = [node for name in _parts(obstacle.node) for node in self._nodes.get(name, ())]
+        if not named:
+            return None
+        copies = [node for node in named if f"/{obstacle.node}".endswith(f"/{node.name}")]
+        # A node may have taken the name of an Identity behind it.
+        origins = [*copies, *(walks.origin(node.output).node for node in copies if node.outputs)]
+        return next((node for node in origins if node.op == obstacle.op), named[0])
+
+
+def _parts(name: str) -> Iterator[str]:
+    """Yields each run of a name's scopes, from the longest to the shortest."""
+    scopes = name.split("/")
+    for length in range(len(scopes), 0, -1):
+        for start in range(len(scopes) - length + 1):
+            yield "/".join(scopes[start : start + length])
