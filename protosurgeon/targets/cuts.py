@@ -36,6 +36,7 @@ class _Worth(NamedTuple):
     """Ranks cuts. A few cheap nodes are worth giving up for inputs that are easy to feed."""
 
     layers: int
+    has_one_tensor: bool
     has_one_source: bool
     nodes: int
 
@@ -119,7 +120,8 @@ class _Finder:
 
     def by_layers_upstream(self, nodes: Collection[Node]) -> list[Node]:
         """Sorts nodes by the layers that come before them, and drops those that no output needs."""
-        return sorted((node for node in self._order if node in nodes), key=self._depth.__getitem__)
+        needed = [node for node in self._order if node in nodes]
+        return sorted(needed, key=lambda node: self._depth[node])
 
     def splits(self, ordered: Sequence[Node]) -> list[int]:
         """Returns the indices at which layers lie between the earlier nodes and the later ones."""
@@ -204,7 +206,7 @@ class _Finder:
         inputs = [tensor.reference for tensor in used]
         inputs += [label for label, tensor in self._inputs.items() if tensor in read]
         layers = [node for node in kept if self._is_layer(node)]
-        worth = _Worth(len(layers), _have_one_source(used), len(kept))
+        worth = _Worth(len(layers), len(used) <= 1, _have_one_source(used), len(kept))
         return worth, Cut(inputs if used else None, None if keeps_outputs else list(outputs))
 
     @staticmethod

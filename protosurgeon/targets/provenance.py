@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from protosurgeon.graph import walks
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
+from protosurgeon.ops import kinds
 from protosurgeon.targets.obstacles import Obstacle
 
 
@@ -33,7 +34,7 @@ class Provenance:
         return Obstacle(node.name, node.op, f"needs {obstacle.op}, which {obstacle.reason}")
 
     def blocked_nodes(self, obstacles: Sequence[Obstacle]) -> set[Node]:
-        """Returns the nodes of the main graph that are obstacles, or that call a function of one."""
+        """Returns the nodes of the main graph that are obstacles, or whose functions hold one."""
         origins = {self._origin(obstacle) for obstacle in obstacles}
         library = self._source.library
         return {
@@ -47,9 +48,12 @@ class Provenance:
         if not named:
             return None
         copies = [node for node in named if f"/{obstacle.node}".endswith(f"/{node.name}")]
-        # A node may have taken the name of an Identity behind it.
-        origins = [*copies, *(walks.origin(node.output).node for node in copies if node.outputs)]
-        return next((node for node in origins if node.op == obstacle.op), named[0])
+        same_op = [node for node in copies if node.op == obstacle.op]
+        if same_op:
+            return same_op[0]
+        nearest = named[0]
+        # A node takes the name of an Identity behind it, when the optimizer removes that.
+        return walks.origin(nearest.output).node if nearest.op in kinds.IDENTITIES else nearest
 
 
 def _parts(name: str) -> Iterator[str]:

@@ -59,3 +59,79 @@ def test_a_refusal_survives_pickling():
     assert str(restored) == str(error)
     assert [obstacle.op for obstacle in restored.obstacles] == ["BesselI0e"]
     assert restored.advice == "Cut that off with --outputs Sin"
+
+
+def refusal_of(source, target="onnx", **options):
+    with pytest.raises(ObstacleError) as raised:
+        ps.export(source, target=target, **options)
+    return raised.value
+
+
+def dense(x, name):
+    return tf.matmul(x, normal(3, 3), name=name)
+
+
+def unmappable(x, name):
+    return tf.raw_ops.BesselI0e(x=x, name=name)
+
+
+def test_the_cut_keeps_the_layers_between_two_obstacles():
+    def compute(x):
+        hidden = dense(tf.nn.relu(dense(unmappable(x, "early"), "first")), "second")
+        return unmappable(hidden, "late")
+
+    source = graph_of(compute, (None, 3))
+    assert refusal_of(source).advice == "Cut that off with --inputs early --outputs second"
+    assert ps.export(source, target="onnx", inputs="early", outputs="second").verification
+
+
+def test_the_cut_keeps_layers_rather_than_many_cheap_nodes():
+    def compute(x):
+        x = unmappable(dense(x, "layer"), "obstacle")
+        for _ in range(10):
+            x = tf.sin(x)
+        return x
+
+    assert refusal_of(graph_of(compute, (None, 3))).advice == "Cut that off with --outputs layer"
+
+
+def test_the_cut_goes_before_the_fan_out_to_many_obstacles():
+    def compute(x):
+        scores = dense(x, "scores")
+        return tf.add_n([unmappable(scores * (index + 2), "obstacle") for index in range(20)])
+
+    advice = refusal_of(graph_of(compute, (None, 3))).advice
+    assert advice == "Cut that off with --outputs scores"
+
+
+def test_the_cut_keeps_the_inputs_and_outputs_that_are_not_in_the_way():
+    def make():
+        mixed = unmappable(placeholder("x"), "obstacle") + placeholder("side")
+        tf.identity(dense(mixed, "layer"), name="y")
+
+    assert refusal_of(build(make)).advice == "Cut that off with --inputs obstacle,side"
+
+
+def test_no_cut_is_advised_that_leaves_only_zeros():
+    source = graph_of(lambda x: unmappable(tf.zeros_like(x), "obstacle") * 2 + unmappable(x, "o"))
+    assert "--outputs" not in refusal_of(source).advice
+
+
+def test_no_cut_is_advised_that_would_be_refused_too():
+    # A new input of unknown rank is refused by Unity.
+    def compute(x):
+        return tf.sin(tf.py_func(abs, [x], tf.float32, stateful=False))
+
+    assert "Cut" not in refusal_of(graph_of(compute), "unity").advice
+
+
+def test_a_refusal_names_the_node_that_a_loop_was_unrolled_from():
+    def compute(x):
+        def step(i, x):
+            return i + 1, unmappable(x, "obstacle")
+
+        return tf.while_loop(lambda i, x: i < 3, step, [0, dense(x, "layer")])[1]
+
+    error = refusal_of(graph_of(compute, (2, 3)), "unity")
+    assert [obstacle.node for obstacle in error.obstacles] == ["while/obstacle"]
+    assert error.advice == "Cut that off with --outputs layer"

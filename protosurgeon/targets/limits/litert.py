@@ -12,13 +12,7 @@ from protosurgeon.targets.limits.spelled_out import ON_COMPLEX, ON_REAL
 from protosurgeon.targets.lowerings.signal import pairs
 from protosurgeon.targets.lowerings.vision import fake_quantization, suppression
 
-_BUILTINS = {
-    "AddN",
-    "Atan2",
-    "ReverseSequence",
-    "SparseToDense",
-    "Unique",
-}
+_BUILTINS = {"AddN", "Atan2", "ReverseSequence", "SparseToDense", "Unique"}
 """Names the ops that could be spelled out, but that the converter takes as they are."""
 
 _REAL_RULES = (*ON_REAL, suppression.suppress_by_rank)

@@ -39,7 +39,7 @@ ON_REAL = (
     elementwise.truncated_remainder,
     elementwise.truncated_quotient,
     elementwise.classify_by_comparing,
-    elementwise.add_in_turn,
+    elementwise.add_in_pairs,
     elementwise.cross_product,
     elementwise.evenly_spaced,
     special.log_gamma,

@@ -40,6 +40,11 @@ def scalar(value: Any, dtype: DType) -> Any:
     return np.array(value, dtype.numpy)
 
 
+def finite(infinity: Any) -> Any:
+    """Returns the finite scalar that is nearest to an infinite one."""
+    return np.nextafter(infinity, np.zeros_like(infinity))
+
+
 def cast(x: Any, dtype: str) -> Any:
     """Returns x in another dtype."""
     return op.Cast(x, DstT=dtype)

@@ -130,7 +130,7 @@ NUMERIC = {
     elementwise.classify_by_comparing: [
         Example(lambda x: (tf.is_nan(x), tf.is_inf(x), tf.is_finite(x)), EDGES)
     ],
-    elementwise.add_in_turn: [
+    elementwise.add_in_pairs: [
         Example(lambda x: raw.AccumulateNV2(inputs=[x, x * x, -x * 3], shape=[3]), normal(3))
     ],
     elementwise.cross_product: [Example(tf.linalg.cross, normal(2, 3), uniform(2, 3))],

@@ -19,6 +19,27 @@ CASES = [
 ]
 
 
+SHORTFALLS_OF_LITERT = {
+    "atan2-0": "Its Atan2 does not broadcast.",
+    "bitwise_by_digits-2": "It cannot divide int64.",
+    "bitwise_by_digits-5": "It cannot divide int64.",
+    "shift_right-2": "It cannot divide int64.",
+    "reshape_sparse-0": "It cannot divide int64.",
+    "log_gamma-0": "Its arithmetic clips infinities.",
+    "hurwitz_zeta-0": "Its arithmetic clips infinities.",
+    "histogram-0": "Without float64, a value on the edge of a bin may fall into the next.",
+    "fake_quantize-0": "Its own quantization rounds ties to even.",
+    "fake_quantize-2": "Its own quantization rounds ties to even.",
+}
+
+
+def marked_for_litert(case):
+    if case.id not in SHORTFALLS_OF_LITERT:
+        return case
+    mark = pytest.mark.xfail(reason=SHORTFALLS_OF_LITERT[case.id], strict=True)
+    return pytest.param(*case.values, id=case.id, marks=mark)
+
+
 class Source:
     """Holds the graph of an example, its feeds, and what TensorFlow computes from them."""
 
@@ -66,7 +87,16 @@ def test_a_rule_fires_and_agrees_with_the_kernel(rule, example):
     source.assert_agrees(run(model, source.outputs, source.feeds))
 
 
-@pytest.mark.parametrize(("target", "is_open"), [("onnx", True), ("unity", False), ("litert", False)])
 @pytest.mark.parametrize(("rule", "example"), CASES)
-def test_an_export_agrees_with_the_kernel(rule, example, target, is_open, tmp_path):
-    Source(example, is_open).assert_exports_to(target, tmp_path)
+def test_onnx_agrees_with_the_kernel_on_open_sizes(rule, example, tmp_path):
+    Source(example, is_open=True).assert_exports_to("onnx", tmp_path)
+
+
+@pytest.mark.parametrize(("rule", "example"), CASES)
+def test_unity_agrees_with_the_kernel_on_fixed_sizes(rule, example, tmp_path):
+    Source(example, is_open=False).assert_exports_to("unity", tmp_path)
+
+
+@pytest.mark.parametrize(("rule", "example"), [marked_for_litert(case) for case in CASES])
+def test_litert_agrees_with_the_kernel_on_open_sizes(rule, example, tmp_path):
+    Source(example, is_open=True).assert_exports_to("litert", tmp_path)

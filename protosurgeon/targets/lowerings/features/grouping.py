@@ -55,7 +55,7 @@ class Groups:
         return op(reduction)(members, 1)
 
     def last_rows(self) -> Any:
-        """Returns the number of the last row in each group, or the number of rows if it is empty."""
+        """Returns the index of each group's last row, or the number of rows if it has none."""
         return take(self._sorted_rows, tail(self._markers, 1) - 1)
 
 

@@ -20,6 +20,7 @@ from protosurgeon.targets.lowerings.expressions import (
     column,
     concat,
     dtype_of,
+    finite,
     flatten,
     head,
     indices_below,
@@ -52,7 +53,7 @@ def reduce_unsorted_segments(root: Node, x: Any, ids: Any, count: Any) -> Any:
     reduction = root.op.removeprefix("UnsortedSegment")
     start = neutral(reduction, dtype_of(x))
     if np.isinf(start):
-        start = np.nextafter(start, np.zeros_like(start))  # TensorFlow starts from a finite value.
+        start = finite(start)  # TensorFlow starts from a finite value.
     return Groups(ids, count).reduce(reduction, as_rows(x, ids), start)
 
 

@@ -11,6 +11,7 @@ from protosurgeon.rewrite.rules import rule
 from protosurgeon.targets.lowerings.expressions import (
     cast,
     dtype_of,
+    finite,
     is_real,
     polynomial,
     scalar,
@@ -103,12 +104,12 @@ def classify_by_comparing(root: Node, x: Any) -> Any:
     """Spells the tests for NaN and infinity as comparisons."""
     if root.op == "IsNan":
         return op.NotEqual(x, x)
-    compare = op.Equal if root.op == "IsInf" else op.Less
-    return compare(op.Abs(x), scalar(math.inf, dtype_of(x)))
+    compare = op.Greater if root.op == "IsInf" else op.LessEqual
+    return compare(op.Abs(x), finite(scalar(math.inf, dtype_of(x))))
 
 
 @rule(op("AccumulateNV2", "AddN")(..., T=is_real))
-def add_in_turn(root: Node) -> Any:
+def add_in_pairs(root: Node) -> Any:
     """Spells a sum of several tensors as additions, in pairs so that the expression is shallow."""
     terms: list[Any] = list(root.inputs)
     while len(terms) > 1:

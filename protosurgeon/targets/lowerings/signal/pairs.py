@@ -63,7 +63,7 @@ class Pair:
         return Pair(self.real, -self.imag)
 
     def scaled_down(self) -> tuple[Pair, Any]:
-        """Returns the pair divided by its larger part, so that squares are safe, and the divisor."""
+        """Returns the pair divided by its larger part, which is safe to square, and that part."""
         larger = op.Maximum(op.Abs(self.real), op.Abs(self.imag))
         divisor = where(op.Equal(larger, 0), 1, larger)
         return self.each(lambda part: part / divisor), divisor

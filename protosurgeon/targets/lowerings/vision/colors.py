@@ -75,7 +75,7 @@ def hsv_to_rgb(hsv: Any) -> Any:
 
 @rule(op.AdjustHue("rgb", "delta"))
 def adjust_hue(rgb: Any, delta: Any) -> Any:
-    """Spells AdjustHue as a turn of the hue."""
+    """Spells AdjustHue as a rotation of the hue."""
     color = _Color.of(as_float(rgb))
     hue = color.hue + delta
     return cast(color._replace(hue=hue - op.Floor(hue)).to_rgb(), dtype_of(rgb))

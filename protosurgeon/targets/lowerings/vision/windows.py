@@ -15,6 +15,7 @@ from protosurgeon.targets.lowerings.expressions import (
     column,
     concat,
     dtype_of,
+    finite,
     indices_below,
     is_between,
     is_real,
@@ -86,12 +87,11 @@ def dilate_by_gathering(root: Node, x: Any, kernel: Any) -> Any:
     if not kernel.shape or None in kernel.shape[:2]:
         return None
     extents = kernel.shape[:2]
-    dtype = dtype_of(x)
-    infinity = scalar(-math.inf, dtype)
+    infinity = scalar(-math.inf, dtype_of(x))
     windows = _windows(root, x, extents, infinity)
     maxima = op.Max(windows.values + op.Reshape(kernel, [math.prod(extents), -1]), 2)
-    finite = op.Maximum(maxima, np.nextafter(infinity, scalar(0, dtype)))
-    return op.Reshape(finite, op.Pack(size(x, 0), *windows.counts, size(x, -1)))
+    maxima = op.Maximum(maxima, finite(infinity))
+    return op.Reshape(maxima, op.Pack(size(x, 0), *windows.counts, size(x, -1)))
 
 
 @rule(op("MaxPool3D", "AvgPool3D")("x", data_format="NDHWC", T=is_real))
