@@ -78,6 +78,10 @@ def _is_plain_or_text(tensor: Tensor) -> bool:
     return _is_plain(tensor) or (tensor.dtype == "string" and place_of(tensor) == OUTSIDE)
 
 
+def _can_be_outputs(tensors: Collection[Tensor]) -> bool:
+    return len(tensors) <= _MAX_OUTPUTS and all(_is_plain(tensor) for tensor in tensors)
+
+
 _WIDTHS = (_are_few, _have_one_source)
 _FEEDABLE = (_is_plain, _is_plain_or_text)
 
@@ -131,22 +135,30 @@ class _Finder:
         return [0, len(ordered), *(index for index in widest if gaps[index])]
 
     def before(self, blocked: Sequence[Node]) -> list[Tensor]:
-        """Returns the last few tensors that can be computed without some nodes."""
+        """Returns the last tensors that can be computed without some nodes.
+
+        Where those are many, it returns the fewest that it finds without giving up a layer.
+        """
         lost = walks.downstream(blocked)
         frontier: dict[Tensor, None] = {}
         for node in self._order:
             if node in lost:
                 frontier |= self._varying_inputs(node, lost)
+        is_too_wide = len(frontier) > _MAX_OUTPUTS
+        best = list(frontier)
         for node in reversed(self._order):
-            if len(frontier) <= _MAX_OUTPUTS and all(_is_plain(tensor) for tensor in frontier):
-                break
             own = [tensor for tensor in node.outputs if tensor in frontier]
-            is_in_the_way = len(frontier) > _MAX_OUTPUTS or not all(map(_is_plain, own))
-            if own and is_in_the_way:
-                for tensor in own:
-                    del frontier[tensor]
-                frontier |= self._varying_inputs(node, lost)
-        return [tensor for tensor in frontier if self._computes([tensor], [])]
+            if not own or (_can_be_outputs(own) and not is_too_wide):
+                continue
+            if self._is_layer(node) and _can_be_outputs(best):
+                break
+            for tensor in own:
+                del frontier[tensor]
+            frontier |= self._varying_inputs(node, lost)
+            is_narrower = 0 < len(frontier) < len(best) or not _can_be_outputs(best)
+            if is_narrower and _can_be_outputs(frontier):
+                best = list(frontier)
+        return [tensor for tensor in best if self._computes([tensor], [])]
 
     def _varying_inputs(self, node: Node, lost: Collection[Node]) -> dict[Tensor, None]:
         inputs = [tensor for tensor in node.inputs if tensor.node not in lost]

@@ -52,8 +52,15 @@ class Provenance:
         if same_op:
             return same_op[0]
         nearest = named[0]
+        if nearest.op not in kinds.IDENTITIES:
+            return nearest
         # A node takes the name of an Identity behind it, when the optimizer removes that.
-        return walks.origin(nearest.output).node if nearest.op in kinds.IDENTITIES else nearest
+        producer = walks.origin(nearest.output).node
+        if producer.op not in kinds.EXITS:
+            return producer
+        return next(
+            (node for node in walks.upstream([producer]) if node.op == obstacle.op), producer
+        )
 
 
 def _parts(name: str) -> Iterator[str]:

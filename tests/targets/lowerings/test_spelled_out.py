@@ -5,10 +5,11 @@ import pytest
 from runtimes import run_exported
 from support import build, run, tf
 from targets.exports import exported
-from targets.lowerings.kernel_examples import EXAMPLES
+from targets.lowerings.kernel_examples import EXAMPLES, Example
 
 import protosurgeon as ps
 from protosurgeon.targets.limits.spelled_out import SPELLED_OUT
+from protosurgeon.targets.lowerings.vision import suppression
 
 RELATIVE_TOLERANCE = 1e-5
 
@@ -95,6 +96,12 @@ def test_onnx_agrees_with_the_kernel_on_open_sizes(rule, example, tmp_path):
 @pytest.mark.parametrize(("rule", "example"), CASES)
 def test_unity_agrees_with_the_kernel_on_fixed_sizes(rule, example, tmp_path):
     Source(example, is_open=False).assert_exports_to("unity", tmp_path)
+
+
+@pytest.mark.parametrize("example", EXAMPLES[suppression.suppress_each_class])
+def test_unity_suppresses_in_a_batch_of_open_size(example, tmp_path):
+    with_fixed_classes = Example(example.compute, *example.values, fixed=2)
+    Source(with_fixed_classes, is_open=True).assert_exports_to("unity", tmp_path)
 
 
 @pytest.mark.parametrize(("rule", "example"), [marked_for_litert(case) for case in CASES])

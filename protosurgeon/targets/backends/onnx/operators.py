@@ -101,6 +101,7 @@ _GROUPS = {
     "MaxPool": Operator(_since(9, _FLOATS), results=(None, "int64")),
     "Upsample": Operator(_since(9, f"{_SINGLES} int32 uint8")),
     "Resize": Operator(_since(10, f"{_SINGLES} int32 uint8")),
+    "Flatten": Operator(_since(9, "float32")),
     "NonMaxSuppression": Operator(_since(10, "float32"), (0, 1, 3, 4), results=("int64",)),
     "LabelEncoder": Operator(_since(9, "string"), results=("int64",), domain=ML_DOMAIN),
     # Random numbers and control flow

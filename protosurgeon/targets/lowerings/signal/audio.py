@@ -60,14 +60,14 @@ def _filter_bank(mfcc: Node, bin_count: Any, sample_rate: Any) -> Any:
     """Returns each bin's weight in each channel, under triangles evenly spaced in mels."""
     low = mfcc.attrs["lower_frequency_limit"]
     high = mfcc.attrs["upper_frequency_limit"]
-    mel_range = _MEL_SCALE * np.log1p(np.array([low, high]) / _MEL_BREAK_HERTZ)
-    edges, spacing = np.linspace(
-        *mel_range, mfcc.attrs["filterbank_channel_count"] + 2, retstep=True
-    )
+    channels = mfcc.attrs["filterbank_channel_count"]
+    low_mel, high_mel = _MEL_SCALE * np.log1p(np.array([low, high]) / _MEL_BREAK_HERTZ)
+    spacing = (high_mel - low_mel) / (channels + 1)
+    centers = low_mel + spacing * np.arange(1, channels + 1)
 
     bins = column(as_float(indices_below(bin_count)))
     bin_width = sample_rate * 0.5 / as_float(bin_count - 1)
     mels = op.Log(bins * bin_width / _MEL_BREAK_HERTZ + 1) * _MEL_SCALE
-    weights = op.Maximum(1 - op.Abs(mels - edges[1:-1]) / spacing, 0)
+    weights = op.Maximum(1 - op.Abs(mels - centers) / spacing, 0)
     is_used = is_between(bins, op.Floor(low / bin_width + 1.5), high / bin_width)
     return where(is_used, weights, 0)

@@ -98,7 +98,7 @@ def suppress_by_rank(boxes: Any, scores: Any, limit: Any, max_overlap: Any, min_
         just_above,
         0.0,
         pad_to_max_output_size=True,
-        **{RANKED_ATTR: True},
+        _has_distinct_scores=True,
     )
     return head(take(order, padded[0]), padded[1])
 

@@ -41,7 +41,7 @@ def _windows(node: Node, x: Any, extents: Sequence[int], padding_value: Any) -> 
     sources: Any = np.zeros(math.prod(extents), np.int32)
     is_inside: Any = True
     pixel_count: Any = 1
-    counts = []
+    counts: list[Any] = []
     for axis, offsets in enumerate(offsets_by_axis, start=1):
         length = size(x, axis)
         span = (extents[axis - 1] - 1) * rates[axis] + 1

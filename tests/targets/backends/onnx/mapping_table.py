@@ -497,6 +497,15 @@ IMAGES = [
         since=10,
     ),
     Case(op("NonMaxSuppressionV3", 0, 0.5, 0.0), boxes, tied_scores, since=10),
+    *[
+        Case(
+            op("CombinedNonMaxSuppression", 4, 9, 0.3, min_score),
+            some(2, 10, box_sets, 4),
+            some(2, 10, 3),
+            since=11,
+        )
+        for box_sets, min_score in [(1, -0.5), (3, 1.0), (1, 99.0)]
+    ],
 ]
 
 

@@ -4,6 +4,7 @@ from protosurgeon.targets.backends.onnx.mappings import (  # noqa: F401
     arithmetic,
     control_flow,
     convolutions,
+    detection,
     images,
     indexing,
     logic,
