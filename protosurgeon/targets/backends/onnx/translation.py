@@ -29,7 +29,6 @@ MAPPINGS: dict[str, list[NodeMapping]] = {}
 """Holds the mappings of each op, in the order in which they are tried. No other op is written."""
 
 _MAX_FLOATS_TO_DECODE = 2**14
-"""Larger weights are taken for zeros in a trial, since their values decide nothing."""
 
 
 class UntranslatedError(Exception):
@@ -97,7 +96,7 @@ def why_unmappable(dialect: Dialect, node: Node) -> str:
     if node.op in ("Const", "Placeholder") or node.op in kinds.REPORTS or node.is_fed:
         return ""
     try:
-        _apply_mapping(Builder(dialect), node, [_stand_in(tensor) for tensor in node.inputs])
+        _apply_mapping(Builder(dialect), node, [_trial_input(tensor) for tensor in node.inputs])
     except UnmappableError as error:
         return str(error)
     except UntranslatedError:
@@ -154,13 +153,20 @@ def _apply_mapping(onnx: Builder, node: Node, inputs: Sequence[Value]) -> Sequen
 def _stand_in(tensor: Tensor) -> Value:
     """Returns a value that is like a tensor's, without translating its producer."""
     dtype = (tensor.dtype or DType.of("float32")).base
-    known = None if dtype.is_opaque else constants.known(tensor)
-    if known is None:
-        return Value(dtype, tensor.shape, _known_integers(tensor), name=tensor.reference)
-    if dtype.is_float and constants.measure(known.constant.proto).elements > _MAX_FLOATS_TO_DECODE:
-        shape = cast("tuple[int, ...]", tensor.shape)
-        return Value(dtype, shape, np.broadcast_to(np.zeros((), dtype.numpy), shape))
-    return Value(dtype, tensor.shape, known.value)
+    constant = None if dtype.is_opaque else constants.value_of(tensor)
+    if constant is None:
+        constant = _known_integers(tensor)
+    return Value(dtype, tensor.shape, constant, name=tensor.reference)
+
+
+def _trial_input(tensor: Tensor) -> Value:
+    """Returns a stand-in, in which large weights are zeros so that they need not be decoded."""
+    dtype = tensor.dtype
+    is_large = (shapes.size(tensor.shape) or 0) > _MAX_FLOATS_TO_DECODE
+    if not (is_large and dtype and dtype.is_float and constants.known(tensor)):
+        return _stand_in(tensor)
+    shape = cast("tuple[int, ...]", tensor.shape)
+    return Value(dtype, shape, np.broadcast_to(np.zeros((), dtype.numpy), shape))
 
 
 def _with_facts_of(onnx: Builder, tensor: Tensor, value: Value) -> Value:

@@ -8,6 +8,7 @@ from protosurgeon.targets.backends.onnx.mappings import (  # noqa: F401
     images,
     indexing,
     logic,
+    pools,
     products,
     randomness,
     reductions,

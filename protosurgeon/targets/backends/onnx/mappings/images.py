@@ -13,11 +13,11 @@ from protosurgeon.targets.backends.onnx import lengths, static
 from protosurgeon.targets.backends.onnx.builder import Builder
 from protosurgeon.targets.backends.onnx.ir import Value
 from protosurgeon.targets.backends.onnx.lengths import Length
-from protosurgeon.targets.backends.onnx.mappings.convolutions import as_in_source, channels_first
 from protosurgeon.targets.backends.onnx.mappings.shapes import reshape_to
 from protosurgeon.targets.backends.onnx.mappings.slicing import Cut, sliced
 from protosurgeon.targets.backends.onnx.operators import UnmappableError
 from protosurgeon.targets.backends.onnx.translation import maps
+from protosurgeon.targets.backends.onnx.windows import as_in_source, channels_first
 
 _FIRST_OPSET_WITH_COORDINATE_MODES = 11
 _FIRST_OPSET_WITH_OPTIONAL_INPUTS = 13
