@@ -132,7 +132,7 @@ def pieces_of_several_lengths(x):
     return swapped.write(0, pieces.read(1)).write(1, pieces.read(0)).concat()
 
 
-def block_lstm(x, make=tf.raw_ops.BlockLSTM, unused_steps=0, **options):
+def block_lstm(x, make=tf.raw_ops.BlockLSTM, unused_steps=0, only_hidden=False, **options):
     state = tf.reduce_sum(x, 0)[:, :3]
     outputs = make(
         seq_len_max=tf.cast(length_of(x) - unused_steps, tf.int64),
@@ -146,7 +146,7 @@ def block_lstm(x, make=tf.raw_ops.BlockLSTM, unused_steps=0, **options):
         b=normal(12),
         **options,
     )
-    return tf.concat([outputs.h, outputs.cs], 2)
+    return outputs.h if only_hidden else tf.concat([outputs.h, outputs.cs], 2)
 
 
 def clipped_block_lstm_with_peepholes(x):

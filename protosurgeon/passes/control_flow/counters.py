@@ -7,6 +7,7 @@ from typing import TypeAlias
 from protosurgeon.graph import walks
 from protosurgeon.graph.analyses import constants
 from protosurgeon.graph.functions import calls
+from protosurgeon.graph.graph import Body
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds, sizes
@@ -61,14 +62,26 @@ def bounds_of(loop: Node) -> list[Bound] | None:
             continue
         if test.op != "Less" or not is_counter(loop, argument_index(test.input(0))):
             return None
-        bound = seen_from_outside(loop, test.input(1))
-        if (number := integer_in(bound)) is not None:
-            bounds.append(number)
-        elif bound.node.graph is loop.graph:
-            bounds.append(bound)
-        else:
-            return None
-    return bounds
+        bounds.append(_as_bound(loop, cond, test.input(1)))
+    return None if None in bounds else bounds
+
+
+def _as_bound(loop: Node, cond: Body, tensor: Tensor) -> Bound:
+    """Returns a scalar of a loop's condition in the caller's terms, or None if it may change."""
+    bound = seen_from_outside(loop, tensor)
+    if (number := integer_in(bound)) is not None:
+        return number
+    if bound.node.graph is loop.graph:
+        return bound
+    size = size_in(bound)
+    if size is None or isinstance(size, int):
+        return size
+    for index, argument in enumerate(cond.arguments):
+        inside = cond.analyses.shapes.sizes(argument.output) or ()
+        outside = loop.graph.analyses.shapes.sizes(loop.input(index))
+        if size in inside and outside and calls.is_invariant(loop, index):
+            return outside[inside.index(size)]
+    return None
 
 
 def size_in(bound: Bound) -> Size:

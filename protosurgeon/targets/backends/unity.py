@@ -62,6 +62,7 @@ BARRACUDA_CHECKS = (
         ops=["ConvTranspose", "MaxPool", "AveragePool"],
         test=lambda node: len(node.attrs.get("kernel_shape", ())) > 2,
     ),
+    NodeCheck("runs for an open number of steps", ops=["LSTM"], test=lambda node: True),
     *SENTIS_CHECKS,
     NodeCheck("is padded unevenly", ops=["ConvTranspose"], test=_is_padded_unevenly),
     NodeCheck(

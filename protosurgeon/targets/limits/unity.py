@@ -10,8 +10,8 @@ from protosurgeon.targets.lowerings import arithmetic, casts, einsums, layers, r
 
 SENTIS = (
     *converters.EVERY_CONVERTER,
-    control_flow.FUNCTIONAL,
-    control_flow.LISTS,
+    control_flow.FUNCTIONAL_BUT_LSTM,
+    control_flow.UNSTACKED_LISTS,
     Limit(
         "would give other numbers than 0 and 1",
         ops=["Cast"],

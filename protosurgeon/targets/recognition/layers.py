@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from protosurgeon.graph import walks
+from protosurgeon.graph.analyses import constants
 from protosurgeon.graph.functions import calls
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
@@ -26,7 +27,7 @@ class Layer(NamedTuple):
     stacks: Sequence[int]
     """The lists of all hidden states."""
     last_outputs: Sequence[int]
-    """The tensors of one row that hold the latest hidden state."""
+    """The tensors of one row that begin as zeros, and hold the latest hidden state."""
 
 
 def read_layer(loop: Node) -> Layer | None:
@@ -55,7 +56,7 @@ def read_layer(loop: Node) -> Layer | None:
         sequence,
         [index for index, _, _ in others if counters.is_counter(loop, index)],
         [one.index_in_loop for one in others if _stacks(loop, one, hidden)],
-        [one.index_in_loop for one in others if _keeps_last(one, hidden)],
+        [one.index_in_loop for one in others if _keeps_last(loop, one, hidden)],
     )
     explained = len(layer.counters) + len(layer.stacks) + len(layer.last_outputs)
     return layer if explained == len(others) else None
@@ -108,8 +109,10 @@ def _stacks(loop: Node, variable: State, hidden: Tensor) -> bool:
     return walks.origin(variable.after.node.input(1)) == hidden
 
 
-def _keeps_last(variable: State, hidden: Tensor) -> bool:
+def _keeps_last(loop: Node, variable: State, hidden: Tensor) -> bool:
     node = variable.after.node
     if node.op != "ExpandDims" or counters.integer_in(node.input(1)) != 0:
         return False
-    return walks.origin(node.input(0)) == hidden
+    initial = walks.origin(loop.input(variable.index_in_loop))
+    value = constants.value_of(initial.node.input(1) if initial.node.op == "Fill" else initial)
+    return value is not None and not value.any() and walks.origin(node.input(0)) == hidden

@@ -95,6 +95,7 @@ _GROUPS = {
     "MatMul": Operator(_since(9, _NUMBERS), typed_inputs=None),
     "Gemm": Operator(_since(9, _FLOATS), typed_inputs=None),
     "Einsum": Operator(_since(12, _NUMBERS), typed_inputs=None),
+    "LSTM GRU": Operator(_since(9, "float32")),
     "Det": Operator(_since(11, _SINGLES)),
     "Conv ConvTranspose": Operator(_since(9, _SINGLES), typed_inputs=None),
     "AveragePool GlobalAveragePool LRN": Operator(_since(9, _SINGLES)),

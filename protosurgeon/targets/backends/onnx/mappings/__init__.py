@@ -11,6 +11,7 @@ from protosurgeon.targets.backends.onnx.mappings import (  # noqa: F401
     pools,
     products,
     randomness,
+    recurrent,
     reductions,
     shapes,
     slicing,
