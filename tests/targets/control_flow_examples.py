@@ -110,6 +110,15 @@ def reading_what_was_written(x):
     return tf.while_loop(lambda i, _: i < length_of(x), body, (1, rows))[1].stack()
 
 
+def reading_without_stacking(x):
+    def body(i, rows):
+        return i + 1, rows.write(i, tf.gather(x, i) * 2)
+
+    rows = tf.TensorArray(tf.float32, length_of(x))
+    _, rows = tf.while_loop(lambda i, _: i < length_of(x), body, (0, rows))
+    return rows.read(length_of(x) // 2)
+
+
 def computed_indices(x):
     order = tf.range(length_of(x))[::-1]
     rows = tf.TensorArray(tf.float32, length_of(x), clear_after_read=False).scatter(order, x)
@@ -123,6 +132,14 @@ def concatenated_in_a_loop(x):
 
     rows = tf.TensorArray(tf.float32, length_of(x))
     return tf.while_loop(lambda i, _: i < length_of(x), body, (0, rows))[1].concat()
+
+
+def prefixes_concatenated_in_a_loop(x):
+    def body(i, pieces):
+        return i + 1, pieces.write(i, x[: i + 1])
+
+    pieces = tf.TensorArray(tf.float32, length_of(x), infer_shape=False)
+    return tf.while_loop(lambda i, _: i < length_of(x), body, (0, pieces))[1].concat()
 
 
 def pieces_of_several_lengths(x):
@@ -176,8 +193,10 @@ EXAMPLES = [
     decoding,
     stopping_early,
     reading_what_was_written,
+    reading_without_stacking,
     computed_indices,
     concatenated_in_a_loop,
+    prefixes_concatenated_in_a_loop,
     pieces_of_several_lengths,
     clipped_block_lstm_with_peepholes,
     newer_block_lstm,

@@ -23,6 +23,7 @@ from protosurgeon.targets.lowerings.lists import stacked
 from protosurgeon.targets.lowerings.lists.dense import lists_as_tensors
 from protosurgeon.targets.lowerings.lists.dissolve import dissolve_lists
 from protosurgeon.targets.lowerings.lists.from_arrays import arrays_as_lists
+from protosurgeon.targets.lowerings.lists.joined import concatenate_in_loops
 from protosurgeon.targets.recognition.layers import read_layer
 
 _NO_KERNEL = "has no kernel"
@@ -84,7 +85,7 @@ LISTS = Limit(
     _RAGGED_LIST,
     test=_is_list_op,
     lowerings=[drop_unused_ports, unroll_short_loops, select_for_if, dissolve_lists],
-    last_resorts=[lists_as_tensors],
+    last_resorts=[concatenate_in_loops, lists_as_tensors],
 )
 
 UNSTACKED_LISTS = Limit(
@@ -97,6 +98,7 @@ UNSTACKED_LISTS = Limit(
     ],
     last_resorts=[
         stacked.append_in_loops,
+        concatenate_in_loops,
         replace(lists_as_tensors, run=partial(lists_as_tensors.run, spare_stacked=True)),
         unroll_short_loops,
     ],

@@ -46,7 +46,7 @@ def read_layer(loop: Node) -> Layer | None:
     states = [one for one in variables if one.before.dtype == "float32" and width_of(one.before)]
     cell = _read_cell(loop, rows[0].output, states)
     sequence = counters.argument_index(rows[0].input(0))
-    if cell is None or sequence is None or not _batches_agree(loop, sequence, cell):
+    if cell is None or sequence is None or not _states_fit(loop, sequence, cell):
         return None
 
     hidden = cell.states[0].after
@@ -86,21 +86,15 @@ def _read_cell(loop: Node, x: Tensor, states: Sequence[State]) -> Cell | None:
     return None
 
 
-def _batches_agree(loop: Node, sequence: int, cell: Cell) -> bool:
-    """Tells whether the states are sure to have a row for each sequence, and not to broadcast."""
-    known = loop.graph.analyses.shapes
-    sizes = known.sizes(loop.input(sequence))
+def _states_fit(loop: Node, sequence: int, cell: Cell) -> bool:
+    """Tells whether each state has a column for each unit, and is not known to be broadcast."""
+    shape = loop.input(sequence).shape
     initial = [loop.input(state.index_in_loop) for state in cell.states]
     units = len(cell.recurrent_kernel)
-    if sizes is None or any(width_of(state) != units for state in initial):
+    if shape is None or any(width_of(state) != units for state in initial):
         return False
-    return all(known.is_batch(sizes[1], of=state) or _is_fed(state) for state in initial)
-
-
-def _is_fed(state: Tensor) -> bool:
-    """Tells whether a state is an input of open batch size, which is fed to suit the sequence."""
-    source = walks.origin(state)
-    return source.node.op in kinds.PLACEHOLDERS and source.shape == (None, width_of(state))
+    batches = {shape[1], *(own[0] for state in initial if (own := state.shape))}
+    return batches == {1} or 1 not in batches
 
 
 def _stacks(loop: Node, variable: State, hidden: Tensor) -> bool:

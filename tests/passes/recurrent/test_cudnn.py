@@ -5,7 +5,7 @@ from functools import partial
 import keras
 import numpy as np
 import pytest
-from support import assert_close, build, checkpoint, normal, ops_of, placeholder, run, tf, variable
+from support import assert_close, build, normal, ops_of, placeholder, run, tf
 
 import protosurgeon as ps
 from protosurgeon.passes.recurrent.cudnn import spell_out_cudnn
@@ -92,30 +92,30 @@ def test_two_bidirectional_layers_on_sequences_of_several_lengths(mode):
         assert_close(hidden[row], last[:, 0])
 
 
-def trained_lstm(parameters, **options):
+def lstm(parameters, **options):
     zeros = tf.zeros([1, 2, UNITS])
     outputs = tf.raw_ops.CudnnRNN(
         input=placeholder("x", [None, 2, FEATURES]),
         input_h=zeros,
         input_c=zeros,
-        params=variable("parameters", parameters),
+        params=parameters,
         **options,
     )
     tf.identity(outputs.output, name="y")
 
 
-def test_a_frozen_graph_runs_on_a_cpu_unless_it_keeps_its_devices(tmp_path):
+def test_a_frozen_graph_runs_on_a_cpu_unless_it_keeps_its_devices():
     layer = keras_layer("lstm", FEATURES, seed=0)
-    prefix = checkpoint(tmp_path, partial(trained_lstm, flat_parameters("lstm", [layer])))
-    frozen = ps.freeze(prefix, outputs="y", verify=True)
+    source = build(partial(lstm, flat_parameters("lstm", [layer])))
+    frozen = ps.freeze(source, outputs="y", verify=True)
     for length in (1, 5):
         x = normal(length, 2, FEATURES)
         expected, *_ = layer(x.swapaxes(0, 1))
         assert_close(run(frozen, "y", {"x": x}), np.swapaxes(expected, 0, 1))
-    assert "CudnnRNN" in ops_of(ps.freeze(prefix, outputs="y", keep_devices=True))
+    assert "CudnnRNN" in ops_of(ps.freeze(source, outputs="y", keep_devices=True))
 
 
-def test_an_input_that_skips_the_kernel_is_refused(tmp_path):
-    prefix = checkpoint(tmp_path, lambda: trained_lstm(normal(60), input_mode="skip_input"))
+def test_an_input_that_skips_the_kernel_is_refused():
+    source = build(lambda: lstm(normal(60), input_mode="skip_input"))
     with pytest.raises(ps.SurgeryError, match="runs only on a GPU"):
-        ps.export(prefix, target="onnx", outputs="y")
+        ps.export(source, target="onnx", outputs="y")

@@ -64,6 +64,12 @@ class Shapes(ForwardAnalysis[Facts]):
         shape = self.sizes(of)
         return bool(shape and sizes.are_equal(size, shape[0]))
 
+    def has_uniform_elements(self, container: Tensor) -> bool:
+        """Tells whether all that was written to a TensorList is sure to have one shape."""
+        contents = self._fact_of(container).contents
+        written = contents.written if contents else ()
+        return bool(written) and written[0] is not None and None not in written[0]
+
     def sizes_in(self, tensor: Tensor) -> Sizes | None:
         """Returns the elements of a small tensor of integers: numbers, symbols, or None if unknown.
 

@@ -24,7 +24,7 @@ from protosurgeon.passes.control_flow.arguments import annotate_arguments, commo
 from protosurgeon.passes.control_flow.counters import integer_in
 from protosurgeon.passes.control_flow.outline import declare_shapes
 from protosurgeon.rewrite.pipeline import graph_pass
-from protosurgeon.targets.lowerings.lists.families import Family, find_families, in_order
+from protosurgeon.targets.lowerings.lists.families import UNIFORM, Family, find_families, in_order
 from protosurgeon.targets.lowerings.lists.rows import Rows
 from protosurgeon.targets.lowerings.lists.stacked import is_stacked_list
 
@@ -99,10 +99,19 @@ def _layout_of(family: Family) -> _Layout | None:
     is_declared = all(shapes.size(_declared_shape(node)) is not None for node in empty)
     is_fixed = shapes.size(shape) is not None or (bool(empty) and is_declared)
     has_one_element = _has_one_element(nodes)
-    # A stack fails in TensorFlow unless the elements have one shape.
-    if writes and not (stacks or is_fixed or has_one_element):
+    if writes and not (is_fixed or has_one_element or _is_uniform(nodes)):
         return None
     return _Layout(dtype, shape, bool(empty) and not is_fixed, has_one_element)
+
+
+def _is_uniform(nodes: Sequence[Node]) -> bool:
+    """Tells whether the elements have one shape in each run, although that shape is open."""
+    if any(node.op == "TensorListStack" for node in nodes):
+        return True  # TensorFlow fails otherwise
+    if all(UNIFORM in node.proto.attr for node in nodes if node.op in _CREATORS):
+        return True
+    lists = [node.input(0) for node in nodes if node.op in _READS | {"TensorListPopBack"}]
+    return all(one.node.graph.analyses.shapes.has_uniform_elements(one) for one in lists)
 
 
 def _element_shape(nodes: Sequence[Node], stacks: Sequence[Node]) -> Shape:

@@ -14,6 +14,9 @@ from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds
 from protosurgeon.ops.dtypes import DType
 
+UNIFORM = "_identical_element_shapes"
+"""Marks a list that was a TensorArray which takes elements of only one shape."""
+
 _PASS_FIRST_INPUT = kinds.IDENTITIES.union(
     kinds.SWITCHES, kinds.ENTERS, kinds.EXITS, kinds.NEXT_ITERATIONS
 )

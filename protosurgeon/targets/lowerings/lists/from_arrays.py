@@ -22,7 +22,7 @@ from protosurgeon.ops.shapes import Shape
 from protosurgeon.passes.control_flow.counters import integer_in, size_in
 from protosurgeon.passes.control_flow.outline import declare_shapes
 from protosurgeon.rewrite.pipeline import graph_pass
-from protosurgeon.targets.lowerings.lists.families import Family, find_families, in_order
+from protosurgeon.targets.lowerings.lists.families import UNIFORM, Family, find_families, in_order
 
 _WRITES = frozenset({"TensorArrayWriteV3", "TensorArrayScatterV3", "TensorArraySplitV3"})
 _READS = frozenset(
@@ -85,6 +85,8 @@ def _convert(family: Family) -> None:
         array, "TensorListReserve", element_shape, array.input(0), element_dtype=dtype, name="list"
     )
     empty.controls = array.controls
+    if array.attrs["identical_element_shapes"]:
+        empty.attrs[UNIFORM] = True
     graph.unchecked.redirect({Tensor(array, 1): empty.output})
     for node in in_order([node for node in family.operations if node is not array]):
         with replacing(node, after_effects=False):
