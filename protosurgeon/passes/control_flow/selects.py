@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from protosurgeon.graph import walks
+from protosurgeon.graph.analyses.control_flow import OUTSIDE, place_of
 from protosurgeon.graph.functions import calls
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
@@ -36,6 +37,8 @@ def _may_run_both_branches(node: Node) -> bool:
     predicate = node.input(0)
     if predicate.dtype != "bool" or predicate.shape != ():
         return False
+    if place_of(node) != OUTSIDE:
+        return False  # the constants of its branches would lie outside its loop
     bodies = [callee.function.body for callee in calls.callees(node)]
     return all(_may_always_run(_operations_in(body), predicate) for body in bodies)
 

@@ -187,6 +187,20 @@ def test_nested_conds_become_selects(v1_flow):
     assert_same_results(result, source, [ones, -ones, 3 * ones])
 
 
+def test_an_if_in_a_loop_of_switches_is_not_selected():
+    def cond_in_a_loop(x):
+        def body(i, state):
+            tf.enable_control_flow_v2()
+            return i + 1, tf.cond(i > 0, lambda: state * 2, lambda: state + 1)
+
+        return tf.while_loop(lambda i, _: i < length_of(x), body, (0, x))[1]
+
+    source = graph_of(cond_in_a_loop, SHAPE, v1_flow=True)
+    assert {"StatelessIf", "LoopCond"} <= set(ops_of(source))
+    result = ps.export(source, target="tf1.13", outputs="y", verify=False)
+    assert_same_results(result, source)
+
+
 def test_a_state_is_exposed_in_the_file(tmp_path):
     def running_sum():
         total = variable("total", normal(3))
