@@ -186,6 +186,8 @@ def _moved(
     """
     op = operation.op
     attrs = operation.attrs
+    if isinstance(attrs.get("axes"), Value):
+        return None
 
     def apply(**changed: Any) -> list[Value]:
         return rewriting.copy(onnx, operation, [x, *operation.inputs[1:]], **changed)

@@ -125,6 +125,7 @@ def test_open_sizes_need_no_more_transposes():
         lambda x: x[..., None] * normal(3),
         lambda x: x + normal(3, 1, 1, 1, 1),
         lambda x: tf.gather(x, [[0, 1], [2, 0]], axis=1),
+        lambda x: tf.reduce_sum(x, tf.shape(x)[0]),
         lambda x: tf.transpose(x, [2, 0, 3, 1]) + 1,
     ],
 )

@@ -24,6 +24,8 @@ _COUNTERPARTS = {
 def reduction(onnx: Builder, node: Node, x: Value, indices: Value) -> Value:
     axes = None
     if not _reduces_all_axes(node):
+        if indices.constant is None and node.op in _COUNTERPARTS:
+            return _over_computed_axes(onnx, node, x, indices)
         axes = sorted({onnx.axis(axis, x.rank) for axis in static.integers(indices, "axes")})
     if axes == []:
         return x
@@ -39,6 +41,14 @@ def reduction(onnx: Builder, node: Node, x: Value, indices: Value) -> Value:
         total = reduced("ReduceSum", onnx.cast(x, "int64"))
         return onnx.cast(onnx.op("Div", total, _count(onnx, x, axes)), x.dtype)
     return reduced(_COUNTERPARTS[node.op], x)
+
+
+def _over_computed_axes(onnx: Builder, node: Node, x: Value, indices: Value) -> Value:
+    axes = onnx.reshape(onnx.cast(indices, "int64"), [-1])
+    keepdims = int(node.attrs["keep_dims"])
+    if node.op == "Mean" and x.dtype.is_integer:
+        raise UnmappableError("computes its axes at run time")
+    return onnx.op(_COUNTERPARTS[node.op], x, axes=axes, keepdims=keepdims, noop_with_empty_axes=1)
 
 
 def _reduces_all_axes(reduction: Node) -> bool:

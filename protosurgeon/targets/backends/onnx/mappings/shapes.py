@@ -89,6 +89,8 @@ def reshape_to(onnx: Builder, x: Value, target: Value) -> Value:
 
 @maps("ExpandDims")
 def expand_dims(onnx: Builder, node: Node, x: Value, axis: Value) -> Value:
+    if axis.constant is None:
+        return onnx.op("Unsqueeze", x, axes=onnx.reshape(onnx.cast(axis, "int64"), [1]))
     return onnx.unsqueeze(x, static.integers(axis, "axis"))
 
 
