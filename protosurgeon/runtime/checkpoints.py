@@ -63,6 +63,11 @@ class Checkpoint:
             self._fingerprints = [Fingerprint(self._index, whole=True)]
         self._statuses = {path: FileStatus.of(path) for path in self.files}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leaves out what belongs to this process. It is made again when it is needed."""
+        local = ("_reader", "_plain_prefix", "_copies")
+        return {name: value for name, value in vars(self).items() if name not in local}
+
     @property
     def is_v1(self) -> bool:
         """Tells whether the checkpoint has the old format, which has no index."""

@@ -1,6 +1,7 @@
 """A loaded model has the values that it was loaded with, or says that its files have changed."""
 
 import os
+import pickle
 import shutil
 
 import pytest
@@ -130,3 +131,14 @@ def test_a_vocabulary_is_edited(tmp_path):
         ps.save(model, tmp_path / "out", format="saved-model")
     with pytest.raises(ps.SurgeryError, match=CHANGED):
         ps.verify(model, folder)
+
+
+def test_a_model_whose_checkpoint_has_been_read_can_be_pickled(tmp_path):
+    def make():
+        tf.matmul(placeholder(), variable("w", normal(3, 3)), name="y")
+
+    model = ps.load(checkpoint(tmp_path / "run [1]", make))
+    ps.freeze(model, outputs="y")
+    copy = pickle.loads(pickle.dumps(model))
+    frozen = ps.freeze(copy, outputs="y")
+    assert_close(run(frozen, "y", {"x": normal(2, 3)}), normal(2, 3) @ normal(3, 3))
