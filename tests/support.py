@@ -6,6 +6,7 @@ import os
 import pickle
 import subprocess
 import sys
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -68,6 +69,14 @@ def saved_module(folder, serve, *specs, **tracked):
         setattr(module, name, item)
     tf2.saved_model.save(module, str(folder), function(serve).get_concrete_function(*specs))
     return folder
+
+
+def warnings_of_saving(model, folder):
+    """Writes a SavedModel, and returns what that warns of."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        ps.save(model, folder, format="saved-model")
+    return [str(one.message) for one in caught if one.filename == __file__]
 
 
 def parse(text):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import TYPE_CHECKING
 
 from protosurgeon.api.options.by_verb import SaveOptions
@@ -18,8 +19,8 @@ if TYPE_CHECKING:
 
 
 @verb(SaveOptions)
-def save(model: Source, output: PathLike, **options: Unpack[SaveOptions]) -> list[str]:
-    """Writes a model as it stands, faults and all, and returns notes on what the output leaves out.
+def save(model: Source, output: PathLike, **options: Unpack[SaveOptions]) -> None:
+    """Writes a model as it stands, faults and all, and warns of what the output leaves out.
 
     Args:
         model: The model to write.
@@ -30,4 +31,5 @@ def save(model: Source, output: PathLike, **options: Unpack[SaveOptions]) -> lis
     require_graph(opened)
     destination.protect(opened.files())
     destination.require_room_for(opened)
-    return destination.write(opened, prepare_for_training)
+    for note in destination.write(opened, prepare_for_training):
+        warnings.warn(note, stacklevel=3)  # The frame between is that of `verb`.

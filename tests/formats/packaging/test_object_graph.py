@@ -3,7 +3,17 @@
 import numpy as np
 import pytest
 from fresh_process import run_fresh
-from support import assert_close, checkpoint, normal, placeholder, saved_module, tf, tf2, variable
+from support import (
+    assert_close,
+    checkpoint,
+    normal,
+    placeholder,
+    saved_module,
+    tf,
+    tf2,
+    variable,
+    warnings_of_saving,
+)
 
 import protosurgeon as ps
 
@@ -67,7 +77,7 @@ def test_every_entry_point_of_a_keras_export_follows_an_edit(tmp_path):
         "frozen": ps.freeze(source),
     }
     for name, model in models.items():
-        assert ps.save(model, results / name, format="saved-model") == []
+        assert warnings_of_saving(model, results / name) == []
     ps.save(negate(ps.load(results / "negated")), results / "twice", format="saved-model")
     ps.optimize(source, output=results / "optimized", format="saved-model", verify=True)
     run_fresh(JUDGE, source, results)
@@ -76,7 +86,7 @@ def test_every_entry_point_of_a_keras_export_follows_an_edit(tmp_path):
 def test_keras_2_does_not_rebuild_the_old_model_from_its_config(tmp_path):
     pytest.importorskip("tf_keras")
     script = """
-import sys, numpy as np, tf_keras as keras, protosurgeon as ps
+import sys, warnings, numpy as np, tf_keras as keras, protosurgeon as ps
 source, result = sys.argv[1:]
 model = keras.Sequential([keras.Input([3], name="x"), keras.layers.Dense(2, name="y")])
 model.compile("adam", "mse")
@@ -85,7 +95,9 @@ model.fit(x, x[:, :2], verbose=0)
 model.save(source)
 edited = ps.load(source)
 edited.graph.insert_after(edited.outputs["y"], "Neg")
-notes = " ".join(ps.save(edited, result, format="saved-model"))
+with warnings.catch_warnings(record=True) as caught:
+    ps.save(edited, result, format="saved-model")
+notes = " ".join(str(one.message) for one in caught)
 assert "'keras_metadata.pb'" in notes and "'__call__'" in notes, notes
 loaded = keras.models.load_model(result)
 assert not callable(loaded)

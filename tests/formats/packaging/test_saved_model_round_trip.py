@@ -17,6 +17,7 @@ from support import (
     tf,
     tf2,
     variable,
+    warnings_of_saving,
 )
 
 import protosurgeon as ps
@@ -64,7 +65,7 @@ def test_looking_is_no_edit(source, tmp_path):
     model = ps.load(source)
     for graph in model.graph.with_bodies():
         assert [tensor.shape for node in graph for tensor in node.outputs]
-    assert ps.save(model.copy(), tmp_path / "out", format="saved-model") == []
+    assert warnings_of_saving(model.copy(), tmp_path / "out") == []
     assert files_in(tmp_path / "out") == files_in(source)
 
 
@@ -105,7 +106,7 @@ def write_into_a_function_def(model):
 def test_a_raw_write_is_an_edit(edit, source, tmp_path):
     model = ps.load(source)
     edit(model)
-    notes = ps.save(model, tmp_path / "out", format="saved-model")
+    notes = warnings_of_saving(model, tmp_path / "out")
     assert_close(served(tmp_path / "out"), np.where(X > 0, X * 2, np.expm1(X * 2)))
     assert notes == ["Left out 'keras_metadata.pb', which would describe the old model."]
     files = files_in(tmp_path / "out")
@@ -135,7 +136,7 @@ def test_a_source_that_is_gone_is_written_from_memory(tmp_path):
     spec = tf.TensorSpec([None, 3], name="x")
     model = ps.load(saved_module(tmp_path / "source", lambda x: {"y": -x}, spec))
     shutil.rmtree(tmp_path / "source")
-    (note,) = ps.save(model, tmp_path / "out", format="saved-model")
+    (note,) = warnings_of_saving(model, tmp_path / "out")
     assert "is gone" in note
     assert_close(served(tmp_path / "out"), -X)
 
@@ -178,6 +179,6 @@ def test_private_files_stay_private(verb, source, tmp_path):
 def test_a_link_that_leads_out_is_named_and_not_followed(source, tmp_path):
     (tmp_path / "other.txt").write_text("not the model's")
     (source / "assets.extra/link").symlink_to(tmp_path / "other.txt")
-    (note,) = ps.save(source, tmp_path / "out", format="saved-model")
+    (note,) = warnings_of_saving(source, tmp_path / "out")
     assert "'assets.extra/link'" in note
     assert not (tmp_path / "out/assets.extra/link").exists()
