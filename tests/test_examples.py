@@ -1,10 +1,11 @@
 """Each script in examples/ runs, and writes a model that does what the script says."""
 
 import runpy
+import sys
 
 import numpy as np
 import pytest
-from support import ROOT, TESTDATA, assert_close, normal, ops_of, run
+from support import ROOT, TESTDATA, assert_close, normal, ops_of, run, saved_module, tf2
 
 import protosurgeon as ps
 
@@ -24,6 +25,7 @@ def example(tmp_path, monkeypatch):
 
     (tmp_path / "testdata").symlink_to(TESTDATA)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["example"])
     return execute
 
 
@@ -47,6 +49,19 @@ def test_add_preprocessing(example):
     result = example("add_preprocessing")
     pixels = np.random.default_rng(0).integers(256, size=IMAGE.shape)
     assert_close(run(result, "logits", {"pixels": pixels}), logits(pixels / 127.5 - 1))
+
+
+def test_add_preprocessing_to_a_saved_model(tmp_path, monkeypatch):
+    gain = tf2.Variable([1.0, 2.0, 3.0])
+    spec = tf2.TensorSpec([None, 2, 2, 3])
+    saved_module(tmp_path / "model", lambda image: {"y": image * gain}, spec, gain=gain)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["example", "model"])
+    runpy.run_path(str(ROOT / "examples" / "add_preprocessing.py"))
+    loaded = tf2.saved_model.load("camera")
+    pixels = np.random.default_rng(0).integers(256, size=(2, 2, 2, 3), dtype="uint8")
+    result = loaded.signatures["serving_default"](pixels=tf2.constant(pixels))
+    assert_close(result["y"].numpy(), ((pixels / 127.5 - 1) * [1, 2, 3]).astype("float32"))
 
 
 def test_replace_head(example):

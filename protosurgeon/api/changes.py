@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -19,7 +18,9 @@ from protosurgeon.surgery.endpoints import (
     adjust_inputs,
     bring_out_of_functions,
     declare,
+    give_keys,
     keep_main_signature,
+    split_keys,
 )
 
 
@@ -90,10 +91,16 @@ def narrow(
     `cut` makes the inputs placeholders, and `infer_shapes` lets TensorFlow find their shapes.
     `default_outputs` is asked where neither the user nor the model names any.
     """
-    inputs = model.inputs.expand(name_list(options["inputs"]))
-    outputs = model.outputs.expand(name_list(options["outputs"]))
-    bring_out = partial(bring_out_of_functions, typed=[*inputs, *outputs])
-    bring_out(model)
+    fed = split_keys(name_list(options["inputs"]), model.inputs, "--inputs")
+    fetched = split_keys(name_list(options["outputs"]), model.outputs, "--outputs")
+
+    def make_nameable(target: Model) -> None:
+        bring_out_of_functions(target, [*fed.values(), *fetched.values()])
+        give_keys(target, fed, fetched)
+
+    make_nameable(model)
+    inputs = list(fed)
+    outputs = list(fetched)
     if infer_shapes:
         from protosurgeon.passes.annotate import annotate_for_cuts  # Few verbs need the passes.
 
@@ -106,4 +113,4 @@ def narrow(
     declare(model, inputs, outputs, cut)
     ports = [key for key in model.inputs if names.node_of(key) in inputs]
     changes = adjust(model, options)
-    return changes._replace(named_inputs=[*inputs, *ports]).with_preparation(bring_out)
+    return changes._replace(named_inputs=[*inputs, *ports]).with_preparation(make_nameable)

@@ -10,7 +10,7 @@ from protosurgeon.graph import names
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
-from protosurgeon.ops import shapes
+from protosurgeon.ops import kinds, shapes
 from protosurgeon.reports.grouping import Box
 from protosurgeon.support import terminal
 from protosurgeon.support.wording import count
@@ -33,7 +33,9 @@ _FILLS = {
 _REMOVED_EDGE = 'color="#ef4444", style=dashed'
 _CONTROL_EDGE = "style=dotted"
 _BLAND_OPS = ("Const", "Identity", "ReadVariableOp", "NoOp")
+_LAYER_OPS = kinds.WITH_WEIGHTS | kinds.WHILES
 _OPS_PER_LABEL = 3
+_CAPTIONS_PER_LABEL = 3
 
 
 class _Vertex(NamedTuple):
@@ -41,7 +43,7 @@ class _Vertex(NamedTuple):
 
     number: int
     name: str
-    contents: str
+    contents: list[str]
     fill: str
 
 
@@ -50,6 +52,7 @@ def describe(
     boxes: Mapping[Box, list[Node]],
     statuses: Mapping[Node, str],
     marked: Collection[Node],
+    captions: Mapping[Node, str],
 ) -> str:
     """Returns the text of a .dot file. A status is "added", "removed" or "changed"."""
     by_scope: dict[str, list[_Vertex]] = {}
@@ -57,7 +60,8 @@ def describe(
         name = members[0].name if len(members) == 1 else box.name
         scope = name.partition("/")[0] if "/" in name else ""
         fill = _FILLS[_role(members, statuses, marked)]
-        by_scope.setdefault(scope, []).append(_Vertex(number, name, _contents(members), fill))
+        contents = [_contents(members), *_caption_lines(members, captions)]
+        by_scope.setdefault(scope, []).append(_Vertex(number, name, contents, fill))
 
     lines = ["digraph {", *_STYLES]
     for index, (scope, vertices) in enumerate(by_scope.items()):
@@ -86,8 +90,19 @@ def _contents(members: Sequence[Node]) -> str:
         return members[0].op
     size = count(len(members), "node")
     op_counts = Counter(node.op for node in members if node.op not in _BLAND_OPS)
-    common_ops = [op for op, _ in op_counts.most_common(_OPS_PER_LABEL)]
+    by_frequency = [op for op, _ in op_counts.most_common()]
+    layers_first = sorted(by_frequency, key=lambda op: op not in _LAYER_OPS)
+    common_ops = layers_first[:_OPS_PER_LABEL]
     return f"{size}: {', '.join(common_ops)}" if common_ops else size
+
+
+def _caption_lines(members: Sequence[Node], captions: Mapping[Node, str]) -> list[str]:
+    """Returns a line for each of a box's first captions, and one that counts the rest."""
+    phrases = [captions[node] for node in members if node in captions]
+    lines = phrases[:_CAPTIONS_PER_LABEL]
+    if len(phrases) > len(lines):
+        lines.append(f"and {len(phrases) - len(lines):,} more")
+    return lines
 
 
 def _cluster(index: int, scope: str, vertices: Sequence[_Vertex]) -> Iterator[str]:
@@ -96,7 +111,7 @@ def _cluster(index: int, scope: str, vertices: Sequence[_Vertex]) -> Iterator[st
     yield f"subgraph cluster_{index} {{ label={_quoted(scope)}" if is_framed else "{"
     for vertex in vertices:
         name = vertex.name.removeprefix(f"{scope}/") if is_framed else vertex.name
-        label = _quoted(name, vertex.contents)
+        label = _quoted(name, *vertex.contents)
         yield f'n{vertex.number} [label={label}, fillcolor="{vertex.fill}"]'
     yield "}"
 
@@ -154,9 +169,10 @@ def _tensor_label(tensor: Tensor) -> str:
     return "label=" + _quoted(f" {tensor.dtype or ''}{shape}")
 
 
-def _quoted(*lines: str) -> str:
-    """Returns a label with these lines, less any that repeats."""
-    escaped = [_escaped(line) for line in dict.fromkeys(lines)]
+def _quoted(title: str, *others: str) -> str:
+    """Returns a label with these lines, less any that repeats the title."""
+    lines = [title, *(line for line in others if line != title)]
+    escaped = [_escaped(line) for line in lines]
     return '"' + "\\n".join(escaped) + '"'
 
 

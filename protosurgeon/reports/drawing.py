@@ -6,14 +6,16 @@ import subprocess
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.graph import walks
+from protosurgeon.graph import names, walks
 from protosurgeon.graph.node import Node
 from protosurgeon.model.model import Model
 from protosurgeon.ops import kinds
-from protosurgeon.reports import dot, grouping
-from protosurgeon.reports.diff import compare
+from protosurgeon.reports import dot, grouping, inside
+from protosurgeon.reports.comparing.models import changes_between
+from protosurgeon.reports.kernels import kernels_of
 from protosurgeon.support.files import replacing
 from protosurgeon.support.wording import listing
 
@@ -78,13 +80,13 @@ def _run_graphviz(source: bytes, format: str) -> bytes:
 
 
 def draw(
-    model: Model, depth: int | None, around: Sequence[Node], radius: int, against: Model | None
+    model: Model, depth: int | None, around: Sequence[str], radius: int, against: Model | None
 ) -> Drawing:
     """Draws the main path or what lies around some nodes, and colors what differs from a model."""
-    statuses = _statuses(against, model) if against else {}
-    nodes = _neighborhood(around, radius) if around else _main_path(model, statuses)
-    endpoints = [*model.likely_inputs().values(), *model.likely_outputs().values()]
-    marked = {*around, *(model.graph[name] for name in endpoints)}
+    model, centers, statuses = _subject(model, around, against)
+    nodes = _neighborhood(centers, radius) if around else _main_path(model, statuses)
+    endpoints = [*model.likely_inputs().values(), *_output_names(model)]
+    marked = {*centers, *(model.graph[name] for name in endpoints)}
 
     if depth:
         box_of = grouping.by_scopes(nodes, depth, alone=marked)
@@ -97,18 +99,67 @@ def draw(
         boxes.setdefault(box, []).append(node)
     if len(boxes) > grouping.MAX_BOXES:
         raise SurgeryError(f"{len(boxes):,} boxes would not be legible. {_DRAW_LESS}")
-    return Drawing(dot.describe(model.graph, boxes, statuses, marked), len(boxes))
+    captions = _captions(model, nodes)
+    return Drawing(dot.describe(model.graph, boxes, statuses, marked, captions), len(boxes))
+
+
+class _Subject(NamedTuple):
+    """Holds the model to draw, the nodes to draw around, and the status of those that differ."""
+
+    model: Model
+    centers: list[Node]
+    statuses: dict[Node, str]
+
+
+def _subject(model: Model, around: Sequence[str], against: Model | None) -> _Subject:
+    """Opens the models' calls, unless `around` names a node that this removes, such as a call."""
+    opened = inside.opened(model)
+    node_names = [names.node_of(name) for name in around]
+    if any(name in model.graph and name not in opened.graph for name in node_names):
+        centers = [model.graph[name] for name in model.resolve(around).values()]
+        return _Subject(model, centers, _statuses(against, model) if against else {})
+
+    earlier = inside.opened(against) if against else None
+    statuses = _statuses(earlier, opened) if earlier else {}
+    by_long_name = {name: opened.graph[name] for name in node_names if name in opened.graph}
+    if opened is not model:
+        inside.drop_call_scopes(opened.graph)
+    if earlier and earlier is not against:
+        inside.drop_call_scopes(earlier.graph)
+    others = opened.resolve(name for name in around if names.node_of(name) not in by_long_name)
+    centers = [*by_long_name.values(), *(opened.graph[name] for name in others.values())]
+    return _Subject(opened, centers, statuses)
+
+
+def _captions(model: Model, nodes: Iterable[Node]) -> dict[Node, str]:
+    """Returns the kernel of each layer, and the key of each input and output that has one."""
+    phrases = {node: [kernel] for node, kernel in kernels_of(nodes, _fed(model)).items()}
+    for side, endpoints in (("input", model.inputs), ("output", model.outputs)):
+        for key, name in endpoints.items():
+            if names.canonical(key) != names.canonical(name):
+                phrases.setdefault(model.graph[name], []).append(f"{side} '{key}'")
+    return {node: ", ".join(parts) for node, parts in phrases.items()}
 
 
 def _statuses(old: Model, new: Model) -> dict[Node, str]:
     """Says of each node that differs whether it was added, removed or changed."""
     statuses = {}
-    for change in compare(old, new).changes:
-        graph = old.graph if change.kind == "removed" else new.graph
-        node = graph.get(change.node)
-        if node and not change.function:
-            statuses[node] = change.kind if change.kind in ("added", "removed") else "changed"
+    for change in changes_between(old, new):
+        if change.caller:
+            outermost_caller = new.graph.get(change.caller.partition("(")[0])
+            if outermost_caller:
+                statuses[outermost_caller] = "changed"
+        elif change.kind == "removed":
+            statuses[old.graph[change.node]] = "removed"
+        elif change.kind != "signature":
+            statuses[new.graph[change.node]] = "added" if change.kind == "added" else "changed"
     return statuses
+
+
+def _output_names(model: Model) -> list[str]:
+    """Returns the model's outputs, or those of all its signatures where none is the main one."""
+    declared = list(model.outputs.values()) or model.interface.output_names()
+    return declared or list(model.likely_outputs().values())
 
 
 def _neighborhood(centers: Sequence[Node], radius: int) -> list[Node]:
@@ -130,12 +181,19 @@ def _main_path(model: Model, changed: Iterable[Node]) -> list[Node]:
     """
     graph = model.graph
     inputs = [graph[name] for name in model.likely_inputs().values()]
-    outputs = [graph[name] for name in model.likely_outputs().values()]
-    pipeline_ends = [node for node in graph if node.op.startswith(kinds.PIPELINE_ENDS)]
+    outputs = [graph[name] for name in _output_names(model)]
     needed = walks.upstream(outputs) or graph
-    fed = walks.downstream([*inputs, *pipeline_ends])
+    fed = _fed(model)
     path = [node for node in graph if node in needed and node in fed]
     return _distinct([*inputs, *(path or needed), *changed])
+
+
+def _fed(model: Model) -> dict[Node, None]:
+    """Returns the nodes that depend on an input, or on a batch from an input pipeline."""
+    graph = model.graph
+    inputs = [graph[name] for name in model.likely_inputs().values()]
+    pipeline_ends = [node for node in graph if node.op.startswith(kinds.PIPELINE_ENDS)]
+    return walks.downstream([*inputs, *pipeline_ends])
 
 
 def _distinct(nodes: Iterable[Node]) -> list[Node]:

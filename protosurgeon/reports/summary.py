@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
+from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import attrs
 from protosurgeon.graph.analyses import constants
 from protosurgeon.graph.graph import Graph
@@ -17,6 +19,9 @@ from protosurgeon.model.model import Model
 from protosurgeon.ops import kinds, shapes
 from protosurgeon.ops.dtypes import DType
 from protosurgeon.ops.shapes import Shape
+from protosurgeon.reports import inside
+from protosurgeon.reports.optimizers import optimizer_variables
+from protosurgeon.reports.selection import nodes_like
 from protosurgeon.support import terminal
 from protosurgeon.support.wording import count
 
@@ -29,6 +34,7 @@ _LIST_WIDTH = 82
 """A list stops at this column, which leaves room for "and 1,234 more" within 100."""
 _SMALL_CONSTANT = 16
 """A constant with at most this many elements is more likely a shape or an axis than a weight."""
+_BOOKKEEPING_OPS = {"Const", "Identity", "NoOp", "ReadVariableOp"} | kinds.VARIABLES
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,15 @@ class Port:
     op: str
     dtype: str | None
     shape: Shape
+
+
+@dataclass(frozen=True)
+class SignaturePorts:
+    """The inputs and outputs of a signature, under all the keys that it has."""
+
+    keys: list[str]
+    inputs: list[Port]
+    outputs: list[Port]
 
 
 @dataclass
@@ -77,9 +92,11 @@ class Summary:
     outputs: list[Port]
     """The likely outputs, in the same form."""
     ops: dict[str, int]
-    """The number of nodes of each op, with those in functions."""
+    """The number of nodes of each op, with those inside calls, loops and branches."""
     weights: Weights
-    """The `parameters` and `bytes` of all constants and variables."""
+    """The `parameters` and `bytes` of all constants and variables, but for an optimizer's."""
+    optimizer_slots: Weights
+    """The `parameters` and `bytes` of the variables that only an optimizer uses."""
     scopes: dict[str, Weights]
     """The `parameters` and `bytes` in each scope."""
     functions: list[str]
@@ -90,6 +107,8 @@ class Summary:
     """The ops that TensorFlow's registry lacks."""
     signatures: dict[str, dict[str, list[str]]]
     """The keys of each signature's inputs and outputs."""
+    signature_ports: list[SignaturePorts]
+    """The `keys`, `inputs` and `outputs` of each signature, with dtypes and shapes."""
     variables: list[Port]
     """The graph's variables or, where there is no graph, the checkpoint's tensors."""
     nodes: list[NodeDetail] | None
@@ -99,15 +118,18 @@ class Summary:
         return terminal.lines(_overview(self) if self.nodes is None else _node_lines(self.nodes))
 
 
-def summarize(model: Model, selected: Sequence[Node] | None = None) -> Summary:
-    """Returns the summary of a model, with the details of any selected nodes."""
-    graph = model.graph
+def summarize(model: Model, globs: Sequence[str] = ()) -> Summary:
+    """Returns the summary of a model, with the details of the nodes that match some globs."""
+    opened = inside.opened(model)
+    graph = opened.graph
     protos = [node.proto for node in graph]
     for function in graph.library.values():
         protos += function.node_protos()
     ops = Counter(proto.op for proto in protos)
     devices = Counter(proto.device for proto in protos if proto.device)
     weights = _weights_by_node(graph)
+    slots = [weights.pop(node.name) for node in optimizer_variables(opened)]
+    selected = nodes_like([graph, model.graph], globs)
     signatures = {
         key: {"inputs": sorted(signature.inputs), "outputs": sorted(signature.outputs)}
         for key, signature in model.signatures.items()
@@ -116,24 +138,43 @@ def summarize(model: Model, selected: Sequence[Node] | None = None) -> Summary:
         path=str(model.origin.path) if model.origin.path else None,
         format=model.origin.format,
         producer=graph.versions.producer,
-        node_count=len(graph),
-        inputs=_ports(graph, model.likely_inputs()),
-        outputs=_ports(graph, model.likely_outputs()),
+        node_count=len(model.graph),
+        inputs=_ports(model.graph, model.likely_inputs()),
+        outputs=_output_ports(model, opened),
         ops=dict(ops.most_common()),
         weights=_total(weights.values()),
+        optimizer_slots=_total(slots),
         scopes=_by_scope(weights),
-        functions=list(graph.library),
+        functions=list(model.graph.library),
         devices=dict(devices.most_common()),
         unknown_ops=sorted(op for op in ops if graph.library.is_custom(op)),
         signatures=signatures,
+        signature_ports=_signature_ports(model),
         variables=_variables(model),
-        nodes=None if selected is None else [_detail(node) for node in selected],
+        nodes=[_detail(node) for node in selected] if globs else None,
     )
 
 
 def _ports(graph: Graph, names_by_key: Mapping[str, str]) -> list[Port]:
     tensors = {key: graph.tensor(name) for key, name in names_by_key.items()}
     return [Port(key, each.node.op, each.dtype, each.shape) for key, each in tensors.items()]
+
+
+def _output_ports(model: Model, opened: Model) -> list[Port]:
+    """Returns the likely outputs. One that a call returns has the op that computes it."""
+    ports = _ports(model.graph, model.likely_outputs())
+    ops = {key: opened.graph[name].op for key, name in opened.outputs.items()}
+    return [replace(port, op=ops.get(port.name, port.op)) for port in ports]
+
+
+def _signature_ports(model: Model) -> list[SignaturePorts]:
+    graph = model.graph
+    found = []
+    for signature in model.interface.distinct().values():
+        inputs = _ports(graph, signature.inputs.restricted(graph))
+        outputs = _ports(graph, signature.outputs.restricted(graph))
+        found.append(SignaturePorts(model.interface.keys_of(signature), inputs, outputs))
+    return found
 
 
 def _variables(model: Model) -> list[Port]:
@@ -188,7 +229,20 @@ def _by_scope(weights: Mapping[str, Weights]) -> dict[str, Weights]:
 
 def _detail(node: Node) -> NodeDetail:
     shown = {name: attrs.show(node.proto.attr[name]) for name in node.attrs}
+    is_constant = node.op == "Const" and "value" in shown
+    if is_constant and constants.measure(node.proto).elements <= _SMALL_CONSTANT:
+        with suppress(SurgeryError):  # A damaged constant still has a dtype and a shape to show.
+            shown["value"] += f" {_show_elements(node.value)}"
     return NodeDetail(node.name, node.op, list(node.proto.input), shown, node.device)
+
+
+def _show_elements(value: Any) -> str:
+    """Returns an array as nested lists, with the fewest digits that identify each number."""
+    if isinstance(value, bytes):
+        return terminal.shortened(repr(value.decode(errors="replace")), _NAME_WIDTH)
+    if value.ndim:
+        return f"[{', '.join(_show_elements(row) for row in value)}]"
+    return _show_elements(value.item()) if value.dtype == object else str(value)
 
 
 def _node_lines(nodes: Iterable[NodeDetail]) -> Iterator[str]:
@@ -210,6 +264,7 @@ def _overview(summary: Summary) -> Iterator[str]:
     yield f"{title}{summary.format}, producer {summary.producer}, {nodes}"
     yield from _section("Inputs", summary.inputs, _port_row)
     yield from _section("Outputs", summary.outputs, _port_row)
+    yield from _signature_lines(summary.signature_ports)
 
     parameters = count(summary.weights.parameters, "parameter")
     heading = f"Weights: {parameters}, {terminal.byte_size(summary.weights.bytes)}"
@@ -217,10 +272,13 @@ def _overview(summary: Summary) -> Iterator[str]:
         yield from _section(heading, list(summary.scopes.items()), _scope_row)
     else:
         yield heading
+    if slots := summary.optimizer_slots.parameters:
+        size = terminal.byte_size(summary.optimizer_slots.bytes)
+        yield f"Optimizer slots: {count(slots, 'value')}, {size}"
 
-    yield _one_line("Ops", [f"{op} {number:,}" for op, number in summary.ops.items()])
+    ops = sorted(summary.ops, key=_op_rank)
+    yield _one_line("Ops", [f"{op} {summary.ops[op]:,}" for op in ops])
     optional_lists = {
-        "Signatures": list(summary.signatures),
         "Variables": [f"{port.name} {shapes.show(port.shape)}" for port in summary.variables],
         "Functions": summary.functions,
         "Devices": list(summary.devices),
@@ -229,6 +287,26 @@ def _overview(summary: Summary) -> Iterator[str]:
     for heading, items in optional_lists.items():
         if items:
             yield _one_line(heading, items)
+
+
+def _op_rank(op: str) -> tuple[bool, bool]:
+    """Puts first the ops that apply weights, and last those that only hold or pass on values."""
+    return op not in kinds.WITH_WEIGHTS, op in _BOOKKEEPING_OPS
+
+
+def _signature_lines(signatures: Sequence[SignaturePorts]) -> Iterator[str]:
+    if len(signatures) == 1:  # Its inputs and outputs are those of the model.
+        yield _one_line("Signatures", signatures[0].keys)
+        return
+    if signatures:
+        yield "Signatures"
+    for signature in signatures[:_SECTION_ROWS]:
+        yield "  " + ", ".join(signature.keys)
+        for side, ports in (("in", signature.inputs), ("out", signature.outputs)):
+            items = [f"{one.name} {one.dtype or '?'}{shapes.show(one.shape)}" for one in ports]
+            yield _one_line(f"    {side}", items)
+    if others := [key for signature in signatures[_SECTION_ROWS:] for key in signature.keys]:
+        yield _one_line("  Others, which --signature shows", others)
 
 
 def _section(

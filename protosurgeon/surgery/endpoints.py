@@ -15,6 +15,7 @@ from protosurgeon.graph.tensor import Tensor
 from protosurgeon.model import guessing
 from protosurgeon.model.model import Model
 from protosurgeon.model.signatures.interface import left_out
+from protosurgeon.model.signatures.signature import Endpoints
 from protosurgeon.ops import kinds, shapes
 from protosurgeon.ops.shapes import ShapeLike
 from protosurgeon.passes import inputs as feeding
@@ -51,6 +52,56 @@ def declare(
     _declare_other_placeholders(model, fed, former_keys)
     if cut and named_inputs:
         _cut_other_signatures(model)
+
+
+def split_keys(typed: Iterable[str], declared: Endpoints, flag: str) -> dict[str, str]:
+    """Maps each key to the name that it stands for: `key=name` gives one, and `name` is its own.
+
+    The key of a sparse or ragged tensor among the `declared` gives one for each component.
+    """
+    found: dict[str, str] = {}
+    for text in typed:
+        key, equals, whole = (part.strip() for part in text.partition("="))
+        if not equals:
+            whole = key
+        elif not whole or not key or names.legalize(key) != key:
+            raise SurgeryError(
+                f"{flag} cannot use '{text}'. Write a legal node name and then the tensor, "
+                f"as in {flag} vector=net/embed/Relu."
+            )
+        for name in declared.expand([whole]):
+            own_key = key + name.removeprefix(whole)
+            if found.setdefault(own_key, name) != name:
+                raise SurgeryError(f"{flag} gives the name '{own_key}' to two tensors.")
+    return found
+
+
+def give_keys(model: Model, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> None:
+    """Declares tensors under the new keys that `split_keys` found. An input loses its old key."""
+    new_inputs = _resolve_new_keys(model, inputs, model.inputs)
+    new_outputs = _resolve_new_keys(model, outputs, model.outputs)
+    if not new_inputs and not new_outputs:
+        return
+    rekeyed = {names.canonical(name) for name in new_inputs.values()}
+    kept = {
+        key: name
+        for key, name in model.inputs.items()
+        if key in inputs or names.canonical(name) not in rekeyed
+    }
+    fed = {*kept, *inputs} if model.inputs else {*model.likely_inputs(), *inputs}
+    fetched = outputs or model.outputs
+    for key in (*new_inputs, *new_outputs):
+        if key in fed and key in fetched:
+            raise SurgeryError(f"'{key}' would name an input and an output. Pick another name.")
+    model.inputs = kept | new_inputs
+    model.outputs |= new_outputs
+
+
+def _resolve_new_keys(
+    model: Model, names_by_key: Mapping[str, str], declared: Endpoints
+) -> dict[str, str]:
+    new = {key: name for key, name in names_by_key.items() if key != name}
+    return {key: model.tensor(name, declared).reference for key, name in new.items()}
 
 
 def keep_main_signature(model: Model, why: str) -> None:

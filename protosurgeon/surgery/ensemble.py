@@ -17,7 +17,7 @@ from protosurgeon.passes.devices import clear_devices
 from protosurgeon.passes.inputs import feedable_dtype, pass_on_ports, placeholder_behind
 from protosurgeon.support.wording import count, listing, not_found
 from protosurgeon.surgery import wiring
-from protosurgeon.surgery.endpoints import declare
+from protosurgeon.surgery.endpoints import declare, give_keys, split_keys
 from protosurgeon.surgery.merge import side_by_side
 from protosurgeon.surgery.trimming import trim
 
@@ -117,8 +117,10 @@ def _selected(member: Model, selection: Selection) -> list[str]:
 
 def _declare_member(member: Model, inputs: Selection, outputs: Selection) -> None:
     """Declares the inputs to share and the outputs to sum. State is neither, unless it is named."""
-    named_inputs = _selected(member, inputs)
-    declare(member, named_inputs, _selected(member, outputs))
+    named_inputs = split_keys(_selected(member, inputs), member.inputs, "--inputs")
+    named_outputs = split_keys(_selected(member, outputs), member.outputs, "--outputs")
+    give_keys(member, named_inputs, named_outputs)
+    declare(member, named_inputs, named_outputs)
     if not member.state:
         return
     to_sum = dict(member.outputs)

@@ -71,11 +71,17 @@ def test_checkpoints_and_function_bodies(tmp_path):
     (called,) = after.graph.library.values()
     called.body["Exp"].op = "Sin"
     (change,) = ps.diff(before, after).changes
-    assert change.kind == "op"
-    assert change.function == called.name
+    assert (change.kind, change.node, change.detail) == ("op", "PartitionedCall/Exp", "Exp -> Sin")
 
 
 def test_weights_that_became_nan():
     before = build(lambda: tf.constant([1.0, 2.0], name="w"))
     after = build(lambda: tf.constant([1.0, float("nan")], name="w"))
     assert "1 of 2 values are finite on one side only" in str(ps.diff(before, after))
+
+
+def test_recorded_shapes_are_listed_only_where_nothing_else_differs():
+    annotated = ps.infer_shapes(A)
+    assert ("attr", "logits") in changes(A, annotated)
+    annotated.graph["conv/Relu6"].op = "Relu"
+    assert changes(A, annotated) == [("op", "conv/Relu6")]

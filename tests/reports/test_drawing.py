@@ -3,7 +3,7 @@ import shutil
 from xml.etree import ElementTree
 
 import pytest
-from support import TESTDATA, cli
+from support import TESTDATA, build, cli, normal, placeholder, tf
 
 import protosurgeon as ps
 
@@ -22,7 +22,8 @@ def texts(svg):
 def test_depth_collapses_scopes_and_edges_have_types():
     drawing = ps.draw(A, depth=1)
     assert drawing.boxes == 5
-    assert r'"conv\n3 nodes: Conv2D, FusedBatchNormV3, Relu6"' in drawing.dot
+    assert r'"conv\n3 nodes: Conv2D, FusedBatchNormV3, Relu6\n' in drawing.dot
+    assert r'\nkernel [3,3,3,4], strides 2x2"' in drawing.dot
     assert "float32[?,4,4,4]" in drawing.dot
 
 
@@ -38,7 +39,7 @@ def test_against_colors_the_changes():
     model.graph.bypass("conv/Relu6")
     model.graph.add("Softmax", "logits")
     dot = ps.draw(model, against=A).dot
-    fill_by_op = dict(re.findall(r'([A-Z]\w*)", fillcolor="(#\w+)"', dot))
+    fill_by_op = dict(re.findall(r'([A-Z]\w*)(?:\\nkernel[^"]*)?", fillcolor="(#\w+)"', dot))
     assert len({fill_by_op[op] for op in ("Relu6", "Softmax", "Reshape", "MatMul")}) == 4
 
 
@@ -74,3 +75,16 @@ def test_thousands_of_nodes_without_scopes_are_grouped_by_name():
     for index in range(2000):
         last = graph.add("Sin", last, name=f"step_{index}")
     assert ps.draw(graph.to_graph_def()).boxes == 3
+
+
+def test_windows_and_dilations_show_and_a_product_of_activations_has_no_kernel():
+    def body():
+        x = placeholder(shape=(1, 3, 8, 8))
+        x = tf.nn.conv2d(x, normal(2, 2, 3, 4), 1, "SAME", data_format="NCHW", dilations=[2, 3])
+        x = tf.nn.max_pool2d(x, 3, [1, 2], "SAME", data_format="NCHW")
+        tf.matmul(x, x, transpose_b=True)
+
+    dot = ps.draw(build(body)).dot
+    assert "kernel [2,2,3,4], dilations 2x3" in dot
+    assert "window 3x3, strides 1x2" in dot
+    assert dot.count("kernel") == 1

@@ -28,6 +28,8 @@ def test_a_training_graph_has_only_its_prediction_as_an_output():
     summary = ps.inspect(build(body))
     assert [port.name for port in summary.inputs] == ["x", "labels"]
     assert [port.name for port in summary.outputs] == ["head"]
+    assert summary.optimizer_slots.parameters == 2 * 6 + 2  # Adam's moments and its two powers
+    assert "Optimizer slots: 14 values, 56 B" in str(summary)
 
 
 def test_devices_and_unknown_ops():
@@ -53,3 +55,19 @@ def test_nodes_are_listed_with_inputs_and_attrs():
     assert "strides=[1, 2, 2, 1]" in listed
     with pytest.raises(ps.SurgeryError, match="Did you mean 'logits'"):
         ps.inspect(TESTDATA / "a.pb", nodes="logit")
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [
+        (0.1, "float32[] 0.1"),
+        ([[1, 2], [3, 4]], "int32[2,2] [[1, 2], [3, 4]]"),
+        ("a", "string[] 'a'"),
+        (["a", "b"], "string[2] ['a', 'b']"),
+        ([True], "bool[1] [True]"),
+        ([0.5] * 17, "float32[17]"),
+    ],
+)
+def test_small_constants_show_their_values(value, shown):
+    summary = ps.inspect(build(lambda: tf.constant(value, name="c")), nodes="c")
+    assert summary.nodes[0].attrs["value"] == shown

@@ -12,6 +12,7 @@ from support import (
     ops_of,
     placeholder,
     run,
+    saved_module,
     tf,
     tf2,
     variable,
@@ -116,3 +117,70 @@ def test_the_chosen_signature_gets_the_short_names(signature, two_signatures):
     model = ps.inline(two_signatures, signature=signature)
     model.graph["dense/tanh"].op = "Neg"
     assert_close(run(ps.freeze(model), "y", {"x": X}), -X @ W)
+
+
+A = TESTDATA / "a.pb"
+IMAGE = normal(2, 8, 8, 3)
+
+
+@pytest.mark.parametrize("verb", [ps.extract, ps.freeze, ps.optimize])
+def test_a_cut_and_an_output_take_new_names(verb):
+    result = verb(A, inputs="features=conv/Relu6", outputs="raw=dense/MatMul,logits", verify=True)
+    assert list(result.inputs) == ["features"]
+    assert list(result.outputs) == ["raw", "logits"]
+    features, *expected = run(A, ["conv/Relu6", "dense/MatMul", "logits"], {"image": IMAGE})
+    assert_close(run(result, ["raw", "logits"], {"features": features}), expected)
+
+
+def test_new_names_may_be_those_of_other_nodes():
+    result = ps.extract(A, inputs="x=image", outputs="logits=flat,flat=logits", verify=True)
+    assert_close(run(result, "logits", {"x": IMAGE}), run(A, "flat", {"image": IMAGE}))
+    assert_close(run(result, "flat", {"x": IMAGE}), run(A, "logits", {"image": IMAGE}))
+
+
+def test_a_merge_and_an_ensemble_take_new_names():
+    expected = run(A, "flat", {"image": IMAGE})
+    merged = ps.merge({"a": A, "b": A}, outputs="vector=b/flat", verify=True)
+    assert_close(run(merged, "vector", {"b/image": IMAGE}), expected)
+    both = ps.ensemble([A, A], inputs="x=image", outputs="vector=flat", verify=True)
+    assert_close(run(both, "vector", {"x": IMAGE}), expected)
+
+
+def test_the_other_inputs_stay_where_one_takes_a_new_name():
+    source = build(lambda: tf.subtract(placeholder("a"), placeholder("b"), name="y"))
+    result = ps.extract(source, inputs="left=a", input_shape={"left": (2, 3)}, verify=True)
+    assert_close(run(result, "y", {"left": X, "b": X * 3}), X * -2)
+
+
+def test_a_node_inside_a_function_becomes_a_named_output_of_the_signature(tmp_path):
+    kernel = tf2.Variable(W)
+
+    def serve(x):
+        with tf2.name_scope("net/embed"):
+            hidden = tf2.nn.relu(x @ kernel)
+        return tf2.tanh(hidden)
+
+    source = saved_module(tmp_path / "in", serve, tf2.TensorSpec([None, 3]), kernel=kernel)
+    options = {"output": tmp_path / "out", "format": "saved-model", "verify": True}
+    ps.extract(source, inputs="row=x", outputs="vector=net/embed/Relu", **options)
+    loaded = tf2.saved_model.load(str(tmp_path / "out"))
+    result = loaded.signatures["serving_default"](row=tf2.constant(X))
+    assert list(result) == ["vector"]
+    assert_close(result["vector"].numpy(), np.maximum(X @ W, 0))
+
+
+@pytest.mark.parametrize(
+    ("outputs", "message"),
+    [
+        ("y=", "cannot use 'y='"),
+        ("=logits", "cannot use '=logits'"),
+        ("a b=logits", "legal node name"),
+        ("y=logit", "Did you mean 'logits'"),
+        ("y=flat,y=logits", "'y' to two tensors"),
+        ("logits=flat,logits", "'logits' to two tensors"),
+        ("image=logits", "an input and an output"),
+    ],
+)
+def test_a_new_name_that_cannot_work_is_refused(outputs, message):
+    with pytest.raises(ps.SurgeryError, match=message):
+        ps.extract(A, outputs=outputs)

@@ -19,6 +19,7 @@ from protosurgeon.formats.loading import Source
 from protosurgeon.formats.saving import Destination
 from protosurgeon.model.model import Model
 from protosurgeon.surgery import connections
+from protosurgeon.surgery.endpoints import split_keys
 from protosurgeon.surgery.merge import side_by_side
 from protosurgeon.surgery.publishing import publish
 from protosurgeon.surgery.scopes import checked_scopes, default_scopes
@@ -58,6 +59,8 @@ def merge(
         load_parts = partial(_load_parts, sources, scopes)
         joints = connections.Joints(wires, combined)
         verifying.prove_merge(merged, load_parts, joints, changes, options)
+        if any("=" in name for name in name_list(options["outputs"])):
+            publish(merged)  # The proof knows only the nodes of the parts.
         return deliver(merged, destination)
 
 
@@ -82,7 +85,9 @@ def _wire(merged: Model, scopes: Sequence[str], options: MergeOptions) -> dict[s
     """Applies --connect, --share and --outputs, and returns the source of each connected tensor."""
     connect = assignments(options["connect"], "--connect", "dec/z=enc/logits")
     found = connections.find_connections(merged, scopes, connect, shared_inputs(options["share"]))
-    outputs = merged.resolve(name_list(options["outputs"]))
+    named = split_keys(name_list(options["outputs"]), merged.outputs, "--outputs")
+    resolved = merged.resolve(named.values())
+    outputs = {key: resolved[name] for key, name in named.items()}
     combines = options["combine"] is not None
     needs_outputs = merged.outputs or merged.is_trained or combines or options["verify"]
     if needs_outputs and not outputs:

@@ -62,7 +62,8 @@ def _as_asked(model: Model, options: CheckOptions) -> Model:
 def _require_names(broken: Model, options: CheckOptions) -> None:
     """Refuses the names that a model lacks, where it is too broken to apply the options to."""
     changes = changes_of(options)
-    endpoints = name_list(options["inputs"]) + name_list(options["outputs"])
+    typed = name_list(options["inputs"]) + name_list(options["outputs"])
+    endpoints = [text.rpartition("=")[2] for text in typed]
     inner = tuple(f"/{name}" for name in broken.graph.library.node_names())
     outer = [name for name in endpoints if not f"/{names.node_of(name)}".endswith(inner)]
     broken.resolve([*outer, *changes.input_shape, *changes.values])

@@ -8,7 +8,8 @@ from protosurgeon.api.options.shared import Loading
 from protosurgeon.api.options.verb import verb
 from protosurgeon.api.sources import sources_of
 from protosurgeon.formats.loading import Source
-from protosurgeon.reports.diff import Diff, compare
+from protosurgeon.reports.comparing.models import compare
+from protosurgeon.reports.diff import Diff
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -31,9 +31,8 @@ def draw(model: Source, **options: Unpack[DrawOptions]) -> Drawing:
         earlier = None
     else:
         opened, earlier = sources_of([model, against], options).view()
-    around = opened.resolve(name_list(options["around"]))
-    centers = [opened.graph[name] for name in around.values()]
-    picture = drawing.draw(opened, options["depth"], centers, options["radius"], earlier)
+    around = name_list(options["around"])
+    picture = drawing.draw(opened, options["depth"], around, options["radius"], earlier)
     if options["output"] is not None:
         path = as_path(options["output"])
         if opened.origin.file and path.resolve() == opened.origin.file.resolve():

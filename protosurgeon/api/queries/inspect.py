@@ -9,7 +9,6 @@ from protosurgeon.api.options.parsing import name_list
 from protosurgeon.api.options.verb import verb
 from protosurgeon.api.sources import sources_of
 from protosurgeon.formats.loading import Source
-from protosurgeon.reports.selection import nodes_like
 from protosurgeon.reports.summary import Summary, summarize
 
 if TYPE_CHECKING:
@@ -24,5 +23,4 @@ def inspect(model: Source, **options: Unpack[InspectOptions]) -> Summary:
         model: The model to summarize, or a checkpoint without a graph.
     """
     (opened,) = sources_of([model], options, needs_graph=False).view()
-    nodes = nodes_like(opened.graph, name_list(options["nodes"]))
-    return summarize(opened, nodes or None)
+    return summarize(opened, name_list(options["nodes"]))

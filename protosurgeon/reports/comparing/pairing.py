@@ -2,34 +2,96 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from contextlib import suppress
+from copy import deepcopy
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import names, walks
-from protosurgeon.graph.graph import Graph
+from protosurgeon.graph.graph import Body, Graph
 from protosurgeon.graph.node import Node
+from protosurgeon.graph.renaming import function_attrs
 from protosurgeon.ops import kinds
 from protosurgeon.runtime.schemas import AttrValue
 
 _IGNORED_ATTRS = ("_class", "_output_shapes", "frame_name", "shared_name", "debug_name")
 """These attrs hold names or hints, and so may differ between nodes that compute the same."""
+_GRADIENT_ATTR = "_gradient_op_type"
+_SERIAL_NUMBER = re.compile(rb"-\d+$")
 
 
 def explicit_attrs(node: Node) -> dict[str, AttrValue]:
-    """Returns the attrs of a node that are not at their default."""
+    """Returns the attrs of a node that are not at their default, less what each tracing changes.
+
+    Those are the names of functions, and the serial number of a gradient.
+    """
     defaults = node.facts.defaults if node.facts else {}
-    return {key: value for key, value in node.proto.attr.items() if defaults.get(key) != value}
+    attrs = {key: value for key, value in node.proto.attr.items() if defaults.get(key) != value}
+    if _GRADIENT_ATTR in attrs:
+        attrs[_GRADIENT_ATTR] = AttrValue(s=_SERIAL_NUMBER.sub(b"", attrs[_GRADIENT_ATTR].s))
+    for key in functions_by_attr(node):
+        attrs[key] = deepcopy(attrs[key])
+        for mention in function_attrs([attrs[key]]):
+            if mention.name in node.graph.library:
+                mention.name = ""
+    return attrs
+
+
+def functions_by_attr(node: Node) -> dict[str, list[str]]:
+    """Returns the names of the functions in each attr that has any."""
+    if not node.graph.library.called_by(node.proto):
+        return {}
+    found = {}
+    for key, value in sorted(node.proto.attr.items()):
+        if functions := [mention.name for mention in function_attrs([value])]:
+            found[key] = functions
+    return found
 
 
 def pair_nodes(old: Graph, new: Graph) -> dict[Node, Node]:
     """Maps old nodes to new ones: first by name, and then by what they compute from what."""
-    pairs = {node: new[node.name] for node in old if node.name in new}
+    pairs = _pair_by_position(old, new)
+    taken = set(pairs.values())
+    for node in old:
+        namesake = new.get(node.name)
+        if namesake and node not in pairs and namesake not in taken:
+            pairs[node] = namesake
+            taken.add(namesake)
     unpaired_old = [node for node in old if node not in pairs]
-    unpaired_new = [node for node in new if node.name not in old]
+    unpaired_new = [node for node in new if node not in taken]
     if unpaired_old and unpaired_new:
         _RenameFinder(pairs, unpaired_old, unpaired_new).extend_pairs()
+        _pair_replacements(pairs)
     return pairs
+
+
+def _pair_by_position(old: Graph, new: Graph) -> dict[Node, Node]:
+    """Pairs the arguments and the results of two functions, whose names may hold serial numbers."""
+    pairs: dict[Node, Node] = {}
+    if isinstance(old, Body) and isinstance(new, Body):
+        for before, after in ((old.arguments, new.arguments), (old.results, new.results)):
+            if len(before) == len(after):
+                pairs.update(zip(before, after, strict=True))
+    return pairs
+
+
+def _pair_replacements(pairs: dict[Node, Node]) -> None:
+    """Pairs a node with one of another op that took its place, as `fc/Tanh` does for `fc/Relu`."""
+    taken = set(pairs.values())
+
+    def place(node: Node, inputs: Iterable[Node | None]) -> Hashable:
+        return node.name.rpartition("/")[0], *inputs
+
+    candidates: dict[Hashable, list[Node]] = {}
+    for node in dict.fromkeys(consumer for paired in taken for consumer in paired.consumers):
+        if node not in taken:
+            candidates.setdefault(place(node, node.producers), []).append(node)
+    for node in [consumer for paired in pairs for consumer in paired.consumers]:
+        inputs = [pairs.get(producer) for producer in node.producers]
+        found = candidates.get(place(node, inputs), [])
+        if node not in pairs and len(found) == 1 and found[0].op != node.op:
+            pairs[node] = found.pop()
 
 
 class _RenameFinder:

@@ -1,0 +1,1 @@
+"""Finds the changes between two models."""
