@@ -32,7 +32,8 @@ def _kernel_shapes(node: Node, fed: Collection[Node]) -> list[shapes.Shape]:
     if weights is None or node not in fed:
         return []
     kernels = [tensor for index, tensor in enumerate(node.inputs) if index in weights.inputs]
-    return [tensor.shape for tensor in kernels if tensor.node not in fed and tensor.shape]
+    found = [tensor.shape for tensor in kernels if tensor.node not in fed]
+    return [shape for shape in found if shape and len(shape) > 1]
 
 
 def _spatial_sizes(node: Node, attr: str) -> str:
