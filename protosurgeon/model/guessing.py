@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Container, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from protosurgeon.graph import walks
 from protosurgeon.graph.graph import Graph
@@ -69,12 +69,18 @@ def likely_outputs(nodes: Graph | Sequence[Node]) -> list[Node]:
     return [node for node in unread if node.outputs and not _is_auxiliary(node)]
 
 
-def depending_on_inputs(ends: Sequence[Node], graph: Graph, assets: Container[str]) -> list[Node]:
-    """Returns the ends that depend on an input, unlike a weight's read or an initializer."""
-    inputs = [node for node in placeholders(graph) if node.name not in assets]
-    pipelines = [node for node in graph if node.op.startswith(kinds.PIPELINE_ENDS)]
-    fed = walks.downstream([*inputs, *pipelines])
-    return [node for node in ends if node in fed]
+def without_weights(ends: Sequence[Node], graph: Graph, inputs: Iterable[Node]) -> list[Node]:
+    """Returns the ends that depend on an input. Without inputs, all but a weight's read count."""
+    sources = [*inputs, *(node for node in graph if node.op.startswith(kinds.PIPELINE_ENDS))]
+    if sources:
+        fed = walks.downstream(sources)
+        return [node for node in ends if node in fed]
+    return [node for node in ends if not _is_read_of_variable(node)]
+
+
+def _is_read_of_variable(node: Node) -> bool:
+    op = walks.origin(node.outputs[0]).node.op if node.outputs else ""
+    return op in kinds.VARIABLES or op == "ReadVariableOp"
 
 
 def is_control_flow_leftover(node: Node) -> bool:

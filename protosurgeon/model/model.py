@@ -203,7 +203,10 @@ class Model:
             return dict(self.outputs)
         ends = guessing.likely_outputs(self.graph)
         if self.weights.variables or self.package.has_objects:
-            ends = guessing.depending_on_inputs(ends, self.graph, self.assets)
+            inputs = [self.graph[name] for name in self.likely_inputs().values()]
+            # Without a signature, the graph of TensorFlow 2 only saves, restores and initializes.
+            is_bare = self.package.has_objects and not inputs
+            ends = [] if is_bare else guessing.without_weights(ends, self.graph, inputs)
         return {node.name: node.name for node in ends}
 
     def needed_inputs(self, outputs: Iterable[str]) -> dict[str, str]:
