@@ -106,6 +106,7 @@ _ALL = (
         runtime="LiteRT",
         backend=LiteRtBackend(),
         limits=(*converters.LITERT, *litert.MISSING_OPS),
+        float_limits=[litert.FAKE_QUANTIZATION],
     ),
     Target(
         name="onnx",

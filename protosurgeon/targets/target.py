@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from protosurgeon.model.model import Model
@@ -26,6 +26,8 @@ class Target:
     """Makes the file."""
     limits: Sequence[Limit] = ()
     """Lists what the runtime cannot take. The lowerings of an earlier limit are tried first."""
+    float_limits: Sequence[Limit] = ()
+    """Lists further limits, which do not hold for a file that computes in integers."""
     default_outputs: Callable[[Model], list[str]] = _no_outputs
     """Finds the outputs that the runtime looks up by name, for a model that declares none."""
 
@@ -33,6 +35,10 @@ class Target:
     def all_limits(self) -> Sequence[Limit]:
         """Returns the listed limits, and then those that follow from the backend's settings."""
         return [*self.limits, *self.backend.limits]
+
+    def in_floats(self) -> Target:
+        """Returns the target for a file that is not quantized to integers."""
+        return replace(self, limits=[*self.float_limits, *self.limits])
 
     @property
     def suffix(self) -> str:

@@ -51,6 +51,8 @@ def export(model: Source, **options: Unpack[ExportOptions]) -> Model:
         options["target"], options["target_ops"], options["opset"], options["channels_first"]
     )
     quantization = _quantization(target, options)
+    if quantization is None or not quantization.needs_samples:
+        target = target.in_floats()
     sources = sources_of([model], options)
     destination = None
     if options["output"] is not None:
@@ -109,6 +111,7 @@ def _lower(model: Model, target: Target, options: Narrowing, expose_state: bool 
 
 def target_faults(sources: Sources, target: Target, options: Narrowing) -> list[Fault]:
     """Returns a model's obstacles, grouped by op: those that stay, and those that can go."""
+    target = target.in_floats()
     in_source = obstacles.find(_as_asked(sources, target, options).graph, target.all_limits)
     try:
         with _advising_a_cut(sources, target, options):

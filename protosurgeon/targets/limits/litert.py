@@ -42,6 +42,10 @@ def _lacks_complex_kernel(node: Node) -> bool:
     return pairs.is_on_complex(node) and not _is_builtin_transform(node)
 
 
+FAKE_QUANTIZATION = Limit(
+    "would round ties the other way", ops=_FAKE_QUANTS, lowerings=[fake_quantization.fake_quantize]
+)
+
 MISSING_OPS = (
     Limit(
         "is no quantization to eight bits",
