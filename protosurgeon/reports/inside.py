@@ -92,8 +92,10 @@ def _opened_copy(original: Model) -> Model:
 
 
 def _drop_traces_of_saving(graph: Graph) -> None:
-    """Removes the reads of variables and the serial numbers that `tf.saved_model.save` adds."""
-    pruning.sweep(graph.find("*/Read/ReadVariableOp"))
+    """Removes the idle consumers of variables and the serial numbers that saving adds."""
+    for variable in graph.find(op=kinds.VARIABLES):
+        own = [node for node in variable.consumers if node.name.startswith(f"{variable.name}/")]
+        pruning.sweep(node for node in own if node.op in ("ReadVariableOp", "NoOp"))
     for table in graph.find(op=kinds.TABLES):
         table.attrs.discard("shared_name")
 

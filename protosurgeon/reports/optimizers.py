@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from protosurgeon.graph import names, walks
 from protosurgeon.graph.node import Node
@@ -15,8 +16,8 @@ _OPTIMIZER_KEY = re.compile(r"(^|/)(\w*optimizer|\.OPTIMIZER_SLOT)/")
 """Matches the path to an optimizer's variable in a checkpoint of TensorFlow 2."""
 
 
-def optimizer_variables(model: Model) -> list[Node]:
-    """Returns the slots, counters and rates of the optimizers, which no output needs."""
+def optimizer_variables(model: Model, outputs: Iterable[str]) -> list[Node]:
+    """Returns the slots, counters and rates of the optimizers, which the outputs do not need."""
     variables = model.variables
     if not variables:
         return []
@@ -27,7 +28,6 @@ def optimizer_variables(model: Model) -> list[Node]:
         candidates.update(_variable_behind(node) for node in update.producers[1:])
     if not candidates:
         return []
-    outputs = [*model.likely_outputs().values(), *model.interface.output_names()]
     needed = walks.upstream(graph[name] for name in outputs if names.node_of(name) in graph)
     return [node for node in variables if node in candidates and node not in needed]
 

@@ -128,7 +128,9 @@ def summarize(model: Model, globs: Sequence[str] = ()) -> Summary:
     ops = Counter(proto.op for proto in protos)
     devices = Counter(proto.device for proto in protos if proto.device)
     weights = _weights_by_node(graph)
-    slots = [weights.pop(node.name) for node in optimizer_variables(opened)]
+    outputs = model.likely_outputs()
+    fetched = opened.interface.output_names() or outputs.values()
+    slots = [weights.pop(node.name) for node in optimizer_variables(opened, fetched)]
     selected = nodes_like([graph, model.graph], globs)
     signatures = {
         key: {"inputs": sorted(signature.inputs), "outputs": sorted(signature.outputs)}
@@ -140,7 +142,7 @@ def summarize(model: Model, globs: Sequence[str] = ()) -> Summary:
         producer=graph.versions.producer,
         node_count=len(model.graph),
         inputs=_ports(model.graph, model.likely_inputs()),
-        outputs=_output_ports(model, opened),
+        outputs=_output_ports(_ports(model.graph, outputs), opened),
         ops=dict(ops.most_common()),
         weights=_total(weights.values()),
         optimizer_slots=_total(slots),
@@ -160,9 +162,8 @@ def _ports(graph: Graph, names_by_key: Mapping[str, str]) -> list[Port]:
     return [Port(key, each.node.op, each.dtype, each.shape) for key, each in tensors.items()]
 
 
-def _output_ports(model: Model, opened: Model) -> list[Port]:
-    """Returns the likely outputs. One that a call returns has the op that computes it."""
-    ports = _ports(model.graph, model.likely_outputs())
+def _output_ports(ports: Iterable[Port], opened: Model) -> list[Port]:
+    """Gives each output that a call returns the op that computes it."""
     ops = {key: opened.graph[name].op for key, name in opened.outputs.items()}
     return [replace(port, op=ops.get(port.name, port.op)) for port in ports]
 

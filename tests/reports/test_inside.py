@@ -90,6 +90,17 @@ def test_a_change_inside_a_loop_is_named_and_colors_the_loop(saved, tmp_path):
     assert "rnn/while" in colored
 
 
+@pytest.mark.filterwarnings("ignore:Left out the custom gradient")
+def test_writing_an_edited_model_adds_no_changes_to_its_variables(saved, tmp_path):
+    model = ps.load(saved)
+    (sine,) = model.find(op="Sin")
+    sine.op = "Cos"
+    ps.save(model, tmp_path / "edited", format="saved-model")
+    paths = [change.path for change in ps.diff(saved, tmp_path / "edited").changes]
+    assert "net/rnn/while(body)/Sin" in paths
+    assert not [path for path in paths if path.startswith("conv/kernel")]
+
+
 def test_diff_names_changed_signatures(saved):
     model = ps.load(saved)
     model.signatures.rename({"embed": "features"})
