@@ -11,7 +11,7 @@ from protosurgeon.passes.training import training_inputs
 from protosurgeon.targets.cuts import Cut
 
 _CONDS = kinds.MERGES | kinds.IFS
-_RUNTIME_WITH_LOOPS = "ONNX"
+_RUNTIMES_WITH_LOOPS = ("ONNX", "LiteRT")
 _REPLACE_THE_OPS = "Replace those ops, or pick another target."
 
 
@@ -23,9 +23,9 @@ def way_out(runtime: str, model: Model, blocked: Sequence[Node]) -> str:
 
     if any(_belongs_to_loop(node) for node in blocked):
         unrolling = "A loop is unrolled once --input-shape or --set fixes its length."
-        if runtime == _RUNTIME_WITH_LOOPS:
+        if runtime in _RUNTIMES_WITH_LOOPS:
             return unrolling
-        return f"{unrolling} If data decides that, only --target onnx may take it."
+        return f"{unrolling} If data decides that, use --target onnx or litert."
 
     if any(node.op in _CONDS for node in blocked):
         flags = training_inputs(model.graph)

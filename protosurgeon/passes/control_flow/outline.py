@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import deepcopy
+from typing import Any
 
 from protosurgeon.graph import names, walks
 from protosurgeon.graph.analyses import recorded_shapes
@@ -12,11 +13,26 @@ from protosurgeon.graph.functions import calls
 from protosurgeon.graph.functions.function import Function
 from protosurgeon.graph.functions.library import Library
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.node import Node
+from protosurgeon.graph.node import Node, Operand
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds, shapes
 from protosurgeon.ops.dtypes import DType
 from protosurgeon.runtime.schemas import FunctionDef
+
+
+class Scope:
+    """Adds nodes to a graph or a function body, under one name scope."""
+
+    def __init__(self, graph: Graph, name: str) -> None:
+        self.graph = graph
+        self.name = name
+
+    def add(self, op: str, *inputs: Operand, **attrs: Any) -> Tensor:
+        """Adds a node, and returns its first output."""
+        return self.graph.add_under(self.name, op, *inputs, **attrs).output
+
+    def split(self, x: Tensor, count: int, axis: int) -> tuple[Tensor, ...]:
+        return self.add("Split", axis, x, num_split=count).node.outputs
 
 
 def declare_function(
@@ -78,12 +94,10 @@ def outline(
         for argument, tensors in zip(body.arguments, arguments, strict=True)
         for tensor in tensors
     }
-    if body.effects.name in node_names:
-        body.rename({body.effects.name: names.unique(body.effects.name, node_names)})
-    for result in body.results:
-        if result.name in node_names:
-            body.rename({result.name: names.unique(result.name, node_names)})
-    for node in sorted(nodes, key=graph.index.order.__getitem__):
+    body.rename(
+        {end.name: names.unique(end.name, node_names) for end in (*body.results, body.effects)}
+    )
+    for node in sorted(nodes, key=lambda node: graph.index.order[node]):
         proto = deepcopy(node.proto)
         data = [passed.get(tensor, tensor).reference for tensor in node.inputs]
         waits = [f"^{control.name}" for control in node.controls if control in nodes]

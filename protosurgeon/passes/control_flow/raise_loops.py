@@ -50,12 +50,11 @@ def raise_loops(graph: Graph) -> int:
         if frames := frames_of(node):
             members.setdefault(frames[0].name, []).append(node)
     loops = [loop for nodes in members.values() if (loop := _read_loop(nodes))]
-    # Until its Exit nodes are replaced, a loop would count as part of the one that follows it.
     raised = [_add_while(graph, loop) for loop in loops]
     for loop, node in zip(loops, raised, strict=True):
         _replace_exits(loop, node)
     graph.unchecked.discard([node for loop in loops for node in loop.nodes])
-    graph.analyses.clear()
+    graph.analyses.clear()  # or the places would still reckon with loops
     for node in raised:
         declare_shapes(node)
     return len(raised)

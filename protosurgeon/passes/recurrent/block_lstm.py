@@ -8,7 +8,8 @@ from protosurgeon.graph.edit.branches import replacing
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
-from protosurgeon.passes.recurrent.scan import Scope, Step, scan
+from protosurgeon.passes.control_flow.outline import Scope
+from protosurgeon.passes.recurrent.scan import Step, scan
 from protosurgeon.rewrite.pipeline import graph_pass
 
 BLOCK_LSTMS = ("BlockLSTM", "BlockLSTMV2")
@@ -25,7 +26,7 @@ def block_lstm_as_loop(graph: Graph) -> int:
 
 
 def _outputs_of(layer: Node) -> Sequence[Tensor]:
-    scope = Scope.of(layer)
+    scope = Scope(layer.graph, layer.name)
     step_count, x, cell, hidden, weights, *peepholes, bias = layer.inputs
     attrs = {name: layer.attrs[name] for name in ("cell_clip", "use_peephole")}
     attrs["forget_bias"] = layer.attrs.get("forget_bias", 0.0)

@@ -16,7 +16,8 @@ from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.passes.control_flow.arguments import annotate_arguments
-from protosurgeon.passes.recurrent.scan import Scope, Step, scan
+from protosurgeon.passes.control_flow.outline import Scope
+from protosurgeon.passes.recurrent.scan import Step, scan
 from protosurgeon.rewrite.pipeline import graph_pass
 
 CUDNN_RNNS = ("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3")
@@ -57,7 +58,7 @@ def cudnn_as_loops(graph: Graph) -> int:
 
 
 def spell_out_cudnn(graph: Graph) -> int:
-    """Does so in a graph and in its functions, without opening those that have no CudnnRNN."""
+    """Turns each CudnnRNN into loops, in functions too. It opens none unless there is one."""
     protos = [node.proto for node in graph]
     for function in graph.library.reachable_from(protos):
         protos += function.node_protos()
@@ -94,7 +95,7 @@ def _sizes_of(node: Node) -> _Sizes | None:
 
 
 def _results_of(node: Node, sizes: _Sizes) -> list[Tensor]:
-    scope = Scope.of(node)
+    scope = Scope(node.graph, node.name)
     x, hidden, cell, flat, *optional = node.inputs
     lengths = optional[0] if optional else None
     mode = node.attrs["rnn_mode"]

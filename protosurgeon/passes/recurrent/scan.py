@@ -3,32 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from protosurgeon.graph.attrs import FunctionName
-from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.node import Node, Operand
 from protosurgeon.graph.tensor import Tensor
-from protosurgeon.passes.control_flow.outline import declare_function, declare_shapes, set_results
-
-
-class Scope:
-    """Adds nodes to a graph, under one name scope."""
-
-    def __init__(self, graph: Graph, name: str) -> None:
-        self.graph = graph
-        self.name = name
-
-    @classmethod
-    def of(cls, node: Node) -> Scope:
-        return cls(node.graph, node.name)
-
-    def add(self, op: str, *inputs: Operand, **attrs: Any) -> Tensor:
-        """Adds a node, and returns its first output."""
-        return self.graph.add_under(self.name, op, *inputs, **attrs).output
-
-    def split(self, x: Tensor, count: int, axis: int) -> tuple[Tensor, ...]:
-        return self.add("Split", axis, x, num_split=count).node.outputs
+from protosurgeon.passes.control_flow.outline import (
+    Scope,
+    declare_function,
+    declare_shapes,
+    set_results,
+)
 
 
 class Step(NamedTuple):

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from protosurgeon.graph.node import Node, Operand
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops.dtypes import DType
 from protosurgeon.passes.control_flow.counters import integer_in
+from protosurgeon.passes.control_flow.outline import Scope
 
 
-class Rows:
+class Rows(Scope):
     """Adds nodes under the name of one node, for tensors of one dtype."""
 
-    def __init__(self, scope: Node, dtype: DType) -> None:
-        self._scope = scope
+    def __init__(self, node: Node, dtype: DType) -> None:
+        super().__init__(node.graph, node.name)
         self._dtype = dtype
-
-    def add(self, op: str, *inputs: Operand, **attrs: Any) -> Tensor:
-        return self._scope.graph.add_under(self._scope, op, *inputs, **attrs).output
 
     def zeros(self, shape: Operand) -> Tensor:
         zero = np.array(b"", object) if self._dtype == "string" else np.zeros((), self._dtype.numpy)
@@ -53,9 +49,9 @@ class Rows:
         return self.join(x, self.zeros(self.join(self.vector(missing), self.row_shape(x))))
 
     def shaped_like(self, x: Tensor, example: Tensor) -> Tensor:
-        """Returns a tensor whose rows have the shape of the example's, or else have no elements.
+        """Gives the rows of a tensor the shape of the example's rows.
 
-        In the second case, the result has as many rows of zeros in the shape of the example's.
+        They must have that shape already, or else have no elements. Then they become zeros.
         """
         shape = self.join(self.vector(self.count(x)), self.row_shape(example))
         missing = self.add("Sub", self.add("Prod", shape, [0]), self.add("Size", x))
