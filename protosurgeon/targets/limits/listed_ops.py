@@ -24,6 +24,8 @@ from protosurgeon.targets.lowerings import (
     recurrences,
     resizing,
 )
+from protosurgeon.targets.lowerings.numeric import elementwise
+from protosurgeon.targets.lowerings.vision import suppression
 
 _FOR_MISSING_OPS = (
     arrays.stitch_by_gathering,
@@ -61,6 +63,7 @@ _FOR_MISFITTING_ATTRS = (
     casts.narrow_indices,
     casts.wide_band_indices,
     casts.narrow_fill_shape,
+    elementwise.compare_fitting_shapes,
 )
 
 
@@ -92,10 +95,13 @@ def _replacing(reason: str, test: Callable[[Node], bool], known_ops: Container[s
     """Returns a limit whose lowerings replace a node by other ops."""
     # Each of these two undoes the other, so a runtime gets only the one that can help it.
     addition = arithmetic.older_add if "Add" in known_ops else arithmetic.newer_add
+    lowerings = [*_FOR_MISSING_OPS, addition]
+    if "NonMaxSuppressionV2" in known_ops:  # Otherwise that would become the third version again.
+        lowerings.append(suppression.suppress_without_threshold)
     return Limit(
         reason,
         test=test,
-        lowerings=[*_FOR_MISSING_OPS, addition],
+        lowerings=lowerings,
         last_lowerings=[arithmetic.bias_add_as_add, addition],
     )
 

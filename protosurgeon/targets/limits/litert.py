@@ -9,6 +9,7 @@ from protosurgeon.graph.node import Node
 from protosurgeon.rewrite.rules import Rule
 from protosurgeon.targets.limits.limit import Limit
 from protosurgeon.targets.limits.spelled_out import ON_COMPLEX, ON_REAL
+from protosurgeon.targets.lowerings.features import slicing
 from protosurgeon.targets.lowerings.signal import pairs
 from protosurgeon.targets.lowerings.vision import fake_quantization, suppression
 
@@ -17,11 +18,16 @@ _BUILTINS = {"AddN", "Atan2", "ReverseSequence", "SparseToDense", "Unique"}
 
 _REAL_RULES = (*ON_REAL, suppression.suppress_by_rank)
 _FAKE_QUANTS = fake_quantization.fake_quantize.ops
+_MAX_SLICED_RANK = 5
 _COMPLEX_READERS = ("Real", "Imag", "ComplexAbs")
 
 
 def _ops_of(rules: Iterable[Rule]) -> set[str]:
     return {op for rule in rules for op in rule.ops}
+
+
+def _slices_many_axes(node: Node) -> bool:
+    return any(len(x.shape or ()) > _MAX_SLICED_RANK for x in (node.input(0), node.output))
 
 
 def _is_unfitted(node: Node) -> bool:
@@ -47,6 +53,18 @@ FAKE_QUANTIZATION = Limit(
 )
 
 MISSING_OPS = (
+    Limit(
+        "ends at 0, which LiteRT takes for the end of the axis",
+        ops=["StridedSlice"],
+        test=slicing.slices_up_to_zero,
+        lowerings=[slicing.slice_by_gathering],
+    ),
+    Limit(
+        f"has a rank above {_MAX_SLICED_RANK}",
+        ops=["StridedSlice"],
+        test=_slices_many_axes,
+        lowerings=[slicing.slice_by_gathering],
+    ),
     Limit(
         "is no quantization to eight bits",
         ops=_FAKE_QUANTS,

@@ -7,6 +7,7 @@ from protosurgeon.targets.limits import common, control_flow, converters
 from protosurgeon.targets.limits.converters import unconverted
 from protosurgeon.targets.limits.limit import Limit
 from protosurgeon.targets.lowerings import arithmetic, casts, einsums, layers, resizing
+from protosurgeon.targets.lowerings.features import slicing
 
 SENTIS = (
     *converters.EVERY_CONVERTER,
@@ -31,6 +32,12 @@ BARRACUDA = (
     ),
     *SENTIS,
     common.GROUPED_CONVOLUTIONS,
+    Limit(
+        "has constant indices of several axes",
+        ops=["GatherV2"],
+        test=slicing.has_table_of_indices,
+        lowerings=[slicing.gather_by_flat_indices],
+    ),
     Limit(
         "has several kernels for a channel",
         ops=["DepthwiseConv2dNative"],

@@ -10,6 +10,7 @@ from protosurgeon.targets.lowerings.features import (
     ragged,
     scatters,
     segments,
+    slicing,
     sparse,
     tables,
 )
@@ -121,6 +122,9 @@ NUMERIC = {
     elementwise.atan2: [Example(tf.atan2, *EDGE_PAIRS)],
     elementwise.approximately_equal: [
         Example(lambda x: raw.ApproximateEqual(x=x, y=x * 1.1, tolerance=0.05), EDGES)
+    ],
+    elementwise.compare_fitting_shapes: [
+        Example(lambda x: raw.Equal(x=x, y=1.0, incompatible_shape_error=False), EDGES)
     ],
     elementwise.truncated_remainder: [
         Example(tf.truncatemod, whole(4, 1), ints(3, -4)),
@@ -391,6 +395,11 @@ FEATURES = {
     tables.look_up_by_bisection: [Example(after_import(find), KEYS)],
     tables.table_size: [Example(after_import(plus_size), KEYS)],
     tables.drop_unread_table: [Example(after_import(lambda table, keys: keys + 1), KEYS)],
+    slicing.slice_by_gathering: [
+        Example(lambda x: tf.concat([x[:, :0], x * 2], 1), ROWS),
+        Example(lambda x: x[-1, None, ..., ::-2, 1:, 0], normal(2, 1, 2, 2, 5, 3, 2)),
+    ],
+    slicing.gather_by_flat_indices: [Example(lambda x: tf.gather(x, PLACES, axis=-2), IMAGES)],
     ordering.bucketize: [
         Example(lambda x: raw.Bucketize(input=x, boundaries=[-1, 0, 0.3, 7]), x)
         for x in (EDGES, whole(3, 4))
@@ -500,6 +509,9 @@ VISION = {
             suppress(raw.NonMaxSuppressionV5, soft_nms_sigma=0.0),
         )
         for detections in DETECTIONS
+    ],
+    suppression.suppress_without_threshold: [
+        Example(suppress(raw.NonMaxSuppressionV3), *detections) for detections in DETECTIONS
     ],
     suppression.suppress_by_rank: [
         Example(suppress(raw.NonMaxSuppressionV3, iou_threshold=overlap), *detections)

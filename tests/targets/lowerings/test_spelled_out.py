@@ -5,11 +5,12 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 from runtimes import run_exported
 from support import build, normal, run, tf
-from targets.exports import exported, graph_of
+from targets.exports import IMAGE, assert_file_is_right, exported, graph_of
 from targets.lowerings.kernel_examples import EXAMPLES, Example
 
 import protosurgeon as ps
 from protosurgeon.targets.limits.spelled_out import SPELLED_OUT
+from protosurgeon.targets.lowerings.numeric import elementwise
 from protosurgeon.targets.lowerings.vision import suppression
 
 RELATIVE_TOLERANCE = 1e-5
@@ -122,3 +123,15 @@ def test_litert_takes_the_ranges_of_eight_bits_for_int8(bits, is_kept):
         tensors = Interpreter(model_content=result.exported).get_tensor_details()
         scales = [tensor["quantization"][0] for tensor in tensors]
         assert np.isclose(scales, 6 / 255).any()
+
+
+@pytest.mark.parametrize(
+    "rule", [suppression.suppress_each_class, elementwise.compare_fitting_shapes]
+)
+def test_old_tensorflow_agrees_with_the_kernel(rule, tmp_path):
+    Source(EXAMPLES[rule][0], is_open=False).assert_exports_to("tf1.7", tmp_path)
+
+
+def test_barracuda_takes_the_gathers_of_a_lowering(tmp_path):
+    source = graph_of(lambda x: tf.image.resize_bicubic(x, [9, 4]), IMAGE.shape)
+    assert_file_is_right(exported(source, "barracuda", tmp_path), "barracuda", source, IMAGE)

@@ -85,6 +85,15 @@ def approximately_equal(root: Node, x: Any, y: Any) -> Any:
     return op.Less(op.Abs(x - y), root.attrs["tolerance"])
 
 
+@rule(op("Equal", "NotEqual")("x", "y", incompatible_shape_error=False))
+def compare_fitting_shapes(root: Node, x: Any, y: Any) -> Any:
+    """Drops a comparison's tolerance of shapes that clash, where they are sure to broadcast."""
+    known = root.graph.analyses.proven_shapes
+    if () not in (known[x], known[y]) and not known.have_same_shape(x, y):
+        return None
+    return op(root.op)(x, y, incompatible_shape_error=True)
+
+
 @rule(op("TruncateMod", "Mod")("x", "y"))
 def truncated_remainder(x: Any, y: Any) -> Any:
     """Spells the remainder that has the sign of x as a FloorMod of the magnitudes."""

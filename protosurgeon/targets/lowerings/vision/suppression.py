@@ -76,6 +76,31 @@ def _pad_to(vector: Any, length: Any, value: int) -> Any:
     return take(concat(vector, [value]), op.Minimum(indices_below(length), op.Size(vector)))
 
 
+def _ranked(boxes: Any, scores: Any, min_score: Any) -> tuple[Any, Any, Any]:
+    """Returns the boxes from the best down, their former indices, and distinct scores for them.
+
+    The new score of a box at or below the threshold is 0. One more such box is added, so that no
+    tensor is empty.
+    """
+    boxes = append_row(as_float(boxes), 0.0)
+    scores = concat(as_float(scores), [-math.inf])
+    count = op.Size(scores)
+    is_candidate = op.Greater(scores, as_float(min_score))
+    order = op.TopKV2(where(is_candidate, scores, -math.inf), count)[1]
+    ranks = where(take(is_candidate, order), as_float(count - indices_below(count)), 0)
+    return take(boxes, order), order, ranks
+
+
+@rule(op.NonMaxSuppressionV3(*_INPUTS))
+def suppress_without_threshold(
+    boxes: Any, scores: Any, limit: Any, max_overlap: Any, min_score: Any
+) -> Any:
+    """Replaces the third version by the second, and drops the low scores from its result."""
+    boxes, order, ranks = _ranked(boxes, scores, min_score)
+    selected = op.NonMaxSuppressionV2(boxes, ranks, limit, as_float(max_overlap))
+    return head(take(order, selected), count_true(op.Greater(take(ranks, selected), 0), 0))
+
+
 @rule(op.NonMaxSuppressionV3(*_INPUTS))
 def suppress_by_rank(boxes: Any, scores: Any, limit: Any, max_overlap: Any, min_score: Any) -> Any:
     """Fits the third version to LiteRT's kernel, which differs from TensorFlow's in four ways.
@@ -83,16 +108,10 @@ def suppress_by_rank(boxes: Any, scores: Any, limit: Any, max_overlap: Any, min_
     It pads its result, takes equal scores in any order, suppresses at the threshold itself, and
     selects a box again and again if that does not overlap itself.
     """
-    # One more box, which is never selected, keeps every tensor from being empty.
-    boxes = append_row(as_float(boxes), 0.0)
-    scores = concat(as_float(scores), [-math.inf])
-    count = op.Size(scores)
-    is_candidate = op.Greater(scores, as_float(min_score))
-    order = op.TopKV2(where(is_candidate, scores, -math.inf), count)[1]
-    ranks = where(take(is_candidate, order), as_float(count - indices_below(count)), 0)
+    boxes, order, ranks = _ranked(boxes, scores, min_score)
     just_above = op.Minimum(as_float(max_overlap) * (1 + _FLOAT32.eps) + _FLOAT32.tiny, 1)
     padded = op.NonMaxSuppressionV4(
-        take(_with_stand_ins(boxes, as_float(max_overlap)), order),
+        _with_stand_ins(boxes, as_float(max_overlap)),
         ranks,
         limit,
         just_above,
