@@ -11,6 +11,7 @@ all its inner nodes renamed, so that `verify` cannot lean on names.
 import argparse
 import json
 import random
+import time
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
@@ -23,7 +24,7 @@ import protosurgeon as ps
 SHARED = Path(__file__).resolve().parent.parent.parent / "shared"
 CHANGE_THAT_MATTERS = 0.01
 ATTEMPTS_FOR_EACH_FAULT = 8
-RUN_TIMEOUT_MS = 20_000
+TIMES_AS_LONG_AS_THE_SOURCE = 3
 PHOTOGRAPHS = ("astronaut.jpg", "cat.jpg")
 
 OP_FAMILIES = [
@@ -212,9 +213,12 @@ def plant(graph_def, rng):
     return mutant, "none", ""
 
 
-def run(graph_def, subject):
-    """Returns the outputs for each sample, or None for a sample that the graph refuses."""
-    config = tf.ConfigProto(operation_timeout_in_ms=RUN_TIMEOUT_MS, allow_soft_placement=True)
+def run(graph_def, subject, seconds=0):
+    """Returns the outputs for each sample, or None for a sample that the graph refuses.
+
+    A graph that takes over so many seconds has an endless loop, and counts as refusing all.
+    """
+    config = tf.ConfigProto(operation_timeout_in_ms=int(1000 * seconds), allow_soft_placement=True)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     results = []
     with tf.Graph().as_default():
@@ -227,6 +231,8 @@ def run(graph_def, subject):
                 try:
                     feeds = dict(zip(subject.inputs, sample, strict=True))
                     results.append(session.run(subject.outputs, feeds))
+                except tf.errors.DeadlineExceededError:
+                    return [None for _ in subject.samples]
                 except (ValueError, tf.errors.OpError):
                     results.append(None)
     return results
@@ -277,7 +283,9 @@ def outcome_of(subject, mutant, seed):
 
 def findings(subject, faults, seed):
     """Yields what `verify` says to each of some faults that matter."""
+    start = time.monotonic()
     expected = run(subject.graph_def, subject)
+    seconds = 0.5 + TIMES_AS_LONG_AS_THE_SOURCE * (time.monotonic() - start)
     bases = [subject.graph_def, disguised(subject)]
     if matters(expected, run(bases[1], subject)):
         bases.pop()  # The model is random, or rounding alone moves it too far to tell.
@@ -287,7 +295,7 @@ def findings(subject, faults, seed):
     planted = set()
     for _ in range(faults * ATTEMPTS_FOR_EACH_FAULT):
         mutant, kind, node = plant(bases[(len(planted) + seed) % len(bases)], rng)
-        if (kind, node) not in planted and matters(expected, run(mutant, subject)):
+        if (kind, node) not in planted and matters(expected, run(mutant, subject, seconds)):
             planted.add((kind, node))
             yield Finding(subject.name, kind, node, outcome_of(subject, mutant, seed))
         if len(planted) == faults:
@@ -340,7 +348,9 @@ def main():
     cases = [case for glob in arguments.globs for case in sorted(SHARED.glob(f"{glob}/case.json"))]
     for case in cases:
         subject = load_subject(case.parent)
-        for finding in findings(subject, arguments.faults, arguments.seed) if subject else []:
+        if subject is None:
+            continue
+        for finding in findings(subject, arguments.faults, arguments.seed):
             outcomes[finding.outcome] += 1
             kinds[finding.kind] += 1
             if finding.outcome != "differs":

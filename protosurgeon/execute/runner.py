@@ -14,6 +14,7 @@ from protosurgeon.execute.startup import Startup
 from protosurgeon.execute.taps import Listener, Taps
 from protosurgeon.graph import attrs, importability, walks
 from protosurgeon.graph.analyses import constants
+from protosurgeon.graph.analyses.control_flow import OUTSIDE, place_of
 from protosurgeon.graph.edit.pruning import drop_unused_functions, prune
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
@@ -29,6 +30,8 @@ from protosurgeon.runtime.engine import aligned
 from protosurgeon.runtime.schemas import GraphDef, NodeDef
 from protosurgeon.runtime.session import Meter, Run, session
 
+_NODES_OF_A_SMALL_GRAPH = 100
+"""Such a graph's tensors are fetched where they can be, since taps take a while to import."""
 _LARGE_WEIGHT_BYTES = 2**18
 _FEEDABLE_WEIGHT_DTYPES = ("float16", "float32", "float64", "int8", "uint8")
 _TABLE_WRITES = ("LookupTableInsert", "LookupTableRemove")
@@ -68,6 +71,7 @@ class Runner:
         drop_unused_functions(graph)
         clear_devices(graph)
         self._taps = Taps(graph, [])
+        self._fetched: list[Tensor] = []
         self._session = ExitStack()
         self._run: Run | None = None
 
@@ -82,7 +86,15 @@ class Runner:
     def tap(self, tensors: Iterable[Tensor]) -> None:
         """Makes these the tensors that `run` can listen to. It starts the model afresh."""
         self.close()
-        self._taps = Taps(self.graph, tensors)
+        is_small = len(self.graph) <= _NODES_OF_A_SMALL_GRAPH
+        self._fetched = []
+        tapped = []
+        for tensor in tensors:
+            if is_small and tensor.node.graph is self.graph and place_of(tensor) == OUTSIDE:
+                self._fetched.append(tensor)
+            else:
+                tapped.append(tensor)
+        self._taps = Taps(self.graph, tapped)
 
     def run(
         self,
@@ -93,11 +105,16 @@ class Runner:
     ) -> list[Array]:
         """Returns the fetched tensors. The listener gets the values of some tapped ones."""
         run = self._run or self._start()
+        also_fetched = [tensor for tensor in self._fetched if tensor in listened_to]
+        names = [*fetches, *(tensor.name for tensor in also_fetched)]
         targets = self._taps.listen(listened_to, listener)
         try:
-            fetched = run([*fetches, *targets], {**self._weights, **feeds})
+            fetched = run([*names, *targets], {**self._weights, **feeds})
         finally:
             self._taps.listen((), None)
+        if listener:
+            for tensor, value in zip(also_fetched, fetched[len(fetches) :], strict=False):
+                listener(tensor, value)
         return [as_array(value) for value in fetched[: len(fetches)]]
 
     def close(self) -> None:

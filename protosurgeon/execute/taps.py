@@ -37,9 +37,6 @@ class Taps:
         self._line = _Line()
         self._callbacks = Callbacks([partial(self._line.carry, tensor) for tensor in self._names])
 
-    def __contains__(self, tensor: object) -> bool:
-        return tensor in self._names
-
     def add_to(self, graph_def: GraphDef) -> None:
         """Adds the taps to a GraphDef that was made of the graph."""
         functions = {function.signature.name: function for function in graph_def.library.function}

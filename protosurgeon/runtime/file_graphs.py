@@ -210,7 +210,9 @@ class LitertGraph:
 
 
 def _litert_names(indices: Any) -> tuple[str, ...]:
-    return tuple(f"#{index}" for index in (() if indices is None else indices))
+    if indices is None:
+        return ()
+    return tuple(f"#{index}" for index in indices)
 
 
 def _spare_copy(subgraph: Any, index: int) -> int:

@@ -82,14 +82,10 @@ class Coverage:
 
     def open_region(self) -> dict[Tensor, None]:
         """Returns all that lies behind the suspects which further trials can say more about."""
-        shown = self.shown()
-        return self.behind(
-            [
-                tensor
-                for tensor in self.suspects()
-                if not (self.flow.is_constant(tensor) and tensor in shown)
-            ]
-        )
+        suspects = self.suspects()
+        shown = self.shown() if suspects else {}
+        is_constant = self.flow.is_constant
+        return self.behind([one for one in suspects if not (is_constant(one) and one in shown)])
 
     def behind(self, tensors: Collection[Tensor]) -> dict[Tensor, None]:
         """Returns the tensors, and all that their values or shapes go into."""
@@ -131,19 +127,21 @@ class Coverage:
             edges = self.flow.edges[tensor]
             return [edge.source for edge in edges if edge.carries_values and self._can_be(edge)]
 
-        return walks.reach([output for output in outputs if 0 not in (output.shape or ())], sources)
+        return walks.reach([output for output in outputs if not self._is_empty(output)], sources)
 
     def unexercised(self) -> list[Tensor]:
         """Returns the needed suspects in which a fault would not have shown."""
-        shown = self.shown()
-        shown_nodes = {tensor.node for tensor in shown}
-        needed = self.needed(self.flow.outputs)
-        return [
-            tensor
-            for tensor in self.suspects()
-            if tensor in needed and not _computes_nothing(tensor, self.flow)
-            if tensor.node not in shown_nodes or self.choices_not_made([tensor])
-        ]
+        suspects = [one for one in self.suspects() if not _computes_nothing(one, self.flow)]
+        shown = {tensor.node for tensor in self.shown()} if suspects else set()
+        gaps = [one for one in suspects if one.node not in shown or self.choices_not_made([one])]
+        needed = self.needed(self.flow.outputs) if gaps else {}
+        return [tensor for tensor in gaps if tensor in needed]
+
+    def in_the_way(self, gaps: Collection[Tensor]) -> list[Tensor]:
+        """Returns the unexercised tensors, and those behind them that hid what they computed."""
+        shown = self.shown() if gaps else {}
+        behind = walks.reach(gaps, lambda one: [] if one in shown else self.flow.readers(one))
+        return list(dict.fromkeys([*gaps, *(one for one in behind if not self._tells(one))]))
 
     def choices_not_made(self, tensors: Collection[Tensor]) -> list[Choice]:
         """Returns the ways into these tensors that some input could take, and no trial has."""
@@ -161,6 +159,10 @@ class Coverage:
             return True
         has_agreed = tensor in self._comparisons.agreed and tensor not in self._comparisons.refuted
         return has_agreed and self._tells(tensor)
+
+    def _is_empty(self, tensor: Tensor) -> bool:
+        """Tells whether it has no elements whatever the input, so that only its shape matters."""
+        return self._evidence.was_always_empty(tensor) and 0 in (tensor.shape or ())
 
     def _may_read_state(self, tensor: Tensor) -> bool:
         nodes = [one.node for one in self.flow.upstream([tensor]) if one not in self.flow.fed]
@@ -188,8 +190,10 @@ class Coverage:
 
     def _can_be(self, edge: Edge) -> bool:
         """Tells whether some input could send values along an edge."""
+        if not edge.choices:
+            return True
         follows_sizes = all(choice.predicate not in self.flow.varying for choice in edge.choices)
-        if edge.choices and follows_sizes and self._evidence.was_always_empty(edge.source):
+        if follows_sizes and self._evidence.was_always_empty(edge.source):
             return False  # It is the branch for an empty input.
         return all(
             self._evidence.was_made(choice) or self._is_open(choice.predicate)

@@ -119,6 +119,9 @@ class Judge:
             remaining, remaining_error = closeness.compare(expected, actual, tolerance)
             if remaining is None:
                 return Finding("same", None, remaining_error)
+            as_given = self._outcome.actual
+            if ties.differs_behind_a_tie(label, self._ranked, as_given, self._tolerance_of):
+                return Finding("unclear")
         shaken = [run.outputs[label] for run in self._shaken]
         return _weigh(Finding("different", description, error), expected, actual, shaken, tolerance)
 
@@ -180,8 +183,14 @@ class Judge:
             return True
         if self._trial.is_usual:
             return False
+        if self._trial.recipe.values.is_exact and tensor in self._left_to_chance:
+            return True
         has_overflowed = bool(tolerance.step) and not closeness.finite(actual).all()
         return has_overflowed or not closeness.finite(expected).all()
+
+    @cached_property
+    def _left_to_chance(self) -> dict[Tensor, None]:
+        return ties.left_to_chance(self._flow)
 
     @cached_property
     def _behind_nan(self) -> dict[Tensor, None]:
@@ -209,15 +218,20 @@ class Judge:
         tolerance = self._tolerances.of(scored)
         return ties.picks_equal_scores(ranking, scores, expected, actual, tolerance)
 
+    def _tolerance_of(self, label: str) -> Tolerance:
+        return self._tolerances.of(self._pair.outputs[label])
+
+    @cached_property
+    def _ranked(self) -> dict[str, Array]:
+        """The expected values of the outputs whose rows are in the order of some scores."""
+        labels = ties.ranked_outputs(self._pair.outputs, self._flow)
+        return {label: self._outcome.expected[label] for label in labels}
+
     @cached_property
     def _reordered(self) -> dict[str, Array]:
-        outputs = self._pair.outputs
-        labels = ties.ranked_outputs(outputs, self._flow)
-        return ties.reorder_tied_rows(
-            {label: self._outcome.expected[label] for label in labels},
-            {label: self._outcome.actual[label] for label in labels},
-            lambda label: self._tolerances.of(outputs[label]),
-        )
+        """The actual values of those outputs, with tied rows in the expected order."""
+        actual = {label: self._outcome.actual[label] for label in self._ranked}
+        return actual | ties.reorder_tied_rows(self._ranked, actual, self._tolerance_of)
 
     @cached_property
     def _shaken(self) -> list[_Shaken]:

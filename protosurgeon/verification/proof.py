@@ -163,11 +163,11 @@ class _Proof:
     def _seek_coverage(self) -> None:
         """Spends further trials on what is still unexercised, and on both sides of each gate."""
         self._try_cuts()
+        if self._is_covered():
+            return
         self._try_choices()
         plan = self._plan
         sizes = self._first.recipe.sizes
-        if self._is_covered():
-            return
         plan.leave_given()
         recipes = [Recipe(sizes), *plan.settings(sizes, self._thresholds), *plan.core(sizes)]
         recipes += plan.further(sizes, self._thresholds)
@@ -178,7 +178,7 @@ class _Proof:
             self._try_any_seams()
 
     def _try_any_seams(self) -> None:
-        """Compares and feeds all seams around what is unexercised. This proves, and never refutes."""
+        """Compares and feeds the seams around what is unexercised. This never refutes."""
         bench = self._bench
         flow = self._pair.flow
         gaps = flow.in_order(bench.coverages[0].unexercised())[-_MOST_SEAMS_ADDED:]
@@ -220,7 +220,8 @@ class _Proof:
             points = []
             for coverage in bench.coverages:
                 gates = self._changed_gates(coverage)
-                points += self._cut_points(coverage, [*gates, *coverage.unexercised()])
+                hiding = coverage.in_the_way(coverage.unexercised())
+                points += self._cut_points(coverage, [*gates, *hiding])
             shapes = self._next_cut(points, tried)
             if not shapes:
                 return

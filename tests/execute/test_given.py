@@ -75,7 +75,8 @@ def folder(tmp_path):
 def test_images_are_resized_and_scaled_to_the_input(folder, shape, dtype, given_shape, red):
     inputs = inputs_of(x=(shape, dtype))
     first, _ = read_samples(folder, inputs, pixel_range=PixelRange(-1, 1))
-    assert (first["x"].shape, first["x"].dtype) == (given_shape, dtype)
+    assert first["x"].shape == given_shape
+    assert first["x"].dtype == dtype
     pixels = np.moveaxis(first["x"], given_shape.index(len(red), 1), -1).reshape(-1, len(red))
     np.testing.assert_allclose(pixels, np.broadcast_to(red, pixels.shape), atol=1e-5)
 

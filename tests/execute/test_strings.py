@@ -16,7 +16,7 @@ def looked_up(text, values):
 
 
 def numbers(size, right_up_to):
-    return np.float32([index * (index < right_up_to) for index in range(size)])
+    return np.float32([index if index < right_up_to else 0 for index in range(size)])
 
 
 def hashed(text):
@@ -50,7 +50,7 @@ MODELS = {
         numbers(50, 2 if wrong else 50), feature(x, [4], tf.int64)
     ),
     "default": lambda x, wrong: feature(x, [], tf.float32, float(wrong)),
-    "single example": lambda x, wrong: single(x) * (1.0 + wrong),
+    "single example": lambda x, wrong: single(x) * (2.0 if wrong else 1.0),
 }
 
 
@@ -61,7 +61,8 @@ def test_a_difference_shows(compute):
             lambda: tf.identity(compute(placeholder(shape=[None], dtype="string"), wrong), name="y")
         )
 
-    right, wrong = model(False), model(True)
+    right = model(False)
+    wrong = model(True)
     assert [verdict.status for verdict in ps.verify(right, right, outputs="y").outputs] == ["match"]
     assert [verdict.status for verdict in ps.verify(right, wrong, outputs="y").outputs] == [
         "mismatch"

@@ -19,14 +19,16 @@ BLIND_HEADS = {
 def test_an_output_that_shows_nothing_is_judged_further_up(head):
     assert verdict(network(head), network(head)).status == "upstream"
     wrong = verdict(network(head), network(head, W * 1.01))
-    assert (wrong.status, wrong.first_divergence) == ("mismatch", "w")
+    assert wrong.status == "mismatch"
+    assert wrong.first_divergence == "w"
 
 
 def test_a_weight_behind_the_last_witness_must_be_compared_too():
     a, b = (
         network(lambda h, w=w: tf.log(-1 - h * h) @ tf.constant(w, name="last")) for w in (W, -W)
     )
-    assert (verdict(a, b).status, verdict(a, renamed(b)).status) == ("mismatch", "unproved")
+    assert verdict(a, b).status == "mismatch"
+    assert verdict(a, renamed(b)).status == "unproved"
 
 
 def test_a_path_that_the_output_hides_is_compared_too():

@@ -12,7 +12,8 @@ def test_a_mismatch_names_the_first_node_that_diverges():
         network(lambda h: tf.exp(tf.tanh(h, name="act"))),
         network(lambda h: tf.exp(tf.sin(h, name="act"))),
     )
-    assert (found.status, found.first_divergence) == ("mismatch", "act")
+    assert found.status == "mismatch"
+    assert found.first_divergence == "act"
 
 
 def test_one_wrong_value_in_a_large_weight():

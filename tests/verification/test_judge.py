@@ -19,7 +19,8 @@ def test_tiny_values_are_held_to_their_own_scale():
 def test_a_value_that_is_finite_on_one_side_only_has_no_error_to_show():
     capped = lambda limit: build(lambda: tf.add(placeholder(), [0, 0, limit], name="y"))
     (verdict,) = ps.verify(capped(np.inf), capped(3e38)).outputs
-    assert (verdict.status, verdict.error) == ("mismatch", None)
+    assert verdict.status == "mismatch"
+    assert verdict.error is None
 
 
 def test_sixteen_bit_floats_may_differ_by_their_rounding():
@@ -136,3 +137,11 @@ def test_detections_whose_scores_tie_may_swap():
     assert np.abs(swapped[0] - swapped[1]).max() > 1
     assert ps.verify(detections(-1e-5), detections(1e-5), feeds=feeds)
     assert ps.verify(detections(-1e-5), detections(1e-5, shift=0.01), feeds=feeds).differs
+
+
+def test_a_step_behind_a_math_function_is_not_judged_at_its_tie():
+    def rounded(error):
+        return graph_of(lambda x: tf.round(tf.sigmoid(x) + error))
+
+    assert ps.verify(rounded(0.0), rounded(1e-7))
+    assert ps.verify(rounded(0.0), rounded(0.05)).differs

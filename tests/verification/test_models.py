@@ -10,7 +10,8 @@ import protosurgeon as ps
 
 def test_equal_graphs_match_and_the_error_is_measured():
     found = verdict(network(lambda h: h + 0.0), network(lambda h: h + 5e-5))
-    assert (found.status, found.error) == ("match", pytest.approx(5e-5, rel=0.01))
+    assert found.status == "match"
+    assert found.error == pytest.approx(5e-5, rel=0.01)
     assert not ps.verify(network(lambda h: h + 0.0), network(lambda h: h + 5e-5), atol=1e-6, rtol=0)
 
 
@@ -132,7 +133,8 @@ def with_a_custom_op(before=tf.tanh, after=tf.exp):
 
 def test_a_custom_op_is_named_and_all_around_it_is_compared():
     found = verdict(with_a_custom_op(), with_a_custom_op())
-    assert (found.status, found.unexercised) == ("unproved", ("mine",))
+    assert found.status == "unproved"
+    assert found.unexercised == ("mine",)
     assert ps.verify(with_a_custom_op(), with_a_custom_op(before=tf.sin)).differs
     assert ps.verify(with_a_custom_op(), with_a_custom_op(after=tf.sin)).differs
 
@@ -152,7 +154,9 @@ def test_an_op_without_a_cpu_kernel_is_named_and_all_around_it_is_compared():
 def test_the_report_says_in_a_line_what_was_tried():
     verification = ps.verify(network(lambda h: h + h), network(lambda h: h * 2))
     tried = verification.tried
-    assert (tried.identical, tried.exercised, tried.unexercised) == (2, 1, 0)
+    assert tried.identical == 2
+    assert tried.exercised == 1
+    assert tried.unexercised == 0
     assert str(verification).splitlines()[-2:] == [
         f"Ran {tried.trials} trials ({tried.shapes} shapes, {tried.ranges} ranges of values). "
         "Nodes: 2 identical, 1 exercised.",

@@ -178,7 +178,8 @@ def is_within_noise(
 
 
 def _peak_of_each_channel(values: Array) -> Array:
-    return np.atleast_1d(values.max(axis=tuple(range(values.ndim - 1))))
+    channels = values.shape[-1] if values.ndim > 1 else 1
+    return np.asarray(values.reshape(-1, channels).max(axis=0))
 
 
 def is_slight(shaken: Sequence[Array], tolerance: Tolerance) -> bool:

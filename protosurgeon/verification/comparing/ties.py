@@ -15,6 +15,9 @@ from protosurgeon.verification.comparing.closeness import Tolerance
 from protosurgeon.verification.structure.dataflow import Dataflow, is_identity
 
 _SAME_ELEMENTS = kinds.RESHAPES | {"Cast"}
+_STEPS = kinds.DISCONTINUOUS - {"Cast"}
+_ERROR_OF_A_FAST_SIGMOID = 1e-6
+"""Runtimes approximate a sigmoid to an absolute error, so tiny scores come in any order."""
 _TOP_K = ("TopK", "TopKV2")
 _ROW_RANKINGS = (*_TOP_K, "NonMaxSuppression", "CombinedNonMaxSuppression")
 
@@ -58,6 +61,17 @@ def ranked_outputs(outputs: Mapping[str, Tensor], flow: Dataflow) -> list[str]:
     return [label for label, tensor in outputs.items() if tensor in ranked]
 
 
+def left_to_chance(flow: Dataflow) -> dict[Tensor, None]:
+    """Returns the tensors that values aimed at ties may give either way.
+
+    These lie behind a suppression, or behind a step that reads the result of a math library.
+    """
+    inexact = flow.downstream([one for one in flow.varying if one.node.op in kinds.INEXACT])
+    steps = [tensor for tensor in inexact if tensor.node.op in _STEPS]
+    suppressions = [tensor for tensor in flow.varying if "NonMaxSuppression" in tensor.node.op]
+    return flow.downstream([*steps, *suppressions])
+
+
 def reorder_tied_rows(
     expected: Mapping[str, Array],
     actual: Mapping[str, Array],
@@ -68,7 +82,7 @@ def reorder_tied_rows(
     The scores are the output that descends along its last axis on both sides. Where the list
     ends amid tied rows, either side may have kept others of them, so those count as expected.
     """
-    label = next((label for label in expected if _are_scores(expected[label], actual[label])), None)
+    label = _label_of_scores(expected, actual)
     if label is None:
         return {}
     scores = expected[label]
@@ -84,6 +98,44 @@ def reorder_tied_rows(
         theirs = {column: reordered[column][image] for column in columns}
         _reorder(label, ours, theirs, tolerances)
     return reordered
+
+
+def differs_behind_a_tie(
+    label: str,
+    expected: Mapping[str, Array],
+    actual: Mapping[str, Array],
+    tolerance_of: Callable[[str], Tolerance],
+) -> bool:
+    """Tells whether the rows of an output differ only from a tie of the scores on.
+
+    Which of two tied boxes comes first decides which others are suppressed, and so all later rows.
+    """
+    scores_label = _label_of_scores(expected, actual)
+    if scores_label is None or expected[label].shape != actual[label].shape:
+        return False
+    scores = expected[scores_label]
+    if expected[label].shape[: scores.ndim] != scores.shape:
+        return False
+    agrees = closeness.close(expected[label], actual[label], tolerance_of(label))
+    is_wrong = ~agrees.reshape(*scores.shape, -1).all(axis=-1)
+    ties_with_next = ~_is_apart_from_next(scores, tolerance_of(scores_label))
+    is_padding = (scores == 0) & (actual[scores_label] == 0)
+    ties_with_next &= ~is_padding[..., :-1]
+    is_behind_a_tie = np.logical_or.accumulate(ties_with_next, axis=-1)
+    is_behind_a_tie = np.concatenate([is_behind_a_tie, is_behind_a_tie[..., -1:]], axis=-1)
+    return not (is_wrong & ~is_behind_a_tie).any()
+
+
+def _label_of_scores(expected: Mapping[str, Array], actual: Mapping[str, Array]) -> str | None:
+    return next((label for label in expected if _are_scores(expected[label], actual[label])), None)
+
+
+def _is_apart_from_next(scores: Array, tolerance: Tolerance) -> Array:
+    if not tolerance.relative:
+        return np.asarray(np.diff(scores) != 0)
+    share = max(tolerance.relative, 2 * tolerance.step)
+    gaps = _ERROR_OF_A_FAST_SIGMOID + share * np.abs(scores[..., 1:])
+    return np.asarray(np.abs(np.diff(scores)) > gaps)
 
 
 def _are_scores(expected: Array, actual: Array) -> bool:
@@ -102,8 +154,7 @@ def _reorder(
 ) -> None:
     """Reorders the rows of one image in place. `label` names the scores."""
     scores = expected[label]
-    gap = max(tolerances[label].relative, 2 * tolerances[label].step)
-    is_apart = np.abs(np.diff(scores)) > gap * np.abs(scores[1:])
+    is_apart = _is_apart_from_next(scores, tolerances[label])
     for tied in np.split(np.arange(len(scores)), np.flatnonzero(is_apart) + 1):
         ours = {column: rows[tied] for column, rows in expected.items()}
         theirs = {column: rows[tied] for column, rows in actual.items()}
