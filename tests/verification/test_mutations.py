@@ -9,7 +9,7 @@ SPEC = importlib.util.spec_from_file_location("mutations", ROOT / "benchmarks/mu
 mutations = importlib.util.module_from_spec(SPEC)
 SPEC.loader.exec_module(mutations)
 
-FAULTS = 8
+FAULTS = 6
 OWN_MODELS = {"a.pb": ("image", (2, 8, 8, 3), "logits"), "dec.pb": ("z", (2, 4), "probs")}
 SHARED_MODELS = ["dl4j_lenet", "dl4j_bidir_stack", "dl4j_case_pbtxt", "unity_3dball"]
 

@@ -153,7 +153,8 @@ class Matching:
             if node.op == "PlaceholderWithDefault" and result.model.inputs:
                 continue  # The result was made with that default, and does not take the input.
             name = _as_fed(node)
-            reference.inputs[self._label_in_use(name) or _label_of(name, reference.model)] = name
+            label = self._label_in_use(name) or _label_of(name, reference.model)
+            reference.inputs[label] = name
 
         only_ours = [label for label in reference.inputs if label not in result.inputs]
         only_theirs = [label for label in result.inputs if label not in reference.inputs]
