@@ -9,6 +9,7 @@ from protosurgeon.errors import SurgeryError
 from protosurgeon.model.model import Model
 from protosurgeon.model.values import Stored
 from protosurgeon.runtime.schemas import MetaGraphDef, SavedModel
+from protosurgeon.support.files import require_no_exchange
 from protosurgeon.support.fingerprints import Fingerprint
 from protosurgeon.support.wording import listing
 
@@ -22,6 +23,7 @@ def file_in(folder: Path) -> Path | None:
     versions = [path for path in folder.iterdir() if path.name.isdecimal()]
     versions.sort(key=lambda path: int(path.name), reverse=True)
     for parent in (folder, *versions):
+        require_no_exchange(parent)
         for name in (FILE_NAME, "saved_model.pbtxt"):
             if (parent / name).is_file():
                 return parent / name

@@ -93,6 +93,19 @@ def test_a_checkpoint_with_two_such_models_needs_a_choice(saved_network, tmp_pat
     assert_close(*result.values(), average(X))
 
 
+@pytest.mark.parametrize("library", [keras, tf_keras])
+def test_an_export_takes_a_training_checkpoint_by_names(library, tmp_path):
+    folder = str(tmp_path / "export")
+    model = network(library)
+    model.export(folder)
+    prefix = tf.train.Checkpoint(model=randomized(model)).save(str(tmp_path / "ckpt"))
+    assert_close(*frozen_result(folder, {"inputs": X}, checkpoint=prefix).values(), model(X))
+
+    renumbered = tf.train.Checkpoint(model=network(library)).save(str(tmp_path / "other"))
+    with pytest.raises(ps.SurgeryError, match="No single variable"):
+        ps.load(folder, checkpoint=renumbered)
+
+
 def test_a_checkpoint_of_another_model_is_refused(saved_network, tmp_path):
     library, folder, _ = saved_network
     other = library.Sequential([library.Input((3,)), library.layers.Dense(3)])

@@ -104,6 +104,12 @@ def test_after_a_kill_the_folder_is_whole_or_says_how_to_make_it_so(killed):
     assert [content for content, _ in itertools.groupby(outcomes)] == [OLD, AFTER]
 
 
+def test_an_older_version_does_not_stand_in_for_an_interrupted_one(tmp_path):
+    fill(tmp_path, {"1/saved_model.pb": "older", f"2/{EXCHANGE}/old/saved_model.pb": "newer"})
+    with pytest.raises(ps.SurgeryError, match="interrupted"):
+        ps.load(tmp_path)
+
+
 def test_what_a_kill_leaves_can_be_moved_and_replaced(killed):
     for folder in killed:
         replace(folder)

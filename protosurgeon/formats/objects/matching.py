@@ -2,16 +2,19 @@
 
 `tf.train.Checkpoint(model=..., optimizer=...)` writes such a checkpoint. Like TensorFlow, this
 goes by the names of the edges between objects, since a key spells only one of an object's paths.
+What Keras's `export` writes has no layers, but only lists of variables, so those go by their names.
 """
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import restores
+from protosurgeon.graph import walks
 from protosurgeon.model.model import Model
 from protosurgeon.model.values import Stored
 from protosurgeon.ops import shapes
@@ -29,15 +32,20 @@ def follow_objects(model: Model, part: str | None) -> None:
     """
     weights = model.weights
     checkpoint = weights.checkpoint
-    if checkpoint is None or OBJECT_GRAPH not in checkpoint.entries:
+    saved = model.collections.proto.object_graph_def.nodes
+    if not saved or checkpoint is None or OBJECT_GRAPH not in checkpoint.entries:
         return
     if part is None and all(value.found() for value in weights.variables.values()):
         return
-    matcher = _Matcher(model.collections.proto.object_graph_def.nodes, checkpoint)
-    root = matcher.best_root() if part is None else matcher.root_named(part)
-    if root is None:
-        return
-    new_paths = matcher.paths_below(root)
+    matcher = _Matcher(saved, checkpoint)
+    root = restores.ROOT_OBJECT if part is None else matcher.root_named(part)
+    if matcher.is_keras_export:
+        new_paths = matcher.paths_by_name(root)
+        model.notes.append("Matched the checkpoint's variables by their names.")
+    else:
+        if part is None:
+            root = matcher.best_root()
+        new_paths = matcher.paths_below(root)
     if taken := matcher.stored_paths[root].rstrip("/"):
         model.notes.append(f"Took the values of the checkpoint's object '{taken}'.")
 
@@ -53,6 +61,10 @@ def follow_objects(model: Model, part: str | None) -> None:
         weights.tables[name] = (moved(keys), moved(values))
 
 
+def _path_in(key: str) -> str:
+    return key.rpartition(_ATTRIBUTES)[0]
+
+
 class _Matcher:
     """Walks the objects of a SavedModel and those of a checkpoint side by side."""
 
@@ -63,18 +75,23 @@ class _Matcher:
         self._stored = TrackableObjectGraph.FromString(checkpoint.read(OBJECT_GRAPH)).nodes
         self.stored_paths = restores.object_paths(self._stored)
 
+    @property
+    def is_keras_export(self) -> bool:
+        edges = self._saved[restores.ROOT_OBJECT].children
+        return any(edge.local_name == "_all_variables" for edge in edges)
+
     def root_named(self, part: str) -> int:
         roots = {path.rstrip("/"): index for index, path in self.stored_paths.items()}
         if part not in roots:
             raise not_found("object", part, roots, f"the checkpoint '{self._checkpoint.prefix}'")
         return roots[part]
 
-    def best_root(self) -> int | None:
+    def best_root(self) -> int:
         """Returns the stored object that has values for most variables, and refuses a tie."""
         fits = {root: self._fitting_keys(self._pairs(root)) for root in self.stored_paths}
         most = max((len(keys) for keys in fits.values()), default=0)
         if not most:
-            return None
+            return restores.ROOT_OBJECT
         best: dict[frozenset[str], int] = {}
         for root, keys in fits.items():
             if len(keys) == most:
@@ -94,13 +111,46 @@ class _Matcher:
         paths = {}
         for saved, stored in self._pairs(root).items():
             for attribute in self._stored[stored].attributes:
-                path, _, _ = attribute.checkpoint_key.rpartition(_ATTRIBUTES)
-                paths[self._saved_paths[saved]] = path
+                paths[self._saved_paths[saved]] = _path_in(attribute.checkpoint_key)
+        return paths
+
+    def paths_by_name(self, root: int) -> dict[str, str]:
+        """Maps the path of each saved variable to that of its namesake below a stored object."""
+        stored = self._paths_of_names(root)
+        variables = {
+            path: self._saved[index].variable
+            for index, path in self._saved_paths.items()
+            if self._saved[index].HasField("variable")
+        }
+        uses = Counter(variable.name for variable in variables.values())
+        paths = {}
+        for path, variable in variables.items():
+            namesakes = stored.get(variable.name, [])
+            if len(namesakes) == 1 and uses[variable.name] == 1:
+                paths[path] = namesakes[0]
+            elif variable.trainable:  # Keras numbers names, so the others may match by chance.
+                prefix = self._checkpoint.prefix
+                raise SurgeryError(
+                    f"No single variable of the checkpoint '{prefix}' stands for "
+                    f"'{variable.name}'. Give the .keras file as the model, or name one object of "
+                    f"the checkpoint, as in --checkpoint '{prefix}#model'."
+                )
+        return paths
+
+    def _paths_of_names(self, root: int) -> dict[str, list[str]]:
+        def children(index: int) -> list[int]:
+            edges = self._stored[index].children
+            return [edge.node_id for edge in edges if edge.node_id in self.stored_paths]
+
+        paths: dict[str, list[str]] = {}
+        for index in walks.reach([root], children):
+            for attribute in self._stored[index].attributes:
+                paths.setdefault(attribute.full_name, []).append(_path_in(attribute.checkpoint_key))
         return paths
 
     def _pairs(self, root: int) -> dict[int, int]:
         """Maps each saved object to the stored one that the same edges lead to."""
-        pairs = {restores.ROOT_OBJECT: root} if self._saved else {}
+        pairs = {restores.ROOT_OBJECT: root}
         queue = list(pairs)
         for saved in queue:
             edges = self._stored[pairs[saved]].children
