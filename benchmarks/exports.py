@@ -127,7 +127,7 @@ def onnx_row(title, folder):
         [sys.executable, "-m", "tf2onnx.convert", *flags, model, "--opset=17", "--output", theirs],
     ]
     runs = [measure(command) for command in commands]
-    costs = [f"{run.seconds:.1f} s, {run.megabytes:,.0f} MB" for run in runs]
+    costs = [f"{run.cpu_seconds:.2f} s, {run.megabytes:,.0f} MB" for run in runs]
     ratio = measure([sys.executable, HERE / "exports.py", ours, theirs]).printed_number
     return [title, *costs, f"{ratio:.2f}"]
 

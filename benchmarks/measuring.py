@@ -28,6 +28,7 @@ class Measurement(NamedTuple):
     seconds: float
     megabytes: float
     printed: str
+    cpu_seconds: float
 
     @property
     def printed_number(self):
@@ -46,7 +47,8 @@ def measure(command):
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"Failed: {command}")
-    return Measurement(time.perf_counter() - start, usage.ru_maxrss / 1024, printed)
+    seconds = time.perf_counter() - start
+    return Measurement(seconds, usage.ru_maxrss / 1024, printed, usage.ru_utime + usage.ru_stime)
 
 
 def workload(name):
