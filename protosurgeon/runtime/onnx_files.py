@@ -25,7 +25,10 @@ def open_onnx(data: bytes) -> RunFile:
     """Loads the content of an .onnx file, and returns a function that runs it."""
     with third_party("onnxruntime cannot load the model"):
         onnxruntime = import_module("onnxruntime")
-        session = onnxruntime.InferenceSession(data, providers=_PROVIDERS)
+        options = onnxruntime.SessionOptions()
+        # Between its runs, spinning threads would take the cores from TensorFlow's.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        session = onnxruntime.InferenceSession(data, options, providers=_PROVIDERS)
         input_names = [value.name for value in session.get_inputs()]
         output_names = [value.name for value in session.get_outputs()]
 
