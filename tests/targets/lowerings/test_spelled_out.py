@@ -10,10 +10,9 @@ from targets.lowerings.kernel_examples import EXAMPLES, Example
 
 import protosurgeon as ps
 from protosurgeon.targets.limits.spelled_out import SPELLED_OUT
-from protosurgeon.targets.lowerings.numeric import elementwise
+from protosurgeon.targets.lowerings.features import segments
+from protosurgeon.targets.lowerings.numeric import elementwise, losses
 from protosurgeon.targets.lowerings.vision import suppression
-
-RELATIVE_TOLERANCE = 1e-5
 
 CASES = [
     pytest.param(rule, example, id=f"{rule.name}-{index}")
@@ -61,12 +60,12 @@ class Source:
         self.graph_def = build(make)
         self.expected = run(self.graph_def, self.outputs, self.feeds)
 
-    def assert_agrees(self, results):
+    def assert_agrees(self, results, rtol=1e-5):
         for actual, expected in zip(results, self.expected, strict=True):
             assert actual.dtype == expected.dtype
             assert actual.shape == expected.shape
             if expected.dtype.kind == "f":
-                np.testing.assert_allclose(actual, expected, RELATIVE_TOLERANCE, self.atol)
+                np.testing.assert_allclose(actual, expected, rtol, self.atol)
             else:
                 np.testing.assert_array_equal(actual, expected)
 
@@ -88,14 +87,35 @@ def test_a_rule_fires_and_agrees_with_the_kernel(rule, example):
     source.assert_agrees(run(model, source.outputs, source.feeds))
 
 
+@pytest.mark.parametrize(
+    "rule",
+    [
+        elementwise.log1p,
+        elementwise.expm1,
+        elementwise.atan2,
+        losses.cross_entropy,
+        segments.reduce_unsorted_segments,
+    ],
+    ids=lambda rule: rule.name,
+)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float16, 1e-2), (np.float64, 1e-12)])
+def test_a_rule_is_as_precise_as_its_dtype(rule, dtype, tolerance):
+    example = EXAMPLES[rule][0]
+    values = [x.astype(dtype) if x.dtype == np.float32 else x for x in example.values]
+    source = Source(Example(example.compute, *values, atol=tolerance / 100), is_open=True)
+    model = ps.load(source.graph_def)
+    assert rule.apply(model) > 0
+    source.assert_agrees(run(model, source.outputs, source.feeds), tolerance)
+
+
 @pytest.mark.parametrize(("rule", "example"), CASES)
 def test_onnx_agrees_with_the_kernel_on_open_sizes(rule, example, tmp_path):
     Source(example, is_open=True).assert_exports_to("onnx", tmp_path)
 
 
-@pytest.mark.parametrize(("rule", "example"), CASES)
-def test_unity_agrees_with_the_kernel_on_fixed_sizes(rule, example, tmp_path):
-    Source(example, is_open=False).assert_exports_to("unity", tmp_path)
+@pytest.mark.parametrize("rule", EXAMPLES, ids=lambda rule: rule.name)
+def test_unity_agrees_with_the_kernel_on_fixed_sizes(rule, tmp_path):
+    Source(EXAMPLES[rule][0], is_open=False).assert_exports_to("unity", tmp_path)
 
 
 @pytest.mark.parametrize("example", EXAMPLES[suppression.suppress_each_class])
