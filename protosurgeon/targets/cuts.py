@@ -8,7 +8,7 @@ from itertools import product
 from typing import NamedTuple
 
 from protosurgeon.graph import walks
-from protosurgeon.graph.analyses.control_flow import OUTSIDE, place_of
+from protosurgeon.graph.analyses.control_flow import OUTSIDE, frames_of, place_of
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.model.model import Model
@@ -18,6 +18,7 @@ _MAX_OUTPUTS = 6
 _MAX_INPUTS = 24
 _MAX_SPLITS = 8
 _IGNORE_VALUES = kinds.SHAPE_READERS | {"ZerosLike", "OnesLike"}
+_ARRAY_READS = ("TensorArrayReadV3", "TensorArrayGatherV3", "TensorArrayConcatV3")
 _COMPUTE_NOTHING = kinds.PLACEHOLDERS | kinds.IDENTITIES | {"IdentityN", "NoOp"}
 
 
@@ -69,6 +70,8 @@ def _have_one_source(tensors: Collection[Tensor]) -> bool:
 
 def _is_plain(tensor: Tensor) -> bool:
     """Returns whether a tensor holds numbers, and lies outside every loop and branch."""
+    if tensor.node.op.startswith("TensorArray") and tensor.node.op not in _ARRAY_READS:
+        return False  # Its float only orders the ops on the array.
     dtype = tensor.dtype
     holds_numbers = dtype is None or dtype.is_float or dtype.is_integer or dtype == "bool"
     return holds_numbers and place_of(tensor) == OUTSIDE
@@ -139,7 +142,7 @@ class _Finder:
 
         Where those are many, it returns the fewest that it finds without giving up a layer.
         """
-        lost = walks.downstream(blocked)
+        lost = walks.downstream([*blocked, *self._loops_around(blocked)])
         frontier: dict[Tensor, None] = {}
         for node in self._order:
             if node in lost:
@@ -154,11 +157,17 @@ class _Finder:
                 break
             for tensor in own:
                 del frontier[tensor]
+            lost[node] = None
             frontier |= self._varying_inputs(node, lost)
             is_narrower = 0 < len(frontier) < len(best) or not _can_be_outputs(best)
             if is_narrower and _can_be_outputs(frontier):
                 best = list(frontier)
         return [tensor for tensor in best if self._computes([tensor], [])]
+
+    def _loops_around(self, nodes: Sequence[Node]) -> list[Node]:
+        """Returns all the nodes of each TensorFlow 1 loop that holds one of these."""
+        loops = {frames_of(node)[0] for node in nodes if frames_of(node)}
+        return [node for node in self._order if frames_of(node) and frames_of(node)[0] in loops]
 
     def _varying_inputs(self, node: Node, lost: Collection[Node]) -> dict[Tensor, None]:
         inputs = [tensor for tensor in node.inputs if tensor.node not in lost]
@@ -210,7 +219,9 @@ class _Finder:
         if not keeps_outputs:
             outputs |= {tensor.reference: tensor for tensor in new_outputs}
         kept = self._between(fed, outputs.values())
-        if not avoided.isdisjoint(kept) or not self._computes(outputs.values(), new_inputs):
+        if not blocked or not avoided.isdisjoint(kept):
+            return None
+        if not self._computes(outputs.values(), new_inputs):
             return None
 
         read = {tensor for node in kept for tensor in node.inputs}

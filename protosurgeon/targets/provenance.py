@@ -23,6 +23,9 @@ class Provenance:
         for graph in source.with_bodies():
             for node in graph.operations():
                 self._nodes.setdefault(node.name, []).append(node)
+        # The If or While that a TensorFlow 1 cond or loop becomes is named after its scope.
+        for merge in source.find(op=kinds.MERGES):
+            self._nodes.setdefault(merge.name.rpartition("/")[0], [merge])
 
     def restate(self, obstacle: Obstacle) -> Obstacle:
         """Returns an obstacle in terms of the source, or as it is where no node accounts for it."""

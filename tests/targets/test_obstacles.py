@@ -135,3 +135,19 @@ def test_a_refusal_names_the_node_that_a_loop_was_unrolled_from():
     error = refusal_of(graph_of(compute, (2, 3)), "unity")
     assert [obstacle.node for obstacle in error.obstacles] == ["while/obstacle"]
     assert error.advice == "Cut that off with --outputs layer"
+
+
+def test_the_cut_goes_before_the_arrays_of_a_loop():
+    def compute(x):
+        return tf.map_fn(lambda row: unmappable(row * 2, "obstacle"), dense(x, "layer"))
+
+    assert refusal_of(graph_of(compute, (None, 3))).advice == "Cut that off with --outputs layer"
+
+
+def test_the_cut_goes_before_a_loop_that_the_target_lacks():
+    def compute(x):
+        return tf.while_loop(lambda y: tf.reduce_max(y) < 9, tf.exp, [dense(x, "layer")])
+
+    error = refusal_of(graph_of(compute, (2, 3)), "unity")
+    assert [obstacle.node for obstacle in error.obstacles] == ["while/Merge"]
+    assert error.advice.endswith("Or cut that off with --outputs layer")

@@ -168,7 +168,7 @@ def test_unity_is_refused_what_it_would_ignore(target, compute, shape, reason):
     [
         (lambda x: tf.nn.max_pool3d(tf.expand_dims(x, -1), 2, 2, "VALID"), "three dimensions"),
         (lambda x: tf.subtract(*tf.split(x, 2, 0)), "open size"),
-        (lambda x: tf.gather(x, [[0, 1], [1, 2]], axis=3), "indices of several axes"),
+        (lambda x: tf.raw_ops.Gather(params=x, indices=[[0], [1]]), "indices of several axes"),
     ],
 )
 def test_barracuda_is_refused_what_it_would_misread(compute, reason):
