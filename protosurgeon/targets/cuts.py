@@ -37,6 +37,7 @@ class _Worth(NamedTuple):
     """Ranks cuts. A few cheap nodes are worth giving up for inputs that are easy to feed."""
 
     layers: int
+    moves_one_end: bool
     has_one_tensor: bool
     has_one_source: bool
     nodes: int
@@ -166,7 +167,8 @@ class _Finder:
 
     def _loops_around(self, nodes: Sequence[Node]) -> list[Node]:
         """Returns all the nodes of each TensorFlow 1 loop that holds one of these."""
-        loops = {frames_of(node)[0] for node in nodes if frames_of(node)}
+        inside = [node.producers[0] if node.op in kinds.EXITS else node for node in nodes]
+        loops = {frames_of(node)[0] for node in inside if frames_of(node)}
         return [node for node in self._order if frames_of(node) and frames_of(node)[0] in loops]
 
     def _varying_inputs(self, node: Node, lost: Collection[Node]) -> dict[Tensor, None]:
@@ -180,6 +182,7 @@ class _Finder:
         can_be_fed: Callable[[Tensor], bool],
     ) -> list[Tensor]:
         """Returns the first tensors that can stand in for all that some nodes compute."""
+        blocked = [*blocked, *self._loops_around(blocked)]
         upstream = walks.upstream(blocked)
         lost = {node for node in walks.downstream(blocked) if node in upstream}
         unread: dict[Tensor, set[Node]] = {}
@@ -229,7 +232,13 @@ class _Finder:
         inputs = [tensor.reference for tensor in used]
         inputs += [label for label, tensor in self._inputs.items() if tensor in read]
         layers = [node for node in kept if self._is_layer(node)]
-        worth = _Worth(len(layers), len(used) <= 1, _have_one_source(used), len(kept))
+        worth = _Worth(
+            layers=len(layers),
+            moves_one_end=keeps_outputs or not used,
+            has_one_tensor=len(used) <= 1,
+            has_one_source=_have_one_source(used),
+            nodes=len(kept),
+        )
         return worth, Cut(inputs if used else None, None if keeps_outputs else list(outputs))
 
     @staticmethod

@@ -149,5 +149,5 @@ def test_the_cut_goes_before_a_loop_that_the_target_lacks():
         return tf.while_loop(lambda y: tf.reduce_max(y) < 9, tf.exp, [dense(x, "layer")])
 
     error = refusal_of(graph_of(compute, (2, 3)), "unity")
-    assert [obstacle.node for obstacle in error.obstacles] == ["while/Merge"]
+    assert [obstacle.node for obstacle in error.obstacles] == ["while/Exit"]
     assert error.advice.endswith("Or cut that off with --outputs layer")

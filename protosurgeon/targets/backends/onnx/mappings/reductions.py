@@ -9,6 +9,7 @@ from protosurgeon.targets.backends.onnx import lengths, static
 from protosurgeon.targets.backends.onnx.builder import Builder
 from protosurgeon.targets.backends.onnx.ir import Value
 from protosurgeon.targets.backends.onnx.lengths import Length
+from protosurgeon.targets.backends.onnx.operators import UnmappableError
 from protosurgeon.targets.backends.onnx.translation import maps
 
 _COUNTERPARTS = {
