@@ -6,22 +6,19 @@ from networks import graph_of, network
 from support import normal, tf
 
 import protosurgeon as ps
-from protosurgeon.runtime import litert_files, onnx_files
+from protosurgeon.targets.target import Target
 
 TARGETS = pytest.mark.parametrize("target", ["onnx", "litert"])
 
 
 @pytest.fixture
-def convert_instead(monkeypatch):
-    """Returns a function that makes the converters convert another graph than they are given."""
+def convert_instead(target, monkeypatch):
+    """Returns a function that makes `export` convert another graph than it has lowered."""
 
     def instead(graph_def):
-        other = ps.export(graph_def, target="tf1.15", verify=False).graph.to_graph_def()
-        for module, name in ((onnx_files, "to_onnx"), (litert_files, "to_litert")):
-            convert = getattr(module, name)
-            monkeypatch.setattr(
-                module, name, lambda _, *rest, convert=convert: convert(other, *rest)
-            )
+        other = ps.export(graph_def, target=target, verify=False)
+        convert = Target.convert
+        monkeypatch.setattr(Target, "convert", lambda self, _: convert(self, other))
 
     return instead
 
