@@ -48,7 +48,9 @@ ONNX_MODELS = {
 def onnx_runner(path, image):
     import onnxruntime
 
-    session = onnxruntime.InferenceSession(path)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(path, options)
     (declared,) = session.get_inputs()
     _, height, width, _ = declared.shape
     feeds = {declared.name: image[:, :height, :width].copy()}
@@ -83,9 +85,9 @@ def runner(path):
 
 def seconds_of(run):
     time.sleep(0.05)  # lets the threads of the other runner stop spinning
-    start = time.perf_counter()
+    start = time.process_time()
     run()
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def run_time_ratio(ours, theirs):
