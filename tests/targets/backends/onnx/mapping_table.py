@@ -508,6 +508,7 @@ IMAGES = [
             some(2, 10, box_sets, 4),
             some(2, 10, 3),
             since=11,
+            open_since=NEVER,
         )
         for box_sets, min_score in [(1, -0.5), (3, 1.0), (1, 99.0)]
     ],
