@@ -171,6 +171,8 @@ class _Proof:
         plan.leave_given()
         recipes = [Recipe(sizes), *plan.settings(sizes, self._thresholds), *plan.core(sizes)]
         recipes += plan.further(sizes, self._thresholds)
+        # A branch that one setting alone takes needs a second draw, to show that its values vary.
+        recipes += [one._replace(round=1) for one in plan.settings(sizes, self._thresholds)]
         for recipe in (*recipes, *plan.repeats(sizes, _REPEATS_IF_DISCRETE)):
             if not self._is_covered():
                 self._follow([recipe], _WORK_FOR_MISSING_COVERAGE)
