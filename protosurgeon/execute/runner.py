@@ -107,11 +107,8 @@ class Runner:
         run = self._run or self._start()
         also_fetched = [tensor for tensor in self._fetched if tensor in listened_to]
         names = [*fetches, *(tensor.name for tensor in also_fetched)]
-        targets = self._taps.listen(listened_to, listener)
-        try:
+        with self._taps.listening(listened_to, listener) as targets:
             fetched = run([*names, *targets], {**self._weights, **feeds})
-        finally:
-            self._taps.listen((), None)
         if listener:
             for tensor, value in zip(also_fetched, fetched[len(fetches) :], strict=False):
                 listener(tensor, value)

@@ -6,7 +6,8 @@ a PyFunc node beside its tensor. It sees each value as it is computed, wherever 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -53,15 +54,22 @@ class Taps:
         if any(tensor.node.graph is not self._graph for tensor in self._names):
             _keep_functions_whole(graph_def)
 
-    def listen(self, tensors: Collection[Tensor], listener: Listener | None) -> list[str]:
-        """Sends the values of these tensors to the listener, and returns the nodes to run."""
+    @contextmanager
+    def listening(
+        self, tensors: Collection[Tensor], listener: Listener | None
+    ) -> Iterator[list[str]]:
+        """Sends the values of these tensors to the listener, and yields the nodes to run."""
         self._line.tensors = tensors
         self._line.listener = listener
-        return [
-            name
-            for tensor, name in self._names.items()
-            if tensor in tensors and tensor.node.graph is self._graph
-        ]
+        try:
+            with self._callbacks.running():
+                yield [
+                    name
+                    for tensor, name in self._names.items()
+                    if tensor in tensors and tensor.node.graph is self._graph
+                ]
+        finally:
+            self._line.listener = None
 
 
 class _Line:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from protosurgeon.runtime import private_api
@@ -23,3 +24,7 @@ class Callbacks:
             with self._owner.as_default():
                 for function in functions:
                     self.tokens.append(numpy_function(function, [], []).get_attr("token"))
+
+    def running(self) -> AbstractContextManager[None]:
+        """Returns the context in which to run a graph that calls these functions."""
+        return private_api.sparing_the_eager_context() if self.tokens else nullcontext()

@@ -1,13 +1,13 @@
 """Holds every use of a private API of TensorFlow, each beside the public way to do the same.
 
-The private ways only save time. Each is a function that first tries out what it relies on, and
-`_private_or_public` takes the public way if that fails.
+The private ways only save time, or leave the program's TensorFlow as it was. Each is a function
+that first tries out what it relies on, and `_private_or_public` takes the public way if that fails.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from importlib import import_module
 from types import SimpleNamespace
@@ -151,6 +151,42 @@ def _py_func_common() -> Any:
     with session_api().Graph().as_default():
         add_op(id, [0], [])
     return add_op
+
+
+_runs_in_progress: list[None] = []
+
+
+@contextmanager
+def sparing_the_eager_context() -> Iterator[None]:
+    """Keeps the PyFunc nodes that run in the block from starting the program's eager context.
+
+    That would take the memory of its GPUs, and make `tf.config` refuse any further change.
+    """
+    _private_or_public(_lend_a_context_to_py_funcs, lambda: None)
+    _runs_in_progress.append(None)
+    try:
+        yield
+    finally:
+        _runs_in_progress.pop()
+
+
+@cache
+def _lend_a_context_to_py_funcs() -> None:
+    registry = import_part("python.ops.script_ops")._py_funcs
+    eager = import_part("python.eager.context")
+    spare = eager.Context()
+    spare.set_visible_devices([], "GPU")
+    spare.ensure_initialized()
+    spare_handle = spare._handle
+    usual_class: Any = type(registry)
+    usual_handle = usual_class._ctx.fget
+
+    def handle(self: Any) -> Any:
+        is_spared = _runs_in_progress and not eager.context()._initialized
+        return spare_handle if is_spared else usual_handle(self)
+
+    members = {"_ctx": property(handle), "_spare_context": spare}
+    registry.__class__ = type(usual_class.__name__, (usual_class,), members)
 
 
 def litert_converter(graph_def: Any, inputs: list[str], outputs: list[str]) -> Any:
