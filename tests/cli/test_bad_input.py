@@ -135,7 +135,7 @@ def test_a_function_that_calls_itself_in_a_branch_is_left_as_it_is():
 def test_loops_that_multiply_are_not_unrolled(v1_flow, monkeypatch):
     monkeypatch.setattr(unroll, "MAX_NODES", 2000)
     with pytest.raises(ps.SurgeryError, match="too long to unroll"):
-        ps.export(hostile_graphs.nested_loops(30, v1_flow), target="unity", outputs="y")
+        ps.export(hostile_graphs.nested_loops(50, v1_flow), target="unity", outputs="y")
 
 
 def test_an_endless_run_is_given_up_once(monkeypatch):

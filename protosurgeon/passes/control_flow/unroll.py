@@ -36,7 +36,7 @@ def unroll_short_loops(graph: Graph, most: int = MAX_ITERATIONS) -> int:
 
 def _unroll_all(graph: Graph, most: int, may_stay: bool) -> int:
     """Unrolls level by level. It counts before it copies, so that too much is refused at once."""
-    room = MAX_NODES
+    room = max(MAX_NODES - len(graph), 0)  # What earlier calls have unrolled counts too.
     unrolled = 0
     while True:
         counted = []
@@ -52,7 +52,7 @@ def _unroll_all(graph: Graph, most: int, may_stay: bool) -> int:
             elif not may_stay:
                 raise SurgeryError(
                     f"The loop '{loop.name}' is too long to unroll: the limits are "
-                    f"{MAX_ITERATIONS:,} iterations, and {MAX_NODES:,} nodes for all loops. "
+                    f"{MAX_ITERATIONS:,} iterations, and {MAX_NODES:,} nodes in all. "
                     "Export a shorter sequence with --input-shape."
                 )
         if not counted:
