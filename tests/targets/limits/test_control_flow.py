@@ -108,6 +108,13 @@ def test_a_loop_without_iterations(target, v1_flow, tmp_path):
     assert_file_is_right(path, target, source, NO_STEPS)
 
 
+def test_a_stack_without_iterations_has_the_shape_that_was_computed_for_it(tmp_path):
+    source = graph_of(lambda x: examples.block_lstm(x, unused_steps=2), SHAPE)
+    path = exported(source, "onnx", tmp_path, outputs="y", verify=False)
+    for x in (normal(2, 5, 4), normal(3, 5, 4)):
+        assert_file_is_right(path, "onnx", source, x)
+
+
 @with_both_kinds_of_control_flow
 def test_elements_of_several_shapes_are_not_taken_for_rows(v1_flow):
     def prefixes(x):

@@ -112,7 +112,7 @@ def _append(loop: Node, index: int) -> None:
     is_full = counters.runs_exactly(loop, length)
     count = counters.integer_in(length) if is_full else None
     attrs = {"element_dtype": dtype, "num_elements": -1 if count is None else count}
-    stack = rows.add("TensorListStack", filled, _asked_shape(filled), **attrs)
+    stack = rows.add("TensorListStack", filled, _asked_shape(filled, element_shape), **attrs)
     stacked = stack
     if not is_full and counters.integer_in(length) != 0:
         stacked = rows.padded(stack, length)
@@ -123,8 +123,12 @@ def _append(loop: Node, index: int) -> None:
     graph.unchecked.redirect({filled: elements}, spare=[stack.node])
 
 
-def _asked_shape(filled: Tensor) -> Tensor | int:
-    """Returns the element shape that a stack of the list asks for, where that is a constant."""
+def _asked_shape(filled: Tensor, reserved: Tensor) -> Tensor | int:
+    """Returns the element shape that a stack of the list should have, even if it is empty."""
     asked = [node.input(1) for node in readers(filled) if node.op == "TensorListStack"]
     free = [shape for shape in asked if shape.node.op == "Const" and not shape.node.controls]
+    if free and (free[0].node.value >= 0).all():
+        return free[0]
+    if walks.origin(reserved).node.op != "Const" and len(reserved.shape or ()) == 1:
+        return reserved
     return free[0] if free else -1

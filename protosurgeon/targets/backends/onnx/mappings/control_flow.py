@@ -106,4 +106,10 @@ def append(onnx: Builder, node: Node, handle: Value, element: Value) -> Value:
 def stack(onnx: Builder, node: Node, handle: Value, element_shape: Value) -> Value:
     if not is_stacked(*walks.origin(node.input(0))):
         raise UnmappableError(_NOT_STACKED)
-    return handle
+    shape = node.output.shape
+    has_open_element_size = shape is None or None in shape[1:]
+    if not has_open_element_size or element_shape.constant is not None or element_shape.rank != 1:
+        return handle
+    # A Loop without iterations gives every open size as 0.
+    asked = onnx.op("Concat", onnx.constant([0]), onnx.cast(element_shape, "int64"), axis=0)
+    return onnx.op("Reshape", handle, onnx.op("Max", onnx.op("Shape", handle), asked))
