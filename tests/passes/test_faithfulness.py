@@ -247,8 +247,10 @@ def test_a_cond_that_guards_a_size_is_no_select(shape, then, otherwise):
         return tf.cond(tf.size(x) > 1, lambda: then(x), lambda: otherwise(x))
 
     source = graph_of(compute, shape, v1_flow=False)
-    with pytest.raises(ps.SurgeryError, match="functional control flow"):
-        ps.export(source, target="tf1.13", outputs="y", verify=False)
+    result = ps.export(source, target="tf1.13", outputs="y", verify=False)
+    assert result.graph.find(op="Merge")
+    assert not result.graph.find(op=("Select", "SelectV2"))
+    assert_close(run(result, "y", {"x": [2.0]}), run(source, "y", {"x": [2.0]}))
 
 
 @pytest.mark.parametrize(("dtype", "is_select"), [("float32", True), ("int32", False)])

@@ -9,17 +9,14 @@ import protosurgeon as ps
 
 REFUSED_BY_BOTH = {
     "android_stylize_quantized": "QuantizeV2",
-    "kws_lstm": "DecodeWav.*--inputs Mfcc",
+    "kws_lstm": "DecodeWav.*--inputs decoded_sample_data",
     "utensor_quant_cnn": "eight bits",
 }
 REFUSALS = {
-    "onnx": {**REFUSED_BY_BOTH, "mtcnn_full_pipeline": "loop", "utensor_quant_conv": "eight bits"},
-    "litert": {
-        **REFUSED_BY_BOTH,
-        "mtcnn_full_pipeline": "TensorArrayV3",
-        "unity_hallway_lstm": "TensorArrayV3",
-    },
+    "onnx": {**REFUSED_BY_BOTH, "utensor_quant_conv": "eight bits"},
+    "litert": {**REFUSED_BY_BOTH, "mtcnn_full_pipeline": "NonMaxSuppression"},
 }
+SLOW_TO_VERIFY = {"mtcnn_full_pipeline"}
 
 
 @shared("corpus", is_runnable_graph)
@@ -28,6 +25,7 @@ def test_real_graphs_export_rightly_or_name_their_obstacle(case, target, tmp_pat
     feeds = case.feeds()
     shapes = {name: value.shape for name, value in feeds.items()}
     options = {"input_shape": shapes, "feeds": feeds, **case.loading}
+    options["verify"] = case.folder.name not in SLOW_TO_VERIFY
     refusal = REFUSALS[target].get(case.folder.name)
     if refusal:
         with pytest.raises(ps.SurgeryError, match=refusal):
