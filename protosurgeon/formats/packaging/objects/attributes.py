@@ -37,7 +37,9 @@ def copy_attributes(builder: Builder, source: SavedObjectGraph, kept: Mapping[in
 
 def listed_variables(source: SavedObjectGraph) -> list[int] | None:
     """Returns the objects in the root's `variables`, or None where it has no such list."""
-    for child in source.nodes[ROOT].children if source.nodes else []:
+    if not source.nodes:
+        return None
+    for child in source.nodes[ROOT].children:
         if child.local_name == "variables":
             return [item.node_id for item in source.nodes[child.node_id].children]
     return None

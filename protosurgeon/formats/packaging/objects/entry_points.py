@@ -44,7 +44,8 @@ def add_entry_points(builder: Builder, model: Model, source: SavedObjectGraph) -
     builder.attach(ROOT, {"signatures": signature_map})
 
     lost = []
-    for child in source.nodes[ROOT].children if source.nodes else []:
+    children = source.nodes[ROOT].children if source.nodes else []
+    for child in children:
         saved = source.nodes[child.node_id]
         traces = traces_of(saved)
         kept = [name for name in traces if name in retraced and name in source.concrete_functions]

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 OLDEST_OPSET = 9
-NEWEST_OPSET = 18
 ML_DOMAIN = "ai.onnx.ml"
 ML_OPSET = 2
 
