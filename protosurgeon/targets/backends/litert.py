@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from protosurgeon.graph.analyses import recorded_shapes
 from protosurgeon.runtime import converters, litert_files
 from protosurgeon.runtime.file_graphs import LitertGraph
 from protosurgeon.support.wording import not_found
@@ -30,6 +31,8 @@ class LiteRtBackend(ConvertingBackend):
         converters.require("litert", "ai_edge_litert")
 
     def encode(self, conversion: Conversion) -> Encoded:
+        # The converter fails where a body records a wider shape than its arguments give it.
+        recorded_shapes.forget_in_bodies(conversion.model.graph)
         graph_def = conversion.model.graph.to_graph_def()
         ends = (conversion.inputs, conversion.outputs)
         if quantization := conversion.quantization:

@@ -14,6 +14,7 @@ from support import (
     normal,
     ops_of,
     placeholder,
+    saved_module,
     tf,
     variable,
 )
@@ -220,3 +221,19 @@ def test_a_state_is_exposed_in_the_file(tmp_path):
     feeds = {"x": normal(3, seed=1), "total": normal(3, seed=2)}
     for value in run_exported(path, "onnx", ["y", "total/next"], feeds):
         assert_close(value, feeds["x"] + feeds["total"])
+
+
+def test_litert_takes_a_loop_whose_invariants_are_wider_than_its_tensors(tmp_path):
+    def kept(x):
+        boxes = tf.concat([x[..., :2], x[..., :2] + 1 + tf.abs(x[..., 2:4])], -1)
+        indices, _ = tf.image.non_max_suppression_padded(
+            boxes, tf.sigmoid(x[..., 4]), 5, 0.2, pad_to_max_output_size=True
+        )
+        return {"y": indices}
+
+    source = saved_module(tmp_path / "source", kept, tf.TensorSpec([1, 20, 5], name="x"))
+    path = exported(source, "litert", tmp_path, verify=False)
+    x = normal(1, 20, 5)
+    with tf.Graph().as_default(), tf.Session() as session:
+        expected = session.run(kept(tf.constant(x))["y"])
+    assert_close(run_exported(path, "litert", ["y"], {"x": x})[0], expected)
