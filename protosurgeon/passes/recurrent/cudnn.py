@@ -59,13 +59,18 @@ def cudnn_as_loops(graph: Graph) -> int:
 
 def spell_out_cudnn(graph: Graph) -> int:
     """Turns each CudnnRNN into loops, in functions too. It opens none unless there is one."""
-    protos = [node.proto for node in graph]
-    for function in graph.library.reachable_from(protos):
-        protos += function.node_protos()
-    if not any(proto.op in CUDNN_RNNS for proto in protos):
+    if not cudnn_names(graph):
         return 0
     annotate_arguments(graph)
     return cudnn_as_loops.run_everywhere(graph)
+
+
+def cudnn_names(graph: Graph) -> list[str]:
+    """Returns the names of the CudnnRNN nodes in a graph and in the functions that it calls."""
+    protos = [node.proto for node in graph]
+    for function in graph.library.reachable_from(protos):
+        protos += function.node_protos()
+    return [proto.name for proto in protos if proto.op in CUDNN_RNNS]
 
 
 def _is_plain(node: Node) -> bool:

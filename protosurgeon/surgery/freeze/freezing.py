@@ -24,7 +24,7 @@ from protosurgeon.passes.control_flow.control import (
 )
 from protosurgeon.passes.control_flow.inline import inline_calls
 from protosurgeon.passes.devices import clear_devices
-from protosurgeon.passes.recurrent.cudnn import spell_out_cudnn
+from protosurgeon.passes.recurrent.cudnn import cudnn_names, spell_out_cudnn
 from protosurgeon.support.wording import count, listing
 from protosurgeon.surgery.endpoints import output_tensors
 from protosurgeon.surgery.freeze import load_time
@@ -59,13 +59,24 @@ def freeze(model: Model, choices: Choices) -> None:
     _freeze(model, choices)
 
 
+def _move_off_the_gpu(model: Model) -> None:
+    if not cudnn_names(model.graph):
+        return
+    if layers := spell_out_cudnn(model.graph):
+        model.notes.append(f"Spelled {count(layers, 'CudnnRNN node')} as loops, to run on a CPU.")
+    if kept := cudnn_names(model.graph):
+        model.notes.append(
+            f"The result runs only on a GPU, since {listing(kept)} cannot be spelled as loops."
+        )
+
+
 def _freeze(model: Model, choices: Choices) -> None:
     graph = model.graph
     variable_names = [node.name for node in model.variables]
     chosen = set(select(variable_names, choices.only, choices.keep, "variable"))
     initial, for_unfrozen = _settle_loading(model, chosen, choices.keep_pipelines)
-    if not choices.keep_devices and (layers := spell_out_cudnn(graph)):
-        model.notes.append(f"Spelled {count(layers, 'CudnnRNN node')} as loops, to run on a CPU.")
+    if not choices.keep_devices:
+        _move_off_the_gpu(model)
     devices = {node: node.device for node in graph} if choices.keep_devices else {}
     _unite_aliases(model)
     declared = {node: Declaration.of(node) for node in model.variables if node.name in chosen}

@@ -119,3 +119,4 @@ def test_an_input_that_skips_the_kernel_is_refused():
     source = build(lambda: lstm(normal(60), input_mode="skip_input"))
     with pytest.raises(ps.SurgeryError, match="runs only on a GPU"):
         ps.export(source, target="onnx", outputs="y")
+    assert "only on a GPU, since 'CudnnRNN'" in " ".join(ps.freeze(source, outputs="y").notes)
