@@ -79,6 +79,10 @@ _GROUPS = {
     "ReverseSequence": Operator(_since(10, _ALL)),
     "GatherND": Operator(_since(11, _ALL)),
     "ScatterND": Operator(_since(11, f"{_NUMBERS} bool string"), typed_inputs=(0, 2)),
+    # On float16, onnxruntime's reductions fail only once they run.
+    "ScatterElements": Operator(
+        _since(11, f"float32 float64 {_INTEGERS} bool string"), typed_inputs=(0, 2)
+    ),
     "ConstantOfShape": Operator(_since(9, "int64")),
     "Range": Operator(_since(11, _INTEGERS), typed_inputs=None),
     "NonZero": Operator(_since(9, f"bool float32 {_INTEGERS}"), results=("int64",)),

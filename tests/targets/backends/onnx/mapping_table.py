@@ -262,6 +262,8 @@ SLICING = [
 ]
 
 POSITIONS = ints([[1, 2], [0, 0], [1, 2]])
+ONE_ROW_OFTEN = np.zeros((20_000, 1), "int32")
+"""Repeats an index often enough for onnxruntime to share the work among threads."""
 
 
 def scatter(name, since):
@@ -276,18 +278,17 @@ INDEXING = [
     Case(op("GatherV2", 3, batch_dims=1), VOLUME, POSITIONS.reshape(2, 1, 3), since=12),
     Case(op("GatherV2", 2, batch_dims=-1), BLOCK, POSITIONS.reshape(2, 3, 1), since=12),
     Case(op("GatherNd"), BLOCK, POSITIONS, dtypes=ANY, since=11),
-    Case(op("TensorScatterUpdate"), BLOCK, POSITIONS[:2], some(2, 4, seed=1), dtypes=ANY, since=11),
+    Case(op("TensorScatterUpdate"), BLOCK, POSITIONS[:1], some(1, 4, seed=1), dtypes=ANY, since=11),
+    Case(op("TensorScatterUpdate"), BLOCK, POSITIONS, some(3, 4, seed=1), dtypes=ANY, since=11),
+    Case(op("TensorScatterUpdate"), BLOCK, POSITIONS[:0], some(0, 4), since=11),
+    Case(op("TensorScatterUpdate"), some(2, 64), ONE_ROW_OFTEN, some(20_000, 64), since=11),
     scatter("TensorScatterAdd", since=16),
     scatter("TensorScatterSub", since=16),
     scatter("TensorScatterMax", since=18),
     scatter("TensorScatterMin", since=18),
     Case(op("ScatterNd", [2, 3, 4]), POSITIONS, some(3, 4), dtypes=(*FLOATS, "int32"), since=16),
-    Case(
-        op("ScatterNd", [2, 64]),
-        np.zeros((20_000, 1), "int32"),
-        np.ones((20_000, 64), "float32"),
-        since=16,
-    ),
+    Case(op("ScatterNd", [2, 64]), ONE_ROW_OFTEN, np.ones((20_000, 64), "float32"), since=16),
+    Case(op("ScatterNd", [0, 4]), POSITIONS[:0, :1], some(0, 4), since=16),
     Case(op("Where"), BLOCK, dtypes=("bool", "float32", "int64")),
     Case(op("Unique"), ints([5, 2**40, 1, 5, 2**40 + 1], "int64"), since=11),
     Case(

@@ -80,18 +80,10 @@ def assert_same(actual, expected, message):
         np.testing.assert_array_equal(actual, expected, err_msg=message, strict=True)
 
 
-SCATTER_RACE = pytest.mark.xfail(
-    reason="A known fault: onnxruntime's threads lose sums where ScatterND repeats an index.",
-    raises=AssertionError,
-    strict=False,
-)
-KNOWN_FAULTS = {"indexing13": SCATTER_RACE}
-
-
 @pytest.mark.parametrize(
     ("case", "dtype"),
     [
-        pytest.param(case, dtype, id=f"{name}-{dtype}", marks=KNOWN_FAULTS.get(name, ()))
+        pytest.param(case, dtype, id=f"{name}-{dtype}")
         for name, case in CASES.items()
         for dtype in case.dtypes
     ],

@@ -6,7 +6,7 @@ from protosurgeon.graph.node import Node
 from protosurgeon.targets.backends.onnx import static
 from protosurgeon.targets.backends.onnx.builder import Builder
 from protosurgeon.targets.backends.onnx.ir import Value
-from protosurgeon.targets.backends.onnx.mappings.shapes import filled
+from protosurgeon.targets.backends.onnx.mappings.shapes import filled, reshape_to
 from protosurgeon.targets.backends.onnx.operators import UnmappableError
 from protosurgeon.targets.backends.onnx.translation import maps
 
@@ -18,7 +18,7 @@ _REDUCTIONS = {
     "TensorScatterMax": ("max", 18),
     "TensorScatterMin": ("min", 18),
 }
-"""Holds how ONNX's ScatterND joins the updates of each op, and the first opset in which it can."""
+"""Holds how ScatterElements joins the updates of each op, and the first opset in which it can."""
 
 
 @maps("Gather", "GatherV2")
@@ -69,10 +69,25 @@ def scatter(onnx: Builder, node: Node, x: Value, indices: Value, updates: Value)
     positions = onnx.cast(indices, "int64")
     if indices.rank == 1:
         positions = onnx.unsqueeze(positions, [1])  # TensorFlow reads a vector as a column.
-    if reduction and x.dtype == "float16":  # onnxruntime fails on this only once it runs.
-        wide = [onnx.cast(x, "float32"), positions, onnx.cast(updates, "float32")]
-        return onnx.cast(onnx.op("ScatterND", *wide, reduction=reduction), x.dtype)
-    return onnx.op("ScatterND", x, positions, updates, reduction=reduction)
+    if reduction is None and _is_one_position(positions):
+        return onnx.op("ScatterND", x, positions, updates)
+    return _scatter_in_order(onnx, x, positions, updates, reduction)
+
+
+def _is_one_position(positions: Value) -> bool:
+    return positions.shape is not None and set(positions.shape[:-1]) == {1}
+
+
+def _scatter_in_order(
+    onnx: Builder, x: Value, positions: Value, updates: Value, reduction: str | None
+) -> Value:
+    """Scatters single elements, since onnxruntime's ScatterND races where positions repeat."""
+    shape = onnx.op("Shape", x)
+    count = onnx.op("ReduceProd", shape, keepdims=0)
+    offsets = reshape_to(onnx, onnx.op("Range", 0, count, 1), shape)
+    places = onnx.op("GatherND", offsets, positions)
+    flat = [onnx.reshape(value, [-1]) for value in (x, places, updates)]
+    return reshape_to(onnx, onnx.op("ScatterElements", *flat, reduction=reduction), shape)
 
 
 @maps("ScatterNd")
