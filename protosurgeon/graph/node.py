@@ -14,6 +14,7 @@ from protosurgeon.graph.edit import build, preconditions, rewire
 from protosurgeon.graph.edit.branches import replacing
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds
+from protosurgeon.ops.arithmetic import Arithmetic
 from protosurgeon.ops.registry import Op, Ports
 from protosurgeon.runtime.schemas import NodeDef
 
@@ -25,8 +26,11 @@ Operand: TypeAlias = Any
 """A tensor, a node or a name; or a number or an array, which becomes a constant."""
 
 
-class Node:
-    """One NodeDef in a graph. Assigning to a property edits the graph in place."""
+class Node(Arithmetic[Tensor]):
+    """One NodeDef in a graph. Assigning to a property edits the graph in place.
+
+    In arithmetic, a node stands for its first output.
+    """
 
     __slots__ = ("graph", "proto")
 
@@ -222,6 +226,9 @@ class Node:
     def unchecked(self) -> UncheckedNode:
         """The edits for passes, which skip the checks. They are no stable interface."""
         return UncheckedNode(self)
+
+    def _apply(self, ops: tuple[str, ...], *operands: Any) -> Tensor:
+        return self.output._apply(ops, *as_operands(self.graph, operands))
 
     def _require_constant(self) -> None:
         if self.op != "Const" or "value" not in self.proto.attr:

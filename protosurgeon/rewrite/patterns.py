@@ -8,48 +8,29 @@ from typing import TYPE_CHECKING, Any
 
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
+from protosurgeon.ops.arithmetic import MATRIX_PRODUCT, Expression
 
 if TYPE_CHECKING:
     from protosurgeon.graph.tensor_protos import Array
 
 
-class Pattern:
-    """An expression over ops, in which `+ - * /` stand for theirs, and `a | b` matches either."""
+class Pattern(Expression["Call"]):
+    """An expression over ops, in which operators stand for theirs, and `a | b` matches either."""
 
-    __array_ufunc__ = None  # so that `array * pattern` comes here
-
-    def __add__(self, other: Any) -> Call:
-        return op("AddV2", "Add")(self, other)
-
-    def __radd__(self, other: Any) -> Call:
-        return op("AddV2", "Add")(other, self)
-
-    def __sub__(self, other: Any) -> Call:
-        return op.Sub(self, other)
-
-    def __rsub__(self, other: Any) -> Call:
-        return op.Sub(other, self)
-
-    def __mul__(self, other: Any) -> Call:
-        return op.Mul(self, other)
-
-    def __rmul__(self, other: Any) -> Call:
-        return op.Mul(other, self)
-
-    def __truediv__(self, other: Any) -> Call:
-        return op("RealDiv", "Div")(self, other)
-
-    def __rtruediv__(self, other: Any) -> Call:
-        return op("RealDiv", "Div")(other, self)
-
-    def __neg__(self) -> Call:
-        return op.Neg(self)
+    def _apply(self, ops: tuple[str, ...], *operands: Any) -> Call:
+        where = _transposes_nothing if ops == MATRIX_PRODUCT else None
+        return Call(ops, operands, where=where)
 
     def __or__(self, other: Any) -> Either:
         return Either((self, other))
 
     def __ror__(self, other: Any) -> Either:
         return Either((other, self))
+
+
+def _transposes_nothing(product: Node) -> bool:
+    flags = ("transpose_a", "transpose_b", "adj_x", "adj_y")
+    return not any(product.attrs.get(flag) for flag in flags)
 
 
 @dataclass(frozen=True, eq=False)

@@ -111,7 +111,7 @@ class Rule:
         arguments = {}
         for name in self._parameters:
             item = available.get(name)
-            arguments[name] = _Captured(*item) if type(item) is Tensor else item
+            arguments[name] = _Captured(item.node, item.port) if type(item) is Tensor else item
         return arguments
 
     def __repr__(self) -> str:
@@ -185,13 +185,13 @@ def _gives_all_outputs(found: Match, expression: Any) -> bool:
     if isinstance(expression, Call):
         is_same_op = expression.ops[0] == found.root.op and expression.port == 0
         return is_same_op and found.nodes[found.root]
-    return type(expression) is tuple
+    return isinstance(expression, tuple)
 
 
 def _loses_gradient(found: Match, expression: Any) -> bool:
     """Tells whether a matched node has a gradient of its own that the replacement lacks."""
     if not gradients.with_own_gradient(found.nodes):
         return False
-    results = expression if type(expression) is tuple else [expression]
+    results = expression if isinstance(expression, tuple) else [expression]
     parts = [part for result in results for part in patterns.parts(result)]
     return not any(GRADIENT_OVERRIDE in part.attrs for part in parts if isinstance(part, Call))

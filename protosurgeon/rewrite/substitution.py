@@ -49,7 +49,7 @@ class _Builder:
     def rebuild_root(self, expression: Any) -> None:
         root = self._root
         dtype = _first_dtype(root)
-        if type(expression) is tuple:  # a Tensor is a subclass of tuple
+        if isinstance(expression, tuple):
             root.unchecked.become("IdentityN", [self._operand(part) for part in expression])
         elif isinstance(expression, Call) and expression.port == 0:
             op = expression.ops[0]

@@ -24,7 +24,7 @@ def name_list(names: Names) -> list[str]:
     """Returns the names one by one."""
     if names is None:
         return []
-    # A tensor is a tuple too, of its node and its port.
+    # A tensor is iterable too: it unpacks into its node and its port.
     is_single = isinstance(names, str) or hasattr(names, "port")
     items = names if isinstance(names, Iterable) and not is_single else [names]
     parts = [part.strip() for item in items for part in str(item).split(",")]

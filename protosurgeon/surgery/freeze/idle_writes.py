@@ -95,7 +95,8 @@ class _Branch:
 
     def _passed_on_by(self, tensor: Tensor) -> Tensor | None:
         """Returns the tensor whose value a node passes on in this branch, if there is one."""
-        node, port = tensor
+        node = tensor.node
+        port = tensor.port
         conditions = self._conditions
         if node.op in kinds.IFS:
             if conditions.steady_source(node.inputs[0]) != self._choice.predicate:
