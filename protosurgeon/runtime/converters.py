@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import importlib.util
-import logging
 import re
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
 
 from protosurgeon.errors import RunError, SurgeryError
 from protosurgeon.runtime.engine import gist
+from protosurgeon.support.isolation import CrashError, call_in_child
 from protosurgeon.support.silence import silenced
 
 Labels: TypeAlias = Mapping[str, str]
@@ -22,7 +22,7 @@ RunFile: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Any]]
 
 _OP_IN_ERROR = re.compile(r"(?<='tf\.)\w+(?=' op)|(?<=No Op registered for )\w+")
 
-_conversion_lock = threading.Lock()
+Result = TypeVar("Result")
 
 
 class UnconvertedError(RunError):
@@ -53,23 +53,17 @@ def third_party(failure: str) -> Iterator[None]:
             raise UnconvertedError(f"{failure}: {gist(error)}.", ops) from error
 
 
-@contextmanager
-def converting(failure: str) -> Iterator[None]:
-    """Runs one converter at a time, since they keep global state, and leaves no trace of it."""
-    with _conversion_lock, _log_settings_kept(), third_party(failure):
-        yield
+def isolated(failure: str, function: Callable[..., Result], *arguments: Any) -> Result:
+    """Calls a module-level function in a child process, as `third_party` would in this one.
 
-
-@contextmanager
-def _log_settings_kept() -> Iterator[None]:
-    """Keeps absl from configuring logging."""
-    # absl calls logging.basicConfig if the root has no handler. This is the one used in that case.
-    handler = logging.lastResort or logging.NullHandler()
-    needs_handler = not logging.root.handlers
-    if needs_handler:
-        logging.root.addHandler(handler)
+    That is for native code that may crash, which also becomes an UnconvertedError.
+    """
     try:
-        yield
-    finally:
-        if needs_handler:
-            logging.root.removeHandler(handler)
+        return call_in_child(partial(_guarded, failure, function), *arguments)
+    except CrashError as error:
+        raise UnconvertedError(f"{failure}: {error}.", []) from error
+
+
+def _guarded(failure: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    with third_party(failure):
+        return function(*arguments)

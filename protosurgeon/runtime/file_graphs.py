@@ -161,7 +161,7 @@ class LitertGraph:
 
     def _model(self) -> Any:
         with third_party("LiteRT cannot load the model"):
-            return litert_files.schema().ModelT.InitFromPackedBuf(self._data)
+            return litert_files.unpacked(self._data)
 
     @cached_property
     def _contents(self) -> tuple[list[FileOp], list[str]]:
@@ -203,9 +203,7 @@ class LitertGraph:
         subgraph.outputs = [*subgraph.outputs, *(int(name[1:]) for name in exposed)]
         model.signatureDefs = None
         return litert_files.open_litert(
-            litert_files.serialized(model),
-            dict.fromkeys([*inputs, *fed], ""),
-            dict.fromkeys([*outputs, *exposed], ""),
+            litert_files.serialized(model), [*inputs, *fed], [*outputs, *exposed]
         )
 
 

@@ -1,43 +1,66 @@
-"""Converts graphs to LiteRT with TensorFlow's converter, and runs the result."""
+"""Converts graphs to LiteRT with TensorFlow's converter, and runs the result.
+
+The converter and the interpreter abort on some models, so both run in a child process.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from copy import copy
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
-from protosurgeon.runtime import private_api
-from protosurgeon.runtime.converters import Labels, RunFile, converting, third_party
+from protosurgeon.runtime.converters import RunFile, isolated
 from protosurgeon.runtime.schemas import GraphDef
+from protosurgeon.support import isolation
 
 _FILE_IDENTIFIER = b"TFL3"
-_EMPTY_BUFFER = 0
+_INTERPRETERS_KEPT = 2
+"""Verification runs a file and a copy of it in turn."""
+
+
+def start_converter() -> None:
+    """Lets the converter load in the background."""
+    isolation.warm_up("tensorflow")
 
 
 def to_litert(
     graph_def: GraphDef,
-    inputs: Labels,
-    outputs: Labels,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    allow_custom_ops: bool = False,
     quantize: str | None = None,
     samples: Sequence[Sequence[Any]] = (),
 ) -> bytes:
-    """Returns the content of a .tflite file. The samples calibrate int8 quantization."""
-    with converting("The LiteRT converter failed"):
-        converter = private_api.litert_converter(
-            graph_def, list(inputs.values()), list(outputs.values())
-        )
-        if quantize:
-            _set_quantization(converter, quantize, samples)
-        model = schema().ModelT.InitFromPackedBuf(converter.convert())
-        _separate_outputs(model)
-        _name_tensors(model, [*inputs, *outputs])
-        return serialized(model)
+    """Returns the converter's file for some Placeholder nodes and output tensors, in that order."""
+    arguments = (graph_def.SerializeToString(), inputs, outputs, allow_custom_ops)
+    return isolated("The LiteRT converter failed", _convert, *arguments, quantize, samples)
 
 
-def schema() -> Any:
-    """Returns the classes of the flatbuffer schema."""
-    return import_module("ai_edge_litert.schema_py_generated")
+def _convert(
+    graph: bytes,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    allow_custom_ops: bool,
+    quantize: str | None,
+    samples: Sequence[Sequence[Any]],
+) -> bytes:
+    tf = import_module("tensorflow")
+    graph_def = GraphDef.FromString(graph)
+    attrs = {node.name: node.attr for node in graph_def.node}
+    # Specs can stand for the tensors, so TensorFlow need not import the graph or know its ops.
+    input_specs = [
+        tf.TensorSpec(attrs[name]["shape"].shape, attrs[name]["dtype"].type, name)
+        for name in inputs
+    ]
+    output_specs = [tf.TensorSpec(None, name=name) for name in outputs]
+    converter = tf.compat.v1.lite.TFLiteConverter(graph_def, input_specs, output_specs)
+    converter.allow_custom_ops = allow_custom_ops
+    converter.canonicalizing_inf_as_min_max_float = False
+    converter.exclude_conversion_metadata = True
+    if quantize:
+        _set_quantization(converter, quantize, samples)
+    return bytes(converter.convert())
 
 
 def _set_quantization(converter: Any, quantize: str, samples: Sequence[Sequence[Any]]) -> None:
@@ -49,50 +72,14 @@ def _set_quantization(converter: Any, quantize: str, samples: Sequence[Sequence[
         converter.representative_dataset = lambda: iter(samples)
 
 
-def _separate_outputs(model: Any) -> None:
-    """Gives each output a tensor of its own, since a tensor has only one name.
-
-    The converter drops an Identity, after which an output may be an input or another output.
-    """
-    subgraph = model.subgraphs[0]
-    taken = set(subgraph.inputs)
-    outputs = []
-    for index in subgraph.outputs:
-        outputs.append(_add_copy(model, index) if index in taken else index)
-        taken.add(index)
-    subgraph.outputs = outputs
+def schema() -> Any:
+    """Returns the classes of the flatbuffer schema."""
+    return import_module("ai_edge_litert.schema_py_generated")
 
 
-def _add_copy(model: Any, index: int) -> int:
-    """Adds a Cast of a tensor to its own dtype, and returns the index of the result."""
-    classes = schema()
-    subgraph = model.subgraphs[0]
-
-    tensor = copy(subgraph.tensors[index])
-    tensor.buffer = _EMPTY_BUFFER
-    subgraph.tensors.append(tensor)
-    copy_index = len(subgraph.tensors) - 1
-
-    code = classes.OperatorCodeT()
-    code.builtinCode = classes.BuiltinOperator.CAST
-    code.deprecatedBuiltinCode = classes.BuiltinOperator.CAST
-    model.operatorCodes = model.operatorCodes or []
-    model.operatorCodes.append(code)
-
-    cast = classes.OperatorT()
-    cast.opcodeIndex = len(model.operatorCodes) - 1
-    cast.inputs = [index]
-    cast.outputs = [copy_index]
-    subgraph.operators = subgraph.operators or []
-    subgraph.operators.append(cast)
-    return copy_index
-
-
-def _name_tensors(model: Any, labels: Sequence[str]) -> None:
-    """Names the model's inputs and then its outputs."""
-    subgraph = model.subgraphs[0]
-    for label, index in zip(labels, [*subgraph.inputs, *subgraph.outputs], strict=True):
-        subgraph.tensors[index].name = label.encode()
+def unpacked(data: bytes) -> Any:
+    """Returns the content of a .tflite file as objects that can be edited."""
+    return schema().ModelT.InitFromPackedBuf(data)
 
 
 def serialized(model: Any) -> bytes:
@@ -102,36 +89,52 @@ def serialized(model: Any) -> bytes:
     return bytes(builder.Output())
 
 
-def open_litert(data: bytes, inputs: Labels, outputs: Labels) -> RunFile:
-    """Loads the content of a .tflite file, and returns a function that runs it."""
-    with third_party("LiteRT cannot load the model"):
-        interpreter = import_module("ai_edge_litert.interpreter").Interpreter(model_content=data)
-        input_indices = _indices(inputs, interpreter.get_input_details())
-        output_indices = _indices(outputs, interpreter.get_output_details())
+def open_litert(data: bytes, inputs: Iterable[str], outputs: Iterable[str]) -> RunFile:
+    """Returns a function that runs a .tflite file. The labels are given in the file's order."""
+    input_labels = list(inputs)
+    output_labels = list(outputs)
 
     def run(feeds: Mapping[str, Any]) -> dict[str, Any]:
-        with third_party("LiteRT cannot run the model"):
-            for label, index in input_indices.items():
-                interpreter.resize_tensor_input(index, feeds[label].shape)
-            interpreter.allocate_tensors()
-            for label, index in input_indices.items():
-                interpreter.set_tensor(index, feeds[label])
-            interpreter.invoke()
-            return {label: _read(interpreter, index) for label, index in output_indices.items()}
+        values = [feeds[label] for label in input_labels]
+        results = isolated("LiteRT cannot run the model", _run, data, values)
+        return dict(zip(output_labels, results, strict=True))
 
     return run
 
 
-def _read(interpreter: Any, index: int) -> Any:
+def require_loadable(data: bytes) -> None:
+    """Refuses a file that the interpreter cannot load, or cannot prepare for its fixed shapes."""
+    isolated("LiteRT cannot load the model", _load, data)
+
+
+@lru_cache(_INTERPRETERS_KEPT)
+def _interpreter(data: bytes) -> Any:
+    return import_module("ai_edge_litert.interpreter").Interpreter(model_content=data)
+
+
+def _load(data: bytes) -> None:
+    interpreter = _interpreter(data)
+    # An open size starts as 1, for which the model need not work.
+    if all(-1 not in details["shape_signature"] for details in interpreter.get_input_details()):
+        interpreter.allocate_tensors()
+
+
+def _run(data: bytes, values: Sequence[Any]) -> list[Any]:
+    interpreter = _interpreter(data)
+    indices = [details["index"] for details in interpreter.get_input_details()]
+    for index, value in zip(indices, values, strict=True):
+        interpreter.resize_tensor_input(index, value.shape)
+    interpreter.allocate_tensors()
+    for index, value in zip(indices, values, strict=True):
+        interpreter.set_tensor(index, value)
+    interpreter.invoke()
+    return [_read(interpreter, details) for details in interpreter.get_output_details()]
+
+
+def _read(interpreter: Any, details: Mapping[str, Any]) -> Any:
     """Returns an output. The interpreter refuses to read one that is empty."""
     import numpy as np
 
-    details = next(one for one in interpreter.get_output_details() if one["index"] == index)
     if 0 in details["shape"]:
         return np.empty(details["shape"], details["dtype"])
-    return interpreter.get_tensor(index)
-
-
-def _indices(labels: Labels, details: Sequence[Mapping[str, Any]]) -> dict[str, int]:
-    """Returns the interpreter's tensor index for each label."""
-    return {label: detail["index"] for label, detail in zip(labels, details, strict=True)}
+    return interpreter.get_tensor(details["index"])

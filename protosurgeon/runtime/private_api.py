@@ -187,33 +187,3 @@ def _lend_a_context_to_py_funcs() -> None:
 
     members = {"_ctx": property(handle), "_spare_context": spare}
     registry.__class__ = type(usual_class.__name__, (usual_class,), members)
-
-
-def litert_converter(graph_def: Any, inputs: list[str], outputs: list[str]) -> Any:
-    """Returns a `TFLiteConverter` for the named tensors, which leaves an open batch size open."""
-    return _private_or_public(
-        lambda: _graph_converter(graph_def, inputs, outputs),
-        lambda: _function_converter(graph_def, inputs, outputs),
-    )
-
-
-def _graph_converter(graph_def: Any, inputs: list[str], outputs: list[str]) -> Any:
-    tf = _public_api()
-    with tf.Graph().as_default() as graph:
-        tf.import_graph_def(graph_def, name="")
-    converter = tf.lite.TFLiteConverter(
-        graph_def,
-        [graph.get_tensor_by_name(name) for name in inputs],
-        [graph.get_tensor_by_name(name) for name in outputs],
-    )
-    if not hasattr(converter, "_set_batch_size"):
-        raise AttributeError("_set_batch_size")
-    converter._set_batch_size = lambda batch_size: None
-    return converter
-
-
-def _function_converter(graph_def: Any, inputs: list[str], outputs: list[str]) -> Any:
-    tf = _public_api()
-    whole = tf.wrap_function(lambda: tf.import_graph_def(graph_def, name=""), signature=[])
-    function = whole.prune(inputs, outputs)
-    return import_module("tensorflow").lite.TFLiteConverter.from_concrete_functions([function])

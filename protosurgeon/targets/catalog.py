@@ -13,7 +13,7 @@ from protosurgeon.support.wording import listing, not_found
 from protosurgeon.targets import ml_agents
 from protosurgeon.targets.backends import unity as unity_files
 from protosurgeon.targets.backends.graphdef import GraphDefBackend
-from protosurgeon.targets.backends.litert import LiteRtBackend
+from protosurgeon.targets.backends.litert.backend import LiteRtBackend
 from protosurgeon.targets.backends.onnx.backend import OnnxBackend
 from protosurgeon.targets.limits import (
     common,

@@ -24,7 +24,7 @@ from protosurgeon.targets.limits.limit import Limit
 from protosurgeon.targets.target import Target
 
 _MAX_ROUNDS = 50
-_DECLARE_SHAPES = kinds.PLACEHOLDERS | kinds.WHILES
+_DECLARE_SHAPES = kinds.PLACEHOLDERS | kinds.WHILES | {"_Arg"}
 
 
 def lower(model: Model, target: Target, manager: PassManager) -> None:
@@ -130,4 +130,7 @@ def _drop_newer_attrs(model: Model) -> None:
 
 def _forget_recorded_shapes(graph: Graph) -> None:
     """Drops the shapes that came with the file or with an inlined body, since they may be stale."""
-    recorded_shapes.forget(node for node in graph if node.op not in _DECLARE_SHAPES)
+    for body in graph.with_bodies():
+        recorded_shapes.forget(node for node in body if node.op not in _DECLARE_SHAPES)
+    for function in graph.library.values():
+        function.attr.pop("_input_shapes", None)

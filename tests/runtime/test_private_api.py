@@ -75,36 +75,6 @@ assert private_api.graph_class() is tf.Graph
     run_fresh(change + WORK + check, TESTDATA, tmp_path)
 
 
-def test_a_litert_converter_without_its_batch_size_method():
-    code = """
-import numpy as np
-import tensorflow as tf
-from ai_edge_litert.interpreter import Interpreter
-from protosurgeon.runtime import litert_files
-
-for base in tf.compat.v1.lite.TFLiteConverter.__mro__:
-    if "_set_batch_size" in vars(base):
-        del base._set_batch_size
-
-with tf.Graph().as_default() as graph:
-    z = tf.compat.v1.placeholder("float32", (None, 2), name="z")
-    a = tf.compat.v1.placeholder("float32", (None, 2), name="a")
-    tf.subtract(z, a, name="y")
-    tf.multiply(z, a, name="b")
-inputs = {"first": "z:0", "second": "a:0"}
-outputs = {"difference": "y:0", "product": "b:0"}
-data = litert_files.to_litert(graph.as_graph_def(), inputs, outputs)
-
-details = Interpreter(model_content=data).get_input_details()
-assert [detail["shape_signature"].tolist() for detail in details] == [[-1, 2], [-1, 2]]
-feeds = {"first": np.full((3, 2), 5, np.float32), "second": np.full((3, 2), 2, np.float32)}
-results = litert_files.open_litert(data, inputs, outputs)(feeds)
-assert results["difference"].tolist() == [[3, 3]] * 3
-assert results["product"].tolist() == [[10, 10]] * 3
-"""
-    run_fresh(code)
-
-
 def test_no_other_module_imports_a_private_part_of_tensorflow():
     private = re.compile(r"(tensorflow\.(python|lite|compiler)|(tf_)?keras\.src)(\.\w+)*")
     users = set()

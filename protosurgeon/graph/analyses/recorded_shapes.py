@@ -42,16 +42,6 @@ def forget(nodes: Iterable[Node]) -> None:
         _forget_own(node)
 
 
-def forget_in_bodies(graph: Graph) -> None:
-    """Drops what functions record of their tensors. Their arguments and loops keep their shapes."""
-    for function in graph.library.values():
-        function.attr.pop("_input_shapes", None)
-        for node in function.body:
-            if node.op != "_Arg" and ATTR in node.proto.attr:
-                with node.unchecked.editing() as proto:
-                    del proto.attr[ATTR]
-
-
 def _forget_own(node: Node) -> None:
     proto = node.proto
     is_functional = proto.op in kinds.FUNCTIONAL_CONTROL_FLOW and _FUNCTIONAL_ATTR in proto.attr

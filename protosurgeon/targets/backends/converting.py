@@ -53,6 +53,10 @@ class Encoded(NamedTuple):
     graph: FileGraph
     notes: Sequence[str] = ()
 
+    def as_file(self) -> ExportedFile:
+        """Returns the file, ready to be written."""
+        return ExportedFile(partial(_write, self.data), *self)
+
 
 class ConvertingBackend(Backend):
     """Hands the graph to a converter, which also judges the nodes that are still over a limit."""
@@ -86,10 +90,9 @@ class ConvertingBackend(Backend):
 
         conversion = Conversion(target, model, inputs, outputs, quantization)
         try:
-            encoded = self.encode(conversion)
+            return self.encode(conversion).as_file()
         except UnconvertedError as error:
             raise _explained(error, conversion) from error
-        return ExportedFile(partial(_write, encoded.data), *encoded)
 
     @abstractmethod
     def encode(self, conversion: Conversion) -> Encoded:

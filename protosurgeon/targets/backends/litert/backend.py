@@ -1,0 +1,63 @@
+"""Defines the backend that hands a lowered graph to TensorFlow's converter."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from protosurgeon.graph import names
+from protosurgeon.model.signatures.interface import DEFAULT_SIGNATURE
+from protosurgeon.runtime import converters, litert_files
+from protosurgeon.runtime.file_graphs import LitertGraph
+from protosurgeon.support.wording import not_found
+from protosurgeon.targets.backends.backend import ExportedFile, Quantization
+from protosurgeon.targets.backends.converting import Conversion, ConvertingBackend, Encoded
+from protosurgeon.targets.backends.litert import endpoints
+
+_QUANTIZATIONS = {
+    "float16": Quantization("float16"),
+    "int8": Quantization("int8", needs_samples=True),
+}
+
+
+class LiteRtBackend(ConvertingBackend):
+    """Converts with TensorFlow's own converter, to the ops that the stock interpreter runs."""
+
+    suffixes = (".tflite", ".lite")
+    runner = "ai-edge-litert"
+    needs_input_ranks = True
+
+    def quantization(self, name: str) -> Quantization:
+        if name not in _QUANTIZATIONS:
+            raise not_found("way to quantize", name, _QUANTIZATIONS)
+        return _QUANTIZATIONS[name]
+
+    def require_tools(self) -> None:
+        converters.require("litert", "ai_edge_litert")
+        litert_files.start_converter()
+
+    def encode(self, conversion: Conversion) -> Encoded:
+        model = conversion.model
+        quantization = conversion.quantization
+        data = litert_files.to_litert(
+            model.graph.to_graph_def(),
+            [names.node_of(name) for name in conversion.inputs.values()],
+            list(conversion.outputs.values()),
+            quantize=quantization.name if quantization else None,
+            samples=quantization.samples if quantization else (),
+        )
+        file = litert_files.unpacked(data)
+        endpoints.set_labels(file, [*conversion.inputs, *conversion.outputs])
+        endpoints.sign(file, model.interface.keys_of(model.interface.main) or [DEFAULT_SIGNATURE])
+        return _opened(litert_files.serialized(file))
+
+
+def exported_file(data: bytes, notes: Sequence[str] = ()) -> ExportedFile:
+    """Returns the file for some .tflite content, provided that LiteRT loads it."""
+    return _opened(data)._replace(notes=notes).as_file()
+
+
+def _opened(data: bytes) -> Encoded:
+    # The converter returns invalid files without a word, so each is loaded at once.
+    litert_files.require_loadable(data)
+    inputs, outputs = endpoints.labels_of(litert_files.unpacked(data))
+    return Encoded(data, litert_files.open_litert(data, inputs, outputs), LitertGraph(data))
