@@ -20,6 +20,7 @@ from protosurgeon.ops import kinds, shapes
 from protosurgeon.ops.shapes import ShapeLike
 from protosurgeon.passes import inputs as feeding
 from protosurgeon.support.wording import listing
+from protosurgeon.surgery import former_inputs
 
 
 def declare(
@@ -48,10 +49,23 @@ def declare(
     fed = [model.graph.tensor(name) for name in model.inputs.values()]
     if cut:
         cuts = [model.graph.tensor(name) for key, name in model.inputs.items() if key not in shared]
-        feeding.cut(cuts, output_tensors(model))
+        _cut_at(model, cuts)
     _declare_other_placeholders(model, fed, former_keys)
     if cut and named_inputs:
         _cut_other_signatures(model)
+
+
+def _cut_at(model: Model, cuts: Sequence[Tensor]) -> None:
+    """Makes inputs of some tensors, in place of the placeholders that they were computed from."""
+    declared = {model.graph[name] for name in model.inputs.values()}
+    sources = guessing.placeholders(walks.upstream(tensor.node for tensor in cuts))
+    replaced = [node for node in sources if node.op == "Placeholder" and node not in declared]
+    feeding.cut(cuts, output_tensors(model))
+    if not replaced:
+        return
+    outputs = [tensor.node for tensor in output_tensors(model)]
+    if released := former_inputs.release(replaced, outputs):
+        model.notes.append(f"Left out the lookups and checks that needed {listing(released)}.")
 
 
 def split_keys(typed: Iterable[str], declared: Endpoints, flag: str) -> dict[str, str]:

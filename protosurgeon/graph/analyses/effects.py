@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from protosurgeon.graph.node import Node
 
 _ONLY_MARKED_STATEFUL = frozenset({"_Arg", "_Retval", "GuaranteeConst"})
+_OBSERVERS = kinds.TABLE_READS | kinds.REPORTS | {"ReadVariableOp", "ResourceGather"}
 
 
 class Effects:
@@ -33,6 +34,10 @@ class Effects:
     def matters(self, proto: NodeDef) -> bool:
         """Tells whether it can matter if or when a node runs. Drawing random numbers does not."""
         return not all(map(registry.is_random, self._stateful_ops(proto)))
+
+    def only_observes(self, proto: NodeDef) -> bool:
+        """Tells whether a node changes no state. It may read some, print, or stop the run."""
+        return self._stateful_ops(proto) <= _OBSERVERS
 
     def notice_function(self, name: str) -> None:
         """Learns that a function's body was edited."""
