@@ -22,6 +22,8 @@ from protosurgeon.verification.verdicts import Verification
 _WORK_FOR_ROUTINE_TRIALS = 4 * 10**9
 """In the bytes that a Meter counts, which is about a second. No verdict depends on a clock."""
 _WORK_FOR_MISSING_COVERAGE = 4 * 10**10
+_FEWEST_TRIALS = 2
+"""It takes two trials to see that a tensor follows the inputs."""
 _REPEATS_IF_DISCRETE = 12
 """A few labels or words agree by chance."""
 _REPEATS_OF_A_SPOT_CHECK = 2
@@ -142,6 +144,8 @@ class _Proof:
             self._bench.attempt(self._first)
         one_shape, another_shape, again = plan.core(sizes)
         self._follow([one_shape, another_shape])
+        if len(self._bench.trials) < _FEWEST_TRIALS:
+            self._follow([again])
         recipes = [again, *plan.settings(sizes, self._thresholds)]
         recipes += plan.where_the_result_is_narrower(sizes)
         if is_changed:
