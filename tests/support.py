@@ -119,11 +119,15 @@ def imported(source):
 
 def run(source, outputs, feeds=None):
     """One array for one name, a list for a list."""
+    return run_each(source, outputs, [feeds or {}])[0]
+
+
+def run_each(source, outputs, samples):
+    """Does as `run` does for each sample of feeds, in one session."""
+    fetches = with_port(outputs) if isinstance(outputs, str) else list(map(with_port, outputs))
+    feed_dicts = [{with_port(name): value for name, value in one.items()} for one in samples]
     with tf.Session(graph=imported(source), config=config()) as session:
-        fetches = with_port(outputs) if isinstance(outputs, str) else list(map(with_port, outputs))
-        return session.run(
-            fetches, {with_port(name): value for name, value in (feeds or {}).items()}
-        )
+        return [session.run(fetches, feed_dict) for feed_dict in feed_dicts]
 
 
 def seeded(source):
@@ -138,17 +142,22 @@ def seeded(source):
 def run_as_recorded(source, outputs, feeds):
     """Runs a shared model as its expected outputs were made.
 
-    On some processors, oneDNN's eight-bit kernels round otherwise than TensorFlow's own. oneDNN can
-    be turned off only before TensorFlow starts, so such a graph runs in a process of its own.
+    On some processors, oneDNN's eight-bit kernels round otherwise than TensorFlow's own.
     """
     graph_def = seeded(source)
     if not any(node.op.startswith("Quantized") for node in graph_def.node):
         return run(graph_def, outputs, feeds)
+    return run_without_onednn(graph_def, outputs, [feeds])[0]
+
+
+def run_without_onednn(graph_def, outputs, samples):
+    """Runs each sample of feeds. oneDNN can be turned off only in a process that is starting."""
     code = "import pickle, sys, support\n"
-    code += "pickle.dump(support.run(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)"
+    code += "graph_def, outputs, samples = pickle.load(sys.stdin.buffer)\n"
+    code += "pickle.dump(support.run_each(graph_def, outputs, samples), sys.stdout.buffer)"
     done = subprocess.run(
         [sys.executable, "-c", code],
-        input=pickle.dumps((graph_def, outputs, feeds)),
+        input=pickle.dumps((graph_def, outputs, samples)),
         env={**os.environ, "TF_ENABLE_ONEDNN_OPTS": "0"},
         cwd=ROOT / "tests",
         capture_output=True,
