@@ -309,9 +309,9 @@ def _open_live(source: object, how: How) -> Model:
     import tempfile
 
     from protosurgeon.formats import keras
-    from protosurgeon.runtime import live
+    from protosurgeon.runtime.live import saving
 
-    if not live.is_live(source):
+    if not saving.is_live(source):
         raise SurgeryError(
             "A model is a path, ps.Model, GraphDef, MetaGraphDef, Keras model or tf.function, "
             f"not a {type(source).__name__}. Save it first."
@@ -319,8 +319,8 @@ def _open_live(source: object, how: How) -> Model:
     if how.checkpoint:
         raise SurgeryError("A live model has its own values. Restore the checkpoint into it first.")
     folder = tempfile.TemporaryDirectory(prefix="protosurgeon-")
-    layers = live.save(source, Path(folder.name))
-    model = _open(Path(folder.name), How(signature=live.FUNCTION, assets=how.assets))
+    layers = saving.save(source, Path(folder.name))
+    model = _open(Path(folder.name), How(signature=saving.FUNCTION, assets=how.assets))
     if layers:
         keras.name_after_layers(model, layers)
     return _detached(model, Origin("keras" if layers else "function", temporary_files=(folder,)))

@@ -9,6 +9,7 @@ from protosurgeon.graph import walks
 from protosurgeon.graph.renaming import Renaming
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds
+from protosurgeon.support.journal import Undo
 
 if TYPE_CHECKING:
     from protosurgeon.graph.graph import Body, Graph
@@ -73,6 +74,10 @@ class Boundary:
 
     def follow_pruning(self) -> None:
         """Learns that nodes are gone."""
+
+    def snapshot(self) -> Undo:
+        """Returns a function that restores all that the boundary remembers."""
+        return lambda: None
 
     def copy_with(self, graph: Graph) -> Graph:
         """Returns a copy of the graph, with a copy of this boundary."""

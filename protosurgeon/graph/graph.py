@@ -5,7 +5,9 @@ from __future__ import annotations
 import fnmatch
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
+from functools import partial
 from typing import Any, Protocol
 
 from protosurgeon.errors import SurgeryError
@@ -75,14 +77,14 @@ class Graph:
     # Looking up
 
     def __len__(self) -> int:
-        return len(self.index.order)
+        return len(self.index.serials)
 
     def __iter__(self) -> Iterator[Node]:
         """Yields the nodes that are there now, less those that are removed in the meantime."""
         return iter(self.index)
 
     def __contains__(self, item: object) -> bool:
-        return item in (self.index.order if isinstance(item, Node) else self.index.named)
+        return item in (self.index.serials if isinstance(item, Node) else self.index.named)
 
     def __getitem__(self, item: NodeLike) -> Node:
         """Returns the node of a name, which may carry a port."""
@@ -94,7 +96,7 @@ class Graph:
         node = item.node if isinstance(item, Tensor) else item
         if not isinstance(node, Node):
             raise TypeError(f"Expected a node, a tensor or a name, not {type(item).__name__}.")
-        if node not in self.index.order:
+        if node not in self.index.serials:
             raise SurgeryError(f"Node '{node.name}' was removed, or belongs to another graph.")
         return node
 
@@ -198,6 +200,19 @@ class Graph:
         """Adds a Const. Python numbers become float32 or int32, unless `dtype` says otherwise."""
         return build.add_constant(self, self._new_name(name, default="Const"), value, dtype)
 
+    def call(
+        self, function: Callable[..., Any], /, *inputs: Operand, name: str | None = None
+    ) -> Any:
+        """Traces a function of TensorFlow code, adds its nodes, and returns its results as tensors.
+
+        The tensors and variables that it captures become constants. The results come in the tuples
+        or dicts that the function returns, and are the outputs of one node, called `name`.
+        """
+        from protosurgeon.graph.edit import calling
+
+        with self.transaction():
+            return calling.call(self, function, as_operands(self, inputs), name)
+
     def replace(self, old: TensorLike, new: TensorLike) -> None:
         """Makes the consumers of one tensor, and the model's outputs, read another.
 
@@ -239,13 +254,17 @@ class Graph:
         """Renames `old/...` to `new/...`. An empty scope is the top level."""
         scopes.move(self, old, new)
 
-    def collapse(self, scope: str, op: str, /, name: str | None = None, **attrs: Any) -> Node:
-        """Replaces a scope by one node, named after it.
+    def collapse(
+        self, scope: str | Iterable[str], op: str, /, name: str | None = None, **attrs: Any
+    ) -> Node:
+        """Replaces one or several scopes or nodes by one node, named after the first.
 
-        Its inputs are the outside tensors that the scope reads, and its outputs those that are read
+        Its inputs are the outside tensors that they read, and its outputs those that are read
         outside, both in the order of the file.
         """
-        return scopes.collapse(self, scope, op, name, attrs)
+        listed = [scope] if isinstance(scope, str) else list(scope)
+        with self.transaction():
+            return scopes.collapse(self, listed, op, name, attrs)
 
     def splice(
         self,
@@ -273,6 +292,20 @@ class Graph:
         if not roots:
             raise SurgeryError("Name the outputs to keep.")
         pruning.prune(self, roots)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Undoes the edits of a `with` block where it ends in an exception.
+
+        That covers the functions, and the model's signatures, weights and other parts.
+        """
+        main = self.library.main
+        journal = self.library.journal
+        with journal.transaction():
+            journal.record(main.boundary.snapshot())
+            journal.record(self.library.snapshot())
+            journal.record(partial(main.versions.CopyFrom, deepcopy(main.versions)))
+            yield
 
     def _new_name(self, given: str | None, default: str) -> str:
         if not given:

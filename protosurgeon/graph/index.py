@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from itertools import count
+from functools import cached_property
+from itertools import count, takewhile
 from typing import TYPE_CHECKING, TypeAlias
 
 from protosurgeon.graph import names
@@ -19,8 +20,8 @@ class Index:
     """Each lookup is built when it is first needed, since a plain merge needs none."""
 
     def __init__(self, nodes: Iterable[Node]) -> None:
-        self._serials = count()
-        self.order = dict(zip(nodes, self._serials, strict=False))
+        self._counter = count()
+        self.serials = dict(zip(nodes, self._counter, strict=False))
         """Each node, with a number that grows along the file and with every addition."""
         self._named: dict[str, Node] | None = None
         self._has_duplicates = False
@@ -30,6 +31,16 @@ class Index:
     def __iter__(self) -> Iterator[Node]:
         """Yields the nodes that are there now, less those that are removed in the meantime."""
         return filter(self.order.__contains__, list(self.order))  # a generator takes twice as long
+
+    @cached_property
+    def order(self) -> dict[Node, int]:
+        """The dict `serials`, in the order of the file. Only `put_back` ever disturbs that."""
+        numbers = list(self.serials.values())
+        if numbers != sorted(numbers):
+            in_order = sorted(self.serials.items(), key=lambda item: item[1])
+            self.serials.clear()
+            self.serials.update(in_order)
+        return self.serials
 
     @property
     def named(self) -> dict[str, Node]:
@@ -60,12 +71,27 @@ class Index:
         return self._uses
 
     def append(self, node: Node) -> None:
-        self.order[node] = next(self._serials)
+        self.serials[node] = next(self._counter)
         self.enter(node)
 
-    def remove(self, node: Node) -> None:
+    def remove(self, node: Node) -> int:
+        """Removes a node, and returns its serial number."""
         self.leave(node)
-        del self.order[node]
+        return self.serials.pop(node)
+
+    def put_back(self, node: Node, serial: int) -> None:
+        """Returns a removed node to its place. The sorting waits until the order is asked for."""
+        self.serials[node] = serial
+        vars(self).pop("order", None)
+        self.enter(node)
+
+    def mark(self) -> int:
+        """Returns a number by which `added_since` tells the nodes that are added from now on."""
+        return next(self._counter)
+
+    def added_since(self, mark: int) -> list[Node]:
+        """Returns the nodes that were added since a mark, latest first."""
+        return list(takewhile(lambda node: self.serials[node] > mark, reversed(self.serials)))
 
     def enter(self, node: Node) -> None:
         """Files a node under the name and the inputs that it has now."""
@@ -95,7 +121,12 @@ class Index:
 
     def reset(self, nodes: Iterable[Node]) -> None:
         """Starts afresh with these nodes, which is quicker after a change to most of them."""
-        self.order = dict(zip(nodes, self._serials, strict=False))
+        self.restore(dict(zip(nodes, self._counter, strict=False)))
+
+    def restore(self, serials: dict[Node, int]) -> None:
+        """Starts afresh with nodes that have their serial numbers."""
+        self.serials = serials
+        vars(self).pop("order", None)
         self._named = None
         self._mentions = None
         self._uses = None

@@ -65,6 +65,7 @@ class Node(Arithmetic[Tensor]):
 
     @device.setter
     def device(self, device: str) -> None:
+        self.graph.unchecked.remember([self])
         self.proto.device = device
 
     @property

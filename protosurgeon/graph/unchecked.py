@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from copy import deepcopy
+from functools import partial
 from typing import TYPE_CHECKING
 
 from protosurgeon.graph import names
@@ -20,19 +22,22 @@ if TYPE_CHECKING:
 class UncheckedGraph:
     """Edits that trust their caller. Only this class changes a graph's index.
 
-    Each method keeps the index and the analyses true. The caller sees to it that no edge is left
-    dangling, that no cycle is closed, and that tensors keep the shapes that are recorded for them.
+    Each method keeps the index and the analyses true, and tells the journal how to undo it. The
+    caller sees to it that no edge is left dangling, that no cycle is closed, and that tensors keep
+    the shapes that are recorded for them.
     """
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._index = graph.index
         self._analyses = graph.analyses
+        self._journal = graph.library.journal
 
     @contextmanager
     def editing(self, node: Node) -> Iterator[NodeDef]:
         """The mutation point: the node leaves the index, changes, and enters it again."""
-        if node not in self._index.order:
+        self.remember([node])
+        if node not in self._index.serials:
             yield node.proto
             return
         was_back_edge = node.proto.op in kinds.NEXT_ITERATIONS
@@ -45,11 +50,19 @@ class UncheckedGraph:
             if was_back_edge != (node.proto.op in kinds.NEXT_ITERATIONS):
                 self._analyses.clear()  # facts now follow from each other in another order
 
+    def remember(self, nodes: Iterable[Node]) -> None:
+        """Lets an open transaction undo the changes that are about to be made to some NodeDefs."""
+        if self._journal.is_open:
+            saved = {node: deepcopy(node.proto) for node in nodes}
+            self._journal.record(partial(self._restore_protos, saved))
+
     def adopt(self, proto: NodeDef) -> Node:
         """Adds a raw NodeDef, without a copy. Its inputs need not exist yet."""
         node = Node(self._graph, proto)
         self._index.append(node)
         self._analyses.notice_addition(node)
+        if self._journal.is_open:
+            self._journal.record(partial(self._drop, [node]))
         return node
 
     def duplicate(self, node: Node, name: str) -> Node:
@@ -77,6 +90,7 @@ class UncheckedGraph:
             edges = node.proto.input[:]
             if not spellings.keys().isdisjoint(edges):
                 edges = [spellings.get(edge, edge) for edge in edges]
+                self.remember([node])
                 has_controls = names.is_control(edges[-1])
                 node.proto.input[:] = names.data_first(edges) if has_controls else edges
         self.reorder(self._index.order)
@@ -104,6 +118,7 @@ class UncheckedGraph:
 
     def reorder(self, nodes: Iterable[Node]) -> None:
         """Makes these the graph's nodes, in this order."""
+        self._journal.record(partial(self._restore_order, self._index.serials))
         self._index.reset(nodes)
         self._analyses.clear()
 
@@ -116,6 +131,7 @@ class UncheckedGraph:
         free = [name for name in new_names.values() if name not in new_names]
         mended = [node for name in free for node in self._index.mentions.get(name, ())]
         renaming = Renaming(new_names)
+        self.remember(affected)
         for node in affected:
             self._index.leave(node)
         for node in affected:
@@ -126,7 +142,7 @@ class UncheckedGraph:
         self._graph.boundary.follow_renaming(renaming)
 
     def apply(self, renaming: Renaming) -> None:
-        """Renames throughout the graph and its functions."""
+        """Renames throughout the graph and its functions. No transaction can undo this."""
         for node in self._index.order:
             renaming.apply(node.proto)
         self.reorder(self._index.order)
@@ -136,8 +152,24 @@ class UncheckedGraph:
 
     def _drop(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
-            self._index.remove(node)
+            serial = self._index.remove(node)
             self._analyses.notice_removal(node)
+            if self._journal.is_open:
+                self._journal.record(partial(self._put_back, node, serial))
+
+    def _put_back(self, node: Node, serial: int) -> None:
+        self._index.put_back(node, serial)
+        self._analyses.notice_addition(node)
+
+    def _restore_order(self, serials: dict[Node, int]) -> None:
+        self._index.restore(serials)
+        self._analyses.clear()
+
+    def _restore_protos(self, saved: Mapping[Node, NodeDef]) -> None:
+        """Changes all the nodes at once, since two of them may have swapped their names."""
+        with ExitStack() as edits:
+            for node, proto in saved.items():
+                edits.enter_context(self.editing(node)).CopyFrom(proto)
 
     def _drop_colocation(self, followers: Iterable[Node], gone: Collection[str]) -> None:
         for node in dict.fromkeys(followers):

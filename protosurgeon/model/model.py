@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import ChainMap
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
@@ -23,16 +23,17 @@ from protosurgeon.model.collections import Collections
 from protosurgeon.model.initializers import InitOps
 from protosurgeon.model.origin import Origin
 from protosurgeon.model.package import Package
+from protosurgeon.model.part import Part, overwrite
 from protosurgeon.model.report import Report, Step
 from protosurgeon.model.signatures.interface import Interface, left_out
 from protosurgeon.model.signatures.mapping import Signatures
 from protosurgeon.model.signatures.signature import Endpoints
 from protosurgeon.model.weights import Weights
 from protosurgeon.ops import kinds
+from protosurgeon.support.journal import Undo
 from protosurgeon.support.wording import count, listing, not_found
 
 if TYPE_CHECKING:
-    from protosurgeon.model.part import Part
     from protosurgeon.verification.verdicts import Verification  # noqa: F401 (in a quoted type)
 
 FieldType = TypeVar("FieldType")
@@ -304,6 +305,18 @@ class _ModelBoundary(Boundary):
 
     def follow_pruning(self) -> None:
         self.model.restrict()
+
+    def snapshot(self) -> Undo:
+        parts = _parts(self.model)
+        copies = [part.copy() for part in parts]
+        report = replace(self.model.report, notes=list(self.model.notes))
+
+        def restore() -> None:
+            for part, copy in zip(parts, copies, strict=True):
+                overwrite(part, copy)
+            overwrite(self.model.report, report)  # The copy of a report is empty.
+
+        return restore
 
     def copy_with(self, graph: Graph) -> Graph:
         return self.model.copy().graph

@@ -27,6 +27,14 @@ class Part(Protocol):
         """Takes over from a model whose nodes have moved here, and are already under the scope."""
 
 
+def overwrite(part: Part, copy: Part) -> None:
+    """Gives a part the contents of a copy. It does so in place, since scripts hold on to parts."""
+    vars(part).update(vars(copy))
+    if isinstance(part, dict) and isinstance(copy, dict):
+        part.clear()
+        part.update(copy)
+
+
 def rename_keys(by_node: dict[str, Any], renaming: Renaming) -> None:
     """Files the entries of a dict under their nodes' new names."""
     # A renaming of a few nodes lists them, and must not cost more where the dict is large.

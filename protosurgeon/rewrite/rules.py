@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import inspect
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import Any
 
 from protosurgeon.errors import SurgeryError
+from protosurgeon.graph import walks
 from protosurgeon.graph.edit.pruning import sweep
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
@@ -18,7 +19,7 @@ from protosurgeon.model.model import Model, graph_of
 from protosurgeon.rewrite import gradients, patterns
 from protosurgeon.rewrite.matching import Match, Matcher, Stage, could_match, other_outputs_in_use
 from protosurgeon.rewrite.patterns import Call, Pattern
-from protosurgeon.rewrite.substitution import substitute
+from protosurgeon.rewrite.substitution import reads_itself, substitute
 from protosurgeon.support.wording import listing
 
 
@@ -72,7 +73,10 @@ class Rule:
     def explain(self, node: Node) -> str:
         """Says whether the rule would fire at a node, and if not, how near it came."""
         matcher = Matcher()
-        if self._propose(node, matcher):
+        mark = node.graph.index.mark()
+        proposal = self._propose(node, matcher)
+        node.graph.remove(*node.graph.index.added_since(mark))
+        if proposal:
             return f"{self.name} matches at '{node.name}'."
         return f"{self.name} does not match at '{node.name}': {matcher.reason}."
 
@@ -166,18 +170,36 @@ class _Rewriter:
 
     def try_rule(self, one: Rule, root: Node) -> bool:
         """Rewrites the rule's match at a node, and tells whether there was one."""
-        if root not in self._graph.index.order or not could_match(one.pattern, root):
+        if root not in self._graph.index.serials or not could_match(one.pattern, root):
             return False
+        mark = self._graph.index.mark()
         proposal = one._propose(root, Matcher())
         if proposal is None:
             return False
         found, expression = proposal
         if self._keeps_function and _loses_gradient(found, expression):
             return False
+        if added := self._graph.index.added_since(mark):
+            _require_not_built_on(root, expression, added)
         former_producers = [producer for node in found.nodes for producer in node.producers]
         substitute(found, expression, after_effects=self._keeps_function)
         sweep(former_producers, spare=self._recorded)
         return True
+
+
+def _parts_of(expression: Any) -> list[Any]:
+    results = expression if isinstance(expression, tuple) else [expression]
+    return [part for result in results for part in patterns.parts(result)]
+
+
+def _require_not_built_on(root: Node, expression: Any, added: Collection[Node]) -> None:
+    """Refuses a replacement whose function has added nodes that compute it from the root."""
+    graph = root.graph
+    used = [graph[part] for part in _parts_of(expression) if isinstance(part, Node | Tensor)]
+    needed = walks.reach(used, lambda node: node.producers if node in added else ())
+    if root in needed:
+        graph.remove(*added)
+        raise reads_itself(root)
 
 
 def _gives_all_outputs(found: Match, expression: Any) -> bool:
@@ -192,6 +214,5 @@ def _loses_gradient(found: Match, expression: Any) -> bool:
     """Tells whether a matched node has a gradient of its own that the replacement lacks."""
     if not gradients.with_own_gradient(found.nodes):
         return False
-    results = expression if isinstance(expression, tuple) else [expression]
-    parts = [part for result in results for part in patterns.parts(result)]
-    return not any(GRADIENT_OVERRIDE in part.attrs for part in parts if isinstance(part, Call))
+    calls = [part for part in _parts_of(expression) if isinstance(part, Call)]
+    return not any(GRADIENT_OVERRIDE in call.attrs for call in calls)

@@ -38,6 +38,11 @@ def substitute(match: Match, expression: Any, after_effects: bool) -> None:
         root.attrs.discard(GRADIENT_OVERRIDE)  # it named a gradient of the former op
 
 
+def reads_itself(root: Node) -> SurgeryError:
+    """Returns the error for a replacement that is computed from the node that it replaces."""
+    return SurgeryError(f"A rule cannot make '{root}' read itself. Build on its inputs instead.")
+
+
 class _Builder:
     """Builds the nodes of a replacement, under the root's name, and each of them only once."""
 
@@ -78,9 +83,7 @@ class _Builder:
             return Tensor(self._node(expression), expression.port)
         node = expression.node if isinstance(expression, Tensor) else expression
         if node is self._root:
-            raise SurgeryError(
-                f"A rule cannot make '{self._root}' read itself. Build on its inputs instead."
-            )
+            raise reads_itself(self._root)
         return expression
 
     def _node(self, call: Call) -> Node:

@@ -90,3 +90,10 @@ def test_a_tensor_is_a_value():
     assert tensor not in (graph.tensor("y"), ps.Tensor(tensor.node, 1), graph.copy().tensor("x"))
     node, port = tensor
     assert (node, port) == (graph["x"], 0)
+
+
+def test_a_rule_cannot_build_on_its_own_root():
+    model = identity_of()
+    with pytest.raises(ps.SurgeryError, match="read itself"):
+        ps.rule(op.Identity("x"))(lambda root: root * 2 + 1).apply(model)
+    assert ops_of(model) == ["Placeholder", "Identity"]

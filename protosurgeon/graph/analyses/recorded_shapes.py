@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
+from copy import deepcopy
 from typing import TYPE_CHECKING
 
 from protosurgeon.graph import walks
@@ -11,12 +12,15 @@ from protosurgeon.ops import kinds, shapes
 from protosurgeon.ops.shapes import Shape
 
 if TYPE_CHECKING:
+    from protosurgeon.graph.functions.function import Function
+    from protosurgeon.graph.functions.library import Library
     from protosurgeon.graph.graph import Graph
     from protosurgeon.graph.node import Node
 
 ATTR = "_output_shapes"
 
 _FUNCTIONAL_ATTR = "output_shapes"
+_INPUTS_ATTR = "_input_shapes"
 _MAX_SCALE_FACTORS = 64
 """A float tensor this small may hold scale factors, from which sizes are computed."""
 
@@ -30,26 +34,53 @@ def recorded(tensor: Tensor) -> Shape:
     return shapes.from_proto(listed[tensor.port]) if tensor.port < len(listed) else None
 
 
-def forget(nodes: Iterable[Node]) -> None:
-    """Drops the recorded shapes of some nodes, and those in the functions that they call."""
+def forget(nodes: Iterable[Node]) -> bool:
+    """Drops the recorded shapes of some nodes, and those in the functions that they call.
+
+    Returns whether there were any.
+    """
     nodes = list(nodes)
     if not nodes:
-        return
-    for function in nodes[0].graph.library.reachable_from(node.proto for node in nodes):
-        function.attr.pop("_input_shapes", None)
+        return False
+    library = nodes[0].graph.library
+    functions = library.reachable_from(node.proto for node in nodes)
+    had_shapes = [_forget_input_shapes(library, function) for function in functions]
+    for function in functions:
         nodes += function.body
-    for node in nodes:
-        _forget_own(node)
+    had_shapes += [_forget_own(node) for node in nodes]
+    return any(had_shapes)
 
 
-def _forget_own(node: Node) -> None:
+def forget_in_bodies(graph: Graph) -> None:
+    """Drops what functions record of their tensors. Their arguments and loops keep their shapes."""
+    for function in graph.library.values():
+        _forget_input_shapes(graph.library, function)
+        for node in function.body:
+            if node.op != "_Arg" and ATTR in node.proto.attr:
+                with node.unchecked.editing() as proto:
+                    del proto.attr[ATTR]
+
+
+def _forget_input_shapes(library: Library, function: Function) -> bool:
+    if _INPUTS_ATTR not in function.attr:
+        return False
+    saved = deepcopy(function.attr[_INPUTS_ATTR])
+    library.journal.record(lambda: function.attr[_INPUTS_ATTR].CopyFrom(saved))
+    del function.attr[_INPUTS_ATTR]
+    return True
+
+
+def _forget_own(node: Node) -> bool:
     proto = node.proto
     is_functional = proto.op in kinds.FUNCTIONAL_CONTROL_FLOW and _FUNCTIONAL_ATTR in proto.attr
-    if is_functional or ATTR in proto.attr:
-        proto.attr.pop(ATTR, None)
-        if is_functional:
-            del proto.attr[_FUNCTIONAL_ATTR]
-        node.graph.analyses.notice(node)
+    if not is_functional and ATTR not in proto.attr:
+        return False
+    node.graph.unchecked.remember([node])
+    proto.attr.pop(ATTR, None)
+    if is_functional:
+        del proto.attr[_FUNCTIONAL_ATTR]
+    node.graph.analyses.notice(node)
+    return True
 
 
 class RecordedShapes:
@@ -119,7 +150,8 @@ class RecordedShapes:
         fresh = [node for node in edited if node not in self._done]
         stale = walks.reach(fresh, self._consumers_to_visit)
         self._done.update(stale)
-        forget(stale)
+        if forget(stale):
+            self._graph.library.journal.record(self._done.clear)
         name = self._graph.analyses.function_name
         if name is not None and any(node.op == "_Retval" for node in stale):
             return self._graph.library.callers(name)

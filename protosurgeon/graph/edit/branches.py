@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
 from typing import TYPE_CHECKING
 
 from protosurgeon.graph import names, walks
@@ -46,11 +45,11 @@ def replacing(
     own_controls = node.controls
     inherited = [control for one in absorbed for control in one.controls if control not in replaced]
     place = OUTSIDE if node.op in _BRANCH_ENDS else place_of(node)
-    size_before = len(graph)
+    mark = graph.index.mark()
 
     yield
 
-    added = list(islice(reversed(graph.index.order), len(graph) - size_before))
+    added = graph.index.added_since(mark)
     if node.controls != own_controls:
         _set_controls(node, own_controls)
     parts = {*replaced, *added}

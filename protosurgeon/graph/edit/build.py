@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from protosurgeon.errors import SurgeryError
@@ -90,12 +89,11 @@ def redefine_as_constant(node: Node, value: Any, dtype: Any) -> None:
 @contextmanager
 def removing_additions_if_refused(graph: Graph) -> Iterator[None]:
     """Removes the nodes that were added in this block, where it ends in a refusal."""
-    order = graph.index.order
-    last_serial = next(reversed(order.values()), -1)
+    mark = graph.index.mark()
     try:
         yield
     except SurgeryError:
-        graph.remove(*takewhile(lambda node: order[node] > last_serial, reversed(order)))
+        graph.remove(*graph.index.added_since(mark))
         raise
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from protosurgeon.errors import SurgeryError
@@ -24,18 +24,22 @@ def move(graph: Graph, old: str, new: str) -> None:
     graph.rename({node.name: new_prefix + node.name.removeprefix(old_prefix) for node in nodes})
 
 
-def collapse(graph: Graph, scope: str, op: str, name: str | None, attrs: Mapping[str, Any]) -> Node:
-    scope = scope.strip("/")
-    inside = dict.fromkeys(_nodes_in(graph, scope))
-    _require_collapsible(scope, inside)
+def collapse(
+    graph: Graph, scopes: Sequence[str], op: str, name: str | None, attrs: Mapping[str, Any]
+) -> Node:
+    scopes = [scope.strip("/") for scope in scopes]
+    if not scopes:
+        raise SurgeryError("Name the scopes to collapse.")
+    members = {node for scope in scopes for node in _members(graph, scope)}
+    inside = dict.fromkeys(node for node in graph if node in members)
+    _require_collapsible(scopes, inside)
     inputs = [tensor for node in inside for tensor in node.inputs if tensor.node not in inside]
     controls = [control for node in inside for control in node.controls if control not in inside]
     outputs = _read_outside(graph, inside)
 
-    name = name or graph.unique_name(scope)
-    collapsed = graph.add(op, *dict.fromkeys(inputs), name=name, **attrs)
+    # The name may be that of a node inside, so it is given last.
+    collapsed = graph.add(op, *dict.fromkeys(inputs), name=graph.unique_name(scopes[0]), **attrs)
     if collapsed.ports and len(collapsed.outputs) < len(outputs):
-        graph.remove(collapsed)
         raise SurgeryError(f"{op} has too few outputs to stand in for {listing(outputs)}.")
     collapsed.controls = controls
     waits = {Tensor(node, names.CONTROL): Tensor(collapsed, names.CONTROL) for node in inside}
@@ -43,7 +47,20 @@ def collapse(graph: Graph, scope: str, op: str, name: str | None, attrs: Mapping
     for port, tensor in enumerate(outputs):
         rewire.move_consumers(tensor, Tensor(collapsed, port), spare=inside)
     graph.remove(*inside)
+    if name or scopes[0] not in graph:
+        collapsed.name = name or scopes[0]
     return collapsed
+
+
+def _members(graph: Graph, scope: str) -> list[Node]:
+    """Returns the nodes in a scope, and the node of its name, as `concat` is for `concat/axis`."""
+    namesake = graph.get(scope)
+    if namesake is None:
+        return _nodes_in(graph, scope)
+    nodes = graph.find(scope=scope)
+    if nodes and namesake.op in kinds.PLACEHOLDERS:
+        return nodes
+    return [*nodes, namesake]
 
 
 def _nodes_in(graph: Graph, scope: str) -> list[Node]:
@@ -54,18 +71,18 @@ def _nodes_in(graph: Graph, scope: str) -> list[Node]:
     return nodes
 
 
-def _require_collapsible(scope: str, inside: Collection[Node]) -> None:
+def _require_collapsible(scopes: Sequence[str], inside: Collection[Node]) -> None:
     consumers = [one for node in inside for one in node.consumers if one not in inside]
     for node in walks.downstream(consumers):
         if node in inside:
             raise SurgeryError(
-                f"A path leaves '{scope}' and comes back at '{node}', "
+                f"A path leaves {listing(scopes)} and comes back at '{node}', "
                 "so one node would need itself."
             )
     if placeholders := [node for node in inside if node.op in kinds.PLACEHOLDERS]:
         raise SurgeryError(
-            f"The scope '{scope}' holds the input {listing(placeholders)}. "
-            "Rename that out of it first."
+            f"Collapsing {listing(scopes)} would take away the input {listing(placeholders)}. "
+            "Rename that out of the scope first, or move the input with ps.extract."
         )
 
 

@@ -56,6 +56,16 @@ def _require_feedable(placeholder: Tensor, tensor: Tensor) -> None:
 
 def absorb(graph: Graph, other: Graph, scope: str) -> None:
     """Uses up a graph that is already under its scope. What its model remembers comes along."""
+    absorb_functions(graph, other, scope)
+    for node in other.index.order:
+        node.graph = graph
+    graph.unchecked.reorder([*graph.index.order, *other.index.order])
+    other.unchecked.reorder([])
+    graph.boundary.absorb(other.boundary, scope)
+
+
+def absorb_functions(graph: Graph, other: Graph, scope: str) -> None:
+    """Takes over the functions of another graph, in which those that clash are renamed first."""
     ours = graph.library
     theirs = other.library
     functions = _new_names(_clashing_functions(ours, theirs), {*ours, *theirs}, scope)
@@ -70,11 +80,6 @@ def absorb(graph: Graph, other: Graph, scope: str) -> None:
     if functions or gradients:
         other.unchecked.apply(Renaming(functions=functions, gradients=gradients))
     graph.library.absorb(other.library)
-    for node in other.index.order:
-        node.graph = graph
-    graph.unchecked.reorder([*graph.index.order, *other.index.order])
-    other.unchecked.reorder([])
-    graph.boundary.absorb(other.boundary, scope)
 
 
 def _new_names(clashes: list[str], taken: set[str], scope: str) -> dict[str, str]:

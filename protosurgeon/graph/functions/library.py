@@ -12,6 +12,7 @@ from protosurgeon.graph.functions.function import Function
 from protosurgeon.graph.renaming import GRADIENT_OVERRIDE, Renaming, functions_named_by
 from protosurgeon.ops.registry import Op, Ports, registered
 from protosurgeon.runtime.schemas import FunctionDef, FunctionDefLibrary, GraphDef, NodeDef
+from protosurgeon.support.journal import Journal, Undo
 from protosurgeon.support.wording import not_found
 
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ class Library(Mapping[str, Function]):
     ) -> None:
         """Moves the library out of the GraphDef."""
         self.main = main
+        self.journal = Journal()
+        """The journal that the main graph and the bodies share."""
         self.declared: dict[str, Op] = {}
         """The ops that the model's file declares: custom ones, and those with newer attrs."""
         self._open_body = open_body
@@ -199,6 +202,21 @@ class Library(Mapping[str, Function]):
         self.declared |= other.declared
         for function in other.values():
             self.add(function.proto)
+
+    def snapshot(self) -> Undo:
+        """Returns a function that restores which functions and gradients there are."""
+        functions = dict(self._functions)
+        declared = dict(self.declared)
+        rest = deepcopy(self.rest)
+
+        def restore() -> None:
+            for name in self._functions.keys() ^ functions.keys():
+                self.main.analyses.effects.notice_function(name)
+            self._functions = functions
+            self.declared = declared
+            self.rest.CopyFrom(rest)
+
+        return restore
 
     def write(self, graph_def: GraphDef) -> None:
         """Copies the library into a GraphDef."""

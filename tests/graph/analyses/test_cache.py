@@ -7,6 +7,7 @@ import pytest
 from support import build, function, placeholder, tf
 
 import protosurgeon as ps
+from protosurgeon.ops import shapes
 
 
 def random_edit(graph, rng):
@@ -105,10 +106,10 @@ def test_each_shape_is_derived_once_even_between_edits(monkeypatch):
     nodes = [graph.add("Placeholder", dtype="float32", shape=[None, 2])]
     for _ in range(500):
         nodes.append(graph.add("Tanh", nodes[-1]))
-    shapes = graph.analyses.shapes
-    derive = shapes.derive
+    analysis = graph.analyses.shapes
+    derive = analysis.derive
     derived = []
-    monkeypatch.setattr(shapes, "derive", lambda node: derived.append(node) or derive(node))
+    monkeypatch.setattr(analysis, "derive", lambda node: derived.append(node) or derive(node))
 
     assert {node.output.shape for node in graph} == {(None, 2)}
     assert len(derived) == len(nodes)
@@ -143,3 +144,47 @@ def test_an_input_that_no_longer_dangles_is_followed():
     assert graph["y"].output.shape is None
     graph.constant([1.0, 2.0], name="later")
     assert graph["y"].output.shape == (2,)
+
+
+def with_recorded_shapes():
+    x = placeholder()
+    y = tf.cond(x[0, 0] > 0, lambda: function(tf.sin)(x), lambda: -x)
+    tf.identity(tf.tanh(y), name="y")
+
+
+def annotated():
+    return ps.infer_shapes(build(with_recorded_shapes, v1_flow=False))
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("make", [sums, conds, loop, None])
+def test_a_failed_transaction_undoes_random_edits(make, seed):
+    rng = random.Random(seed)
+    graph = (ps.load(build(make)) if make else annotated()).graph
+    changed = 0
+    for _ in range(20):
+        before = graph.to_graph_def()
+        nodes = list(graph)
+        with suppress(ZeroDivisionError), graph.transaction():
+            for _ in range(6):
+                with suppress(ps.SurgeryError):
+                    random_edit(graph, rng)
+                if not len(graph):
+                    break
+                if rng.random() < 0.3:
+                    derived_facts(graph)
+            if graph.to_graph_def() != before:
+                changed += 1
+            raise ZeroDivisionError
+        fresh = derived_facts(graph.copy())
+        cached = derived_facts(graph)
+        assert cached.keys() == fresh.keys()
+        for key, fact in cached.items():
+            if make is loop and key[0] == "shape":
+                # A shape that an edit has widened all around a loop supports itself.
+                assert all(map(shapes.implies, fresh[key], fact))
+            else:
+                assert fact == fresh[key]
+        assert list(graph) == nodes
+        assert graph.to_graph_def() == before
+    assert changed > 10

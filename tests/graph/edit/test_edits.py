@@ -160,6 +160,40 @@ def test_collapse_a_scope_into_a_custom_op():
         around.graph.collapse("s", "Mine")
 
 
+def detector_parts():
+    x = placeholder()
+    with tf.name_scope("Preprocessor"):
+        scaled = x * 2
+    boxes = tf.concat([scaled, tf.abs(x, name="ToFloat")], 1, name="concat")
+    tf.identity(boxes, name="y")
+
+
+def test_collapse_several_scopes_and_nodes_into_one():
+    model = ps.load(build(detector_parts))
+    plugin = model.graph.collapse(["concat", "Preprocessor/", "ToFloat"], "Plugin")
+    assert repr(plugin) == "<Node concat = Plugin(x)>"
+    assert named(model.graph) == ["x", "y", "concat"]
+    assert named(plugin.consumers) == ["y"]
+
+
+@pytest.mark.parametrize(
+    ("scopes", "name", "message"),
+    [
+        (["concat", "Preprocesor"], None, "Did you mean 'Preprocessor'"),
+        (["Preprocessor", "y"], None, "comes back"),
+        (["x", "ToFloat"], None, "the input 'x'"),
+        (["concat", "ToFloat"], "y", "'y' is taken"),
+        ([], None, "Name the scopes"),
+    ],
+)
+def test_a_refused_collapse_changes_nothing(scopes, name, message):
+    graph_def = build(detector_parts)
+    graph = ps.load(graph_def).graph
+    with pytest.raises(ps.SurgeryError, match=message):
+        graph.collapse(scopes, "Plugin", name=name)
+    assert graph.to_graph_def() == graph_def
+
+
 def test_moving_a_scope_takes_values_and_records_along(tmp_path):
     saved = checkpoint(
         tmp_path, lambda: tf.multiply(placeholder(), variable("old/w", 3.0), name="y")
