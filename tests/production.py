@@ -45,9 +45,13 @@ class Production:
     @cached_property
     def expected(self):
         """The outputs for each image."""
+        return self.values_of(self.outputs)
+
+    def values_of(self, tensors):
+        """Returns what TensorFlow computes for some tensors, for each image."""
         graph_def = tf.GraphDef.FromString(self.model.read_bytes())
         samples = [{self.input: image} for image in self.images.values()]
-        results = run_without_onednn(graph_def, self.outputs, samples)
+        results = run_without_onednn(graph_def, tensors, samples)
         return dict(zip(self.images, results, strict=True))
 
     def assert_computed_by(self, run):
@@ -58,6 +62,8 @@ class Production:
             assert np.mean(shares) >= LABELS_THAT_AGREE_WITH_FAKE_QUANT
             return
         agree = _COMPARISONS[self.facts["compare"]]
+        if self.facts.get("misses"):
+            agree = _have_the_same_detections_above_the_last
         missed = [name for name, pair in pairs.items() if not agree(*pair)]
         assert len(missed) <= self.facts.get("misses", 0), missed
 
@@ -76,13 +82,24 @@ def _are_close(actual, expected):
     return np.allclose(actual[0], expected[0], rtol=0, atol=TOLERANCE)
 
 
-def _have_the_same_detections(actual, expected):
-    """Tells whether each row of either side stands on the other side too, in any order."""
+def _have_the_same_detections_above_the_last(actual, expected):
+    """Frees the rows that tie with the last one, and so with those that were dropped.
+
+    Where a model's proposals are discontinuous, TensorFlow itself changes these with oneDNN on.
+    """
+    last_score = expected[1].min()
+    return have_the_same_detections(actual, expected, above=last_score + TOLERANCE)
+
+
+def have_the_same_detections(actual, expected, above=-np.inf):
+    """Tells whether each row with a score above a bound stands on the other side too."""
     ours = _rows(*actual)
     theirs = _rows(*expected)
     assert ours.shape == theirs.shape
     is_match = np.abs(ours[:, None] - theirs[None]).max(axis=-1) <= TOLERANCE
-    return is_match.any(axis=0).all() and is_match.any(axis=1).all()
+    is_ours_found = is_match.any(axis=1)[actual[1][0] > above]
+    is_theirs_found = is_match.any(axis=0)[expected[1][0] > above]
+    return is_ours_found.all() and is_theirs_found.all()
 
 
 def _rows(boxes, scores, classes):
@@ -92,7 +109,7 @@ def _rows(boxes, scores, classes):
 _COMPARISONS = {
     "labels": _have_the_same_labels,
     "dense": _are_close,
-    "detections": _have_the_same_detections,
+    "detections": have_the_same_detections,
 }
 
 
@@ -102,9 +119,9 @@ def named(name):
     return Production(name)
 
 
-def each_model(but=()):
+def each_model(where=lambda model: True):
     """Runs a test on each `model`. An absent collection is skipped."""
     names = sorted(path.parent.name for path in FOLDER.glob("*/case.json"))
-    chosen = [pytest.param(named(name), id=name) for name in names if name not in but]
+    chosen = [pytest.param(named(name), id=name) for name in names if where(named(name))]
     absent = pytest.param(None, marks=pytest.mark.skip(reason="../shared/production is absent"))
     return pytest.mark.parametrize("model", chosen or [absent])
