@@ -1,7 +1,7 @@
 """Judges a file of a shared production model by what plain TensorFlow makes of the photographs."""
 
 import json
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 import pytest
@@ -10,6 +10,8 @@ from support import SHARED, run_without_onednn, tf, tf2
 FOLDER = SHARED / "production"
 TOLERANCE = 1e-3
 """Allows for the rounding of a hundred layers, in outputs that lie between 0 and 1."""
+FAINTEST_STABLE_SCORE = 0.01
+"""Where proposals are discontinuous, oneDNN alone changes some of TensorFlow's faintest boxes."""
 LABELS_THAT_AGREE = 0.999
 LABELS_THAT_AGREE_WITH_FAKE_QUANT = 0.98
 
@@ -63,7 +65,7 @@ class Production:
             return
         agree = _COMPARISONS[self.facts["compare"]]
         if self.facts.get("misses"):
-            agree = _have_the_same_detections_above_the_last
+            agree = partial(agree, above=FAINTEST_STABLE_SCORE)
         missed = [name for name, pair in pairs.items() if not agree(*pair)]
         assert len(missed) <= self.facts.get("misses", 0), missed
 
@@ -80,15 +82,6 @@ def _have_the_same_labels(actual, expected):
 def _are_close(actual, expected):
     assert actual[0].shape == expected[0].shape
     return np.allclose(actual[0], expected[0], rtol=0, atol=TOLERANCE)
-
-
-def _have_the_same_detections_above_the_last(actual, expected):
-    """Frees the rows that tie with the last one, and so with those that were dropped.
-
-    Where a model's proposals are discontinuous, TensorFlow itself changes these with oneDNN on.
-    """
-    last_score = expected[1].min()
-    return have_the_same_detections(actual, expected, above=last_score + TOLERANCE)
 
 
 def have_the_same_detections(actual, expected, above=-np.inf):
