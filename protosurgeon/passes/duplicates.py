@@ -28,13 +28,9 @@ _SAMPLED_BYTES = 128
 @graph_pass(leaves_dead_code=False)
 def merge_duplicates(graph: Graph) -> int:
     """Merges nodes of the same op, attrs and inputs. Stateful nodes are never merged."""
-    finder = _Finder(graph)
-    groups = finder.groups(graph)
-    if any(_precedes_a_producer(group) for group in groups):
-        groups = finder.groups(graph.topological())
     moves = {}
     merged = []
-    for group in groups:
+    for group in find_duplicates(graph):
         kept = next((node for node in group if node.is_exposed), group[0])
         for node in group:
             if node is not kept and not node.is_exposed:
@@ -44,6 +40,15 @@ def merge_duplicates(graph: Graph) -> int:
     graph.unchecked.redirect(moves)
     graph.unchecked.discard(merged)
     return len(merged)
+
+
+def find_duplicates(graph: Graph) -> list[list[Node]]:
+    """Returns each group of nodes that compute the same."""
+    finder = _Finder(graph)
+    groups = finder.groups(graph)
+    if any(_precedes_a_producer(group) for group in groups):
+        return finder.groups(graph.topological())
+    return groups
 
 
 def _precedes_a_producer(group: list[Node]) -> bool:

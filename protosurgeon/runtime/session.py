@@ -31,6 +31,8 @@ class Meter:
         self.work = 0
         self.seconds_allowed: float | None = None
         """A run that takes longer ends in a RunError, as one does on feeds that do not suit."""
+        self.follows_values = False
+        """Whether two runs on the same shapes may take very different work."""
 
 
 @contextmanager
@@ -87,7 +89,7 @@ class _Runner:
         shapes = [(name, getattr(value, "shape", None)) for name, value in feeds.items()]
         kind = (tuple(fetches), tuple(shapes))
         options = tf.RunOptions(timeout_in_ms=int(1000 * (meter.seconds_allowed or 0)))
-        if kind in self._work_by_kind_of_run:
+        if kind in self._work_by_kind_of_run and not meter.follows_values:
             values = self._session.run(list(fetches), dict(feeds), options)
         else:
             options.trace_level = tf.RunOptions.SOFTWARE_TRACE

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from typing import NamedTuple
 
 from protosurgeon.errors import RunError
@@ -36,6 +36,21 @@ class Mismatch(NamedTuple):
     """The output or seam that differs. It is None where the result failed to run."""
 
 
+class Base(NamedTuple):
+    """A trial that others are derived from."""
+
+    trial: Trial
+    shapes: dict[Hashable, tuple[int, ...]]
+    """The shape that each recorded tensor had in it."""
+
+    def is_fuller_than(self, other: Base) -> bool:
+        """Tells whether it left fewer of the tensors empty that both have recorded."""
+        common = self.shapes.keys() & other.shapes.keys()
+        empty_here = [key for key in common if 0 in self.shapes[key]]
+        empty_there = [key for key in common if 0 in other.shapes[key]]
+        return len(empty_here) < len(empty_there)
+
+
 class Bench:
     """Holds a pair under test."""
 
@@ -51,6 +66,8 @@ class Bench:
         """The trials that both sides ran."""
         self.usual_trials: list[Trial] = []
         """The first few trials whose inputs have the shapes of the very first."""
+        self.fullest: Base
+        """The first of the whole trials that left the fewest tensors empty."""
         self.errors: dict[str, float] = {}
         """The largest error of each output on usual inputs."""
         self.mismatches: dict[str, Mismatch] = {}
@@ -89,6 +106,8 @@ class Bench:
         refusals: list[tuple[Trial, RunError]] = []
         meter = self.pair.guide.meter
         may_never_end = self.pair.flow.has_a_loop_that_values_end()
+        for runner in self.pair.runners:
+            runner.meter.follows_values = may_never_end
         deadline = time.monotonic() + _ENDLESS_ATTEMPTS * _SECONDS_FOR_A_FIRST_TRIAL
         for trial in plan.attempts():
             start = time.monotonic()
@@ -172,6 +191,7 @@ class Bench:
         if not trial.is_plausible and judge.finds_a_difference(self.differing_seams):
             raise RunError("The sides differ on values that no input may give.")
         self._note(trial)
+        self._note_shapes(trial, outcome)
         self.evidence.add(outcome.glimpses)
         self._judge_outputs(judge, outcome, history)
         if not self.is_decided:
@@ -197,6 +217,15 @@ class Bench:
         is_like_the_first = self.trials[-1].shapes == self.trials[0].shapes
         if is_like_the_first and trial.is_usual and len(self.usual_trials) < _USUAL_TRIALS_KEPT:
             self.usual_trials.append(trial)
+
+    def _note_shapes(self, trial: Trial, outcome: Outcome) -> None:
+        base = Base(trial, {key: glimpse.shape for key, glimpse in outcome.glimpses.items()})
+        if len(self.trials) == 1:
+            self.fullest = base
+        elif trial is self.fullest.trial:
+            self.fullest.shapes.update(base.shapes)
+        elif not trial.cut and not trial.recipe.settings and base.is_fuller_than(self.fullest):
+            self.fullest = base
 
     def _judge_outputs(self, judge: Judge, outcome: Outcome, history: list[Trial]) -> None:
         trial = history[-1]

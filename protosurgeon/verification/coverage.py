@@ -17,6 +17,8 @@ from protosurgeon.ops import kinds
 from protosurgeon.verification.comparing.glimpses import Evidence
 from protosurgeon.verification.structure.dataflow import Choice, Dataflow, Edge, is_identity
 
+_SLICES = ("Slice", "StridedSlice")
+
 
 @dataclass
 class Comparisons:
@@ -181,6 +183,8 @@ class Coverage:
             return True
         if tensor in self._evidence.lively:
             return True
+        if tensor.node.op in _SLICES and tensor in self._evidence.resized:
+            return True  # Its bounds show in its shape, as do those of a list's unwritten rest.
         if tensor in self.flow.varying and not _is_a_size(tensor):
             return False
         return self._evidence.was_computed(tensor)

@@ -25,12 +25,28 @@ def first_divergence(
     The last of the trials shows the difference, and the others build up the state for it. Each run
     compares a few tensors in full, so memory stays small.
     """
-    flow = pair.flow
-    found = flow.plain(wrong)
-    pair.look_closer(flow.upstream([found]))
-    candidates = _candidates(pair, found)
-    pair.tap(pair.with_twins(candidates))
+    found = pair.flow.plain(wrong)
+    pair.look_closer(pair.flow.upstream([found]))
+    named, unnamed = _candidates(pair, found)
+    pair.tap(pair.with_twins([*named, *unnamed]))
     agreeing: set[Tensor] = set()
+    # A pairing without a name is only a guess, so it is used to narrow down what the names show.
+    for candidates in (named, unnamed):
+        found = _bisect(pair, tolerances, trials, found, candidates, agreeing)
+    return _variable_behind(pair, found) or found.node
+
+
+def _bisect(
+    pair: Pair,
+    tolerances: Tolerances,
+    trials: Sequence[Trial],
+    found: Tensor,
+    candidates: list[Tensor],
+    agreeing: set[Tensor],
+) -> Tensor:
+    """Returns the first candidate that explains a wrong tensor, and adds to those that agree."""
+    suspected = _above(pair, found, agreeing)
+    candidates = [one for one in candidates if one in suspected and one != found]
     while candidates:
         stride = math.ceil(len(candidates) / _PROBES_A_RUN)
         probes = candidates[stride // 2 :: stride]
@@ -45,26 +61,35 @@ def first_divergence(
             suspected = _above(pair, found, agreeing)
             candidates = candidates[: candidates.index(found)]
         candidates = [one for one in candidates if one in suspected and one not in agreeing]
-    return _variable_behind(pair, found) or found.node
+    return found
 
 
-def _candidates(pair: Pair, wrong: Tensor) -> list[Tensor]:
-    """Returns the tensors above that both sides have and that may differ, in order."""
+def _candidates(pair: Pair, wrong: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    """Returns the tensors above that both sides have and that may differ, in order.
+
+    The first list holds those that are meant to agree. The second holds those that go into an
+    identical node under another name, as an activation does that is named after its op.
+    """
     flow = pair.flow
     changed = [tensor for tensor in flow.edges if tensor.node not in pair.identical]
     affected = flow.downstream([tensor for tensor in changed if tensor not in flow.fed])
-    candidates = []
+    identical = [tensor for tensor in flow.edges if tensor.node in pair.identical]
+    read_by_identical = {flow.plain(source) for one in identical for source in flow.sources(one)}
+    named = []
+    unnamed = []
     for tensor in flow.upstream([wrong]):
         if tensor == wrong or tensor in flow.fed or not flow.has_values(tensor):
             continue
-        if flow.is_computed_once(tensor):
-            is_meant_to_agree = tensor in pair.named or not pair.knows_structure
-            is_candidate = tensor in pair.seams and is_meant_to_agree and tensor in affected
-        else:  # In a loop all differ from the second iteration on, so only a changed one counts.
-            is_candidate = tensor in pair.twins and tensor.node not in pair.identical
-        if is_candidate:
-            candidates.append(tensor)
-    return flow.in_order(candidates)
+        if not flow.is_computed_once(tensor):
+            # In a loop all differ from the second iteration on, so only a changed one counts.
+            if tensor in pair.twins and tensor.node not in pair.identical:
+                named.append(tensor)
+        elif tensor in pair.seams and tensor in affected:
+            if tensor in pair.named or not pair.knows_structure:
+                named.append(tensor)
+            elif tensor in read_by_identical:
+                unnamed.append(tensor)
+    return flow.in_order(named), flow.in_order(unnamed)
 
 
 def _above(pair: Pair, tensor: Tensor, agreeing: set[Tensor]) -> dict[Tensor, None]:

@@ -9,17 +9,22 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
 from protosurgeon.errors import RunError
 from protosurgeon.graph import walks
 from protosurgeon.graph.tensor import Tensor
+from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.ops import kinds
 from protosurgeon.verification.bench import Bench
+from protosurgeon.verification.comparing import closeness
 from protosurgeon.verification.comparing.glimpses import Recorder
 from protosurgeon.verification.judge import Judge
 from protosurgeon.verification.settings import Settings
 from protosurgeon.verification.structure.dataflow import is_identity, is_layer
 
 _MOST_TESTS = 8
+_SPREADS = (1, 8)
 
 
 def blame_hidden_differences(bench: Bench, settings: Settings) -> None:
@@ -78,17 +83,28 @@ def _ends_in_layers(bench: Bench, seam: Tensor, shown: dict[Tensor, None]) -> bo
 
 
 def _is_made_up_for(bench: Bench, seam: Tensor, is_shown: bool) -> bool:
-    pair = bench.pair
-    if not pair.flow.can_be_fed(seam):
+    if not bench.pair.flow.can_be_fed(seam):
         return is_shown
     *earlier, trial = bench.differing_seams[seam].trials
     try:
         whole = Recorder([seam], keeps_all=True)
         glimpse = bench.replay([*earlier, trial], whole).glimpses[seam]
-        forced = replace(trial, cut={**trial.cut, seam: glimpse.sample.reshape(glimpse.shape)})
-        recorder = bench.recorder(forced)
-        outcome = bench.replay([*earlier, forced], recorder)
+        for value in _values_to_feed(bench, seam, glimpse.sample.reshape(glimpse.shape)):
+            forced = replace(trial, cut={**trial.cut, seam: value})
+            recorder = bench.recorder(forced)
+            outcome = bench.replay([*earlier, forced], recorder)
+            judge = Judge(bench.pair, bench.tolerances, forced, outcome, recorder)
+            if judge.finds_a_difference(bench.differing_seams):
+                return True
     except RunError:
         return is_shown
-    judge = Judge(pair, bench.tolerances, forced, outcome, recorder)
-    return judge.finds_a_difference(bench.differing_seams)
+    return False
+
+
+def _values_to_feed(bench: Bench, seam: Tensor, own: Array) -> list[Array]:
+    """Returns the seam's own value, and others in case that leaves the changed nodes idle."""
+    pair = bench.pair
+    if not pair.knows_structure or closeness.is_exact(own) or seam not in pair.flow.varying:
+        return [own]
+    random = np.random.default_rng(0)
+    return [own, *(random.normal(0, spread, own.shape).astype(own.dtype) for spread in _SPREADS)]

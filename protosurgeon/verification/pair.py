@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import NamedTuple
 
 from protosurgeon.errors import RunError
@@ -13,9 +15,12 @@ from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.passes.control_flow.inline import inline_calls
+from protosurgeon.passes.duplicates import find_duplicates
 from protosurgeon.verification.comparing.glimpses import Glimpse, Recorder
 from protosurgeon.verification.structure.dataflow import Dataflow
 from protosurgeon.verification.trials import Input, Trial
+
+_ADDED_BY_TRACING = re.compile(r"^__inference_|(_\d+)+$")
 
 
 class ResultError(RunError):
@@ -89,7 +94,20 @@ class Pair(ABC):
             for label, item in self.inputs.items()
             if item.tensor.node.graph is self.guide.graph
         }
-        return feeds | {tensor.name: value for tensor, value in trial.cut.items()}
+        for seam, value in trial.cut.items():
+            feeds |= {tensor.name: value for tensor in self._merged_with(seam)}
+        return feeds
+
+    def _merged_with(self, seam: Tensor) -> list[Tensor]:
+        """Returns a tensor, and its duplicates that have no twin of their own to stand for them."""
+        nodes = self._duplicates.get(seam.node, [seam.node])
+        duplicates = [Tensor(node, seam.port) for node in nodes]
+        twin = self.twins.get(seam)
+        return [one for one in duplicates if self.twins.get(one, twin) == twin]
+
+    @cached_property
+    def _duplicates(self) -> dict[Node, list[Node]]:
+        return {node: group for group in find_duplicates(self.guide.graph) for node in group}
 
     def ends_of(self, label: str) -> set[Tensor]:
         """Returns the tensor that computes an output, in each of the flows."""
@@ -119,7 +137,9 @@ class Pair(ABC):
                 (own, holder) for own, holder in self.inner_names if f"/{name}".endswith(f"/{own}")
             ]
             name, function = max(inner, key=lambda found: len(found[0]), default=(name, None))
-        return name, f", in the function '{function}'" if function else ""
+        if function is None:
+            return name, ""
+        return name, f", in the function '{_as_written(function)}'"
 
     def inline_guide(self) -> None:
         """Brings the nodes of the guide's calls into its graph, and remembers where they were."""
@@ -136,6 +156,11 @@ class Pair(ABC):
         """Frees the sessions. The next trial finds both sides as they were loaded."""
         for runner in self.runners:
             runner.close()
+
+
+def _as_written(function: str) -> str:
+    """Returns a function's name without the prefix and the serial numbers that tracing adds."""
+    return _ADDED_BY_TRACING.sub("", function) or function
 
 
 def inline(runner: Runner) -> None:

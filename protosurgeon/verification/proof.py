@@ -16,12 +16,13 @@ from protosurgeon.verification.pair import Pair
 from protosurgeon.verification.report import report, report_outputs
 from protosurgeon.verification.settings import Settings
 from protosurgeon.verification.structure.dataflow import Choice, is_layer
-from protosurgeon.verification.trials import Plan, Recipe
+from protosurgeon.verification.trials import Plan, Recipe, Trial
 from protosurgeon.verification.verdicts import Verification
 
 _WORK_FOR_ROUTINE_TRIALS = 4 * 10**9
 """In the bytes that a Meter counts, which is about a second. No verdict depends on a clock."""
 _WORK_FOR_MISSING_COVERAGE = 4 * 10**10
+_WORK_IN_VAIN = 2 * 10**9
 _FEWEST_TRIALS = 2
 """It takes two trials to see that a tensor follows the inputs."""
 _REPEATS_IF_DISCRETE = 12
@@ -52,9 +53,8 @@ def spot_check(pair: Pair, settings: Settings) -> Verification:
         first = bench.begin(plan)
         for trial in plan.further_samples(first):
             bench.attempt(trial)
-        for recipe in plan.repeats(first.recipe.sizes, _REPEATS_OF_A_SPOT_CHECK):
-            if repeat := plan.make(recipe):
-                bench.attempt(repeat)
+        for trial in plan.make_all(plan.repeats(first.recipe.sizes, _REPEATS_OF_A_SPOT_CHECK)):
+            bench.attempt(trial)
         return report_outputs(bench)
     finally:
         pair.restart()
@@ -174,14 +174,30 @@ class _Proof:
         sizes = self._first.recipe.sizes
         plan.leave_given()
         recipes = [Recipe(sizes), *plan.settings(sizes, self._thresholds), *plan.core(sizes)]
-        recipes += plan.further(sizes, self._thresholds)
         # A branch that one setting alone takes needs a second draw, to show that its values vary.
         recipes += [one._replace(round=1) for one in plan.settings(sizes, self._thresholds)]
-        for recipe in (*recipes, *plan.repeats(sizes, _REPEATS_IF_DISCRETE)):
+        for recipe in recipes:
             if not self._is_covered():
                 self._follow([recipe], _WORK_FOR_MISSING_COVERAGE)
+        self._attempt_while_it_helps(plan.make_all(plan.further(sizes, self._thresholds)))
+        self._attempt_while_it_helps(plan.with_one_input_redrawn(self._bench.fullest.trial))
+        self._attempt_while_it_helps(plan.make_all(plan.repeats(sizes, _REPEATS_IF_DISCRETE)))
         if not self._is_covered():
             self._try_any_seams()
+
+    def _attempt_while_it_helps(self, trials: Iterable[Trial]) -> None:
+        """Runs trials until all is covered, or until much work has exercised nothing more."""
+        fewest_gaps = self._gap_count()
+        work_at_last_gain = self._pair.work
+        for trial in trials:
+            is_in_vain = self._pair.work - work_at_last_gain > _WORK_IN_VAIN
+            if not fewest_gaps or is_in_vain or not self._has_budget(_WORK_FOR_MISSING_COVERAGE):
+                return
+            self._bench.attempt(trial)
+            gaps = self._gap_count()
+            if gaps < fewest_gaps:
+                fewest_gaps = gaps
+                work_at_last_gain = self._pair.work
 
     def _try_any_seams(self) -> None:
         """Compares and feeds the seams around what is unexercised. This never refutes."""
@@ -193,10 +209,13 @@ class _Proof:
         bench.tap({*bench.tapped, *self._pair.with_twins(seams)})
         for trial in bench.usual_trials:
             bench.attempt(trial)
+        base = bench.fullest.trial
+        if not any(trial is base for trial in bench.usual_trials):
+            bench.attempt(base)
         tried: set[Tensor] = set()
         for _ in range(_MOST_CUTS):
             chosen = self._next_cut(self._seams_above_gaps(), tried)
-            for trial in cuts.with_any_values(self._first, chosen, self._plan.random):
+            for trial in cuts.with_any_values(base, chosen, self._plan.random):
                 if not chosen or not self._has_budget(_WORK_FOR_MISSING_COVERAGE):
                     return
                 bench.attempt(trial)
@@ -213,11 +232,12 @@ class _Proof:
     ) -> dict[Tensor, tuple[int, ...]]:
         """Returns the points to feed next, with their shapes, and adds them to those tried."""
         bench = self._bench
-        usable = [point for point in points if point in bench.comparisons.agreed]
+        shapes = bench.fullest.shapes
+        usable = [one for one in points if one in bench.comparisons.agreed and one in shapes]
         untried = [point for point in dict.fromkeys(usable) if point not in tried]
         chosen = cuts.topmost(self._pair.flow, untried)
         tried.update(chosen)
-        return {point: bench.evidence.shapes[point] for point in chosen}
+        return {point: shapes[point] for point in chosen}
 
     def _try_cuts(self) -> None:
         bench = self._bench
@@ -231,7 +251,8 @@ class _Proof:
             shapes = self._next_cut(points, tried)
             if not shapes:
                 return
-            for trial in cuts.with_values(self._first, shapes, self._thresholds, self._plan.random):
+            base = bench.fullest.trial
+            for trial in cuts.with_values(base, shapes, self._thresholds, self._plan.random):
                 is_needed = not self._is_covered()
                 budget = _WORK_FOR_MISSING_COVERAGE if is_needed else 2 * _WORK_FOR_ROUTINE_TRIALS
                 if bench.mismatches or not self._has_budget(budget):
@@ -282,8 +303,14 @@ class _Proof:
         return self._pair.work - self._work_on_samples < work
 
     def _is_covered(self) -> bool:
+        return self._gap_count() == 0
+
+    def _gap_count(self) -> int:
+        """Returns how many tensors still need a trial. None does once a difference has shown."""
         bench = self._bench
-        return bool(bench.mismatches) or not any(one.unexercised() for one in bench.coverages)
+        if bench.mismatches:
+            return 0
+        return sum(len(coverage.unexercised()) for coverage in bench.coverages)
 
     def _is_discrete(self) -> bool:
         ends = [*self._pair.outputs.values(), *(item.tensor for item in self._pair.inputs.values())]

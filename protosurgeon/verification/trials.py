@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import NamedTuple
@@ -31,6 +31,10 @@ _ENOUGH_ELEMENTS = 32
 _MOST_ROUNDS = 4
 _ROOMY_BATCH = 16
 _MOST_INPUTS_APART = 3
+_DIVISIBLE_BATCHES = (24, 36, 60, 64, 100, 720)
+_BATCHES_BESIDE_A_LARGE_ONE = 8
+_FEW_ELEMENTS = 2**16
+_RANGES_FOR_ONE_INPUT = (ranges.PIXELS, ranges.USUAL, ranges.WIDE, ranges.ZEROS, ranges.UNIT)
 
 
 class Input(NamedTuple):
@@ -81,7 +85,8 @@ class Trial:
 
     @property
     def is_usual(self) -> bool:
-        return self.recipe.values is ranges.USUAL and not self.recipe.settings and not self.cut
+        recipe = self.recipe
+        return recipe.values is ranges.USUAL and not (recipe.settings or recipe.only or self.cut)
 
     def without_values(self) -> Summary:
         shapes = tuple(value.shape for value in self.feeds.values())
@@ -139,9 +144,9 @@ class Plan:
         if len(self._generated) > 1:
             for label, values in product(self._generated[:_MOST_INPUTS_APART], all_ranges):
                 recipes.append(Recipe(sizes[0], values, only=label))
-        for recipe in recipes:
-            if trial := self.make(recipe):
-                yield replace(trial, is_given=bool(self._given))
+        recipes += self._in_unusual_batches(sizes[0])
+        for trial in self.make_all(recipes):
+            yield replace(trial, is_given=bool(self._given))
         self._made.clear()
 
     def further_samples(self, first: Trial) -> Iterator[Trial]:
@@ -186,6 +191,29 @@ class Plan:
     def _in_every_small_batch(self, base: Sizes) -> list[Recipe]:
         return [Recipe(base._replace(batch=batch)) for batch in range(1, _ROOMY_BATCH + 1)]
 
+    def _in_unusual_batches(self, base: Sizes) -> list[Recipe]:
+        """Returns batches that differ between inputs, and ones that many numbers divide."""
+        apart = self._generated[:_MOST_INPUTS_APART]
+        small = [base._replace(batch=batch) for batch in range(1, _ROOMY_BATCH + 1)]
+        divisible = [base._replace(batch=batch) for batch in _DIVISIBLE_BATCHES]
+        candidates = [base.except_for(label, own) for label, own in product(apart, small)]
+        candidates += divisible
+        for own, others, label in product(divisible, small[:_BATCHES_BESIDE_A_LARGE_ONE], apart):
+            candidates.append(others.except_for(label, own))
+        return [Recipe(sizes) for sizes in candidates if self._elements(sizes) < _FEW_ELEMENTS]
+
+    def _with_inputs_apart(self, base: Sizes) -> list[Recipe]:
+        """Returns trials in which one input is longer than the others, or has more rows."""
+        generators = [self._inputs[label].generator for label in self._generated]
+        longer = base._replace(lengths=tuple(length + 3 for length in base.lengths))
+        taller = base._replace(batch=base.batch + 1)
+        recipes = []
+        for own in (longer, taller):
+            growing = [one.label for one in generators if one.shape(own) != one.shape(base)]
+            for label in growing[1:_MOST_INPUTS_APART]:
+                recipes.append(Recipe(base.except_for(label, own)))
+        return recipes
+
     def settings(self, base: Sizes, thresholds: Sequence[float]) -> list[Recipe]:
         """Returns a trial for each other value of each flag and count, and one for all at once."""
         others = {
@@ -203,6 +231,7 @@ class Plan:
             roomy = base._replace(batch=_ROOMY_BATCH)
         all_ranges = [*ranges.around(thresholds), *ranges.FURTHER]
         recipes = [Recipe(roomy, values) for values in all_ranges]
+        recipes += self._with_inputs_apart(base)
         recipes += [Recipe(base._replace(lengths=short)) for short in ((1,), (2, 3), (5, 4))]
         very_long = base._replace(lengths=(_VERY_LONG, base.lengths[0]))
         if self._elements(very_long) == self._elements(base) < _ENOUGH_ELEMENTS:
@@ -223,6 +252,23 @@ class Plan:
             return []
         other_batch = base._replace(batch=recipe.sizes.batch)
         return [recipe._replace(sizes=base), Recipe(recipe.sizes), Recipe(other_batch)]
+
+    def with_one_input_redrawn(self, trial: Trial) -> Iterator[Trial]:
+        """Yields a trial again with new values in one input, since each may need its own range."""
+        if len(self._generated) < 2:
+            return
+        for values, label in product(_RANGES_FOR_ONE_INPUT, self._generated):
+            generator = self._inputs[label].generator
+            is_drawn = not generator.is_setting and not trial.is_given
+            if is_drawn and (values is ranges.USUAL or generator.follows(values)):
+                recipe = trial.recipe._replace(values=values, only=label)
+                yield Trial({**trial.feeds, label: self._value(label, recipe)}, recipe)
+
+    def make_all(self, recipes: Iterable[Recipe]) -> Iterator[Trial]:
+        """Yields the trial of each recipe that is not like an earlier one."""
+        for recipe in recipes:
+            if trial := self.make(recipe):
+                yield trial
 
     def make(self, recipe: Recipe) -> Trial | None:
         """Returns the trial, or None if it would be like an earlier one."""

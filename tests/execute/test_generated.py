@@ -48,6 +48,27 @@ def test_an_unknown_rank_follows_from_its_use(compute):
     assert differs(compute)
 
 
+def stacked_to_ten_rows():
+    return tf.concat([placeholder(name) for name in "abc"], axis=0) + normal(10, 3)
+
+
+def permuted_in_a_fixed_batch():
+    order = tf.invert_permutation(placeholder("order", [3], "int32"))
+    return tf.gather(placeholder(), order, axis=1) + normal(10, 3)
+
+
+DEMANDS = {
+    "unequal batches": stacked_to_ten_rows,
+    "a permutation": permuted_in_a_fixed_batch,
+    "a divisible batch": lambda: tf.reshape(placeholder(shape=[None]), [-1, 4, 9]),
+}
+
+
+@pytest.mark.parametrize("compute", DEMANDS.values(), ids=DEMANDS)
+def test_inputs_are_found_for_a_demanding_graph(compute):
+    assert differs(compute)
+
+
 SOUNDS = {
     "a clip": lambda: tf.abs(tf.signal.stft(placeholder(shape=[None]), 2048, 512)),
     "a batch": lambda: tf.abs(tf.signal.stft(placeholder(shape=[None, None]), 2048, 512)),

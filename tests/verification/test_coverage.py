@@ -70,6 +70,26 @@ def test_a_rewritten_tail_that_no_input_wakes_is_proved_at_a_cut():
     assert verification.tried.cuts > 0
 
 
+def test_duplicates_that_the_result_has_merged_are_fed_alike():
+    def twice(x):
+        first, second = [tf.tanh(x) @ W for _ in range(2)]
+        return tf.nn.relu6(first - 30) - tf.minimum(tf.nn.relu(second - 30), 3.0)
+
+    def once(x):
+        return tf.clip_by_value(tf.tanh(x) @ W - 33, 0.0, 3.0)
+
+    verification = ps.verify(graph_of(twice), graph_of(once))
+    assert verification
+    assert verification.tried.cuts > 0
+
+
+def test_a_cut_does_not_feed_past_a_node_that_the_result_has_lost():
+    def scores(limit):
+        return graph_of(lambda x: tf.sin(limit(tf.matmul(tf.tanh(x), W, name="logits"))))
+
+    assert ps.verify(scores(lambda x: tf.maximum(x, -20.0)), scores(lambda x: x)).differs
+
+
 def rare_branch(activation, v1_flow):
     def choose(x):
         is_rare = tf.equal(tf.reduce_sum(tf.sin(x)), 0.123)
@@ -110,6 +130,24 @@ def test_a_folded_constant_is_checked_in_a_branch_that_never_runs(v1_flow):
     reference = scaled(lambda: tf.raw_ops.AddV2(x=2.0, y=3.0, name="factor"))
     assert ps.verify(reference, scaled(lambda: tf.constant(5.0, name="factor")))
     assert not ps.verify(reference, scaled(lambda: tf.constant(6.0, name="factor")))
+
+
+@pytest.mark.parametrize("v1_flow", [True, False])
+def test_a_slice_of_zeros_shows_its_bounds_in_its_shape(v1_flow):
+    def filling(rest_of):
+        def step(index, rows, x):
+            return index + 1, tf.concat([rows[:index], x, rest_of(rows, index + 1)], 0), x * 2
+
+        def fill(x):
+            start = [0, tf.zeros([4, 3]), x]
+            invariants = [tf.TensorShape([]), tf.TensorShape([None, 3]), x.shape]
+            return tf.while_loop(lambda index, *_: index < 4, step, start, invariants)[1]
+
+        return graph_of(fill, (1, 3), v1_flow=v1_flow)
+
+    reference = filling(lambda rows, first: rows[first:])
+    assert ps.verify(reference, filling(lambda rows, first: rows[first:, :]))
+    assert ps.verify(reference, filling(lambda rows, first: rows[first - 1 :])).differs
 
 
 def test_a_branch_that_a_set_input_rules_out_is_not_needed():

@@ -1,7 +1,7 @@
 """A mismatch names the first node that diverges."""
 
 import pytest
-from networks import graph_of, network, verdict
+from networks import W, graph_of, network, renamed, verdict
 from support import build, function, normal, placeholder, tf
 
 import protosurgeon as ps
@@ -14,6 +14,15 @@ def test_a_mismatch_names_the_first_node_that_diverges():
     )
     assert found.status == "mismatch"
     assert found.first_divergence == "act"
+
+
+def test_a_node_that_has_changed_its_name_with_its_op_is_blamed_and_not_the_next():
+    def layers(activation):
+        return network(lambda h: tf.exp(activation(tf.cos(h)) @ W, name="last"))
+
+    assert verdict(layers(tf.tanh), layers(tf.sin)).first_divergence == "Tanh"
+    assert verdict(layers(tf.tanh), renamed(layers(tf.sin))).first_divergence == "Tanh"
+    assert verdict(layers(tf.tanh), layers(lambda x: x)).first_divergence == "Tanh"
 
 
 def test_one_wrong_value_in_a_large_weight():
@@ -29,11 +38,14 @@ def test_one_wrong_value_in_a_large_weight():
 
 def test_a_node_in_a_called_function_is_named_as_the_function_does():
     def calling(activation):
-        return network(function(lambda h: tf.exp(activation(h, name="act"))))
+        def head(hidden):
+            return tf.exp(activation(hidden, name="act"))
+
+        return network(function(head))
 
     found = verdict(calling(tf.tanh), calling(tf.sin))
     assert found.first_divergence == "act"
-    assert "(Tanh), in the function '__inference_" in found.detail
+    assert "(Tanh), in the function 'head'." in found.detail
 
 
 @pytest.mark.parametrize("v1_flow", [True, False])

@@ -67,7 +67,14 @@ def power(exponent):
     return placeholder() * tf.cast(placeholder("k", (), "int32"), tf.float32) ** exponent
 
 
+def length_of(index):
+    sequences = [placeholder(name, (None, None)) for name in ("question", "context")]
+    length = tf.cast(tf.shape(sequences[index])[1], tf.float32)
+    return tf.reduce_sum(tf.concat(sequences, axis=1)) / length
+
+
 HIDDEN = {
+    "inputs of unequal lengths": (length_of, 0, 1),
     "the true branch": (branch_on_a_flag, 2.0, 3.0),
     "the first branch of a case": (case_with_first_branch, 2.0, 3.0),
     "a default": (with_a_default, 1.0, 2.0),
@@ -116,15 +123,17 @@ def test_a_trial_on_which_the_reference_gives_nan_is_skipped():
     assert verdict(guarded, root).status == "mismatch"
 
 
-def test_a_factor_of_sizes_is_never_large():
+@pytest.mark.parametrize("v1_flow", [True, False])
+def test_a_factor_of_sizes_is_never_large(v1_flow):
     def pyramid(grow):
         factor = placeholder("factor", ())
         size = tf.while_loop(lambda size: size > 1, lambda size: size * factor, [100.0])
         tf.identity(grow(tf.reshape(size, [])), name="y")
 
-    assert ps.verify(
-        build(lambda: pyramid(lambda x: x + x)), build(lambda: pyramid(lambda x: x * 2))
-    )
+    reference = build(lambda: pyramid(lambda x: x + x), v1_flow=v1_flow)
+    verification = ps.verify(reference, build(lambda: pyramid(lambda x: x * 2), v1_flow=v1_flow))
+    assert verification
+    assert verification.tried.ranges == 0
 
 
 def test_the_same_seed_gives_the_same_verdict():

@@ -10,7 +10,7 @@ import numpy as np
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.execute.feeds import roles, strings
-from protosurgeon.execute.feeds.ranges import USUAL, Draw, Range
+from protosurgeon.execute.feeds.ranges import PERMUTATION, USUAL, Draw, Range
 from protosurgeon.execute.feeds.shapes import Sizes, expected_shape, fill, was_saved_as_scalar
 from protosurgeon.graph.analyses.usage import table_sizes
 from protosurgeon.graph.tensor import Tensor
@@ -74,6 +74,7 @@ class Generator:
         """Returns the shape of the values that `draw` gives for these sizes."""
         if self.is_setting:
             return ()
+        sizes = sizes.of(self.label)
         if self._shape is None and sizes.rank is None and was_saved_as_scalar(self._tensor):
             return ()
         shape = list(fill(self._shape, sizes))
@@ -177,10 +178,16 @@ class Generator:
     def _draw_from(self, values: Range) -> Draw | None:
         if self.dtype == "bool":
             return None
+        if self._is_a_permutation:
+            return PERMUTATION.integers
         if self.dtype.numpy.kind in "iu":
             return None if values.is_large and self._sets_a_size else values.integers
         is_too_large = values.is_large and self._is_a_lone_size
         return None if is_too_large or self._is_a_factor else values.floats
+
+    @cached_property
+    def _is_a_permutation(self) -> bool:
+        return self.dtype.is_integer and roles.is_a_permutation(self._tensor)
 
     @cached_property
     def _is_a_lone_size(self) -> bool:

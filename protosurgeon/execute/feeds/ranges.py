@@ -54,6 +54,7 @@ def _positive(random: np.random.Generator, shape: tuple[int, ...]) -> Any:
 USUAL = Range("usual")
 UNIT = Range("0 to 1", _uniform(0, 1))
 PIXELS = Range("0 to 255", _uniform(0, 255), is_large=True)
+WIDE = Range("wide", normal(0, 20), is_large=True)
 POSITIVE = Range("positive", _positive)
 TIES = Range("ties", _halves, is_exact=True)
 ZEROS = Range("zeros", _integers(0, 0), _integers(0, 0), is_exact=True)
@@ -66,7 +67,7 @@ FURTHER = (
     SIGNED_INTEGERS,
     SMALL_INTEGERS,
     Range("integers to 9", integers=_integers(0, 9)),
-    Range("wide", normal(0, 20), is_large=True),
+    WIDE,
     POSITIVE,
     TIES,
     Range("tiny", normal(0, 1e-3)),

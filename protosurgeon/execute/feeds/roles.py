@@ -46,6 +46,7 @@ _SIZE_ARGUMENTS = {
 }
 """The inputs of each op that decide how much memory it takes."""
 
+_PERMUTATION_ARGUMENTS = (("InvertPermutation", 0), ("Transpose", 1), ("ConjugateTranspose", 1))
 _SAME_NUMBERS = kinds.RESHAPES | {"Cast", "Slice", "StridedSlice", "Transpose", "Unpack"}
 _SPECTRA = ("AudioSpectrogram", "RFFT", "Mfcc")
 
@@ -95,6 +96,14 @@ def sets_a_size(tensor: Tensor) -> bool:
         if consumer.op == "_Retval" and consumer.attrs["T"] == "bool":
             return True
     return False
+
+
+def is_a_permutation(tensor: Tensor) -> bool:
+    """Tells whether an op refuses it unless it holds each index once."""
+    return any(
+        (consumer.op, index) in _PERMUTATION_ARGUMENTS
+        for consumer, index in uses(tensor, kinds.IDENTITIES | {"Cast"})
+    )
 
 
 def is_compared(tensor: Tensor) -> bool:

@@ -38,6 +38,19 @@ class Sizes(NamedTuple):
     """The sizes of the other open axes in turn. The last one repeats."""
     rank: int | None = None
     """The rank where it is open. With None, an input that was saved as a scalar is one."""
+    apart: tuple[str, Sizes] | None = None
+    """The name of one input that has sizes of its own, and those sizes."""
+
+    def of(self, label: str) -> Sizes:
+        """Returns the sizes for one input."""
+        if self.apart is None:
+            return self
+        name, own = self.apart
+        return own if name == label else self
+
+    def except_for(self, label: str, own: Sizes) -> Sizes:
+        """Returns these sizes for all inputs but one."""
+        return self._replace(apart=(label, own))
 
 
 def expected_shape(tensor: Tensor) -> Shape:

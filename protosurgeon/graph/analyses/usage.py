@@ -12,6 +12,7 @@ from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds
 
 if TYPE_CHECKING:
+    from protosurgeon.graph.graph import Graph
     from protosurgeon.graph.node import Node
 
 SAME_SHAPE = (
@@ -46,7 +47,20 @@ SAME_VALUES = SAME_SHAPE | {
 
 
 def uses(tensor: Tensor, through: frozenset[str]) -> Iterator[tuple[Node, int]]:
-    """Yields each consumer with its input's index, looking through some ops and into functions."""
+    """Yields each consumer with its input's index, looking through some ops and functions."""
+    callers: dict[Graph, Node] = {}
+
+    def entered(call: Node, index: int) -> Iterator[Tensor]:
+        for function, first_input, gives_outputs, _ in calls.callees(call):
+            if index >= first_input:
+                if gives_outputs:
+                    callers.setdefault(function.body, call)
+                yield function.body.arguments[index - first_input].output
+
+    def returned(call: Node, index: int) -> Iterator[Tensor]:
+        yield Tensor(call, index)
+        if call.op in kinds.WHILES:
+            yield from entered(call, index)
 
     def passed_on(tensor: Tensor) -> Iterator[Tensor]:
         for consumer, index in tensor.uses:
@@ -54,9 +68,9 @@ def uses(tensor: Tensor, through: frozenset[str]) -> Iterator[tuple[Node, int]]:
                 yield Tensor(consumer, index)
             elif consumer.op in through:
                 yield from consumer.outputs
-            for function, first_input, _, _ in calls.callees(consumer):
-                if index >= first_input:
-                    yield function.body.arguments[index - first_input].output
+            elif consumer.op == "_Retval" and consumer.graph in callers:
+                yield from returned(callers[consumer.graph], consumer.attrs["index"])
+            yield from entered(consumer, index)
 
     for reached in walks.reach([tensor], passed_on):
         yield from reached.uses

@@ -28,6 +28,8 @@ class Glimpse(NamedTuple):
     iterations: int = 1
     checksum: int | None = None
     """That of all elements, for a constant that is larger than its sample."""
+    changes_shape: bool = False
+    """Whether its shape differed between the iterations of a loop."""
 
 
 def glimpse_of(value: Array, size: int = _SAMPLE_SIZE) -> Glimpse:
@@ -84,7 +86,8 @@ def _joined(iterations: list[Glimpse]) -> Glimpse:
     first, *later = iterations
     thinned = glimpse_of(first.sample, _SAMPLE_SIZE_IN_A_LOOP)
     samples = np.concatenate([thinned.sample, *(glimpse.sample for glimpse in later)])
-    return Glimpse(max(glimpse.shape for glimpse in iterations), np.sort(samples), len(iterations))
+    shapes = {glimpse.shape for glimpse in iterations}
+    return Glimpse(max(shapes), np.sort(samples), len(iterations), changes_shape=len(shapes) > 1)
 
 
 class Evidence:
@@ -95,6 +98,8 @@ class Evidence:
         """The shape that each tensor had when it was first computed."""
         self.lively: set[Hashable] = set()
         """The tensors that have had clearly different values."""
+        self.resized: set[Hashable] = set()
+        """The tensors whose shape has changed between the iterations of a loop."""
         self._predicates = predicates
         self._first: dict[Hashable, Glimpse] = {}
         self._chosen: dict[Hashable, set[int]] = {}
@@ -102,6 +107,8 @@ class Evidence:
     def add(self, glimpses: Mapping[Hashable, Glimpse]) -> None:
         for key, glimpse in glimpses.items():
             self.shapes.setdefault(key, glimpse.shape)
+            if glimpse.changes_shape:
+                self.resized.add(key)
             if key in self._predicates and glimpse.sample.dtype != object:
                 values = np.unique(glimpse.sample[closeness.finite(glimpse.sample)])
                 self._chosen.setdefault(key, set()).update(int(value) for value in values)

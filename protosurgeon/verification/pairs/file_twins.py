@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from protosurgeon.errors import RunError
 from protosurgeon.graph import walks
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.graph.tensor_protos import Array
@@ -33,18 +34,18 @@ class Twin(NamedTuple):
     """A tensor of the file that holds the values of one of the graph."""
 
     name: str
-    shape: tuple[int, ...]
     dtype: Any
     has_channels_first: bool
 
     def from_file(self, value: Array) -> Array:
         return np.moveaxis(value, 1, -1) if self.has_channels_first else value
 
-    def to_file(self, value: Array) -> Array:
+    def to_file(self, value: Array, shape: tuple[int, ...]) -> Array:
+        """Returns a value of the graph as the file has it, which is in the given shape."""
         if self.has_channels_first:
-            batch, channels, *sizes = self.shape
+            batch, channels, *sizes = shape
             value = np.moveaxis(value.reshape(batch, *sizes, channels), -1, 1)
-        return np.array(value.reshape(self.shape), self.dtype, order="C")
+        return np.array(value.reshape(shape), self.dtype, order="C")
 
 
 class _Candidates(NamedTuple):
@@ -62,6 +63,7 @@ class FileTwins:
         self.draws: dict[Tensor, FileOp] = {}
         """The file's op for each random draw of the graph."""
         self._file = file
+        self._shapes_in_file: dict[tuple[Tensor, tuple[int, ...]], tuple[int, ...]] = {}
 
     def look_among_last_layers(self, layers: list[Tensor]) -> None:
         if layers:
@@ -99,13 +101,24 @@ class FileTwins:
         self, tensor: Tensor, ours: Glimpse, inside: Mapping[str, Array], recorder: Recorder
     ) -> Array | None:
         """Returns what the file computed for a tensor, in the graph's shape."""
-        if tensor not in self.found:
+        if tensor not in self.found and ours.sample.size:
             self.found[tensor] = _nearest(ours, self.candidates[tensor], inside, recorder)
-        twin = self.found[tensor]
+        twin = self.found.get(tensor)
         if twin is None:
             return None
         value = twin.from_file(inside[twin.name])
-        return value.reshape(ours.shape) if value.size == math.prod(ours.shape) else value
+        if value.size != math.prod(ours.shape):
+            return value
+        self._shapes_in_file[tensor, ours.shape] = inside[twin.name].shape
+        return value.reshape(ours.shape)
+
+    def feed_for(self, tensor: Tensor, value: Array) -> dict[str, Array]:
+        """Returns what to feed a copy of the file where the graph is fed this value."""
+        twin = self.found.get(tensor)
+        shape = self._shapes_in_file.get((tensor, value.shape))
+        if twin is None or shape is None:
+            raise RunError(f"The file cannot be fed at '{tensor}'.")
+        return {twin.name: twin.to_file(value, shape)}
 
 
 def _last_layers_of(file: FileGraph) -> list[str]:
@@ -136,7 +149,7 @@ def _nearest(
     ours: Glimpse, candidates: _Candidates, values: Mapping[str, Array], recorder: Recorder
 ) -> Twin | None:
     """Returns the candidate whose values are nearest to ours, if one is near enough."""
-    if not ours.sample.size or ours.sample.dtype == object:
+    if ours.sample.dtype == object:
         return None
     sample = np.nan_to_num(closeness.widened(ours.sample), posinf=0, neginf=0)
     distances = {}
@@ -146,7 +159,7 @@ def _nearest(
             continue
         layouts = (False, True) if value.ndim > 2 else (False,)
         for has_channels_first in layouts:
-            twin = Twin(name, value.shape, value.dtype, has_channels_first)
+            twin = Twin(name, value.dtype, has_channels_first)
             theirs = closeness.widened(recorder.glimpse(twin.from_file(value)).sample)
             distances[twin] = np.abs(np.nan_to_num(theirs, posinf=0, neginf=0) - sample).sum()
     nearest = min(distances, key=lambda twin: distances[twin], default=None)

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from protosurgeon.errors import RunError
 from protosurgeon.execute import draws
 from protosurgeon.execute.feeds.generated import Generator
 from protosurgeon.execute.runner import Runner, as_array
@@ -142,12 +141,8 @@ class _GraphAndFile(Pair):
     def run(self, trial: Trial, recorder: Recorder) -> Outcome:
         expected, fed = self._run_graph(trial, recorder)
         for seam, value in trial.cut.items():
-            if seam in self._logits:
-                continue  # What logits lead to is fed already.
-            twin = self._twins.found.get(seam)
-            if twin is None:
-                raise RunError(f"The file cannot be fed at '{seam}'.")
-            fed[twin.name] = twin.to_file(value)
+            if seam not in self._logits:  # What logits lead to is fed already.
+                fed |= self._twins.feed_for(seam, value)
         glimpses = recorder.glimpses()
         seams = [seam for seam in self.seams if seam in glimpses]
         exposed = self._twins.names_for(seams)
