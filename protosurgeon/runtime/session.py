@@ -33,6 +33,8 @@ class Meter:
         """A run that takes longer ends in a RunError, as one does on feeds that do not suit."""
         self.follows_values = False
         """Whether two runs on the same shapes may take very different work."""
+        self.trace: Any = None
+        """The RunMetadata of the latest run that was traced."""
 
 
 @contextmanager
@@ -96,6 +98,7 @@ class _Runner:
             trace = tf.RunMetadata()
             values = self._session.run(list(fetches), dict(feeds), options, trace)
             self._work_by_kind_of_run[kind] = _work_in(trace)
+            meter.trace = trace
         meter.work += self._work_by_kind_of_run[kind]
         return list(values)
 

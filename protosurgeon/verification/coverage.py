@@ -82,6 +82,12 @@ class Coverage:
         own_refuted = [tensor for tensor in self.flow.edges if tensor in refuted]
         return walks.reach([*self.changed, *own_refuted], affected)
 
+    def has_only_linear_suspects(self) -> bool:
+        """Tells whether each suspect is a linear function of the tensors that vary."""
+        flow = self.flow
+        suspects = [one for one in self.suspects() if not _computes_nothing(one, flow)]
+        return all(flow.is_linear(one) for one in suspects if not flow.is_constant(one))
+
     def open_region(self) -> dict[Tensor, None]:
         """Returns all that lies behind the suspects which further trials can say more about."""
         suspects = self.suspects()

@@ -21,6 +21,8 @@ from protosurgeon.verification.verdicts import Verification
 
 _WORK_FOR_ROUTINE_TRIALS = 4 * 10**9
 """In the bytes that a Meter counts, which is about a second. No verdict depends on a clock."""
+_WORK_FOR_LINEAR_CHANGES = 10**9
+"""A linear node that agrees on random values agrees on all, so other ranges show little more."""
 _WORK_FOR_MISSING_COVERAGE = 4 * 10**10
 _WORK_IN_VAIN = 2 * 10**9
 _FEWEST_TRIALS = 2
@@ -146,13 +148,15 @@ class _Proof:
         self._follow([one_shape, another_shape])
         if len(self._bench.trials) < _FEWEST_TRIALS:
             self._follow([again])
-        recipes = [again, *plan.settings(sizes, self._thresholds)]
-        recipes += plan.where_the_result_is_narrower(sizes)
-        if is_changed:
-            recipes += plan.further(sizes, self._thresholds)
+        recipes = plan.settings(sizes, self._thresholds) + plan.where_the_result_is_narrower(sizes)
+        self._follow(recipes, _WORK_FOR_ROUTINE_TRIALS)
+
+        recipes = plan.further(sizes, self._thresholds) if is_changed else []
+        recipes.append(again)
         if is_changed and self._is_discrete():
             recipes += plan.repeats(sizes, _REPEATS_IF_DISCRETE)
-        self._follow(recipes, _WORK_FOR_ROUTINE_TRIALS)
+        is_linear = all(coverage.has_only_linear_suspects() for coverage in self._bench.coverages)
+        self._follow(recipes, _WORK_FOR_LINEAR_CHANGES if is_linear else _WORK_FOR_ROUTINE_TRIALS)
 
     def _try_further_samples(self) -> None:
         """Runs all of the user's feeds, outside the budget. Only the first few are listened to."""

@@ -131,6 +131,10 @@ class Plan:
         """The inputs that get generated values."""
         return self._generated
 
+    @property
+    def _generators(self) -> list[Generator]:
+        return [self._inputs[label].generator for label in self._generated]
+
     def attempts(self) -> Iterator[Trial]:
         """Yields trials to begin with. The first that the reference accepts sets the sizes."""
         sizes = list(self._candidate_sizes())
@@ -204,7 +208,7 @@ class Plan:
 
     def _with_inputs_apart(self, base: Sizes) -> list[Recipe]:
         """Returns trials in which one input is longer than the others, or has more rows."""
-        generators = [self._inputs[label].generator for label in self._generated]
+        generators = self._generators
         longer = base._replace(lengths=tuple(length + 3 for length in base.lengths))
         taller = base._replace(batch=base.batch + 1)
         recipes = []
@@ -229,9 +233,15 @@ class Plan:
         roomy = base
         if self._elements(base) < _ENOUGH_ELEMENTS:
             roomy = base._replace(batch=_ROOMY_BATCH)
-        all_ranges = [*ranges.around(thresholds), *ranges.FURTHER]
+        elif self._elements(base._replace(batch=1)) > _FEW_ELEMENTS:
+            roomy = base._replace(batch=1)  # One large row meets a range as well as two.
+        all_ranges = [
+            values
+            for values in (*ranges.around(thresholds), *ranges.FURTHER)
+            if any(generator.follows(values) for generator in self._generators)
+        ]
         recipes = [Recipe(roomy, values) for values in all_ranges]
-        recipes += self._with_inputs_apart(base)
+        recipes += [Recipe(roomy), *self._with_inputs_apart(base)]
         recipes += [Recipe(base._replace(lengths=short)) for short in ((1,), (2, 3), (5, 4))]
         very_long = base._replace(lengths=(_VERY_LONG, base.lengths[0]))
         if self._elements(very_long) == self._elements(base) < _ENOUGH_ELEMENTS:
@@ -272,7 +282,7 @@ class Plan:
 
     def make(self, recipe: Recipe) -> Trial | None:
         """Returns the trial, or None if it would be like an earlier one."""
-        generators = [self._inputs[label].generator for label in self._generated]
+        generators = self._generators
         if not any(generator.follows(recipe.values) for generator in generators):
             recipe = recipe._replace(values=ranges.USUAL)
         has_data = any(not generator.is_setting for generator in generators)
@@ -318,7 +328,7 @@ class Plan:
             yield Sizes(batch, longer, rank)
 
     def _elements(self, sizes: Sizes) -> int:
-        generators = [self._inputs[label].generator for label in self._generated]
+        generators = self._generators
         return max((math.prod(generator.shape(sizes)) for generator in generators), default=0)
 
     def _has_open_batch(self, label: str) -> bool:

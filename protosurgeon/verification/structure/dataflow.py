@@ -24,6 +24,8 @@ _LAYERS = frozenset(
     for op in kinds.WITH_WEIGHTS | kinds.FUSED_BATCH_NORMS | {"BiasAdd"}
     if not any(word in op for word in _NONLINEAR_LAYERS)
 )
+_SUMS = kinds.ADDITIONS | {"Sub", "AddN", "BiasAdd"}
+_LINEAR_IN_THE_FIRST_INPUT = _LAYERS | kinds.RESHAPES | {"RealDiv", "Transpose", "Pad", "Mean"}
 _LENGTH_READERS = frozenset({"TensorArraySizeV3", "TensorListLength", "TensorListElementShape"})
 _SIZE_READERS = kinds.SHAPE_READERS | _LENGTH_READERS
 _FLOW_READERS = ("TensorArrayRead", "TensorArrayGather", "TensorArrayConcat", "TensorArraySize")
@@ -123,6 +125,18 @@ class Dataflow:
 
     def is_constant(self, tensor: Tensor) -> bool:
         return tensor not in self.varying and tensor not in self.sized
+
+    def is_linear(self, tensor: Tensor) -> bool:
+        """Tells whether it is a sum of floats that are each scaled by a constant."""
+        node = tensor.node
+        if tensor in self.sized or tensor.dtype is None or not tensor.dtype.is_float:
+            return False
+        if node.op in _SUMS:
+            return True
+        constant = [self.is_constant(operand) for operand in node.inputs]
+        if node.op == "Mul":
+            return any(constant)
+        return node.op in _LINEAR_IN_THE_FIRST_INPUT and all(constant[1:])
 
     def plain(self, tensor: Tensor) -> Tensor:
         """Returns the tensor behind any identities, which a rewrite may add or drop at will."""
