@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 from support import ROOT, with_port
 
@@ -50,6 +51,14 @@ def ends_of(path):
         inputs = [details["name"] for details in interpreter.get_input_details()]
         outputs = [details["name"] for details in interpreter.get_output_details()]
     return [inputs, outputs]
+
+
+def litert_ops(path):
+    """Returns the ops of a .tflite file, with those of its loops and branches."""
+    model = schema.ModelT.InitFromPackedBuf(path.read_bytes())
+    names = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+    operators = [one for subgraph in model.subgraphs for one in subgraph.operators or ()]
+    return [names[model.operatorCodes[one.opcodeIndex].builtinCode] for one in operators]
 
 
 def _run_on_litert(path, outputs, feeds):

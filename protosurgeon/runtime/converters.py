@@ -6,7 +6,6 @@ import importlib.util
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from protosurgeon.errors import RunError, SurgeryError
@@ -59,11 +58,12 @@ def isolated(failure: str, function: Callable[..., Result], *arguments: Any) -> 
     That is for native code that may crash, which also becomes an UnconvertedError.
     """
     try:
-        return call_in_child(partial(_guarded, failure, function), *arguments)
+        result: Result = call_in_child(_guarded, failure, function, arguments)
     except CrashError as error:
         raise UnconvertedError(f"{failure}: {error}.", []) from error
+    return result
 
 
-def _guarded(failure: str, function: Callable[..., Any], *arguments: Any) -> Any:
+def _guarded(failure: str, function: Callable[..., Result], arguments: Iterable[Any]) -> Result:
     with third_party(failure):
         return function(*arguments)

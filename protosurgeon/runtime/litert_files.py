@@ -15,6 +15,7 @@ from protosurgeon.runtime.schemas import GraphDef
 from protosurgeon.support import isolation
 
 _FILE_IDENTIFIER = b"TFL3"
+_BUFFER_ALIGNMENT = 16
 _INTERPRETERS_KEPT = 2
 """Verification runs a file and a copy of it in turn."""
 
@@ -84,7 +85,16 @@ def unpacked(data: bytes) -> Any:
 
 def serialized(model: Any) -> bytes:
     """Returns the content of the .tflite file of an unpacked model."""
-    builder = import_module("flatbuffers").Builder()
+
+    class AligningBuilder(import_module("flatbuffers").Builder):  # type: ignore[misc]
+        """Aligns the weights as the schema asks, which the generated classes neglect."""
+
+        def CreateNumpyVector(self, array: Any) -> Any:
+            if array.itemsize == 1:
+                self.Prep(_BUFFER_ALIGNMENT, array.size)
+            return super().CreateNumpyVector(array)
+
+    builder = AligningBuilder()
     builder.Finish(model.Pack(builder), file_identifier=_FILE_IDENTIFIER)
     return bytes(builder.Output())
 

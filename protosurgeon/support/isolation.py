@@ -76,6 +76,7 @@ class _Child:
 
 
 _lock = threading.Lock()
+_is_child = threading.Event()
 _children: list[_Child] = []
 """Holds the latest child, once there is one."""
 
@@ -88,6 +89,8 @@ def warm_up(module: str) -> None:
 
 def call_in_child(function: Callable[..., Result], *arguments: Any) -> Result:
     """Returns what a module-level function returns in the child, or raises what it raises."""
+    if _is_child.is_set():
+        return function(*arguments)
     with _lock:
         result, error = _running_child(__name__).ask((function, arguments))
     if error is not None:
@@ -111,10 +114,11 @@ def _describe_end(exit_code: int) -> str:
 
 def serve(first_import: str) -> None:
     """Answers requests until the program closes the pipe. This is all that the child does."""
-    with os.fdopen(os.dup(_STDOUT), "wb") as answers:
+    _is_child.set()
+    with os.fdopen(os.dup(_STDOUT), "wb") as answers, suppress(EOFError):
         os.dup2(_STDERR, _STDOUT)  # What a library prints must not end up among the answers.
         import_module(first_import)
-        while sys.stdin.buffer.peek():  # type: ignore[attr-defined]
+        while True:
             pickle.dump(_answer(), answers, pickle.HIGHEST_PROTOCOL)
             answers.flush()
 

@@ -105,7 +105,7 @@ _ALL = (
         name="litert",
         runtime="LiteRT",
         backend=LiteRtBackend(),
-        limits=(*converters.LITERT, *litert.MISSING_OPS),
+        limits=litert.LIMITS,
         float_limits=[litert.FAKE_QUANTIZATION],
     ),
     Target(

@@ -179,8 +179,10 @@ def _explained(error: UnconvertedError, conversion: Conversion) -> SurgeryError:
         for label, name in conversion.inputs.items()
         if shapes.size(graph.tensor(name).shape) is None
     ]
-    if not open_inputs:
-        return SurgeryError(str(error))
-    return SurgeryError(
-        f"{error} Fixing the shape of {listing(open_inputs)} with --input-shape may help."
+    sentences = [str(error)]
+    if open_inputs:
+        sentences.append(f"Fixing the shape of {listing(open_inputs)} with --input-shape may help.")
+    sentences.append(
+        f"`protosurgeon reduce --target {target.name}` finds the smallest part that fails."
     )
+    return SurgeryError(" ".join(sentences))

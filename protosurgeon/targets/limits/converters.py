@@ -1,20 +1,15 @@
-"""Lists what no converted file can hold, and what the LiteRT converter gets wrong."""
+"""Lists what no converted file can hold."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
-from protosurgeon.graph.analyses import constants
 from protosurgeon.graph.node import Node
 from protosurgeon.ops import kinds
 from protosurgeon.rewrite.rules import Rule
 from protosurgeon.targets.limits import common, control_flow
 from protosurgeon.targets.limits.limit import Limit
-from protosurgeon.targets.lowerings import activations, arithmetic, arrays, assertions, layers
-
-_LITERT_EPSILON = 1e-12
-_EPSILON_GUARDS = kinds.ADDITIONS | {"Maximum"}
+from protosurgeon.targets.lowerings import activations, arrays, assertions, layers
 
 
 def unconverted(ops: Collection[str], *lowerings: Rule) -> Limit:
@@ -24,25 +19,6 @@ def unconverted(ops: Collection[str], *lowerings: Rule) -> Limit:
 
 def _is_quantized(node: Node) -> bool:
     return "Quantize" in node.op or "Requantiz" in node.op
-
-
-def _epsilons_behind(square: Node) -> Iterator[float]:
-    """Yields the epsilon of each L2 normalization that begins with this Square."""
-    sums = [node for node in square.consumers if node.op == "Sum"]
-    guards = [node for total in sums for node in total.consumers if node.op in _EPSILON_GUARDS]
-    for guard in guards:
-        for tensor in guard.inputs:
-            value = constants.value_of(tensor)
-            if value is not None and value.size == 1:
-                yield value.item()
-
-
-def _has_own_epsilon(square: Node) -> bool:
-    """Returns whether LiteRT would fuse a normalization into its op with a fixed epsilon."""
-    if square.inputs[0].node.op == "Abs":
-        return False  # The converter's pattern does not look through an Abs.
-    epsilons = _epsilons_behind(square)
-    return any(not math.isclose(epsilon, _LITERT_EPSILON, rel_tol=1e-3) for epsilon in epsilons)
 
 
 EVERY_CONVERTER = (
@@ -57,18 +33,4 @@ EVERY_CONVERTER = (
     unconverted(kinds.FUSED_BATCH_NORMS, layers.spell_out_batch_norm),
     unconverted(["Erfc"], activations.erfc),
     unconverted(["EnsureShape", "GuaranteeConst", "PlaceholderWithDefault"], arrays.plain_identity),
-)
-
-LITERT = (
-    *EVERY_CONVERTER,
-    control_flow.LISTS,
-    common.FLOAT64,
-    Limit(
-        "begins a normalization with an epsilon of its own",
-        ops=["Square"],
-        test=_has_own_epsilon,
-        lowerings=[arithmetic.square_of_magnitude],
-    ),
-    unconverted(["Erf"], activations.erf),
-    unconverted(["Softplus"], activations.softplus),
 )

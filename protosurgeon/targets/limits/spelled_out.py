@@ -80,6 +80,7 @@ ON_REAL = (
     segments.reduce_sorted_segments,
     segments.reduce_sparse_segments,
     segments.count_into_bins,
+    segments.histogram_by_edges,
     segments.histogram,
     scatters.scatter_as_sums,
     scatters.scatter_as_reduction,

@@ -58,10 +58,22 @@ def _zero_for_each_matrix(matrices: Tensor) -> Any:
 @rule(op.BatchMatMul("a", "b", where=_is_real))
 def product_as_sum(root: Node, a: Tensor, b: Tensor) -> Any:
     """Spells BatchMatMul as a broadcast Mul and a Sum, which needs memory for every term."""
-    if root.attrs["adj_x"] and root.attrs["adj_y"]:
+    return _sum_of_terms(a, b, root.attrs["adj_x"], root.attrs["adj_y"])
+
+
+@rule(op("MatMul", "BatchMatMul", "BatchMatMulV2")("a", "b", T=lambda dtype: dtype.is_integer))
+def integer_product_as_sum(root: Node, a: Tensor, b: Tensor) -> Any:
+    """Spells any product of integer matrices as a broadcast Mul and a Sum."""
+    if root.op == "MatMul":
+        return _sum_of_terms(a, b, root.attrs["transpose_a"], root.attrs["transpose_b"])
+    return _sum_of_terms(a, b, root.attrs["adj_x"], root.attrs["adj_y"])
+
+
+def _sum_of_terms(a: Tensor, b: Tensor, transposes_a: bool, transposes_b: bool) -> Any:
+    if transposes_a and transposes_b:
         return None
-    if root.attrs["adj_x"]:
+    if transposes_a:
         return op.Sum(op.ExpandDims(a, -1) * op.ExpandDims(b, -2), -3)
-    if root.attrs["adj_y"]:
+    if transposes_b:
         return op.Sum(op.ExpandDims(a, -2) * op.ExpandDims(b, -3), -1)
     return op.Sum(op.ExpandDims(a, -1) * op.ExpandDims(b, -3), -2)

@@ -18,9 +18,11 @@ from protosurgeon.targets.lowerings.numeric import (
     bits,
     diagonals,
     elementwise,
+    integers,
     linear_systems,
     losses,
     special,
+    trigonometry,
 )
 from protosurgeon.targets.lowerings.signal import audio, fourier, pairs
 from protosurgeon.targets.lowerings.vision import (
@@ -333,6 +335,12 @@ FEATURES = {
         Example(dense_bincount, SORTED_IDS, floats()),
         Example(dense_bincount, PADDED_IDS, normal(4, 4)),
         Example(partial(dense_bincount, binary_output=True), PADDED_IDS),
+    ],
+    segments.histogram_by_edges: [
+        Example(lambda x: tf.histogram_fixed_width(x, [-1.0, 1.0], 10), normal(9, 9).round(1)),
+        Example(lambda x: tf.histogram_fixed_width(x, [-1.0, 1.0], 2), floats(-1e-20, -1e-10, 0)),
+        Example(lambda x: tf.histogram_fixed_width(x, [0.0, 1.0], 1), normal(5)),
+        Example(lambda x: tf.histogram_fixed_width(x, [-9, 12], 7), np.arange(-11, 15, dtype="i")),
     ],
     segments.histogram: [
         Example(lambda x: tf.histogram_fixed_width(x, [-1.0, 1.0], 10), normal(9, 9).round(1)),
@@ -696,3 +704,32 @@ SIGNAL = {
 }
 
 EXAMPLES = NUMERIC | FEATURES | VISION | SIGNAL
+
+LONGS = longs(-(2**63) + 1, -(2**40), -7, 3, 2**31, 2**62 + 1, 2**63 - 1)
+
+FOR_LITERT = {
+    elementwise.clip_by_comparing: [
+        Example(lambda x: raw.ClipByValue(t=x, clip_value_min=-1.0, clip_value_max=0.5), normal(9))
+    ],
+    integers.magnitude: [Example(tf.abs, LONGS)],
+    integers.sign: [Example(tf.sign, np.append(LONGS, 0))],
+    integers.complement: [Example(tf.bitwise.invert, LONGS)],
+    integers.relu6_by_clamping: [Example(tf.nn.relu6, LONGS)],
+    integers.index_of_extreme: [Example(tf.argmin, np.tile(LONGS[::-1], 2))],
+    integers.truncating_division: [Example(lambda x, y: raw.Div(x=x, y=y), LONGS[:, None], LONGS)],
+    integers.long_division: [Example(tf.floordiv, LONGS[:, None], LONGS)],
+    slicing.add_axes_after_slicing: [Example(lambda x: x[None, 1:, ..., None, 0], IMAGES)],
+    slicing.reverse_each_axis: [Example(partial(tf.reverse, axis=[0, -1]), IMAGES)],
+    slicing.split_by_sizes: [Example(lambda x: tf.split(x, 3, -2), IMAGES)],
+    slicing.unpack_by_gathering: [Example(partial(tf.unstack, axis=-1), IMAGES, fixed=1)],
+    trigonometry.tangent: [Example(tf.tan, EDGES)],
+    trigonometry.arctangent: [Example(tf.atan, EDGES)],
+    trigonometry.arcsine: [Example(tf.asin, EDGES)],
+    trigonometry.arccosine: [Example(tf.acos, EDGES)],
+    trigonometry.hyperbolic_cosine: [Example(tf.cosh, EDGES)],
+    trigonometry.hyperbolic_sine: [Example(tf.sinh, EDGES)],
+    trigonometry.inverse_hyperbolic_sine: [Example(tf.asinh, EDGES)],
+    trigonometry.inverse_hyperbolic_cosine: [Example(tf.acosh, EDGES)],
+    trigonometry.inverse_hyperbolic_tangent: [Example(tf.atanh, EDGES)],
+}
+"""Lists the rules for ops that the other targets have."""

@@ -164,6 +164,7 @@ EXAMPLES = {
         lambda x: tf.transpose(tf.argmax(x, 3)),
         lambda x: tf.nn.relu(tf.cast(x, tf.float16)),
     ],
+    mobile_dtypes.compute_in_wider_dtype: [lambda x: tf.cast(whole(x), tf.int8) * 77],
     products.product_with_a_matrix: [
         lambda x: tf.raw_ops.BatchMatMulV2(x=x, y=normal(6, 3)),
         lambda x: tf.raw_ops.BatchMatMulV2(x=x, y=normal(3, 6), adj_y=True),
@@ -177,6 +178,7 @@ EXAMPLES = {
         lambda x: tf.raw_ops.BatchMatMul(x=x, y=x * x, adj_x=True),
         lambda x: tf.raw_ops.BatchMatMul(x=x, y=x * x, adj_y=True),
     ],
+    products.integer_product_as_sum: [lambda x: whole(x[0, 0]) @ whole(swapped(x)[0, 1])],
     recurrences.unroll_block_lstm: [
         clipped_lstm_with_peepholes,
         partial(block_lstm, make_lstm=tf.raw_ops.BlockLSTMV2),
@@ -250,7 +252,7 @@ def test_every_rule_is_listed_by_a_limit(tmp_path):
         for limit in target.all_limits:
             lowerings_of_limit = [*limit.lowerings, *limit.last_lowerings]
             listed.update(item for item in lowerings_of_limit if isinstance(item, Rule))
-    assert listed == defined_rules() | kernel_examples.EXAMPLES.keys()
+    assert listed == {*defined_rules(), *kernel_examples.EXAMPLES, *kernel_examples.FOR_LITERT}
 
 
 @pytest.mark.parametrize(("rule", "compute"), cases(EXAMPLES))

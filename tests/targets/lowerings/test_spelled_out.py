@@ -6,7 +6,7 @@ from ai_edge_litert.interpreter import Interpreter
 from runtimes import run_exported
 from support import build, normal, run, tf
 from targets.exports import IMAGE, assert_file_is_right, exported, graph_of
-from targets.lowerings.kernel_examples import EXAMPLES, Example
+from targets.lowerings.kernel_examples import EXAMPLES, FOR_LITERT, Example
 
 import protosurgeon as ps
 from protosurgeon.targets.limits.spelled_out import SPELLED_OUT
@@ -14,30 +14,17 @@ from protosurgeon.targets.lowerings.features import segments
 from protosurgeon.targets.lowerings.numeric import elementwise, losses
 from protosurgeon.targets.lowerings.vision import suppression
 
-CASES = [
-    pytest.param(rule, example, id=f"{rule.name}-{index}")
-    for rule, examples in EXAMPLES.items()
-    for index, example in enumerate(examples)
-]
+
+def cases_of(table):
+    return [
+        pytest.param(rule, example, id=f"{rule.name}-{index}")
+        for rule, examples in table.items()
+        for index, example in enumerate(examples)
+    ]
 
 
-SHORTFALLS_OF_LITERT = {
-    "atan2-0": "Its Atan2 does not broadcast.",
-    "bitwise_by_digits-2": "It cannot divide int64.",
-    "bitwise_by_digits-5": "It cannot divide int64.",
-    "shift_right-2": "It cannot divide int64.",
-    "reshape_sparse-0": "It cannot divide int64.",
-    "log_gamma-0": "Its arithmetic clips infinities.",
-    "hurwitz_zeta-0": "Its arithmetic clips infinities.",
-    "histogram-0": "Without float64, a value on the edge of a bin may fall into the next.",
-}
-
-
-def marked_for_litert(case):
-    if case.id not in SHORTFALLS_OF_LITERT:
-        return case
-    mark = pytest.mark.xfail(reason=SHORTFALLS_OF_LITERT[case.id], strict=True)
-    return pytest.param(*case.values, id=case.id, marks=mark)
+CASES = cases_of(EXAMPLES)
+ALL_CASES = CASES + cases_of(FOR_LITERT)
 
 
 class Source:
@@ -79,7 +66,7 @@ def test_every_rule_has_examples():
     assert set(SPELLED_OUT) <= EXAMPLES.keys()
 
 
-@pytest.mark.parametrize(("rule", "example"), CASES)
+@pytest.mark.parametrize(("rule", "example"), ALL_CASES)
 def test_a_rule_fires_and_agrees_with_the_kernel(rule, example):
     source = Source(example, is_open=True)
     model = ps.load(source.graph_def)
@@ -124,7 +111,7 @@ def test_unity_suppresses_in_a_batch_of_open_size(example, tmp_path):
     Source(with_fixed_classes, is_open=True).assert_exports_to("unity", tmp_path)
 
 
-@pytest.mark.parametrize(("rule", "example"), [marked_for_litert(case) for case in CASES])
+@pytest.mark.parametrize(("rule", "example"), ALL_CASES)
 def test_litert_agrees_with_the_kernel_on_open_sizes(rule, example, tmp_path):
     Source(example, is_open=True).assert_exports_to("litert", tmp_path)
 

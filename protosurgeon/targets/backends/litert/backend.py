@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from protosurgeon.graph import names
+from protosurgeon.model.model import Model
 from protosurgeon.model.signatures.interface import DEFAULT_SIGNATURE
 from protosurgeon.runtime import converters, litert_files
 from protosurgeon.runtime.file_graphs import LitertGraph
@@ -12,6 +14,10 @@ from protosurgeon.support.wording import not_found
 from protosurgeon.targets.backends.backend import ExportedFile, Quantization
 from protosurgeon.targets.backends.converting import Conversion, ConvertingBackend, Encoded
 from protosurgeon.targets.backends.litert import endpoints
+from protosurgeon.targets.lowerings.numeric import fused_activations
+
+if TYPE_CHECKING:
+    from protosurgeon.targets.target import Target
 
 _QUANTIZATIONS = {
     "float16": Quantization("float16"),
@@ -34,6 +40,11 @@ class LiteRtBackend(ConvertingBackend):
     def require_tools(self) -> None:
         converters.require("litert", "ai_edge_litert")
         litert_files.start_converter()
+
+    def after_lowering(self, target: Target, model: Model) -> None:
+        for graph in model.graph.with_bodies():
+            fused_activations.fusable_gelu(graph)
+            fused_activations.fusable_hard_swish(graph)
 
     def encode(self, conversion: Conversion) -> Encoded:
         model = conversion.model

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.ops import shapes
 from protosurgeon.ops.dtypes import DType
-from protosurgeon.rewrite.patterns import op
+from protosurgeon.rewrite.patterns import const, op
 from protosurgeon.rewrite.rules import rule
 from protosurgeon.targets.lowerings.expressions import (
     along_rows,
@@ -19,6 +20,7 @@ from protosurgeon.targets.lowerings.expressions import (
     cast,
     column,
     concat,
+    count_true,
     dtype_of,
     finite,
     flatten,
@@ -115,6 +117,33 @@ def _bin_totals(bincount: Node, bins: Any, count: Any, weights: Any) -> Any:
     ones = op.Fill(op.Pack(op.Size(bins)), scalar(1, dtype))
     addends = head(concat(flatten(weights), ones), op.Size(bins))
     return groups.reduce("Sum", addends, neutral("Sum", dtype))
+
+
+@rule(op.HistogramFixedWidth("values", const("limits"), const("bin_count")))
+def histogram_by_edges(root: Node, values: Any, limits: Array, bin_count: Array) -> Any:
+    """Spells a histogram of fixed bins as comparisons with their edges, which need no float64."""
+    if bin_count < 1 or not -math.inf < limits[0] < limits[1] < math.inf:
+        return None
+    edges = _lowest_values_of_bins(limits, int(bin_count))
+    bins = count_true(op.GreaterEqual(column(flatten(values)), edges), 1)
+    return cast(Groups(bins, op.Identity(bin_count)).sizes, root.attrs["dtype"])
+
+
+def _lowest_values_of_bins(limits: Array, bin_count: int) -> Array:
+    """Bisects for the lowest value that TensorFlow puts into each bin but the first."""
+    low, high = limits.astype(np.float64)
+    step = high / bin_count - low / bin_count
+    bins = np.arange(1, bin_count)
+    outside = np.full(bins.shape, limits[0])
+    inside = np.full(bins.shape, limits[1])
+    while True:
+        middle = (outside / np.float64(2) + inside / np.float64(2)).astype(limits.dtype)
+        is_between = (outside < middle) & (middle < inside)
+        if not is_between.any():
+            return inside
+        is_inside = (middle.astype(np.float64) - low) / step >= bins
+        inside = np.where(is_between & is_inside, middle, inside)
+        outside = np.where(is_between & ~is_inside, middle, outside)
 
 
 @rule(op.HistogramFixedWidth("values", "limits", "bin_count"))

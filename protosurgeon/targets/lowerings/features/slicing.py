@@ -7,10 +7,13 @@ from typing import Any
 from protosurgeon.graph.analyses import constants
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor_protos import Array
+from protosurgeon.ops import shapes
 from protosurgeon.ops.families.slicing import strided_index
 from protosurgeon.rewrite.patterns import const, op
 from protosurgeon.rewrite.rules import rule
-from protosurgeon.targets.lowerings.expressions import indices_below, size, take
+from protosurgeon.targets.lowerings.expressions import indices_below, size, take, unstack
+
+_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 
 
 def _constant_index(node: Node) -> list[Any] | None:
@@ -68,6 +71,70 @@ def _sliced_indices(length: Any, part: slice) -> Any:
         begin_mask=int(part.start is None),
         end_mask=int(part.stop is None),
     )
+
+
+def adds_axes(node: Node) -> bool:
+    """Returns whether a StridedSlice has a `None` between its brackets."""
+    return bool(node.attrs["new_axis_mask"])
+
+
+@rule(op.StridedSlice("x", "begin", "end", "strides", where=adds_axes))
+def add_axes_after_slicing(root: Node, x: Any, begin: Any, end: Any, strides: Any) -> Any:
+    """Spells a StridedSlice as one without new axes, and an ExpandDims for each of them."""
+    length = shapes.size(begin.shape)
+    if length is None:
+        return None
+    index = strided_index(root.attrs, [0] * length, [0] * length, [1] * length)
+    kept = [position for position, part in enumerate(index) if part is not None]
+    if any(part is not None and part is not ... for part in index):
+        bounds = [take(vector, kept) for vector in (begin, end, strides)]
+        masks: dict[str, Any] = {name: _bits_at(root.attrs[name], kept) for name in _MASKS}
+        x = op.StridedSlice(x, *bounds, **masks)
+
+    # Behind an ellipsis, the axes are counted from the end.
+    axes = [part for part in index if not isinstance(part, int)]
+    ellipsis = axes.index(...) if ... in axes else len(axes)
+    for axis, part in enumerate(axes[:ellipsis]):
+        if part is None:
+            x = op.ExpandDims(x, axis)
+    for from_end, part in enumerate(reversed(axes[ellipsis:]), start=1):
+        if part is None:
+            x = op.ExpandDims(x, -from_end)
+    return x
+
+
+def _bits_at(mask: int, positions: list[int]) -> int:
+    """Returns a mask of only some of another's bits."""
+    return sum((mask >> old & 1) << new for new, old in enumerate(positions))
+
+
+def reverses_several_axes(node: Node) -> bool:
+    """Returns whether a ReverseV2 is known to have more than one axis."""
+    return (shapes.size(node.input(1).shape) or 0) > 1
+
+
+@rule(op.ReverseV2("x", const("axes"), where=reverses_several_axes))
+def reverse_each_axis(x: Any, axes: Array) -> Any:
+    """Spells ReverseV2 as one for each axis."""
+    for axis in axes.tolist():
+        x = op.ReverseV2(x, [axis])
+    return x
+
+
+@rule(op.Unpack("x"))
+def unpack_by_gathering(root: Node, x: Any) -> Any:
+    """Spells Unpack as a gather of each slice."""
+    return tuple(unstack(x, root.attrs["num"], root.attrs["axis"]))
+
+
+@rule(op.Split("axis", "x"))
+def split_by_sizes(root: Node, axis: Any, x: Any) -> Any:
+    """Replaces Split by SplitV."""
+    count = root.attrs["num_split"]
+    length = take(op.Shape(x), op.FloorMod(axis, op.Rank(x)))
+    sizes = op.Fill([count], op.FloorDiv(length, count))
+    parts = op.SplitV(x, sizes, axis, num_split=count)
+    return tuple(parts[port] for port in range(count))
 
 
 def has_table_of_indices(gather: Node) -> bool:

@@ -62,6 +62,12 @@ def zero_where_x_is(root: Node, x: Any, y: Any) -> Any:
     return where(op.Equal(x, 0), 0, formulas[root.op])
 
 
+@rule(op.ClipByValue("x", "low", "high", T=is_real))
+def clip_by_comparing(x: Any, low: Any, high: Any) -> Any:
+    """Spells ClipByValue as a Minimum and a Maximum."""
+    return op.Maximum(op.Minimum(x, high), low)
+
+
 @rule(op.Atan2("y", "x"))
 def atan2(y: Any, x: Any) -> Any:
     """Spells Atan2 as an Atan in the first quadrant, which the signs then mirror."""
