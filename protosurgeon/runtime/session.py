@@ -16,6 +16,7 @@ Run: TypeAlias = Callable[[Sequence[str], Mapping[str, Any]], list[Any]]
 """Takes the names to fetch and the values to feed, and returns the fetched values."""
 
 RUN_TIMEOUT_SECONDS = 120
+_CALLING_THREAD = -1
 _MANY_FETCHES = 1000
 _WORK_OF_A_NODE = 10_000
 _MOST_NODES_READ = 100_000
@@ -33,6 +34,8 @@ class Meter:
         """A run that takes longer ends in a RunError, as one does on feeds that do not suit."""
         self.follows_values = False
         """Whether two runs on the same shapes may take very different work."""
+        self.may_block = True
+        """Whether a run may never end. Any other is faster on the caller's thread, untimed."""
         self.trace: Any = None
         """The RunMetadata of the latest run that was traced."""
 
@@ -91,6 +94,8 @@ class _Runner:
         shapes = [(name, getattr(value, "shape", None)) for name, value in feeds.items()]
         kind = (tuple(fetches), tuple(shapes))
         options = tf.RunOptions(timeout_in_ms=int(1000 * (meter.seconds_allowed or 0)))
+        if not meter.may_block:
+            options.inter_op_thread_pool = _CALLING_THREAD
         if kind in self._work_by_kind_of_run and not meter.follows_values:
             values = self._session.run(list(fetches), dict(feeds), options)
         else:

@@ -47,9 +47,10 @@ class Tolerances:
         self._plain = Tolerance(settings.atol, settings.rtol)
         self._usual: dict[Hashable, Array] = {}
         self._steps: dict[Hashable, float] = {}
-        for dtype, step in closeness.ROUNDING_STEPS.items():
-            for flow in pair.flows:
-                narrow = [tensor for tensor in flow.edges if tensor.dtype == dtype]
+        for flow in pair.flows:
+            dtypes = {tensor: tensor.dtype for tensor in flow.edges}
+            for dtype, step in closeness.ROUNDING_STEPS.items():
+                narrow = [tensor for tensor, own in dtypes.items() if own == dtype]
                 for tensor in flow.downstream(narrow):
                     self._steps.setdefault(tensor, step)
 

@@ -183,6 +183,8 @@ class _Proof:
         for recipe in recipes:
             if not self._is_covered():
                 self._follow([recipe], _WORK_FOR_MISSING_COVERAGE)
+        if any(0 in shape for shape in self._bench.evidence.shapes.values()):
+            self._attempt_while_it_helps(plan.make_all(plan.far_longer(sizes)))
         self._attempt_while_it_helps(plan.make_all(plan.further(sizes, self._thresholds)))
         self._attempt_while_it_helps(plan.with_one_input_redrawn(self._bench.fullest.trial))
         self._attempt_while_it_helps(plan.make_all(plan.repeats(sizes, _REPEATS_IF_DISCRETE)))

@@ -24,6 +24,7 @@ from protosurgeon.verification.settings import Settings
 
 _LENGTHS = (8, 32, 128, 299)
 """What to try, in turn, for open sizes other than the batch."""
+_LENGTHS_OF_SOUND = (2000, 16_000)
 _RANKS = (None, 2, 4, 3, 1, 0, 5)
 _VERY_LONG = 257
 _ENOUGH_ELEMENTS = 32
@@ -252,6 +253,11 @@ class Plan:
             recipes += [Recipe(roomy, values, round=index) for values in all_ranges]
         return recipes
 
+    def far_longer(self, base: Sizes) -> list[Recipe]:
+        """Returns trials for a model that cuts its input into frames, and has had none."""
+        longer = self._as_long_as_sound(base)
+        return [Recipe(sizes, round=index) for sizes in longer for index in range(2)]
+
     def repeats(self, base: Sizes, count: int) -> list[Recipe]:
         """Returns more trials from the usual range."""
         return [Recipe(base, round=index) for index in range(2, count + 2)]
@@ -326,6 +332,12 @@ class Plan:
                 yield from (Sizes(batch, hinted, len(hint)) for batch in batches)
         for longer, rank, batch in product(lengths[1:], _RANKS[:4], (self._batch_size, 1)):
             yield Sizes(batch, longer, rank)
+        yield from self._as_long_as_sound(Sizes(self._batch_size, lengths[0]))
+
+    def _as_long_as_sound(self, base: Sizes) -> list[Sizes]:
+        """Returns sizes with far longer axes, as far as the inputs stay small."""
+        longer = [base._replace(lengths=(length,)) for length in _LENGTHS_OF_SOUND]
+        return [sizes for sizes in longer if self._elements(sizes) < _FEW_ELEMENTS]
 
     def _elements(self, sizes: Sizes) -> int:
         generators = self._generators

@@ -2,7 +2,7 @@
 
 import pytest
 from networks import verdict
-from support import build, normal, placeholder, tf
+from support import build, function, normal, placeholder, tf
 
 import protosurgeon as ps
 
@@ -69,9 +69,18 @@ def test_inputs_are_found_for_a_demanding_graph(compute):
     assert differs(compute)
 
 
+def spectrum(sound):
+    return tf.abs(tf.signal.stft(sound, 2048, 512))
+
+
 SOUNDS = {
     "a clip": lambda: tf.abs(tf.signal.stft(placeholder(shape=[None]), 2048, 512)),
     "a batch": lambda: tf.abs(tf.signal.stft(placeholder(shape=[None, None]), 2048, 512)),
+    "in a function": lambda: function(spectrum)(placeholder(shape=[None, None])),
+    "without a spectrum": lambda: tf.nn.conv1d(
+        placeholder(shape=[None, None, 1]), normal(400, 1, 2), 160, "VALID"
+    ),
+    "only framed": lambda: tf.signal.frame(placeholder(shape=[None]), 2048, 512),
     "channels": lambda: tf.raw_ops.AudioSpectrogram(
         input=placeholder(shape=None), window_size=2048, stride=512
     ),

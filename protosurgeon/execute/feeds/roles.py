@@ -84,8 +84,11 @@ def is_keep_probability(name: str, tensor: Tensor) -> bool:
 
 
 def is_audio(tensor: Tensor) -> bool:
-    """Tells whether a spectrum is computed from it."""
-    return any(node.op in _SPECTRA for node in walks.downstream([tensor.node]))
+    """Tells whether a spectrum is computed from it, or in a function that it goes into."""
+    protos = [node.proto for node in walks.downstream([tensor.node])]
+    for function in tensor.node.graph.library.reachable_from(protos):
+        protos += function.node_protos()
+    return any(proto.op in _SPECTRA for proto in protos)
 
 
 def sets_a_size(tensor: Tensor) -> bool:

@@ -61,7 +61,8 @@ class Twins:
         pending = [(ours.graph, namesake)]
         for graph, find in pending:
             self._pair_within(graph, find)
-            pending += self._pair_bodies(graph)
+            if graph.library:
+                pending += self._pair_bodies(graph)
         for node in ours.nodes:
             self._note_if_identical(node)
 
