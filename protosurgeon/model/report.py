@@ -9,6 +9,7 @@ from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.renaming import Renaming
 
 if TYPE_CHECKING:
+    from protosurgeon.targets.quantization.report import QuantizationReport
     from protosurgeon.verification.verdicts import Verification
 
 
@@ -29,6 +30,7 @@ class Report:
     notes: list[str] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     costs: dict[str, float] = field(default_factory=dict)
+    quantization: QuantizationReport | None = None
     exported: bytes | None = None
     verification: Verification | None = None
 

@@ -30,12 +30,11 @@ def to_litert(
     inputs: Sequence[str],
     outputs: Sequence[str],
     allow_custom_ops: bool = False,
-    quantize: str | None = None,
-    samples: Sequence[Sequence[Any]] = (),
+    in_float16: bool = False,
 ) -> bytes:
     """Returns the converter's file for some Placeholder nodes and output tensors, in that order."""
     arguments = (graph_def.SerializeToString(), inputs, outputs, allow_custom_ops)
-    return isolated("The LiteRT converter failed", _convert, *arguments, quantize, samples)
+    return isolated("The LiteRT converter failed", _convert, *arguments, in_float16)
 
 
 def _convert(
@@ -43,8 +42,7 @@ def _convert(
     inputs: Sequence[str],
     outputs: Sequence[str],
     allow_custom_ops: bool,
-    quantize: str | None,
-    samples: Sequence[Sequence[Any]],
+    in_float16: bool,
 ) -> bytes:
     tf = import_module("tensorflow")
     graph_def = GraphDef.FromString(graph)
@@ -59,18 +57,10 @@ def _convert(
     converter.allow_custom_ops = allow_custom_ops
     converter.canonicalizing_inf_as_min_max_float = False
     converter.exclude_conversion_metadata = True
-    if quantize:
-        _set_quantization(converter, quantize, samples)
-    return bytes(converter.convert())
-
-
-def _set_quantization(converter: Any, quantize: str, samples: Sequence[Sequence[Any]]) -> None:
-    tf = import_module("tensorflow")
-    converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    if quantize == "float16":
+    if in_float16:
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
         converter.target_spec.supported_types = [tf.float16]
-    if quantize == "int8":
-        converter.representative_dataset = lambda: iter(samples)
+    return bytes(converter.convert())
 
 
 def schema() -> Any:
@@ -106,7 +96,7 @@ def open_litert(data: bytes, inputs: Iterable[str], outputs: Iterable[str]) -> R
 
     def run(feeds: Mapping[str, Any]) -> dict[str, Any]:
         values = [feeds[label] for label in input_labels]
-        results = isolated("LiteRT cannot run the model", _run, data, values)
+        results = isolated("LiteRT cannot run the model", run_here, data, values)
         return dict(zip(output_labels, results, strict=True))
 
     return run
@@ -129,7 +119,8 @@ def _load(data: bytes) -> None:
         interpreter.allocate_tensors()
 
 
-def _run(data: bytes, values: Sequence[Any]) -> list[Any]:
+def run_here(data: bytes, values: Sequence[Any]) -> list[Any]:
+    """Runs a file in this process, which is meant to be the child."""
     interpreter = _interpreter(data)
     indices = [details["index"] for details in interpreter.get_input_details()]
     for index, value in zip(indices, values, strict=True):

@@ -5,6 +5,8 @@ from typing import Literal, TypeAlias
 Format: TypeAlias = Literal["pb", "pbtxt", "meta", "checkpoint", "saved-model"]
 Combination: TypeAlias = Literal["sum", "mean", "max", "concat"]
 Quantization: TypeAlias = Literal["float16", "int8"]
+ExportQuantization: TypeAlias = Literal["float16", "dynamic", "int8"]
+IntegerDtype: TypeAlias = Literal["int8", "uint8"]
 Layout: TypeAlias = Literal["nhwc", "NHWC"]
 TargetName: TypeAlias = Literal[
     "unity",

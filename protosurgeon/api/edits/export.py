@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from protosurgeon.api import verifying_files
+from protosurgeon.api import quantizing, verifying_files
 from protosurgeon.api.changes import Changes, narrow
 from protosurgeon.api.edits.optimize import simplify_for_inference
 from protosurgeon.api.options.by_verb import ExportOptions
@@ -21,12 +21,12 @@ from protosurgeon.model.model import Model
 from protosurgeon.passes import training
 from protosurgeon.passes.control_flow.inline import inline_calls
 from protosurgeon.reports.steps import report_steps
+from protosurgeon.rewrite.pipeline import PassManager
 from protosurgeon.surgery.endpoints import keep_main_signature
 from protosurgeon.surgery.simplify import make_runnable
 from protosurgeon.surgery.trimming import trim
 from protosurgeon.targets import advice, catalog, cuts, obstacles
-from protosurgeon.targets.backends.backend import Quantization
-from protosurgeon.targets.calibration import calibration_samples
+from protosurgeon.targets.backends.backend import ExportedFile
 from protosurgeon.targets.lowering import lower
 from protosurgeon.targets.obstacles import ObstacleError
 from protosurgeon.targets.provenance import Provenance
@@ -50,9 +50,8 @@ def export(model: Source, **options: Unpack[ExportOptions]) -> Model:
     target = catalog.choose(
         options["target"], options["target_ops"], options["opset"], options["channels_first"]
     )
-    quantization = _quantization(target, options)
-    if quantization is None or not quantization.needs_samples:
-        target = target.in_floats()
+    quantizing.require_fitting_options(target, options)
+    target = target.in_floats()
     sources = sources_of([model], options)
     destination = None
     if options["output"] is not None:
@@ -60,34 +59,29 @@ def export(model: Source, **options: Unpack[ExportOptions]) -> Model:
         sources.protect_from(destination)
     with sources.blaming_faults(), _advising_a_cut(sources, target, options):
         (result,) = sources.load(destination)
-        changes = _lower(result, target, options, options["expose_state"])
-        require_sound(result, sources)
-        file = target.convert(result)
-        verifying_files.prove_export(result, file, sources, changes, options)
-        if quantization:
-            if quantization.needs_samples:
-                feeds = verifying_files.read_calibration_feeds(result, changes, options)
-                quantization = quantization._replace(samples=calibration_samples(result, feeds))
-            file = target.convert(result, quantization=quantization)
-            verifying_files.measure_quantizing(result, file, changes, options)
+        file = _make_file(result, sources, target, options)
         result.exported = file.data
-        result.notes += file.notes
-        result.notes.append(target.describe_proof(was_verified=options["verify"]))
         if destination:
             file.write(destination)
         return result
 
 
-def _quantization(target: Target, options: ExportOptions) -> Quantization | None:
-    name = options["quantize"]
-    if name is None:
-        return None
-    quantization = target.backend.quantization(name)
-    if quantization.needs_samples and options["feeds"] is None:
-        raise SurgeryError(
-            f"--quantize {name} is calibrated on real inputs. Give some with --feeds."
-        )
-    return quantization
+def _make_file(
+    model: Model, sources: Sources, target: Target, options: ExportOptions
+) -> ExportedFile:
+    """Lowers a model in place, and returns its file once that is proved and quantized."""
+    manager, changes = _simplify(model, target, options, options["expose_state"])
+    trained = quantizing.trained_ranges(model, target, options)
+    _lower(model, target, manager)
+    require_sound(model, sources)
+    file = target.convert(model)
+    verifying_files.prove_export(model, file, sources, changes, options)
+    if options["quantize"]:
+        file = quantizing.quantize(model, file, trained, target, changes, options)
+        model.notes += file.notes
+    else:
+        model.notes += [*file.notes, target.describe_proof(was_verified=options["verify"])]
+    return file
 
 
 def _keep_one_signature(model: Model) -> None:
@@ -95,18 +89,24 @@ def _keep_one_signature(model: Model) -> None:
         keep_main_signature(model, "The file holds one, which --signature chooses.")
 
 
-def _lower(model: Model, target: Target, options: Narrowing, expose_state: bool = False) -> Changes:
-    """Freezes and optimizes a model for inference, and lowers what the target would refuse."""
+def _simplify(
+    model: Model, target: Target, options: Narrowing, expose_state: bool
+) -> tuple[PassManager, Changes]:
+    """Freezes and optimizes a model for inference."""
     _keep_one_signature(model)
     signature_inputs = list(model.inputs)
     changes = narrow(model, options, infer_shapes=True, default_outputs=target.default_outputs)
     manager, changes = simplify_for_inference(
         model, changes, signature_inputs, freezes=True, expose_state=expose_state
     )
+    return manager, changes.with_preparation(make_runnable)
+
+
+def _lower(model: Model, target: Target, manager: PassManager) -> None:
+    """Lowers what the target would refuse, and reports on all the passes so far."""
     lower(model, target, manager)
     report_steps(model, manager)
     model.notes += training.what_remains(model.graph)
-    return changes.with_preparation(make_runnable)
 
 
 def target_faults(sources: Sources, target: Target, options: Narrowing) -> list[Fault]:
@@ -133,7 +133,8 @@ def _as_asked(sources: Sources, target: Target, options: Narrowing) -> Model:
 def _rehearse(sources: Sources, target: Target, options: Narrowing) -> None:
     """Exports a model only to learn whether it is refused."""
     (model,) = sources.load()
-    _lower(model, target, options, bool(options.get("expose_state")))
+    manager, _ = _simplify(model, target, options, bool(options.get("expose_state")))
+    _lower(model, target, manager)
     target.convert(model)
 
 

@@ -19,7 +19,13 @@ from protosurgeon.api.options.shared import (
     Selecting,
     Targeting,
 )
-from protosurgeon.support.choices import Combination, Layout, Quantization
+from protosurgeon.support.choices import (
+    Combination,
+    ExportQuantization,
+    IntegerDtype,
+    Layout,
+    Quantization,
+)
 from protosurgeon.support.paths import PathLike
 
 if TYPE_CHECKING:
@@ -120,7 +126,20 @@ class ExportOptions(Targeting, Placing, Forcing, Loading, Narrowing, Proving, to
     expose_state: _ExposeState
     channels_first: Annotated[bool, Option("Take and give images as NCHW, in an ONNX file.")]
     quantize: Annotated[
-        Quantization | None,
-        Option("Have LiteRT's converter quantize the model.", "TYPE", noun="way to quantize"),
+        ExportQuantization | None, Option("Make the file smaller.", "TYPE", noun="way to quantize")
+    ]
+    max_error: Annotated[
+        float | None,
+        Option(
+            "The mean error that quantizing may cost each output. "
+            "With inf, no layer is left in float.",
+            "E",
+            minimum=0,
+            may_be_infinite=True,
+        ),
+    ]
+    io: Annotated[
+        IntegerDtype | None,
+        Option("Take and give integers, in an int8 file.", "TYPE", noun="dtype for --io"),
     ]
     verify: Annotated[bool, Option("Run the result and compare it with the source.", default=True)]

@@ -20,6 +20,7 @@ class Option(NamedTuple):
     default: Any = None
     short_flag: str | None = None
     minimum: int | None = None
+    may_be_infinite: bool = False
     noun: str | None = None
     """What the refusal of a wrong choice calls the option, where its name would not do."""
 
@@ -68,7 +69,8 @@ class Keyword(NamedTuple):
             raise SurgeryError(f"{self.flag} takes True or False, not {value!r}.")
         if int in self.alternatives and not isinstance(value, numbers.Integral):
             raise SurgeryError(f"{self.flag} takes a whole number, not {value!r}.")
-        if float in self.alternatives and not _is_finite_number(value):
+        is_allowed_infinity = self.option.may_be_infinite and value == math.inf
+        if float in self.alternatives and not (is_allowed_infinity or _is_finite_number(value)):
             raise SurgeryError(f"{self.flag} takes a finite number, not {value!r}.")
         minimum = self.option.minimum
         if minimum is not None and value < minimum:

@@ -81,7 +81,7 @@ def _read(file: Path) -> bytes:
 
 
 def _image_input(inputs: Mapping[str, Tensor]) -> str:
-    found = [label for label, tensor in inputs.items() if _axes(tensor)]
+    found = [label for label, tensor in inputs.items() if axes_of(tensor)]
     found = found or [label for label, tensor in inputs.items() if tensor.dtype == "string"]
     if len(found) == 1:
         return found[0]
@@ -92,7 +92,7 @@ def _image_input(inputs: Mapping[str, Tensor]) -> str:
     )
 
 
-def _axes(tensor: Tensor) -> str | None:
+def axes_of(tensor: Tensor) -> str | None:
     """Returns the meaning of each axis, such as `NHWC`, or None if the tensor holds no images."""
     shape = expected_shape(tensor) or ()
     if tensor.dtype == "string" or len(shape) not in (3, 4):
@@ -109,7 +109,7 @@ def _axes(tensor: Tensor) -> str | None:
 
 def _decoded_batches(files: Sequence[Path], tensor: Tensor) -> Iterator[Array]:
     """Yields floats from 0 to 255, in the shape of the tensor."""
-    axes = _axes(tensor) or ""
+    axes = axes_of(tensor) or ""
     sizes = dict(zip(axes, expected_shape(tensor) or (), strict=True))
     batch_size = sizes.get("N") or 1
     channels = (sizes["C"] or 3) if "C" in axes else 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats.saving import Destination
@@ -22,10 +22,6 @@ class Quantization(NamedTuple):
     """Says how to quantize a file."""
 
     name: str
-    needs_samples: bool = False
-    """Is true where the ranges are calibrated on real inputs."""
-    samples: Sequence[Sequence[Any]] = ()
-    """Holds those inputs. Each sample has an array for each of the model's inputs, in order."""
 
 
 class ExportedFile(NamedTuple):
@@ -84,7 +80,7 @@ class Backend(ABC):
         )
 
     def quantization(self, name: str) -> Quantization:
-        """Returns the quantization that --quantize asks for, as yet without samples."""
+        """Returns the quantization that --quantize asks for."""
         raise SurgeryError(
             "Only the litert target takes --quantize. "
             "For a GraphDef, run `optimize --quantize` first."

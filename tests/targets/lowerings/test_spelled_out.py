@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from ai_edge_litert.interpreter import Interpreter
 from runtimes import run_exported
-from support import build, normal, run, tf
+from support import build, run, tf
 from targets.exports import IMAGE, assert_file_is_right, exported, graph_of
 from targets.lowerings.kernel_examples import EXAMPLES, FOR_LITERT, Example
 
@@ -114,22 +113,6 @@ def test_unity_suppresses_in_a_batch_of_open_size(example, tmp_path):
 @pytest.mark.parametrize(("rule", "example"), ALL_CASES)
 def test_litert_agrees_with_the_kernel_on_open_sizes(rule, example, tmp_path):
     Source(example, is_open=True).assert_exports_to("litert", tmp_path)
-
-
-@pytest.mark.parametrize(("bits", "is_kept"), [(8, True), (4, False)])
-def test_litert_takes_the_ranges_of_eight_bits_for_int8(bits, is_kept):
-    def compute(x):
-        x = tf.fake_quant_with_min_max_args(x, min=-3, max=3, num_bits=bits)
-        return tf.fake_quant_with_min_max_args(x @ normal(3, 3), min=-1, max=5)
-
-    source = graph_of(compute, (None, 3))
-    feeds = {"x": normal(20, 3)}
-    result = ps.export(source, target="litert", quantize="int8", feeds=feeds, verify=False)
-    assert bool(result.graph.find(op="FakeQuantWithMinMaxVars")) == is_kept
-    if is_kept:
-        tensors = Interpreter(model_content=result.exported).get_tensor_details()
-        scales = [tensor["quantization"][0] for tensor in tensors]
-        assert np.isclose(scales, 6 / 255).any()
 
 
 @pytest.mark.parametrize(

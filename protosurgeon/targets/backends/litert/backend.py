@@ -10,7 +10,6 @@ from protosurgeon.model.model import Model
 from protosurgeon.model.signatures.interface import DEFAULT_SIGNATURE
 from protosurgeon.runtime import converters, litert_files
 from protosurgeon.runtime.file_graphs import LitertGraph
-from protosurgeon.support.wording import not_found
 from protosurgeon.targets.backends.backend import ExportedFile, Quantization
 from protosurgeon.targets.backends.converting import Conversion, ConvertingBackend, Encoded
 from protosurgeon.targets.backends.litert import endpoints
@@ -18,11 +17,6 @@ from protosurgeon.targets.lowerings.numeric import fused_activations
 
 if TYPE_CHECKING:
     from protosurgeon.targets.target import Target
-
-_QUANTIZATIONS = {
-    "float16": Quantization("float16"),
-    "int8": Quantization("int8", needs_samples=True),
-}
 
 
 class LiteRtBackend(ConvertingBackend):
@@ -33,9 +27,7 @@ class LiteRtBackend(ConvertingBackend):
     needs_input_ranks = True
 
     def quantization(self, name: str) -> Quantization:
-        if name not in _QUANTIZATIONS:
-            raise not_found("way to quantize", name, _QUANTIZATIONS)
-        return _QUANTIZATIONS[name]
+        return Quantization(name)
 
     def require_tools(self) -> None:
         converters.require("litert", "ai_edge_litert")
@@ -48,13 +40,11 @@ class LiteRtBackend(ConvertingBackend):
 
     def encode(self, conversion: Conversion) -> Encoded:
         model = conversion.model
-        quantization = conversion.quantization
         data = litert_files.to_litert(
             model.graph.to_graph_def(),
             [names.node_of(name) for name in conversion.inputs.values()],
             list(conversion.outputs.values()),
-            quantize=quantization.name if quantization else None,
-            samples=quantization.samples if quantization else (),
+            in_float16=conversion.quantization is not None,
         )
         file = litert_files.unpacked(data)
         endpoints.set_labels(file, [*conversion.inputs, *conversion.outputs])

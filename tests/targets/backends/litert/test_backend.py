@@ -1,41 +1,16 @@
-"""Tests quantization, and what LiteRT's converter would get wrong."""
+"""Tests what LiteRT's converter would get wrong."""
 
 import os
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from runtimes import run_exported
-from support import normal, run, tf
+from support import normal, tf
 from targets.exports import assert_file_is_right, exported, graph_of, path_for
 
 import protosurgeon as ps
 from protosurgeon.runtime import converters, litert_files
 from protosurgeon.targets import catalog
-
-
-@pytest.mark.parametrize(
-    ("quantize", "max_size_ratio", "max_error"), [("float16", 0.6, 0.02), ("int8", 0.4, 1)]
-)
-def test_a_quantized_file_is_smaller_and_close(quantize, max_size_ratio, max_error, tmp_path):
-    source = graph_of(lambda x: x @ normal(128, 128), (1, 128))
-    samples = normal(50, 128)
-    path = path_for("litert", tmp_path)
-
-    result = ps.export(
-        source, target="litert", quantize=quantize, feeds={"x": samples}, output=path
-    )
-
-    assert len(result.exported) < max_size_ratio * source.ByteSize()
-    assert 0 < result.costs["y"] < max_error
-    feeds = {"x": samples[-1:]}
-    (actual,) = run_exported(path, "litert", ["y"], feeds)
-    assert 0 < np.abs(actual - run(source, "y", feeds)).max() < max_error
-
-
-def test_calibration_works_on_scalars_alone():
-    feeds = {"x": np.float32(1)}
-    assert ps.export(graph_of(tf.tanh, ()), target="litert", quantize="int8", feeds=feeds).exported
 
 
 def test_an_l2_normalization_keeps_its_epsilon(tmp_path):

@@ -1,0 +1,1 @@
+"""Quantizes a converted file, and measures what that costs."""

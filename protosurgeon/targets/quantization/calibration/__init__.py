@@ -1,0 +1,1 @@
+"""Chooses the integers that stand for the weights and activations of a .tflite file."""

@@ -1,0 +1,1 @@
+"""Reads a float .tflite file, and writes it with operators that compute in eight bits."""
