@@ -163,7 +163,7 @@ def test_a_cond_becomes_a_select(v1_flow):
 
 @with_both_kinds_of_control_flow
 def test_a_cond_that_guards_an_op_which_can_fail_is_refused(v1_flow):
-    guarded = partial(cond_on_the_sum, then=lambda x: tf.gather(x, [1, 0]))
+    guarded = partial(cond_on_the_sum, then=lambda x: x + x[1])
     with pytest.raises(ps.SurgeryError, match="cannot run on Unity Sentis"):
         ps.export(graph_of(guarded, v1_flow=v1_flow), target="unity", outputs="y")
 

@@ -42,12 +42,12 @@ def test_check_on_the_command_line(tmp_path):
 
 
 def test_a_training_flag_that_was_kept_is_named_as_the_way_out():
-    def shuffle_in_training(x):
+    def mix_in_training(x):
         training = placeholder("training", (), "bool")
-        return tf.cond(training, lambda: tf.gather(x, [1, 0]), lambda: x)
+        return tf.cond(training, lambda: x + x[1], lambda: x)
 
     with pytest.raises(ps.SurgeryError, match="--set training=false"):
-        ps.export(graph_of(shuffle_in_training), target="unity", inputs="x,training", outputs="y")
+        ps.export(graph_of(mix_in_training), target="unity", inputs="x,training", outputs="y")
 
 
 def test_a_refusal_survives_pickling():

@@ -11,7 +11,7 @@ from protosurgeon.ops import kinds
 from protosurgeon.passes.control_flow import cases
 from protosurgeon.passes.control_flow.raise_conds import raise_conds
 from protosurgeon.passes.control_flow.raise_loops import raise_loops
-from protosurgeon.passes.control_flow.selects import select_for_if
+from protosurgeon.passes.control_flow.selects import run_both_branches, select_for_if
 from protosurgeon.passes.control_flow.switches import functional_as_switches
 from protosurgeon.passes.control_flow.unroll import unroll_loops, unroll_short_loops
 from protosurgeon.passes.control_flow.unused import drop_unused_ports
@@ -109,7 +109,7 @@ FUNCTIONAL = Limit(
     "is functional control flow",
     test=_calls_functions,
     lowerings=[drop_unused_ports, unroll_short_loops, select_for_if],
-    last_resorts=[unroll_loops],
+    last_resorts=[unroll_loops, run_both_branches],
 )
 
 FUNCTIONAL_BUT_LSTM = replace(
