@@ -11,10 +11,10 @@ from protosurgeon.formats.saving import Destination
 from protosurgeon.support.paths import PathLike, as_path
 from protosurgeon.support.wording import listing, not_found
 from protosurgeon.targets import ml_agents
-from protosurgeon.targets.backends import unity as unity_files
 from protosurgeon.targets.backends.graphdef import GraphDefBackend
 from protosurgeon.targets.backends.litert.backend import LiteRtBackend
 from protosurgeon.targets.backends.onnx.backend import OnnxBackend
+from protosurgeon.targets.backends.unity.backend import BarracudaBackend, SentisBackend
 from protosurgeon.targets.limits import (
     common,
     control_flow,
@@ -53,32 +53,20 @@ _ALL = (
     Target(
         name="unity",
         runtime="Unity Sentis",
-        backend=OnnxBackend(
-            opset=15,
-            opsets=range(9, 16),
-            op_list_file=BUNDLED / "sentis.txt",
-            node_checks=unity_files.SENTIS_CHECKS,
-            tensor_checks=unity_files.TENSOR_CHECKS,
-            needs_input_ranks=True,
-        ),
+        backend=SentisBackend(opset=15, opsets=range(9, 16), op_list_file=BUNDLED / "sentis.txt"),
         limits=unity.SENTIS,
         default_outputs=ml_agents.named_outputs,
+        pin_inputs=ml_agents.pin_sequence_length,
     ),
     Target(
         name="barracuda",
         runtime="Unity Barracuda",
-        backend=OnnxBackend(
-            opset=9,
-            opsets=range(9, 10),
-            op_list_file=BUNDLED / "barracuda.txt",
-            node_checks=unity_files.BARRACUDA_CHECKS,
-            tensor_checks=unity_files.TENSOR_CHECKS,
-            last_rewrites=[unity_files.disguise_layout_change, unity_files.round_integer_quotient],
-            layout="all_first",
-            needs_input_ranks=True,
+        backend=BarracudaBackend(
+            opset=9, opsets=range(9, 10), op_list_file=BUNDLED / "barracuda.txt", layout="all_first"
         ),
         limits=unity.BARRACUDA,
         default_outputs=ml_agents.named_outputs,
+        pin_inputs=ml_agents.pin_sequence_length,
     ),
     Target(
         name="unity-tfsharp",

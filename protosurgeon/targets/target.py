@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from protosurgeon.model.model import Model
 from protosurgeon.targets.backends.backend import Backend, ExportedFile, Quantization, by_label
@@ -13,6 +14,10 @@ from protosurgeon.targets.limits.limit import Limit
 
 def _no_outputs(model: Model) -> list[str]:
     return []
+
+
+def _pin_nothing(model: Model, kept: Collection[str]) -> dict[str, Any]:
+    return {}
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,8 @@ class Target:
     """Lists further limits, which do not hold for a file that computes in integers."""
     default_outputs: Callable[[Model], list[str]] = _no_outputs
     """Finds the outputs that the runtime looks up by name, for a model that declares none."""
+    pin_inputs: Callable[[Model, Collection[str]], dict[str, Any]] = _pin_nothing
+    """Sets the inputs that the runtime always feeds alike, but for some, and returns the values."""
 
     @cached_property
     def all_limits(self) -> Sequence[Limit]:

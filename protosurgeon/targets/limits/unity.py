@@ -1,17 +1,16 @@
-"""Lists what Unity's runtimes lack or get wrong, where a rewrite of the graph can avoid it."""
+"""Lists what Unity's runtimes lack or get wrong, where it is best avoided in TensorFlow's ops.
+
+The rest is avoided in the ONNX graph, by `backends/unity/`.
+"""
 
 from __future__ import annotations
 
-from protosurgeon.ops import kinds
 from protosurgeon.targets.limits import common, control_flow, converters
 from protosurgeon.targets.limits.converters import unconverted
 from protosurgeon.targets.limits.limit import Limit
-from protosurgeon.targets.lowerings import arithmetic, casts, einsums, layers, resizing
-from protosurgeon.targets.lowerings.features import slicing
+from protosurgeon.targets.lowerings import casts, einsums, layers, resizing
 
-SENTIS = (
-    *converters.EVERY_CONVERTER,
-    control_flow.FUNCTIONAL_BUT_LSTM,
+_BOTH = (
     control_flow.UNSTACKED_LISTS,
     Limit(
         "would give other numbers than 0 and 1",
@@ -22,6 +21,18 @@ SENTIS = (
     unconverted(["Einsum"], einsums.einsum),
 )
 
+SENTIS = (
+    *converters.EVERY_CONVERTER,
+    control_flow.FUNCTIONAL_BUT_LSTM,
+    *_BOTH,
+    Limit(
+        "resizes integers",
+        ops=["ResizeNearestNeighbor"],
+        test=lambda resize: resize.attrs["T"].is_integer,
+        lowerings=[resizing.resize_by_gathering],
+    ),
+)
+
 BARRACUDA = (
     # Barracuda holds integers as floats.
     Limit(
@@ -30,31 +41,15 @@ BARRACUDA = (
         test=casts.drops_fraction,
         lowerings=[casts.round_before_cast],
     ),
-    *SENTIS,
+    *converters.EVERY_CONVERTER,
+    control_flow.FUNCTIONAL,
+    *_BOTH,
     common.GROUPED_CONVOLUTIONS,
-    Limit(
-        "has constant indices of several axes",
-        ops=["GatherV2"],
-        test=slicing.has_table_of_indices,
-        lowerings=[slicing.gather_by_flat_indices],
-    ),
     Limit(
         "has several kernels for a channel",
         ops=["DepthwiseConv2dNative"],
         test=layers.multiplies_channels,
         lowerings=[layers.repeat_channels],
-    ),
-    Limit(
-        "is padded unevenly",
-        ops=["Conv2DBackpropInput"],
-        test=layers.is_padded_unevenly,
-        lowerings=[layers.crop_after_transposed_convolution],
-    ),
-    Limit(
-        "drops more than two axes",
-        ops=kinds.REDUCTIONS,
-        test=arithmetic.drops_many_axes,
-        lowerings=[arithmetic.squeeze_after_reduction],
     ),
     Limit("has a length that only --input-shape could fix", ops=["Range"]),
     unconverted(["ResizeBilinear"], resizing.resize_by_gathering),

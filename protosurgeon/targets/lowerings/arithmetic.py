@@ -9,11 +9,8 @@ import numpy as np
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.graph.tensor_protos import Array
-from protosurgeon.ops import kinds, shapes
 from protosurgeon.rewrite.patterns import const, op
 from protosurgeon.rewrite.rules import rule
-
-_MAX_DROPPED_AXES = 2
 
 
 @rule(op.AddV2("x", "y"))
@@ -73,19 +70,6 @@ def round_to_even(x: Any) -> Any:
     odd_goes_up = op.LogicalAnd(op.GreaterEqual(fraction, 0.5), is_odd)
     goes_up = op.LogicalOr(op.Greater(fraction, 0.5), odd_goes_up)
     return floor + op.Cast(goes_up, DstT=x.dtype)
-
-
-def drops_many_axes(reduction: Node) -> bool:
-    """Returns whether a reduction removes more than two axes."""
-    axis_count = shapes.size(reduction.inputs[1].shape) or 0
-    return axis_count > _MAX_DROPPED_AXES and not reduction.attrs["keep_dims"]
-
-
-@rule(op(*sorted(kinds.REDUCTIONS))("x", const("axes"), where=drops_many_axes))
-def squeeze_after_reduction(root: Node, x: Tensor, axes: Array) -> Any:
-    """Makes a reduction keep its axes, and removes them with a Squeeze."""
-    reduced = op(root.op)(x, axes, keep_dims=True)
-    return op.Squeeze(reduced, squeeze_dims=axes.tolist())
 
 
 @rule(op.Cumsum("x", const("along"), T="int32"))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -114,38 +114,3 @@ def repeat_channels(root: Node, x: Tensor, kernel: Array) -> Any:
     repeated = op.GatherV2(x, sources, _CHANNEL_AXIS)
     single_kernels = kernel.reshape(height, width, -1, 1)
     return op.DepthwiseConv2dNative(repeated, single_kernels, **root.attrs.of_op())
-
-
-def is_padded_unevenly(convolution: Node) -> bool:
-    """Returns whether a transposed convolution crops more from one side than from the other."""
-    return any(total % 2 for total in _total_padding(convolution))
-
-
-def _total_padding(convolution: Node) -> list[int]:
-    """Returns the rows and columns that a transposed convolution crops, where that is known."""
-    if convolution.attrs["padding"] != "SAME" or is_dilated(convolution):
-        return []
-    _, kernel, image = convolution.inputs
-    totals = []
-    for kernel_axis, axis in enumerate(_SPATIAL_AXES):
-        kernel_size = _image_shape(kernel)[kernel_axis]
-        input_size = _image_shape(image)[axis]
-        output_size = _image_shape(convolution.output)[axis]
-        if not (kernel_size and input_size and output_size):
-            return []
-        full_size = (input_size - 1) * convolution.attrs["strides"][axis] + kernel_size
-        if full_size < output_size:
-            return []
-        totals.append(full_size - output_size)
-    return totals
-
-
-@rule(op.Conv2DBackpropInput("sizes", "kernel", "x", where=is_padded_unevenly, data_format="NHWC"))
-def crop_after_transposed_convolution(root: Node, sizes: Tensor, kernel: Tensor, x: Tensor) -> Any:
-    """Replaces the uneven padding of a transposed convolution by a Slice behind it."""
-    rows, columns = _total_padding(root)
-    _, height, width, channels = cast("tuple[int, ...]", root.output.shape)
-    batch = op.StridedSlice(sizes, [0], [1], [1], shrink_axis_mask=1)
-    full_sizes = op.Pack(batch, height + rows, width + columns, channels)
-    full = op.Conv2DBackpropInput(full_sizes, kernel, x, **root.attrs.of_op(padding="VALID"))
-    return op.Slice(full, [0, rows // 2, columns // 2, 0], [-1, height, width, -1])

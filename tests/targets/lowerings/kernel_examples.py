@@ -407,7 +407,6 @@ FEATURES = {
         Example(lambda x: tf.concat([x[:, :0], x * 2], 1), ROWS),
         Example(lambda x: x[-1, None, ..., ::-2, 1:, 0], normal(2, 1, 2, 2, 5, 3, 2)),
     ],
-    slicing.gather_by_flat_indices: [Example(lambda x: tf.gather(x, PLACES, axis=-2), IMAGES)],
     ordering.bucketize: [
         Example(lambda x: raw.Bucketize(input=x, boundaries=[-1, 0, 0.3, 7]), x)
         for x in (EDGES, whole(3, 4))

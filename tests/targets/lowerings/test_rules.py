@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pytest
 from support import assert_close, normal, run, tf, tf2
-from targets.exports import assert_file_is_right, exported, graph_of, transposed_convolution
+from targets.exports import assert_file_is_right, exported, graph_of
 from targets.lowerings import kernel_examples
 
 import protosurgeon as ps
@@ -100,7 +100,6 @@ EXAMPLES = {
         lambda x: whole(x) % -4,
     ],
     arithmetic.round_to_even: [lambda x: tf.round(tf.floor(x * 8) / 4)],
-    arithmetic.squeeze_after_reduction: [lambda x: tf.reduce_max(x, [-1, 0, 2])],
     arithmetic.cumsum_by_masking: [
         lambda x: tf.cumsum(whole(x), 1),
         lambda x: tf.cumsum(whole(x), -1, exclusive=True, reverse=True),
@@ -156,10 +155,6 @@ EXAMPLES = {
     layers.repeat_channels: [
         lambda x: tf.nn.depthwise_conv2d(x, normal(2, 3, 6, 2), [1, 1, 1, 1], "SAME")
     ],
-    layers.crop_after_transposed_convolution: [
-        partial(transposed_convolution, kernel_size=(3, 5)),
-        partial(transposed_convolution, kernel_size=(4, 3)),
-    ],
     mobile_dtypes.compute_in_mobile_dtype: [
         lambda x: tf.transpose(tf.argmax(x, 3)),
         lambda x: tf.nn.relu(tf.cast(x, tf.float16)),
@@ -210,10 +205,6 @@ COUNTEREXAMPLES = {
     einsums.einsum: [
         lambda x: tf.einsum("abcc->ab", x[..., :5]),
         lambda x: tf.einsum("...cd,...de->...ce", x, normal(1, 6, 2)),
-    ],
-    layers.crop_after_transposed_convolution: [
-        partial(transposed_convolution, kernel_size=(4, 4)),
-        partial(transposed_convolution, kernel_size=(1, 3)),
     ],
     layers.split_groups: [lambda x: tf.nn.conv2d(x, normal(2, 2, 6, 9), 1, "SAME")],
     mobile_dtypes.compute_in_mobile_dtype: [lambda x: tf.reduce_sum(tf.argmax(x, 3))],

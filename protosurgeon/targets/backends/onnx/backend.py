@@ -1,12 +1,11 @@
-"""Writes .onnx files, and checks them against what their importer reads."""
+"""Writes .onnx files."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.graph.graph import Graph
@@ -26,7 +25,7 @@ from protosurgeon.targets.backends.onnx import (
 )
 from protosurgeon.targets.backends.onnx.builder import Builder
 from protosurgeon.targets.backends.onnx.endpoints import Endpoint, InSourceLayout, LayoutChoice
-from protosurgeon.targets.backends.onnx.ir import Operation, Subgraph, Value
+from protosurgeon.targets.backends.onnx.ir import Subgraph, Value
 from protosurgeon.targets.backends.onnx.operators import Dialect
 from protosurgeon.targets.backends.onnx.translation import (
     UntranslatedError,
@@ -35,22 +34,7 @@ from protosurgeon.targets.backends.onnx.translation import (
 )
 from protosurgeon.targets.limits.limit import Limit
 from protosurgeon.targets.limits.onnx import TO_CORE
-from protosurgeon.targets.obstacles import Obstacle
-
-
-class NodeCheck(NamedTuple):
-    """Describes ONNX nodes that an importer refuses or misreads, although it knows their op."""
-
-    reason: str
-    ops: Collection[str]
-    test: Callable[[Operation], bool]
-
-
-class TensorCheck(NamedTuple):
-    """Describes ONNX tensors that an importer cannot hold."""
-
-    reason: str
-    test: Callable[[Value], bool]
+from protosurgeon.targets.obstacles import Obstacle, ObstacleError
 
 
 @dataclass(frozen=True)
@@ -62,10 +46,6 @@ class OnnxBackend(ConvertingBackend):
     """Holds the opsets that --opset may choose from."""
     op_list_file: Path | None = None
     """Names the only ONNX ops that the importer has."""
-    node_checks: Sequence[NodeCheck] = ()
-    tensor_checks: Sequence[TensorCheck] = ()
-    last_rewrites: Sequence[rewriting.Rewrite] = ()
-    """Lists the rewrites that give the finished graph the spelling that the importer needs."""
     layout: LayoutChoice = "as_in_source"
     needs_input_ranks: bool = False
 
@@ -115,16 +95,13 @@ class OnnxBackend(ConvertingBackend):
 
         source = conversion.model.graph
         annotate_arguments(source)
-        inputs = endpoints.inputs_of(source, conversion.inputs, self.layout)
-        outputs = endpoints.outputs_of(source, conversion.outputs, self.layout)
+        inputs, outputs = self.describe_ends(conversion)
         onnx = Builder(self.dialect)
         try:
             graph = _translate(onnx, source, inputs, outputs)
         except UntranslatedError as error:
-            raise _refusal(conversion, error.obstacles) from None
-        self._improve(graph)
-        if unreadable := list(self._unreadable_parts(graph)):
-            raise _refusal(conversion, unreadable)
+            raise self.refusal(conversion, error.obstacles) from None
+        self.finish(graph, conversion)
 
         file = OnnxFile(graph, self.dialect, [*inputs, *outputs])
         onnx_files.require_loadable(file.without_weights())
@@ -135,22 +112,28 @@ class OnnxBackend(ConvertingBackend):
             notes.append(f"onnxruntime lacks float64 for {listing(narrowed)}, so float32 is used.")
         return Encoded(data, inside.run, inside, notes)
 
-    def _improve(self, graph: Subgraph) -> None:
+    def describe_ends(self, conversion: Conversion) -> tuple[list[Endpoint], list[Endpoint]]:
+        """Describes the file's inputs, and its outputs."""
+        source = conversion.model.graph
+        return (
+            endpoints.inputs_of(source, conversion.inputs, self.layout),
+            endpoints.outputs_of(source, conversion.outputs, self.layout),
+        )
+
+    def finish(self, graph: Subgraph, conversion: Conversion) -> None:
+        """Gives a translated graph its final form, in place."""
         graph.remove_dead_code()
         layout.sink_transposes(graph, self.dialect)
         fusion.fuse(graph, self.dialect)
-        for replace_operation in (layout.reshape_for_transpose, *self.last_rewrites):
-            rewriting.rewrite(graph, self.dialect, replace_operation)
+        rewriting.rewrite(graph, self.dialect, layout.reshape_for_transpose)
 
-    def _unreadable_parts(self, graph: Subgraph) -> Iterator[Obstacle]:
-        """Yields the nodes and tensors of the file that the importer would not get right."""
-        for operation in graph.all_operations():
-            for check in self.node_checks:
-                if operation.op in check.ops and check.test(operation):
-                    yield Obstacle(operation.source, operation.op, check.reason)
-            for reason, test in self.tensor_checks:
-                if any(test(value) for value in (*operation.operands, *operation.outputs)):
-                    yield Obstacle(operation.source, "tensor", reason)
+    def refusal(self, conversion: Conversion, found: Sequence[Obstacle]) -> ObstacleError:
+        """Returns the refusal for some nodes, in the words of a limit that concerns them."""
+        target = conversion.target
+        over_limits = obstacles.find(conversion.model.graph, target.limits)
+        explained = {(obstacle.node, obstacle.op): obstacle for obstacle in over_limits}
+        best = [explained.get((obstacle.node, obstacle.op), obstacle) for obstacle in found]
+        return obstacles.refusal(target.runtime, conversion.model, best)
 
 
 def _translate(
@@ -169,12 +152,3 @@ def _translate(
         onnx.source = end.tensor.node.name
         returned.append(end.to_file(onnx, value))
     return Subgraph(declared, onnx.operations, returned)
-
-
-def _refusal(conversion: Conversion, found: Sequence[Obstacle]) -> SurgeryError:
-    """Returns the refusal for some nodes. A target's own limit explains one better, if it can."""
-    target = conversion.target
-    over_limits = obstacles.find(conversion.model.graph, target.limits)
-    explained = {(obstacle.node, obstacle.op): obstacle for obstacle in over_limits}
-    best = [explained.get((obstacle.node, obstacle.op), obstacle) for obstacle in found]
-    return obstacles.refusal(target.runtime, conversion.model, best)

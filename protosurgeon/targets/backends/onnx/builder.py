@@ -12,6 +12,7 @@ from protosurgeon.graph.tensor import Tensor
 from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.ops.dtypes import DType
 from protosurgeon.ops.shapes import Shape
+from protosurgeon.targets.backends.onnx import static
 from protosurgeon.targets.backends.onnx.ir import Operation, Value
 from protosurgeon.targets.backends.onnx.operators import (
     MOVED_ATTRS,
@@ -145,7 +146,8 @@ class Builder:
         if x.constant is not None and 0 not in shape:
             return self.derive(x, ("reshape", *shape), lambda array: array.reshape(shape))
         result = self.op("Reshape", x, shape)
-        result.shape = tuple(size if size > 0 else None for size in shape)
+        sizes = [size or x.size(axis) for axis, size in enumerate(shape)]
+        result.shape = tuple(None if size == -1 else size for size in sizes)
         return result
 
     def unsqueeze(self, x: Value, axes: Sequence[int]) -> Value:
@@ -164,11 +166,17 @@ class Builder:
             result.shape = tuple(shape)
         return result
 
+    def with_rank(self, x: Value, rank: int) -> Value:
+        """Returns a value with the leading axes of size 1 that broadcasting would give it."""
+        return self.unsqueeze(x, list(range(rank - static.rank(x))))
+
     def squeeze(self, x: Value, axes: Sequence[int]) -> Value:
         """Returns a value without these axes of size 1."""
         if not axes:
             return x
         axes = sorted({self.axis(axis, x.rank) for axis in axes})
+        if x.constant is not None:
+            return self.derive(x, ("squeeze", *axes), lambda array: array.squeeze(tuple(axes)))
         result = self.op("Squeeze", x, axes=axes)
         if x.shape is not None:
             result.shape = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -29,6 +30,7 @@ from protosurgeon.targets.backends.onnx.operators import (
 )
 
 _PRODUCER = "protosurgeon"
+"""Barracuda guesses at the layout of a file whose producer is tf2onnx."""
 _MAX_FILE_BYTES = 2**31 - 1
 _MIN_WEIGHT_BYTES = 1024
 """Sets weights apart from the constants that shape inference may need."""
@@ -93,7 +95,7 @@ class OnnxFile:
     def _initializer_header(self, value: Value, array: Array) -> bytes:
         """Returns the bytes of an initializer that come before those of its elements."""
         tensor = onnx.TensorProto(
-            name=self._names[value], data_type=_element_type(value.dtype), dims=array.shape
+            name=self._names[value], data_type=element_type(value.dtype), dims=array.shape
         )
         fields: bytes = tensor.SerializeToString()
         fields += field_header(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, array.nbytes)
@@ -112,7 +114,7 @@ class OnnxFile:
         )
 
     def _value_info(self, value: Value, dims: Dims) -> onnx.ValueInfoProto:
-        return helper.make_tensor_value_info(self._names[value], _element_type(value.dtype), dims)
+        return helper.make_tensor_value_info(self._names[value], element_type(value.dtype), dims)
 
     def _encode_operation(self, operation: Operation) -> onnx.NodeProto:
         name = self._operation_names[operation]
@@ -124,19 +126,21 @@ class OnnxFile:
             output=[self._names[value] for value in operation.outputs],
         )
         for key, attr in sorted(operation.attrs.items()):
-            node.attribute.append(self._encode_attr(name, key, attr))
+            if isinstance(attr, Subgraph):
+                attr = self._encode_graph(attr, f"{name}/{key}")
+            node.attribute.append(encode_attr(key, attr))
         return node
 
-    def _encode_attr(self, operation_name: str, key: str, attr: Any) -> onnx.AttributeProto:
-        if isinstance(attr, Subgraph):
-            attr = self._encode_graph(attr, f"{operation_name}/{key}")
-        elif isinstance(attr, DType):
-            attr = _element_type(attr)
-        elif isinstance(attr, np.ndarray):
-            attr = numpy_helper.from_array(attr)
-        elif attr == []:
-            return helper.make_attribute(key, attr, attr_type=onnx.AttributeProto.INTS)
-        return helper.make_attribute(key, attr)
+
+def encode_attr(key: str, attr: Any) -> onnx.AttributeProto:
+    """Returns an attribute as a file holds it. A tensor has `raw_data`, as Sentis needs."""
+    if isinstance(attr, DType):
+        attr = element_type(attr)
+    elif isinstance(attr, np.ndarray):
+        attr = numpy_helper.from_array(attr)
+    elif attr == []:
+        return helper.make_attribute(key, attr, attr_type=onnx.AttributeProto.INTS)
+    return helper.make_attribute(key, attr)
 
 
 def _is_weight(constant: Value) -> bool:
@@ -144,7 +148,8 @@ def _is_weight(constant: Value) -> bool:
     return constant.dtype != "string" and constant.constant.nbytes >= _MIN_WEIGHT_BYTES
 
 
-def _element_type(dtype: DType) -> int:
+def element_type(dtype: DType) -> int:
+    """Returns ONNX's number for a dtype."""
     return int(helper.np_dtype_to_tensor_dtype(dtype.numpy))
 
 
@@ -172,10 +177,7 @@ def _spell_for_opset(
             elif attr is not None:
                 operation.inputs.append(builder.constant(attr, dtype))
     elif moved:
-        for name in set(_ATTRS_LIKE_THE_INPUT) & set(operation.attrs):
-            operation.attrs[name] = float(operation.attrs[name])
-        if "k" in operation.attrs:
-            (operation.attrs["k"],) = operation.attrs["k"]
+        operation.attrs = older_attrs(operation)
 
     for index, value in enumerate(operation.inputs):
         if value is None or value.constant is None or _is_weight(value):
@@ -183,6 +185,17 @@ def _spell_for_opset(
         if value.dtype.is_integer:
             key = (value.dtype, value.shape, value.constant.tobytes())
             operation.inputs[index] = small_constants.setdefault(key, value)
+
+
+def older_attrs(operation: Operation) -> dict[str, Any]:
+    """Returns an operation's attributes in the types that they had before they became inputs."""
+    attrs = dict(operation.attrs)
+    if operation.op in ("Clip", "Pad"):
+        for name in attrs.keys() & _ATTRS_LIKE_THE_INPUT:
+            attrs[name] = float(attrs[name])
+    if operation.op == "TopK":
+        (attrs["k"],) = attrs["k"]
+    return attrs
 
 
 def _label_ends(graph: Subgraph, dialect: Dialect, labels: Sequence[str]) -> dict[Value, str]:
@@ -198,7 +211,13 @@ def _label_ends(graph: Subgraph, dialect: Dialect, labels: Sequence[str]) -> dic
                 f"An input and an output are both named '{label}', which ONNX does not allow. "
                 "Choose the output by its tensor's name, with --outputs."
             )
-    _give_outputs_own_values(graph, dialect, output_labels, passed_through)
+    # Barracuda would not fold an Identity of a constant, and ML-Agents would then miss it.
+    initializers = []
+    for index, value in enumerate(graph.outputs):
+        if value.constant is not None:
+            graph.outputs[index] = replace(value)
+            initializers.append(output_labels[index])
+    _give_outputs_own_values(graph, dialect, output_labels, [*passed_through, *initializers])
     return inputs | dict(zip(graph.outputs, output_labels, strict=True))
 
 

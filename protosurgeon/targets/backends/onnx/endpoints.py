@@ -56,10 +56,14 @@ class Endpoint(NamedTuple):
     dtype: DType
     is_transposed: bool
     """Is true where the file has the source's last axis in the second place."""
+    vector_dtype: str | None = None
+    """Is set where the file gives a scalar output as a vector of one element of this dtype."""
 
     @property
     def sizes(self) -> Sizes | None:
         """Returns the shape in the file, with symbols for open sizes."""
+        if self.vector_dtype:
+            return (1,)
         sizes = self.tensor.node.graph.analyses.shapes.sizes(self.tensor)
         if sizes is None or not self.is_transposed:
             return sizes
@@ -79,8 +83,16 @@ class Endpoint(NamedTuple):
 
     def to_file(self, onnx: Builder, value: Value) -> Value:
         """Returns an output in the file's layout."""
+        if self.vector_dtype:
+            return onnx.reshape(onnx.cast(value, self.vector_dtype), [1])
         rank = len(self.sizes or ())
         return onnx.transpose(value, to_channels_first(rank)) if self.is_transposed else value
+
+    def as_in_source(self, result: Array) -> Array:
+        """Returns what the file gave for an output, in the form that the source gives it in."""
+        if self.vector_dtype:
+            return result.astype(self.dtype.numpy).reshape(())
+        return np.moveaxis(result, 1, -1) if self.is_transposed else result
 
 
 def inputs_of(graph: Graph, labels: Labels, layout: LayoutChoice) -> list[Endpoint]:
@@ -168,7 +180,7 @@ class InSourceLayout(OnnxGraph):
     ) -> None:
         super().__init__(data)
         self._transposed_inputs = [end.label for end in inputs if end.is_transposed]
-        self._transposed_outputs = [end.label for end in outputs if end.is_transposed]
+        self._ends = outputs
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """Runs the file itself, which is loaded on the first call."""
@@ -184,6 +196,6 @@ class InSourceLayout(OnnxGraph):
     def _run_transposed(self, run: RunFile, feeds: Mapping[str, Array]) -> dict[str, Array]:
         moved = {label: np.moveaxis(feeds[label], -1, 1) for label in self._transposed_inputs}
         results = run({**feeds, **moved})
-        for label in self._transposed_outputs:
-            results[label] = np.moveaxis(results[label], 1, -1)
+        for end in self._ends:
+            results[end.label] = end.as_in_source(results[end.label])
         return results

@@ -15,13 +15,12 @@ from protosurgeon.ops import shapes
 from protosurgeon.targets.backends.onnx import rewriting
 from protosurgeon.targets.backends.onnx.builder import Builder
 from protosurgeon.targets.backends.onnx.ir import Operation, Subgraph, Value
-from protosurgeon.targets.backends.onnx.operators import OPERATORS, Dialect
+from protosurgeon.targets.backends.onnx.operators import OPERATORS, REDUCTIONS, Dialect
 
 Perm: TypeAlias = Sequence[int]
 
 MIN_IMAGE_RANK = 3
 _FIRST_OPSET_WITH_SOFTMAX_ON_ANY_AXIS = 13
-_REDUCTIONS = ("ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin", "ReduceMean")
 _RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
 _CHANNELS_FIRST_OPS = (
     *("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LRN"),
@@ -131,11 +130,9 @@ class _Sinking:
         )
 
     def _undo(self, onnx: Builder, x: Value, perm: Perm) -> Value:
-        assert x.rank is not None
         if shapes.size(x.shape) == 1:
             return x
-        full_rank = onnx.unsqueeze(x, list(range(len(perm) - x.rank)))
-        return self._transpose(onnx, full_rank, _inverse(perm))
+        return self._transpose(onnx, onnx.with_rank(x, len(perm)), _inverse(perm))
 
     def _reorder_weights(self, onnx: Builder, product: Operation) -> list[Value] | None:
         """Lets a dense layer read a flattened image channels-first, by reordering its weights."""
@@ -206,12 +203,11 @@ def _moved(
     if op in ("ArgMax", "ArgMin"):
         axis = perm[attrs["axis"]]
         return apply(axis=axis), _without(perm, [axis])
-    if (op in _REDUCTIONS or op == "Squeeze") and "axes" in attrs:
+    if (op in REDUCTIONS or op == "Squeeze") and "axes" in attrs:
         axes = sorted(perm[axis] for axis in attrs["axes"])
         return apply(axes=axes), perm if attrs.get("keepdims") else _without(perm, axes)
     if op == "Tile":
-        repeats = onnx.op("Gather", operation.input(1), _inverse(perm), axis=0)
-        return [onnx.op("Tile", x, repeats)], perm
+        return [onnx.op("Tile", x, _reordered(onnx, operation.input(1), _inverse(perm)))], perm
     if op == "Unsqueeze" and list(perm) == to_channels_last(len(perm)):
         rank = len(perm) + len(attrs["axes"])
         if all(0 < axis < rank - 1 for axis in attrs["axes"]):
@@ -280,6 +276,8 @@ def _without(perm: Perm, dropped: Sequence[int]) -> list[int]:
 
 
 def _reordered(onnx: Builder, vector: Value | list[int], order: Perm) -> Value | list[int]:
-    if isinstance(vector, Value):
-        return onnx.op("Gather", vector, order, axis=0)
-    return [vector[index] for index in order]
+    if isinstance(vector, list):
+        return [vector[index] for index in order]
+    if vector.constant is not None:
+        return onnx.constant(vector.constant[list(order)])
+    return onnx.op("Gather", vector, order, axis=0)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 OLDEST_OPSET = 9
 ML_DOMAIN = "ai.onnx.ml"
 ML_OPSET = 2
+REDUCTIONS = ("ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin", "ReduceMean")
 
 
 class UnmappableError(Exception):

@@ -135,20 +135,3 @@ def split_by_sizes(root: Node, axis: Any, x: Any) -> Any:
     sizes = op.Fill([count], op.FloorDiv(length, count))
     parts = op.SplitV(x, sizes, axis, num_split=count)
     return tuple(parts[port] for port in range(count))
-
-
-def has_table_of_indices(gather: Node) -> bool:
-    """Returns whether a gather's indices are a constant of several axes."""
-    indices = constants.value_of(gather.input(1))
-    return indices is not None and indices.ndim > 1
-
-
-@rule(op.GatherV2("x", const("indices"), const("along"), batch_dims=0, where=has_table_of_indices))
-def gather_by_flat_indices(x: Any, indices: Array, along: Array) -> Any:
-    """Spells a gather by a table of indices as one by a vector, and a reshape."""
-    if not x.shape:
-        return None
-    axis = int(along) % len(x.shape)
-    before = [size(x, other) for other in range(axis)]
-    after = [size(x, other) for other in range(axis + 1, len(x.shape))]
-    return op.Reshape(take(x, indices.ravel(), axis), op.Pack(*before, *indices.shape, *after))

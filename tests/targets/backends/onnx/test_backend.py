@@ -26,7 +26,7 @@ ANY_IMAGE = (None, None, None, 1)
     ("target", "compute", "size"),
     [
         ("onnx", lambda x: tf.image.resize_nearest_neighbor(x, [16, 16]), (46, 14)),
-        ("barracuda", lambda x: tf.image.resize_bilinear(x, [224, 9]), (23, 46)),
+        ("unity", lambda x: tf.image.resize_bilinear(x, [224, 9]), (23, 46)),
         ("onnx", lambda x: tf.nn.conv2d(x, normal(3, 3, 1, 2), 1, "SAME", dilations=2), (5, 7)),
     ],
 )

@@ -35,7 +35,7 @@ def counterpart(onnx: Builder, node: Node, *inputs: Value) -> Value:
 
 @maps("Add", "AddV2", "Mul")
 def commutative(onnx: Builder, node: Node, x: Value, y: Value) -> Value:
-    # A constant comes last: Sentis 2.1 to 2.3 take Mul(constant, Sigmoid(y)) for Swish(y).
+    # A constant comes last, where `fusion` looks for a bias.
     operands = (x, y) if x.constant is None else (y, x)
     return onnx.op(node.op.removesuffix("V2"), *operands)
 

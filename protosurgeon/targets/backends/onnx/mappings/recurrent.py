@@ -34,11 +34,10 @@ def recurrent_layer(onnx: Builder, node: Node, *initial: Value) -> list[Value]:
     cell = layer.cell
     x = initial[layer.sequence]
     states = [onnx.unsqueeze(initial[state.index_in_loop], [0]) for state in cell.states]
-    is_for_onnxruntime = onnx.dialect.only_ops is None
-    if is_for_onnxruntime and not (x.size(0) and x.size(1)):
-        results = _run_even_if_empty(onnx, cell, x, states)
-    else:
+    if x.size(0) and x.size(1):
         results = _run(onnx, cell, x, states)
+    else:
+        results = _run_even_if_empty(onnx, cell, x, states)
 
     outputs = list(initial)
     for state, last in zip(cell.states, results.states, strict=True):
@@ -82,10 +81,10 @@ def _run_even_if_empty(onnx: Builder, cell: Cell, x: Value, states: Sequence[Val
     padded_states = [onnx.op("Pad", state, pads=batch_pads) for state in states]
     results = _run(onnx, cell, onnx.op("Pad", x, pads=pads), padded_states)
 
-    time_and_batch = onnx.op("Slice", sizes, starts=[0], ends=[2])
-    batch = onnx.op("Slice", sizes, starts=[1], ends=[2])
+    time_and_batch = onnx.op("Slice", sizes, starts=[0], ends=[2], axes=[0])
+    batch = onnx.op("Slice", sizes, starts=[1], ends=[2], axes=[0])
     has_steps = onnx.op("Greater", onnx.op("Gather", sizes, onnx.constant(0)), 0)
-    outputs = onnx.op("Slice", results.outputs, starts=[0, 0], ends=time_and_batch)
+    outputs = onnx.op("Slice", results.outputs, starts=[0, 0], ends=time_and_batch, axes=[0, 1])
     last = [onnx.op("Slice", one, starts=[0], ends=batch, axes=[1]) for one in results.states]
     return _Results(
         outputs,

@@ -73,10 +73,12 @@ def _keeping_sizes(reshape: Node) -> list[int] | None:
     before = shapes.sizes(reshape.input(0)) or ()
     target = []
     for axis, size in enumerate(shapes.sizes(reshape.output) or ()):
-        if axis < len(before) and sizes.are_equal(size, before[axis]):
+        if isinstance(size, int) and size > 0:
+            target.append(size)
+        elif axis < len(before) and sizes.are_equal(size, before[axis]):
             target.append(0)
         else:
-            target.append(size if isinstance(size, int) and size else -1)
+            target.append(-1)
     return target if target.count(-1) <= 1 else None
 
 

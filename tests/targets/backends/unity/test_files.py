@@ -153,7 +153,7 @@ def double_the_size(x):
     ("target", "compute", "shape", "reason"),
     [
         ("unity", tf.tanh, None, "needs the rank"),
-        ("barracuda", tf.squeeze, [None, 1, 3], "axes that only --input-shape"),
+        ("barracuda", tf.squeeze, [None, 1, 3], "names no axes"),
         ("unity", pooling_indices, [1, 4, 4, 1], "indices"),
         ("barracuda", double_the_size, [1, None, None, 1], "--input-shape"),
     ],
@@ -168,7 +168,6 @@ def test_unity_is_refused_what_it_would_ignore(target, compute, shape, reason):
     [
         (lambda x: tf.nn.max_pool3d(tf.expand_dims(x, -1), 2, 2, "VALID"), "three dimensions"),
         (lambda x: tf.subtract(*tf.split(x, 2, 0)), "open size"),
-        (lambda x: tf.raw_ops.Gather(params=x, indices=[[0], [1]]), "indices of several axes"),
     ],
 )
 def test_barracuda_is_refused_what_it_would_misread(compute, reason):
