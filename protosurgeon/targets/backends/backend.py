@@ -82,7 +82,7 @@ class Backend(ABC):
     def quantization(self, name: str) -> Quantization:
         """Returns the quantization that --quantize asks for."""
         raise SurgeryError(
-            "Only the litert target takes --quantize. "
+            "Only the litert, unity and barracuda targets take --quantize. "
             "For a GraphDef, run `optimize --quantize` first."
         )
 
