@@ -6,12 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from protosurgeon.api.options.parsing import assignments, name_list
+from protosurgeon.api.options.parsing import assignments, input_shapes, name_list
 from protosurgeon.api.options.shared import Feeding, Narrowing
 from protosurgeon.formats.saving import BARE_FORMATS, Destination
 from protosurgeon.graph import names
 from protosurgeon.model.model import Model
-from protosurgeon.ops import shapes
 from protosurgeon.ops.shapes import Shape
 from protosurgeon.support.wording import listing
 from protosurgeon.surgery.endpoints import (
@@ -22,6 +21,7 @@ from protosurgeon.surgery.endpoints import (
     keep_main_signature,
     split_keys,
 )
+from protosurgeon.surgery.resize.resizing import changed_axes
 
 
 class Changes(NamedTuple):
@@ -36,6 +36,8 @@ class Changes(NamedTuple):
     """For each input or output that was renamed, its name in the source."""
     preparations: Sequence[Callable[[Model], object]] = ()
     """The edits that the source needs before it computes what the result should."""
+    before_resizing: Model | None = None
+    """A copy of the model from before a fixed size changed, if that is to be proved."""
 
     def with_preparation(self, prepare: Callable[[Model], object]) -> Changes:
         return self._replace(preparations=(*self.preparations, prepare))
@@ -46,20 +48,29 @@ class Changes(NamedTuple):
 
 def changes_of(options: Feeding) -> Changes:
     """Reads --input-shape and --set."""
-    typed_shapes = assignments(options["input_shape"], "--input-shape", "x=1,224,224,3")
     return Changes(
-        input_shape={name: shapes.parse(shape) for name, shape in typed_shapes.items()},
+        input_shape=input_shapes(options["input_shape"]),
         values=assignments(options["set"], "--set", "is_training=false"),
     )
 
 
-def adjust(model: Model, options: Feeding) -> Changes:
-    """Applies --input-shape and --set to a model."""
+def adjust(model: Model, options: Feeding, prunes: bool = False) -> Changes:
+    """Applies --input-shape and --set. `prunes` says that only what the outputs need will stay."""
     changes = changes_of(options)
-    adjust_inputs(model, changes.input_shape, changes.values)
+    if options.get("verify") and _changes_a_fixed_size(model, changes):
+        changes = changes._replace(before_resizing=model.copy())
+    outputs = [*model.interface.output_names(), *model.state.values()] if prunes else []
+    adjust_inputs(model, changes.input_shape, changes.values, outputs)
     if changes.values and model.state:
         model.restrict()  # An input that is set carries no state.
     return changes
+
+
+def _changes_a_fixed_size(model: Model, changes: Changes) -> bool:
+    return any(
+        changed_axes(model.tensor(name, model.inputs).shape, shape)
+        for name, shape in changes.input_shape.items()
+    )
 
 
 def choose_signatures(
@@ -112,5 +123,5 @@ def narrow(
             model.notes.append(f"Took {taken} as the outputs. --outputs names others.")
     declare(model, inputs, outputs, cut)
     ports = [key for key in model.inputs if names.node_of(key) in inputs]
-    changes = adjust(model, options)
+    changes = adjust(model, options, prunes=cut)
     return changes._replace(named_inputs=[*inputs, *ports]).with_preparation(make_nameable)

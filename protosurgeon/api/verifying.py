@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from protosurgeon.api.changes import Changes
 from protosurgeon.api.options.shared import Proving, Verifying
+from protosurgeon.api.resizing import prove_new_sizes
 from protosurgeon.api.sources import Sources
 from protosurgeon.errors import VerificationError
 from protosurgeon.graph import names
@@ -66,6 +67,8 @@ def compare_with_source(
     result: Model, sources: Sources, changes: Changes, options: Proving, only_measures: bool = False
 ) -> Verification:
     """Compares a result with its one source, after changing that on purpose as the result was."""
+    if not only_measures:
+        prove_new_sizes(result, sources, changes, settings_of(options))
     source = _prepared_source(result, sources, changes)
     copy = result.copy()
     copy.origin.path = None  # Messages then call it the result.

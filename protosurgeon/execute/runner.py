@@ -25,10 +25,11 @@ from protosurgeon.ops import hazards, kinds, shapes
 from protosurgeon.ops.registry import is_random, registered
 from protosurgeon.ops.shapes import ShapeLike
 from protosurgeon.passes.devices import clear_devices
-from protosurgeon.passes.inputs import cut, set_shape
+from protosurgeon.passes.inputs import cut
 from protosurgeon.runtime.engine import aligned
 from protosurgeon.runtime.schemas import GraphDef, NodeDef
 from protosurgeon.runtime.session import Meter, Run, session
+from protosurgeon.surgery.resize.resizing import resize
 
 _NODES_OF_A_SMALL_GRAPH = 100
 """Such a graph's tensors are fetched where they can be, since taps take a while to import."""
@@ -64,9 +65,9 @@ class Runner:
         self.meter = Meter()
         """The work of all runs so far."""
         cut([graph.tensor(name) for name in inputs], [graph.tensor(name) for name in outputs])
-        for name, shape in (input_shapes or {}).items():
-            set_shape(graph.tensor(name), shapes.parse(shape))
         self._ends = [graph[name] for name in (*inputs, *outputs, *model.state.values())]
+        typed = (input_shapes or {}).items()
+        resize({graph.tensor(name): shapes.parse(shape) for name, shape in typed}, self._ends)
         self._startup = Startup(model, walks.upstream(self._ends))
         prune(graph, [*self._ends, *self._startup.nodes], with_initializers=False)
         importability.require_runnable(graph)

@@ -67,6 +67,7 @@ class Export:
         if "refusal" in outcome:
             raise SurgeryError(f"Cannot load '{request.file}': {outcome['refusal']}.")
         self.path = Path(self._folder.name, "saved_model")
+        self.is_built_anew: bool = outcome.pop("is_built_anew")
         self.layers: dict[str, list[str]] = outcome
 
     def is_of(self, request: Request) -> bool:

@@ -24,6 +24,8 @@ class Origin:
     """The objects that keep the files alive which a Keras model was exported to."""
     permissions: int = _ALL_PERMISSIONS
     """The bits of a file's mode that the model's files allow, and that no result may widen."""
+    is_built_anew: bool = False
+    """True where Keras has built the model at another shape than the one in its file."""
 
     def learn_permissions(self, files: Iterable[Path]) -> None:
         """Notes whether the group and others can read the files."""

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.runtime.engine import gist
-from protosurgeon.runtime.keras_loading import files, lambdas, user_code
+from protosurgeon.runtime.keras_loading import files, lambdas, shapes, user_code
 from protosurgeon.runtime.keras_loading.weights import load_weights
 
 REQUEST = "request.json"
@@ -35,10 +35,12 @@ class Request(NamedTuple):
     """A Keras file, or the prefix of a checkpoint."""
     part: str | None = None
     """The path of the model's object in that checkpoint."""
+    input_shape: dict[str, Any] | None = None
+    """The shapes to build the model at, by the names of its input layers."""
 
 
-def export(request: Request, folder: Path) -> dict[str, list[str]]:
-    """Writes the SavedModel, and returns the names of the input and output layers."""
+def export(request: Request, folder: Path) -> dict[str, Any]:
+    """Writes the SavedModel, and returns the outcome."""
     description = files.describe(Path(request.file))
     if not request.allow_code:
         user_code.require_no_code(description.config)
@@ -46,15 +48,26 @@ def export(request: Request, folder: Path) -> dict[str, list[str]]:
         raise SurgeryError("it holds a Keras model without weights. Name those with --checkpoint")
 
     keras = _keras_for(description)
-    model = _load_model(keras, request, description, folder)
-    if request.weights:
-        load_weights(model, Path(request.weights), request.part, folder)
-
-    archive = keras.export.ExportArchive()
-    archive.track(model)
-    archive.add_endpoint("serve", serving_function(keras, model), input_specs(model))
-    archive.write_out(str(folder / "saved_model"))
-    return _layer_names(keras, model)
+    resized = shapes.with_shapes(description.config, request.input_shape or {})
+    try:
+        model = _load_model(keras, request, description, resized or description.config, folder)
+        if request.weights:
+            load_weights(model, Path(request.weights), request.part, folder)
+        archive = keras.export.ExportArchive()
+        archive.track(model)
+        archive.add_endpoint("serve", serving_function(keras, model), input_specs(model))
+        archive.write_out(str(folder / "saved_model"))
+    except (ValueError, ArithmeticError) as error:
+        if resized is None:
+            raise
+        raise SurgeryError(
+            f"Keras cannot build it at that shape, and says: {_gist_of_cause(error)}"
+        ) from error
+    layers = _layer_names(keras, model)
+    if resized:
+        outputs = archive.serve.get_concrete_function().structured_outputs
+        shapes.require_batch(model.inputs, list(outputs.values()), layers["outputs"])
+    return {**layers, "is_built_anew": resized is not None}
 
 
 def _keras_for(description: files.Description) -> Any:
@@ -69,9 +82,10 @@ def _keras_for(description: files.Description) -> Any:
         ) from error
 
 
-def _load_model(keras: Any, request: Request, description: files.Description, folder: Path) -> Any:
+def _load_model(
+    keras: Any, request: Request, description: files.Description, config: Any, folder: Path
+) -> Any:
     objects: dict[str, Any] = {}
-    config = description.config
     if request.allow_code:
         code_file = Path(request.custom_objects) if request.custom_objects else None
         objects = user_code.prepare(keras, code_file)

@@ -7,6 +7,7 @@ Combination: TypeAlias = Literal["sum", "mean", "max", "concat"]
 Quantization: TypeAlias = Literal["float16", "int8"]
 ExportQuantization: TypeAlias = Literal["float16", "dynamic", "int8"]
 IntegerDtype: TypeAlias = Literal["int8", "uint8"]
+Precision: TypeAlias = Literal["float16", "float32"]
 Layout: TypeAlias = Literal["nhwc", "NHWC"]
 TargetName: TypeAlias = Literal[
     "unity",

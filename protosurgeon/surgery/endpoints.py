@@ -21,6 +21,7 @@ from protosurgeon.ops.shapes import ShapeLike
 from protosurgeon.passes import inputs as feeding
 from protosurgeon.support.wording import listing
 from protosurgeon.surgery import former_inputs
+from protosurgeon.surgery.resize.resizing import Resized, resize
 
 
 def declare(
@@ -249,11 +250,21 @@ def _may_lie_in_function(graph: Graph, unknown: Collection[str]) -> bool:
 
 
 def adjust_inputs(
-    model: Model, input_shape: Mapping[str, ShapeLike], values: Mapping[str, Any]
-) -> None:
-    """Applies --input-shape and --set. An input that is set is no longer an input."""
-    for name, shape in input_shape.items():
-        feeding.set_shape(model.tensor(name, model.inputs), shapes.parse(shape))
+    model: Model,
+    input_shape: Mapping[str, ShapeLike],
+    values: Mapping[str, Any],
+    outputs: Iterable[str] = (),
+) -> Resized:
+    """Applies --input-shape and --set. An input that is set is no longer an input.
+
+    With `outputs`, only the nodes that they need must follow a size that changes.
+    """
+    new_shapes = {
+        model.tensor(name, model.inputs): shapes.parse(shape) for name, shape in input_shape.items()
+    }
+    resized = resize(new_shapes, [model.graph[name] for name in outputs])
+    if resized.edited:
+        model.notes.append(f"Rewrote the sizes in {listing(resized.edited)}.")
     for name, value in values.items():
         pinned = model.tensor(name, model.inputs)
         feeding.pin(pinned, value)
@@ -263,3 +274,4 @@ def adjust_inputs(
                 for key, other in signature.inputs.items()
                 if model.graph.tensor(other) != pinned
             }
+    return resized

@@ -10,10 +10,11 @@ from protosurgeon.api.changes import adjust
 from protosurgeon.api.options.by_verb import EnsembleOptions
 from protosurgeon.api.options.parsing import name_list, number_list, path_list
 from protosurgeon.api.options.verb import verb
+from protosurgeon.api.resizing import at_old_sizes
 from protosurgeon.api.results import deliver, destination_of, freeze_if_bare, require_sound
-from protosurgeon.api.sources import sources_of
+from protosurgeon.api.sources import Sources, sources_of
 from protosurgeon.errors import SurgeryError
-from protosurgeon.formats.loading import Source
+from protosurgeon.formats.loading import How, Source
 from protosurgeon.formats.saving import FOLDER_FORMATS
 from protosurgeon.model.model import Model
 from protosurgeon.support.side_files import side_files
@@ -55,5 +56,11 @@ def ensemble(models: Sequence[Source], **options: Unpack[EnsembleOptions]) -> Mo
         freeze_if_bare(result, destination)
 
         require_sound(result, sources, destination)
-        verifying.prove_ensemble(built, sources, weights, changes, options)
+        if changes.before_resizing:
+            old_options = at_old_sizes(options)
+            old_options["copy"] = None
+            proved = ensemble(models, **old_options)
+            verifying.prove_rewrite(result, Sources([proved], [How()]), changes, options)
+        else:
+            verifying.prove_ensemble(built, sources, weights, changes, options)
         return deliver(result, destination)

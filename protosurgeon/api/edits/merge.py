@@ -11,11 +11,12 @@ from protosurgeon.api.changes import adjust
 from protosurgeon.api.options.by_verb import MergeOptions
 from protosurgeon.api.options.parsing import assignments, name_list, shared_inputs
 from protosurgeon.api.options.verb import verb
+from protosurgeon.api.resizing import at_old_sizes
 from protosurgeon.api.results import deliver, destination_of, freeze_if_bare, require_sound
 from protosurgeon.api.sources import Sources, sources_of
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import loading
-from protosurgeon.formats.loading import Source
+from protosurgeon.formats.loading import How, Source
 from protosurgeon.formats.saving import Destination
 from protosurgeon.model.model import Model
 from protosurgeon.surgery import connections
@@ -56,9 +57,13 @@ def merge(
         freeze_if_bare(merged, destination)
 
         require_sound(merged, sources, destination)
-        load_parts = partial(_load_parts, sources, scopes)
-        joints = connections.Joints(wires, combined)
-        verifying.prove_merge(merged, load_parts, joints, changes, options)
+        if changes.before_resizing:
+            proved = merge(models, **at_old_sizes(options))
+            verifying.prove_rewrite(merged, Sources([proved], [How()]), changes, options)
+        else:
+            load_parts = partial(_load_parts, sources, scopes)
+            joints = connections.Joints(wires, combined)
+            verifying.prove_merge(merged, load_parts, joints, changes, options)
         if any("=" in name for name in name_list(options["outputs"])):
             publish(merged)  # The proof knows only the nodes of the parts.
         return deliver(merged, destination)

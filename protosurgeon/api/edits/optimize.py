@@ -11,7 +11,8 @@ from protosurgeon.api.changes import Changes, choose_signatures, narrow
 from protosurgeon.api.options.by_verb import OptimizeOptions
 from protosurgeon.api.options.verb import verb
 from protosurgeon.api.results import deliver, destination_of, require_sound
-from protosurgeon.api.sources import sources_of
+from protosurgeon.api.sources import Sources, sources_of
+from protosurgeon.errors import SurgeryError
 from protosurgeon.formats.loading import Source
 from protosurgeon.formats.saving import BARE_FORMATS
 from protosurgeon.model.model import Model
@@ -28,11 +29,13 @@ if TYPE_CHECKING:
 def optimize(model: Source, **options: Unpack[OptimizeOptions]) -> Model:
     """Returns the same function, smaller and faster.
 
-    `inference`, `set` and `quantize` change the function on purpose.
+    `inference`, `set`, `precision` and `quantize` change the function on purpose.
 
     Args:
         model: The model to optimize. It is frozen, unless it is written in a format with variables.
     """
+    if options["precision"] == "float16" and options["quantize"]:
+        raise SurgeryError("--precision float16 already stores the weights so. Drop --quantize.")
     sources = sources_of([model], options)
     destination = destination_of(sources, options)
     with sources.blaming_faults():
@@ -48,18 +51,36 @@ def optimize(model: Source, **options: Unpack[OptimizeOptions]) -> Model:
         if options["layout"]:
             simplify.to_channels_last(manager)
             changes = changes.with_preparation(simplify.make_runnable)
-        if options["quantize"]:
-            # The graph is proved before its weights are rounded. What that costs is measured.
+        is_lossy = options["quantize"] or options["precision"]
+        if is_lossy:
+            # The graph is proved before anything is rounded. What that costs is measured.
             verifying.prove_rewrite(result, sources, changes, options)
-            simplify.quantize_weights(result, manager, options["quantize"])
-            verifying.measure_quantizing(result, sources, changes, options)
+            _round(result, manager, sources, changes, options)
         report_steps(result, manager)
         result.notes += training.what_remains(result.graph)
 
         require_sound(result, sources, destination)
-        if not options["quantize"]:
+        if not is_lossy:
             verifying.prove_rewrite(result, sources, changes, options)
         return deliver(result, destination)
+
+
+def _round(
+    model: Model, manager: PassManager, sources: Sources, changes: Changes, options: OptimizeOptions
+) -> None:
+    """Applies --precision and --quantize, and notes what they cost."""
+    if options["precision"]:
+        from protosurgeon.api import precision  # It runs the model, which few calls need.
+
+        if options["precision"] == "float16":
+            precision.to_float16(model, manager, changes, options)
+        else:
+            precision.to_float32(model, manager)
+        if not (options["quantize"] and options["verify"]):
+            precision.report_error(model, sources, changes, options)
+    if options["quantize"]:
+        simplify.quantize_weights(model, manager, options["quantize"])
+        verifying.measure_quantizing(model, sources, changes, options)
 
 
 def simplify_for_inference(

@@ -24,6 +24,7 @@ from protosurgeon.support.choices import (
     ExportQuantization,
     IntegerDtype,
     Layout,
+    Precision,
     Quantization,
 )
 from protosurgeon.support.paths import PathLike
@@ -113,6 +114,9 @@ class OptimizeOptions(Narrowing, Rewriting, total=False):
     ]
     quantize: Annotated[
         Quantization | None, Option("Store the weights smaller.", "TYPE", noun="way to quantize")
+    ]
+    precision: Annotated[
+        Precision | None, Option("The floats to compute in.", "TYPE", noun="precision")
     ]
     layout: Annotated[Layout | None, Option("Make an NCHW graph run on a CPU.", "LAYOUT")]
 

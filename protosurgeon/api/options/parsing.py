@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 from protosurgeon.errors import SurgeryError
+from protosurgeon.ops import shapes
 from protosurgeon.support.paths import PathLike
 
 if TYPE_CHECKING:
@@ -68,6 +69,12 @@ def assignments(
             raise SurgeryError(f"{flag} names '{name}' twice. Give it once.")
         found[name] = value
     return found
+
+
+def input_shapes(given: Any) -> dict[str, shapes.Shape]:
+    """Returns the shapes that --input-shape gives, by the names of the inputs."""
+    typed = assignments(given, "--input-shape", "x=1,224,224,3")
+    return {name: shapes.parse(shape) for name, shape in typed.items()}
 
 
 def shared_inputs(given: Shares) -> dict[str, list[str]]:
