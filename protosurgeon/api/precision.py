@@ -56,7 +56,7 @@ def to_float16(model: Model, manager: PassManager, changes: Changes, options: Ve
         peak = peaks.get(address_of(tensor))
         return peak is not None and (peak == 0 or _SMALLEST_PEAK <= peak <= _LARGEST_PEAK)
 
-    changed = precision.halve(model.graph, is_in_range)
+    changed = precision.halve(model.graph, is_in_range=is_in_range)
     if changed:
         manager.record("halve", changed)
     seen = "generated inputs. --feeds gives real ones" if options["feeds"] is None else "your feeds"

@@ -99,11 +99,14 @@ def _is_rounding_inside(cast: Node) -> bool:
     return cast.attrs["DstT"] in _HALVES and is_read and not cast.is_exposed
 
 
-def halve(graph: Graph, is_in_range: Callable[[Tensor], bool]) -> int:
-    """Computes products in float16, with the harmless ops after them. Returns how many there are.
+@graph_pass()
+def halve(graph: Graph, is_in_range: Callable[[Tensor], bool] = lambda _: True) -> int:
+    """Computes products in float16, with the harmless ops after them, if their constants fit.
 
-    `is_in_range` tells whether float16 can hold the values that a computed tensor takes.
+    `optimize --precision float16` also runs the model, and spares the values that do not fit.
     """
+    if model_of(graph) is None:
+        return 0
 
     def can_be_half(tensor: Tensor) -> bool:
         constant = constants.known(tensor)

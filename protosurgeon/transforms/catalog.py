@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 from protosurgeon.errors import SurgeryError
 from protosurgeon.graph.edit.pruning import prune
 from protosurgeon.model.model import Model
-from protosurgeon.passes import batch_norm, layout, quantize, standard, training
+from protosurgeon.passes import batch_norm, layout, precision, quantize, standard, training
 from protosurgeon.rewrite.pipeline import Pass, PassManager
 from protosurgeon.rewrite.rules import Rule
 from protosurgeon.support.paths import as_path
@@ -37,6 +37,8 @@ _PASSES = [
     *standard.PASSES,
     batch_norm.use_moving_statistics,
     layout.to_channels_last,
+    precision.halve,
+    precision.widen_halves,
     quantize.quantize_float16,
     quantize.quantize_int8,
 ]

@@ -23,6 +23,9 @@ from protosurgeon.surgery.resize.symbols import Changing
 
 _ELLIPSIS = "..."
 _ROUNDING = 1e-3
+_MATRIX_RANK = 2
+_MATRIX_OPS = ("Matrix", "Cholesky", "Qr", "Svd", "FFT2D", "IFFT2D", "RFFT2D", "IRFFT2D")
+_SHUFFLES = ("RandomShuffle", "StatelessShuffle")
 _PASSING_A_CHECK = walks.PASSING | kinds.LOGICAL
 
 
@@ -30,17 +33,30 @@ def any_op(step: Step) -> Facts:
     """Follows an op that has no rule here, as long as its shape rule accounts for each size."""
     facts = step.infer()
     result = at_port(facts, 0).shape
+    row_rank = _MATRIX_RANK if step.node.op.startswith(_MATRIX_OPS) else 1
     for fact in step.inputs:
         for axis in symbols.changing_axes(fact):
             size = fact.sizes[axis]
             if result is None:
                 raise step.unknown_use()
-            keeps_rows = axis == 0 and fact.rank > 1 and result[:1] == (size,)
-            if not keeps_rows:
+            keeps_rows = axis == 0 and fact.rank > row_rank and result[:1] == (size,)
+            if not keeps_rows or step.node.op in _SHUFFLES:
                 step.mix(size, "works along that axis")
             if size not in result and not any(_is_new(step.node, other) for other in result):
                 raise step.unknown_use()
+            step.join(_alike(step, axis, size), binds=False)
     return facts
+
+
+def _alike(step: Step, axis: int, size: Size) -> list[tuple[int, int]]:
+    """Returns the same axis of each operand that had this size, and so may have to keep it."""
+    return [
+        (index, axis)
+        for index, fact in enumerate(step.inputs)
+        if len(fact.shape or ()) > axis
+        and (fact.values is None or step.node.input(index).dtype == step.node.input(0).dtype)
+        and symbols.old_value(fact.sizes[axis]) == symbols.old_value(size)
+    ]
 
 
 def _is_new(node: Node, size: Size) -> bool:
@@ -303,6 +319,9 @@ def _inverse_of(space_to_batch: Node) -> Node | None:
 
 
 def _batch_to_space(step: Step) -> Facts:
+    batch = step.inputs[0].size_at(0)
+    if symbols.symbol_of(batch, Changing):  # No SpaceToBatchND has multiplied it.
+        step.mix(batch, "moves that axis into the image")
     for element, formula in step.walk.crops.get(step.node, {}).items():
         step.rewrite(2, element, formula)
     return step.infer()

@@ -248,8 +248,18 @@ def _write(step: Step, container: Container) -> Facts:
         loop.written.append(container)
     else:
         read_at(step, _length_axis(step, container), 1, position.as_size)
+    _match_first_write(step, container)
     _store(container, step.inputs[2].shape)
     return (_handle(container),)
+
+
+def _match_first_write(step: Step, container: Container) -> None:
+    container.first_write = container.first_write or Edge(step.node, 2)
+    first = step.walk.fact_at(container.first_write).shape or ()
+    for axis, (size, own) in enumerate(zip(first, step.inputs[2].shape or (), strict=False)):
+        if symbols.old_value(size) == symbols.old_value(own):
+            uses = [AxisUse(container.first_write, axis, size), step.use(2, axis)]
+            step.walk.findings.join(step.node, uses)
 
 
 def _push(step: Step, container: Container) -> Facts:

@@ -30,6 +30,8 @@ class Container:
     element: Sizes | None = None
     source: AxisUse | None = None
     """The axis that the elements were taken from."""
+    first_write: Edge | None = None
+    """The input that gave the first element, which later ones have to match."""
     users: list[Node] = field(default_factory=list)
     """The nodes that declare the shape of the elements."""
 

@@ -89,7 +89,10 @@ class _Tracer:
     def _require_whole_rows(self, end: Node) -> None:
         for tensor in end.outputs:
             for size in self._walk.plan.facts[tensor].shape or ():
-                for part in symbols.unmerged(size)[1:]:
+                outermost, *inner = symbols.unmerged(size)
+                if not symbols.symbol_of(outermost, Changing):
+                    inner.append(outermost)
+                for part in inner:
                     self.findings.mix(part, f"'{end}' ({end.op}) interleaves that axis")
 
     def _visit_all(self, ends: Iterable[Node]) -> None:
