@@ -12,7 +12,7 @@ from protosurgeon.api.options.shared import Loading
 from protosurgeon.support import terminal
 from protosurgeon.support.wording import count
 
-from .console import progress, report, report_finding
+from .console import progress, report, report_finding, say
 from .writing import make, require_free
 
 _FAULTS_SHOWN = 40
@@ -192,6 +192,41 @@ def draw(model: Model, force: ForceDefault = False, json: Json = False, **option
     report(facts if json else terminal.printable(f"Wrote {output}."), json)
 
 
+def run(model: Model, json: Json = False, **options: Any) -> None:
+    """Print or save the values of tensors, with their ranges, and name the first NaN or infinity.
+
+    Example: protosurgeon run model.pb --feeds sample.npz --outputs 'conv1/*' -o values.npz
+    """
+    with progress():
+        values = ps.run(model, **options)
+    output = options["output"]
+    if json:
+        facts = {"tensors": values.ranges, "first_nan": values.first_nan, "notes": values.notes}
+        report({**facts, "output": output}, json)
+        return
+    say(values)
+    if output:
+        say(terminal.printable(f"Wrote {output}."))
+
+
+def profile(model: Model, json: Json = False, **options: Any) -> None:
+    """Show the multiply-adds, weights, activation memory and time of each layer or scope.
+
+    Example: protosurgeon profile model.pb --input-shape image=1,224,224,3 --depth 2
+    """
+    with progress():
+        costs = ps.profile(model, **options)
+    report(costs, json)
+
+
+def reduce(model: Model, json: Json = False, **options: Any) -> None:
+    """Find the smallest part that still fails. Writes reduced.pb unless -o says otherwise.
+
+    Example: protosurgeon reduce model.pb --fails 'python convert.py {}'
+    """
+    make(partial(ps.reduce, model), options, json, default="reduced.pb")
+
+
 COMMANDS: dict[Callable[..., None], type] = {
     inspect: by_verb.InspectOptions,
     check: by_verb.CheckOptions,
@@ -207,5 +242,8 @@ COMMANDS: dict[Callable[..., None], type] = {
     verify: by_verb.VerifyOptions,
     diff: Loading,
     draw: by_verb.DrawOptions,
+    run: by_verb.RunOptions,
+    profile: by_verb.ProfileOptions,
+    reduce: by_verb.ReduceOptions,
 }
 """Each command, with the group of options that stands behind its `**options`."""

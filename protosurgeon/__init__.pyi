@@ -10,6 +10,7 @@ from protosurgeon.api.edits.freeze import freeze as freeze
 from protosurgeon.api.edits.inline import inline as inline
 from protosurgeon.api.edits.merge import merge as merge
 from protosurgeon.api.edits.optimize import optimize as optimize
+from protosurgeon.api.edits.reduce import reduce as reduce
 from protosurgeon.api.edits.save import save as save
 from protosurgeon.api.edits.transform import list_transforms as list_transforms
 from protosurgeon.api.edits.transform import transform as transform
@@ -19,6 +20,8 @@ from protosurgeon.api.queries.diff import diff as diff
 from protosurgeon.api.queries.draw import draw as draw
 from protosurgeon.api.queries.inspect import inspect as inspect
 from protosurgeon.api.queries.load import load as load
+from protosurgeon.api.queries.profile import profile as profile
+from protosurgeon.api.queries.run import run as run
 from protosurgeon.api.queries.verify import verify as verify
 from protosurgeon.errors import NotFoundError as NotFoundError
 from protosurgeon.errors import RunError as RunError
@@ -33,6 +36,8 @@ from protosurgeon.model.signatures.signature import Signature as Signature
 from protosurgeon.ops.dtypes import DType as DType
 from protosurgeon.reports.diff import Diff as Diff
 from protosurgeon.reports.drawing import Drawing as Drawing
+from protosurgeon.reports.running.profile import Profile as Profile
+from protosurgeon.reports.running.values import Values as Values
 from protosurgeon.reports.summary import Summary as Summary
 from protosurgeon.rewrite.matching import Match as Match
 from protosurgeon.rewrite.patterns import capture as capture

@@ -93,10 +93,11 @@ def test_the_reference_is_what_the_code_gives(tmp_path):
 
 def test_the_public_names():
     edits = "clone convert ensemble export extract freeze infer_shapes inline merge optimize save"
-    edits += " transform unfreeze"
-    queries = "check diff draw inspect list_transforms load verify"
+    edits += " reduce transform unfreeze"
+    queries = "check diff draw inspect list_transforms load profile run verify"
     patterns = "Match Rule capture const match op optional rule"
     classes = "DType Diff Drawing Fault Graph Model Node Signature Summary Tensor Verification"
+    classes += " Profile Values"
     errors = "NotFoundError RunError SurgeryError VerificationError"
     assert ps.__all__ == sorted(f"{edits} {queries} {patterns} {classes} {errors}".split())
 

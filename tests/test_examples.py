@@ -5,7 +5,9 @@ import sys
 
 import numpy as np
 import pytest
+import three_formats
 from support import ROOT, TESTDATA, assert_close, normal, ops_of, run, saved_module, tf2
+from three_formats import IMAGES, each_format, saved
 
 import protosurgeon as ps
 
@@ -87,3 +89,15 @@ def test_own_rule(example):
 def test_edit_weight(example):
     result = example("edit_weight")
     assert_close(run(result, "logits", {"image": IMAGE}) - logits(), [[1, 0, 0, 0]] * len(IMAGE))
+
+
+@each_format
+def test_add_postprocessing(format, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["example", str(saved(format).path)])
+    runpy.run_path(str(ROOT / "examples" / "add_postprocessing.py"))
+    loaded = tf2.saved_model.load("classifier")
+    actual = loaded.signatures["serving_default"](image=tf2.constant(IMAGES))
+    expected = tf2.math.top_k(tf2.nn.softmax(three_formats.logits(IMAGES) / 2), 2)
+    assert_close(actual["classes"], expected.indices)
+    assert_close(actual["percent"], expected.values * 100)

@@ -83,11 +83,16 @@ class Fact(NamedTuple):
         return numbers(self.sizes)
 
     @property
+    def element_count(self) -> int:
+        """The number of elements, which must be known."""
+        return math.prod(self.fixed_shape)
+
+    @property
     def elements(self) -> tuple[Value, ...]:
         """The elements of a small tensor, with None for each that is not known."""
         if self.values is not None:
             return self.values
-        return open_shape(math.prod(self.fixed_shape))
+        return open_shape(self.element_count)
 
     @property
     def as_sizes(self) -> Sizes:
@@ -134,6 +139,8 @@ UNKNOWN = Fact()
 Output: TypeAlias = Fact | Sizes | None
 ShapeRule: TypeAlias = Callable[..., Output | list[Any]]
 ValueRule: TypeAlias = Callable[..., Sequence[Value]]
+CostRule: TypeAlias = Callable[..., int]
+"""Takes a node's attrs, and a Fact for its first output and then for each input."""
 
 
 def checked_shape(value: object) -> Sizes | None:

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:
-    from protosurgeon.ops.facts import ShapeRule, ValueRule
+    from protosurgeon.ops.facts import CostRule, ShapeRule, ValueRule
     from protosurgeon.ops.kernels import Kernel
 
 Effect: TypeAlias = Literal[
@@ -138,5 +138,7 @@ class Record(NamedTuple):
     """Computes the outputs in numpy, for folding."""
     layout: Layout | None = None
     weights: Weights | None = None
+    cost: CostRule | None = None
+    """Counts the multiply-adds. An op without a rule has few or none."""
     effect: Effect | None = None
     """What the op does outside the process."""

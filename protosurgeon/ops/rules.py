@@ -23,6 +23,11 @@ def fixed(*shapes: Sizes | None) -> ShapeRule:
 scalar = fixed(SCALAR)
 
 
+def uncounted(*_: object) -> int:
+    """Stands for the cost rule of an op that multiplies much, by an amount that has no formula."""
+    raise NotKnownError
+
+
 def like_input(*indices: int) -> ShapeRule:
     """Returns the rule of an op whose outputs have the shapes of these inputs."""
     return lambda _, *inputs: [inputs[index].shape for index in indices]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 from protosurgeon.graph import names
 from protosurgeon.graph.graph import Graph
@@ -30,12 +30,25 @@ _FILLS = {
     "removed": "#fecaca",
     "changed": "#fed7aa",
 }
+_SHADE_HUE = 0.05
+_FULL_SATURATION = 0.75
 _REMOVED_EDGE = 'color="#ef4444", style=dashed'
 _CONTROL_EDGE = "style=dotted"
 _BLAND_OPS = ("Const", "Identity", "ReadVariableOp", "NoOp")
 _LAYER_OPS = kinds.WITH_WEIGHTS | kinds.WHILES
 _OPS_PER_LABEL = 3
 _CAPTIONS_PER_LABEL = 3
+
+
+class Shade(NamedTuple):
+    """Says what a box costs."""
+
+    text: str
+    darkness: float
+    """This is 0 for a box that costs nothing, and 1 for the costliest."""
+
+
+Shader: TypeAlias = Callable[[Mapping[Box, list[Node]]], Mapping[Box, Shade]]
 
 
 class _Vertex(NamedTuple):
@@ -53,6 +66,7 @@ def describe(
     statuses: Mapping[Node, str],
     marked: Collection[Node],
     captions: Mapping[Node, str],
+    shades: Mapping[Box, Shade],
 ) -> str:
     """Returns the text of a .dot file. A status is "added", "removed" or "changed"."""
     by_scope: dict[str, list[_Vertex]] = {}
@@ -61,6 +75,9 @@ def describe(
         scope = name.partition("/")[0] if "/" in name else ""
         fill = _FILLS[_role(members, statuses, marked)]
         contents = [_contents(members), *_caption_lines(members, captions)]
+        if shade := shades.get(box):
+            fill = f"{_SHADE_HUE} {shade.darkness * _FULL_SATURATION:.3f} 1"
+            contents.append(shade.text)
         by_scope.setdefault(scope, []).append(_Vertex(number, name, contents, fill))
 
     lines = ["digraph {", *_STYLES]

@@ -80,9 +80,17 @@ def _run_graphviz(source: bytes, format: str) -> bytes:
 
 
 def draw(
-    model: Model, depth: int | None, around: Sequence[str], radius: int, against: Model | None
+    model: Model,
+    depth: int | None,
+    around: Sequence[str],
+    radius: int,
+    against: Model | None,
+    shade: dot.Shader | None = None,
 ) -> Drawing:
-    """Draws the main path or what lies around some nodes, and colors what differs from a model."""
+    """Draws the main path or what lies around some nodes.
+
+    It colors what differs from another model, or else shades each box by its cost.
+    """
     model, centers, statuses = _subject(model, around, against)
     nodes = _neighborhood(centers, radius) if around else _main_path(model, statuses)
     endpoints = [*model.likely_inputs().values(), *_output_names(model)]
@@ -100,7 +108,8 @@ def draw(
     if len(boxes) > grouping.MAX_BOXES:
         raise SurgeryError(f"{len(boxes):,} boxes would not be legible. {_DRAW_LESS}")
     captions = _captions(model, nodes)
-    return Drawing(dot.describe(model.graph, boxes, statuses, marked, captions), len(boxes))
+    shades = shade(boxes) if shade else {}
+    return Drawing(dot.describe(model.graph, boxes, statuses, marked, captions, shades), len(boxes))
 
 
 class _Subject(NamedTuple):

@@ -8,6 +8,7 @@ Quantization: TypeAlias = Literal["float16", "int8"]
 ExportQuantization: TypeAlias = Literal["float16", "dynamic", "int8"]
 IntegerDtype: TypeAlias = Literal["int8", "uint8"]
 Precision: TypeAlias = Literal["float16", "float32"]
+CostName: TypeAlias = Literal["multiply-adds", "weights", "activations", "time"]
 Layout: TypeAlias = Literal["nhwc", "NHWC"]
 TargetName: TypeAlias = Literal[
     "unity",

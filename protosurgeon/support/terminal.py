@@ -49,3 +49,8 @@ def byte_size(size: float, sign: str = "") -> str:
             return f"{size:{sign}.{decimals}f} {unit}"
         size /= 1000
     return f"{size:{sign},.1f} GB"
+
+
+def milliseconds(seconds: float) -> str:
+    """Returns a time such as `1.25 ms`."""
+    return f"{seconds * 1000:,.2f} ms"

@@ -39,6 +39,7 @@ _PASSES = [
     layout.to_channels_last,
     precision.halve,
     precision.widen_halves,
+    standard.SINK_TRANSPOSES,
     quantize.quantize_float16,
     quantize.quantize_int8,
 ]
@@ -60,6 +61,15 @@ def prune_graph(model: Model) -> int:
     return trim_throughout(model)
 
 
+def freeze(model: Model) -> int:
+    """Turns variables and tables into constants, as `protosurgeon freeze` does."""
+    from protosurgeon.surgery.freeze import freezing
+
+    holders = len(model.weights.holders())
+    freezing.freeze(model, freezing.Choices())
+    return holders
+
+
 def remove_dropout(model: Model) -> int:
     """Bypasses dropout, as each generation of TensorFlow spells it. This changes results."""
     before = len(model.graph)
@@ -68,9 +78,11 @@ def remove_dropout(model: Model) -> int:
 
 
 def catalog(plugins: Iterable[str | Path] = ()) -> dict[str, Transform]:
-    """Returns every transform by its name. Those of a plugin hide any others of the same name."""
+    """Returns the transforms that need no target. Those of a plugin hide any of the same name."""
     transforms: dict[str, Transform] = dict(classic.TRANSFORMS)
     transforms["optimize"] = optimize
+    transforms["freeze"] = freeze
+    transforms["prune"] = prune_graph
     transforms["prune_graph"] = prune_graph
     transforms["remove_dropout"] = remove_dropout
     for one in _PASSES:
@@ -78,6 +90,14 @@ def catalog(plugins: Iterable[str | Path] = ()) -> dict[str, Transform]:
     for plugin in plugins:
         transforms |= _from_plugin(as_path(plugin))
     return transforms
+
+
+def with_lowerings(transforms: Mapping[str, Transform]) -> dict[str, Transform]:
+    """Returns some transforms, and then the rewrites of `export`, which take a while to load."""
+    from protosurgeon.transforms import lowerings
+
+    others = {name: one for name, one in lowerings.transforms().items() if name not in transforms}
+    return {**transforms, **others}
 
 
 def _from_pass(one: Pass) -> Transform:
@@ -160,8 +180,11 @@ class Bound(NamedTuple):
 
 def bind(recipe: str, transforms: Mapping[str, Transform]) -> list[Bound]:
     """Returns the steps of a recipe. It finds every mistake before any of them runs."""
+    invocations = syntax.parse(recipe)
+    if any(invocation.name not in transforms for invocation in invocations):
+        transforms = with_lowerings(transforms)
     steps = []
-    for invocation in syntax.parse(recipe):
+    for invocation in invocations:
         name = invocation.name
         if name not in transforms:
             raise syntax.error_at(recipe, invocation.position, _why_unknown(name, transforms))

@@ -54,4 +54,4 @@ def list_transforms(plugin: Paths = None) -> dict[str, str]:
     Args:
         plugin: The Python files whose transforms to list too.
     """
-    return catalog.describe(catalog.catalog(path_list(plugin)))
+    return catalog.describe(catalog.with_lowerings(catalog.catalog(path_list(plugin))))

@@ -1,6 +1,6 @@
 """The options of each verb."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Optional
 
 from protosurgeon.api.options.declaration import Option
@@ -15,12 +15,14 @@ from protosurgeon.api.options.shared import (
     Placing,
     Proving,
     Rewriting,
+    Running,
     Saving,
     Selecting,
     Targeting,
 )
 from protosurgeon.support.choices import (
     Combination,
+    CostName,
     ExportQuantization,
     IntegerDtype,
     Layout,
@@ -31,6 +33,7 @@ from protosurgeon.support.paths import PathLike
 
 if TYPE_CHECKING:
     from protosurgeon.formats.loading import Source
+    from protosurgeon.model.model import Model
 
 _ExposeState = Annotated[bool, Option("Make carried state an input and an output.", default=False)]
 
@@ -58,9 +61,33 @@ class DrawOptions(Loading, total=False):
         int, Option("How many edges away a neighbor may be.", "N", default=2, minimum=0)
     ]
     against: Annotated[Optional["Source"], Option("Color what changed since this model.", "OTHER")]
+    shade: Annotated[
+        CostName | None, Option("Shade each box by what it costs.", "COST", noun="cost")
+    ]
     output: Annotated[
         PathLike | None, Option("Where to write: a .svg, .png or .dot.", "PATH", short_flag="-o")
     ]
+
+
+class RunOptions(Loading, Narrowing, Running, total=False):
+    output: Annotated[
+        PathLike | None, Option("Where to write the values: an .npz.", "PATH", short_flag="-o")
+    ]
+
+
+class ProfileOptions(Loading, Narrowing, Running, total=False):
+    depth: Annotated[int | None, Option("Add up the scopes below this depth.", "N", minimum=1)]
+    measure: Annotated[
+        bool, Option("Run the model, to time it and to count its loops.", default=True)
+    ]
+
+
+class ReduceOptions(Targeting, Saving, Loading, Narrowing, total=False):
+    fails: Annotated[
+        str | Callable[["Model"], object] | None,
+        Option("A command that fails on the model, with {} for its path.", "COMMAND"),
+    ]
+    opset: Annotated[int | None, Option("The ONNX opset of --target.", "N")]
 
 
 class InferShapesOptions(Saving, Loading, Feeding, total=False):

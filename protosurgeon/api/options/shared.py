@@ -82,6 +82,16 @@ class Feeding(TypedDict, total=False):
     ]
 
 
+_PixelRange = Annotated[
+    str | tuple[float, float] | None,
+    Option("What the pixel values 0 and 255 are to a float input: -1,1.", "LOW,HIGH"),
+]
+_Seed = Annotated[int, Option("The seed of generated inputs.", "N", default=0, minimum=0)]
+_AllowSideEffects = Annotated[
+    bool, Option("Run graphs that touch files, Python or the network.", default=False)
+]
+
+
 class Proving(TypedDict, total=False):
     """These say how to verify. `feeds` takes an .npz, a folder of images or a dict of arrays."""
 
@@ -89,19 +99,29 @@ class Proving(TypedDict, total=False):
         PathLike | Mapping[str, Any] | None,
         Option("Real inputs to verify with: an .npz, or a folder of images.", "PATH"),
     ]
-    pixel_range: Annotated[
-        str | tuple[float, float] | None,
-        Option("What the pixel values 0 and 255 are to a float input: -1,1.", "LOW,HIGH"),
-    ]
+    pixel_range: _PixelRange
     batch_size: Annotated[
         int, Option("The batch size of generated inputs.", "N", default=2, minimum=1)
     ]
-    seed: Annotated[int, Option("The seed of generated inputs.", "N", default=0, minimum=0)]
+    seed: _Seed
     atol: Annotated[float, Option("The absolute tolerance.", "X", default=1e-4, minimum=0)]
     rtol: Annotated[float, Option("The relative tolerance.", "X", default=1e-4, minimum=0)]
-    allow_side_effects: Annotated[
-        bool, Option("Run graphs that touch files, Python or the network.", default=False)
+    allow_side_effects: _AllowSideEffects
+
+
+class Running(TypedDict, total=False):
+    """These say what to run a model on. An input that `feeds` lacks is generated."""
+
+    feeds: Annotated[
+        PathLike | Mapping[str, Any] | None,
+        Option("The inputs: an .npz, a folder of images or, in Python, a dict.", "PATH"),
     ]
+    pixel_range: _PixelRange
+    batch_size: Annotated[
+        int, Option("The batch size of generated inputs.", "N", default=1, minimum=1)
+    ]
+    seed: _Seed
+    allow_side_effects: _AllowSideEffects
 
 
 class Verifying(Proving, total=False):

@@ -2,13 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from protosurgeon.graph import walks
+from protosurgeon.graph.analyses.control_flow import Frames, frames_of
+from protosurgeon.ops import kinds
 
 if TYPE_CHECKING:
     from protosurgeon.graph.graph import Graph
     from protosurgeon.graph.node import Node
+
+
+def execution_order(ends: Iterable[Node]) -> list[Node]:
+    """Returns some nodes and all that they need, with the whole body of a loop before its exits."""
+    ends = list(ends)
+    back_edges: dict[Frames, list[Node]] = {}
+    for node in walks.upstream(ends):
+        if node.op in kinds.NEXT_ITERATIONS:
+            back_edges.setdefault(frames_of(node), []).append(node)
+
+    def needs(node: Node) -> list[Node]:
+        producers = walks.forward_producers(node)
+        if node.op in kinds.EXITS and producers:
+            return producers + back_edges.get(frames_of(producers[0]), [])
+        return producers
+
+    return walks.ordered(ends, needs)
 
 
 class Order:

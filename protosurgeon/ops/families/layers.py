@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from protosurgeon.ops import sizes
-from protosurgeon.ops.facts import Attrs, Fact, Output, number, open_shape, stored_as
+from protosurgeon.ops.facts import Attrs, CostRule, Fact, Output, number, open_shape, stored_as
 from protosurgeon.ops.families.rearranging import padded_shape
 from protosurgeon.ops.kernels import Array, require
 from protosurgeon.ops.records import Layout, Record, Trait, Weights
@@ -18,6 +19,7 @@ from protosurgeon.ops.rules import (
     repeated,
     replaced,
     sized_by_input,
+    uncounted,
     with_range,
 )
 from protosurgeon.ops.sizes import Size, Sizes
@@ -254,38 +256,109 @@ def _ctc_decoder_shape(attrs: Attrs, logits: Fact, lengths: Fact) -> list[Output
     return [*indices, *repeated(VECTOR, paths), *repeated((2,), paths), (batch, paths)]
 
 
+# Costs. The rules below number a node's first output 0, and its inputs from 1 on.
+
+
+def _convolution_cost(image: int, kernel: int) -> CostRule:
+    """Returns the rule of a convolution or of its gradients, by the tensor with output channels."""
+
+    def cost(_: Attrs, *tensors: Fact) -> int:
+        *window_and_inputs, _outputs = tensors[kernel].fixed_shape
+        return tensors[image].element_count * math.prod(window_and_inputs)
+
+    return cost
+
+
+def _depthwise_cost(image: int, kernel: int) -> CostRule:
+    def cost(_: Attrs, *tensors: Fact) -> int:
+        height, width, _inputs, _multiplier = tensors[kernel].fixed_shape
+        return tensors[image].element_count * height * width
+
+    return cost
+
+
+def _recurrent_cost(*kernels: int) -> CostRule:
+    """Returns the rule of a cell that applies its kernels once for each row of its output."""
+
+    def cost(_: Attrs, *tensors: Fact) -> int:
+        rows = math.prod(tensors[0].fixed_shape[:-1])
+        return rows * sum(tensors[kernel].element_count for kernel in kernels)
+
+    return cost
+
+
+_FORWARD_COST = _convolution_cost(image=0, kernel=2)
+_TRANSPOSED_COST = _convolution_cost(image=3, kernel=2)
+
 _KERNEL = Weights(inputs=(1,), channel_axes=(-1,))
 _TRANSPOSED_KERNEL = Weights(inputs=(1,), channel_axes=(-2,))
 _TRANSPOSED_LAYOUT = Layout(image=2, size_inputs=(0,))
 
 RECORDS = [
     # Convolutions
-    Record("Conv2D", {Trait.SAFE}, _convolution_shape, layout=Layout(), weights=_KERNEL),
-    Record("Conv3D", shape=_convolution_shape, layout=Layout(), weights=_KERNEL),
-    Record("QuantizedConv2D", shape=with_range(_convolution_shape), weights=_KERNEL),
+    Record(
+        "Conv2D",
+        {Trait.SAFE},
+        _convolution_shape,
+        layout=Layout(),
+        weights=_KERNEL,
+        cost=_FORWARD_COST,
+    ),
+    Record(
+        "Conv3D", shape=_convolution_shape, layout=Layout(), weights=_KERNEL, cost=_FORWARD_COST
+    ),
+    Record(
+        "QuantizedConv2D", shape=with_range(_convolution_shape), weights=_KERNEL, cost=_FORWARD_COST
+    ),
     Record(
         "DepthwiseConv2dNative",
         shape=_depthwise_shape,
         layout=Layout(),
         weights=Weights(inputs=(1,), channel_axes=(-2, -1)),
+        cost=_depthwise_cost(image=0, kernel=2),
     ),
     Record(
         "Conv2DBackpropInput Conv3DBackpropInputV2",
         shape=_transposed_shape,
         layout=_TRANSPOSED_LAYOUT,
         weights=_TRANSPOSED_KERNEL,
+        cost=_TRANSPOSED_COST,
     ),
     Record(
-        "DepthwiseConv2dNativeBackpropInput", shape=_transposed_shape, weights=_TRANSPOSED_KERNEL
+        "DepthwiseConv2dNativeBackpropInput",
+        shape=_transposed_shape,
+        weights=_TRANSPOSED_KERNEL,
+        cost=_depthwise_cost(image=3, kernel=2),
     ),
-    Record("Conv", weights=_KERNEL),
-    Record("Conv2DBackpropInputV2 Conv3DBackpropInput", weights=_TRANSPOSED_KERNEL),
-    Record("FusedPadConv2D", shape=_padded_convolution_shape, weights=Weights((2,), (-1,))),
+    Record("Conv", weights=_KERNEL, cost=_FORWARD_COST),
     Record(
-        "FusedResizeAndPadConv2D", shape=_resized_convolution_shape, weights=Weights((3,), (-1,))
+        "Conv2DBackpropInputV2 Conv3DBackpropInput",
+        weights=_TRANSPOSED_KERNEL,
+        cost=_TRANSPOSED_COST,
     ),
-    Record("Conv2DBackpropFilter Conv3DBackpropFilterV2", shape=_kernel_gradient_shape),
-    Record("DepthwiseConv2dNativeBackpropFilter", shape=_kernel_gradient_shape),
+    Record(
+        "FusedPadConv2D",
+        shape=_padded_convolution_shape,
+        weights=Weights((2,), (-1,)),
+        cost=_convolution_cost(image=0, kernel=3),
+    ),
+    Record(
+        "FusedResizeAndPadConv2D",
+        shape=_resized_convolution_shape,
+        weights=Weights((3,), (-1,)),
+        cost=_convolution_cost(image=0, kernel=4),
+    ),
+    Record(
+        "Conv2DBackpropFilter Conv3DBackpropFilterV2",
+        shape=_kernel_gradient_shape,
+        cost=_convolution_cost(image=3, kernel=0),
+    ),
+    Record(
+        "DepthwiseConv2dNativeBackpropFilter",
+        shape=_kernel_gradient_shape,
+        cost=_depthwise_cost(image=3, kernel=0),
+    ),
+    Record("*Conv2D* *Conv3D* *Convolution* XlaConv*", cost=uncounted),
     Record("Dilation2D", shape=_dilation_shape),
     Record("Dilation2DBackpropInput", shape=like_first),
     Record("Dilation2DBackpropFilter", shape=like_input(1)),
@@ -328,14 +401,36 @@ RECORDS = [
     ),
     Record("Softmax LogSoftmax", {Trait.SAFE}, like_first),
     # Recurrent cells
-    Record("LSTMBlockCell", shape=_lstm_cell_shape, weights=Weights(inputs=(3,))),
-    Record("BlockLSTM BlockLSTMV2", shape=_block_lstm_shape, weights=Weights(inputs=(4,))),
-    Record("BlockLSTMGrad BlockLSTMGradV2", shape=like_input(1, 2, 3, 4, 5, 6, 7, 8)),
-    Record("LSTMBlockCellGrad", shape=_lstm_cell_gradient_shape),
-    Record("GRUBlockCellGrad", shape=_gru_cell_gradient_shape),
-    Record("GRUBlockCell", shape=_gru_cell_shape, weights=Weights(inputs=(2, 3))),
-    Record("CudnnRNN CudnnRNNV2 CudnnRNNV3", shape=_cudnn_shape, weights=Weights(inputs=(3,))),
-    Record("CudnnRNNBackprop*", shape=like_input(0, 1, 2, 3)),
+    Record(
+        "LSTMBlockCell",
+        shape=_lstm_cell_shape,
+        weights=Weights(inputs=(3,)),
+        cost=_recurrent_cost(4),
+    ),
+    Record(
+        "BlockLSTM BlockLSTMV2",
+        shape=_block_lstm_shape,
+        weights=Weights(inputs=(4,)),
+        cost=_recurrent_cost(5),
+    ),
+    Record(
+        "BlockLSTMGrad BlockLSTMGradV2", shape=like_input(1, 2, 3, 4, 5, 6, 7, 8), cost=uncounted
+    ),
+    Record("LSTMBlockCellGrad", shape=_lstm_cell_gradient_shape, cost=uncounted),
+    Record("GRUBlockCellGrad", shape=_gru_cell_gradient_shape, cost=uncounted),
+    Record(
+        "GRUBlockCell",
+        shape=_gru_cell_shape,
+        weights=Weights(inputs=(2, 3)),
+        cost=_recurrent_cost(3, 4),
+    ),
+    Record(
+        "CudnnRNN CudnnRNNV2 CudnnRNNV3",
+        shape=_cudnn_shape,
+        weights=Weights(inputs=(3,)),
+        cost=uncounted,
+    ),
+    Record("CudnnRNNBackprop*", shape=like_input(0, 1, 2, 3), cost=uncounted),
     Record("CudnnRNNCanonicalToParams*", shape=lambda *_: VECTOR),
     # Losses
     Record("SoftmaxCrossEntropyWithLogits", shape=_cross_entropy_shape),

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from protosurgeon.ops import sizes
-from protosurgeon.ops.facts import Attrs, Fact, ShapeRule
+from protosurgeon.ops.facts import Attrs, Fact, ShapeRule, numbers
 from protosurgeon.ops.kernels import Array, bounded, require
 from protosurgeon.ops.records import Record, Trait, Weights
-from protosurgeon.ops.rules import like_first, like_input, with_range
+from protosurgeon.ops.rules import like_first, like_input, uncounted, with_range
 from protosurgeon.ops.sizes import Size, Sizes
 
 _ELLIPSIS = "..."
@@ -36,8 +38,14 @@ def _batch_matmul_shape(attrs: Attrs, a: Fact, b: Fact) -> Sizes:
     return (*sizes.broadcast(a.sizes[:-2], b.sizes[:-2]), rows, columns)
 
 
-def _einsum_shape(attrs: Attrs, *operands: Fact) -> Sizes:
-    inputs, output = attrs["equation"].split("->")
+def _matmul_cost(attrs: Attrs, product: Fact, a: Fact, *_others: Fact) -> int:
+    is_transposed = attrs.get("transpose_a") or attrs.get("adj_x")
+    return product.element_count * a.fixed_shape[-2 if is_transposed else -1]
+
+
+def _einsum_sizes(attrs: Attrs, operands: Sequence[Fact]) -> tuple[dict[str, Size], Sizes]:
+    """Returns the size of each label, and the sizes that the ellipsis stands for."""
+    inputs, _ = attrs["equation"].split("->")
     labeled: dict[str, Size] = {}
     batch: Sizes = ()
     for labels, operand in zip(inputs.split(","), operands, strict=True):
@@ -48,8 +56,21 @@ def _einsum_shape(attrs: Attrs, *operands: Fact) -> Sizes:
         named = shape[: len(before)] + shape[batch_end:]
         for label, size in zip(before + after, named, strict=True):
             labeled[label] = sizes.agreed(labeled.get(label), size)
+    return labeled, batch
+
+
+def _einsum_shape(attrs: Attrs, *operands: Fact) -> Sizes:
+    labeled, batch = _einsum_sizes(attrs, operands)
+    _, output = attrs["equation"].split("->")
     before, _, after = output.partition(_ELLIPSIS)
     return (*(labeled[label] for label in before), *batch, *(labeled[label] for label in after))
+
+
+def _einsum_cost(attrs: Attrs, _output: Fact, *operands: Fact) -> int:
+    if len(operands) == 1:
+        return 0
+    labeled, batch = _einsum_sizes(attrs, operands)
+    return math.prod(numbers([*labeled.values(), *batch]))
 
 
 # Diagonals and decompositions
@@ -153,15 +174,23 @@ RECORDS = [
         _matmul_shape,
         kernel=_matmul,
         weights=_EITHER_OPERAND,
+        cost=_matmul_cost,
     ),
-    Record("SparseMatMul", shape=_matmul_shape, weights=_EITHER_OPERAND),
-    Record("QuantizedMatMul", shape=with_range(_matmul_shape), weights=_EITHER_OPERAND),
+    Record("SparseMatMul", shape=_matmul_shape, weights=_EITHER_OPERAND, cost=_matmul_cost),
+    Record(
+        "QuantizedMatMul",
+        shape=with_range(_matmul_shape),
+        weights=_EITHER_OPERAND,
+        cost=_matmul_cost,
+    ),
     Record(
         "BatchMatMul BatchMatMulV2 BatchMatMulV3",
         shape=_batch_matmul_shape,
         weights=_EITHER_OPERAND,
+        cost=_matmul_cost,
     ),
-    Record("Einsum", shape=_einsum_shape, weights=Weights(inputs=(0, 1))),
+    Record("Einsum", shape=_einsum_shape, weights=Weights(inputs=(0, 1)), cost=_einsum_cost),
+    Record("*MatMul* *QuantizedDot* XlaDot* XlaEinsum", cost=uncounted),
     Record("Cross", shape=like_first),
     # Diagonals and decompositions
     Record("Diag", shape=lambda _, x: x.sizes + x.sizes),
@@ -169,24 +198,28 @@ RECORDS = [
     Record("MatrixDiag MatrixDiagV2 MatrixDiagV3", shape=_from_diagonal_shape),
     Record("MatrixDiagPart MatrixDiagPartV2 MatrixDiagPartV3", shape=_diagonal_shape),
     Record("MatrixBandPart MatrixSetDiag MatrixSetDiagV2 MatrixSetDiagV3", shape=like_first),
-    Record("Cholesky MatrixInverse MatrixLogarithm MatrixSquareRoot", shape=_square_shape),
-    Record("MatrixDeterminant", shape=lambda _, x: x.sizes[:-2]),
-    Record("LogMatrixDeterminant", shape=lambda _, x: [x.sizes[:-2], x.sizes[:-2]]),
-    Record("MatrixSolve MatrixSolveLs MatrixTriangularSolve", shape=_solve_shape),
-    Record("TridiagonalSolve", shape=like_input(1)),
-    Record("TridiagonalMatMul", shape=like_input(3)),
-    Record("Lu", shape=lambda _, x: [x.sizes, x.sizes[:-1]]),
-    Record("Qr", shape=_qr_shape),
-    Record("Svd", shape=_svd_shape),
-    Record("Eig SelfAdjointEigV2", shape=_eigen_shape),
+    Record(
+        "Cholesky MatrixInverse MatrixLogarithm MatrixSquareRoot",
+        shape=_square_shape,
+        cost=uncounted,
+    ),
+    Record("MatrixDeterminant", shape=lambda _, x: x.sizes[:-2], cost=uncounted),
+    Record("LogMatrixDeterminant", shape=lambda _, x: [x.sizes[:-2], x.sizes[:-2]], cost=uncounted),
+    Record("MatrixSolve MatrixSolveLs MatrixTriangularSolve", shape=_solve_shape, cost=uncounted),
+    Record("TridiagonalSolve", shape=like_input(1), cost=uncounted),
+    Record("TridiagonalMatMul", shape=like_input(3), cost=uncounted),
+    Record("Lu", shape=lambda _, x: [x.sizes, x.sizes[:-1]], cost=uncounted),
+    Record("Qr", shape=_qr_shape, cost=uncounted),
+    Record("Svd", shape=_svd_shape, cost=uncounted),
+    Record("Eig SelfAdjointEigV2", shape=_eigen_shape, cost=uncounted),
     # Signals
-    Record("FFT FFT2D FFT3D IFFT IFFT2D IFFT3D", shape=like_first),
-    Record("RFFT", shape=_real_fft(1)),
-    Record("RFFT2D", shape=_real_fft(2)),
-    Record("RFFT3D", shape=_real_fft(3)),
-    Record("IRFFT", shape=_inverse_real_fft(1)),
-    Record("IRFFT2D", shape=_inverse_real_fft(2)),
-    Record("IRFFT3D", shape=_inverse_real_fft(3)),
-    Record("AudioSpectrogram", shape=_spectrogram_shape),
-    Record("Mfcc", shape=_mfcc_shape),
+    Record("FFT FFT2D FFT3D IFFT IFFT2D IFFT3D", shape=like_first, cost=uncounted),
+    Record("RFFT", shape=_real_fft(1), cost=uncounted),
+    Record("RFFT2D", shape=_real_fft(2), cost=uncounted),
+    Record("RFFT3D", shape=_real_fft(3), cost=uncounted),
+    Record("IRFFT", shape=_inverse_real_fft(1), cost=uncounted),
+    Record("IRFFT2D", shape=_inverse_real_fft(2), cost=uncounted),
+    Record("IRFFT3D", shape=_inverse_real_fft(3), cost=uncounted),
+    Record("AudioSpectrogram", shape=_spectrogram_shape, cost=uncounted),
+    Record("Mfcc", shape=_mfcc_shape, cost=uncounted),
 ]

@@ -28,6 +28,10 @@ def _filled_rows_shape(
     return [(None, rank), VECTOR, (shape.as_size,), (count,)]
 
 
+def _matmul_cost(_: Attrs, product: Fact, _indices: Fact, values: Fact, *_others: Fact) -> int:
+    return values.element_count * product.fixed_shape[-1]
+
+
 def _matmul_shape(attrs: Attrs, _indices: Fact, _values: Fact, shape: Fact, b: Fact) -> Sizes:
     rows = shape.as_sizes_of_rank(2)[1 if attrs["adjoint_a"] else 0]
     return (rows, b.size_at(0 if attrs["adjoint_b"] else 1))
@@ -93,7 +97,12 @@ RECORDS = [
         "SparseFillEmptyRowsGrad", shape=lambda _, positions, _gradient: [positions.of_rank(1), ()]
     ),
     Record("SparseTensorDenseAdd", shape=like_input(3)),
-    Record("SparseTensorDenseMatMul", shape=_matmul_shape, weights=Weights(inputs=(3,))),
+    Record(
+        "SparseTensorDenseMatMul",
+        shape=_matmul_shape,
+        weights=Weights(inputs=(3,)),
+        cost=_matmul_cost,
+    ),
     Record(
         "SparseDenseCwise* SparseSoftmax", shape=lambda _, _ids, values, *_others: values.of_rank(1)
     ),

@@ -36,6 +36,11 @@ class Limit:
     last_lowerings: Sequence[Rule] = ()
     """Lists the rules that optimizing would undo. They are applied once, after all else."""
 
+    @property
+    def rewrites(self) -> list[Rule | Pass]:
+        """Returns every rule and pass that the limit lists."""
+        return [*self.lowerings, *self.cleanups, *self.last_resorts, *self.last_lowerings]
+
     def concerns(self, op: str) -> bool:
         """Returns whether a node with this op could be over the limit."""
         return self.ops is None or op in self.ops

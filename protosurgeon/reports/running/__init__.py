@@ -1,0 +1,1 @@
+"""The reports that run a model: its values, and what it costs."""
