@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.ops import shapes
 from protosurgeon.support.paths import PathLike
 
 if TYPE_CHECKING:
     from protosurgeon.graph.node import Node
     from protosurgeon.graph.tensor import Tensor
+    from protosurgeon.ops.shapes import Shape
 
 Name: TypeAlias = Union[str, "Node", "Tensor"]
 Names: TypeAlias = Name | Iterable[Name] | None
@@ -71,8 +71,10 @@ def assignments(
     return found
 
 
-def input_shapes(given: Any) -> dict[str, shapes.Shape]:
+def input_shapes(given: Any) -> dict[str, "Shape"]:
     """Returns the shapes that --input-shape gives, by the names of the inputs."""
+    from protosurgeon.ops import shapes  # It loads protobuf, which --help does not need.
+
     typed = assignments(given, "--input-shape", "x=1,224,224,3")
     return {name: shapes.parse(shape) for name, shape in typed.items()}
 
