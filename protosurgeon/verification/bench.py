@@ -17,6 +17,7 @@ from protosurgeon.verification.coverage import Comparisons, Coverage
 from protosurgeon.verification.judge import Finding, Judge, Tolerances
 from protosurgeon.verification.pair import Outcome, Pair, ResultError
 from protosurgeon.verification.settings import Settings
+from protosurgeon.verification.structure.windows import open_windows
 from protosurgeon.verification.trials import Plan, Summary, Trial
 
 _USUAL_TRIALS_KEPT = 2
@@ -78,6 +79,8 @@ class Bench:
         self._seconds_allowed: float | None = None
         self._seen_in_full: set[Tensor] = set()
         self._since_start: list[Trial] = []
+        self._windows = open_windows(pair.flow)
+        self._roomy_sizes: list[list[int]] = []
 
     @property
     def is_decided(self) -> bool:
@@ -172,6 +175,7 @@ class Bench:
             self._since_start = []
 
     def _run(self, trial: Trial, listened_to: Collection[Tensor]) -> None:
+        self._require_room_for_windows(trial)
         recorder = self.recorder(trial, listened_to)
         history = [*self._since_start, trial]
         try:
@@ -197,6 +201,22 @@ class Bench:
         if not self.is_decided:
             self._judge_seams(judge, outcome, history)
 
+    def _require_room_for_windows(self, trial: Trial) -> None:
+        """Refuses generated inputs that are too small for a convolution or a pool."""
+        if trial.is_given or trial.cut or not self._windows:
+            return
+        sizes = [size for value in trial.feeds.values() for size in value.shape[1:]]
+        for roomy in self._roomy_sizes:
+            if all(size >= least for size, least in zip(sizes, roomy, strict=False)):
+                return
+        fetches = [window.input.name for window in self._windows]
+        values = self.pair.guide.run(fetches, self.pair.feeds_of_guide(trial))
+        self._recover()
+        for window, value in zip(self._windows, values, strict=True):
+            if not window.fits_into(value.shape):
+                raise RunError(f"The input of '{window.node.name}' is smaller than its window.")
+        self._roomy_sizes.append(sizes)
+
     def _is_degenerate(self, trial: Trial) -> bool:
         """Tells whether the reference computes nothing from generated inputs, though it runs."""
         if trial.is_given or not self.trials:
@@ -207,7 +227,7 @@ class Bench:
             output = self.pair.outputs[label]
             usual_shape = self.evidence.shapes.get(flow.plain(output), (0,))
             if not shapes.compatible(value.shape, output.shape):
-                return True  # Some kernels return garbage for an input smaller than their window.
+                return True  # A kernel has returned garbage for an input that is too small.
             if closeness.has_nan(value) or (value.size == 0 and 0 not in usual_shape):
                 return True
         return False

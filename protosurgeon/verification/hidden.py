@@ -17,7 +17,7 @@ from protosurgeon.graph.tensor import Tensor
 from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.ops import kinds
 from protosurgeon.verification.bench import Bench
-from protosurgeon.verification.comparing import closeness
+from protosurgeon.verification.comparing import closeness, ties
 from protosurgeon.verification.comparing.glimpses import Recorder
 from protosurgeon.verification.judge import Judge
 from protosurgeon.verification.settings import Settings
@@ -52,6 +52,9 @@ def _last_differing_seams(bench: Bench) -> list[Tensor]:
         for seam, mismatch in bench.differing_seams.items()
         if seam in bench.pair.named and mismatch.finding.is_in_values and _holds_data(bench, seam)
     ]
+    if differing:  # A tie may swap rows, and only an output comes with the scores that show it.
+        ranked = ties.behind_rankings(flow)
+        differing = [seam for seam in differing if seam not in ranked]
 
     def sources_until_agreed(tensor: Tensor) -> list[Tensor]:
         return [] if bench.coverages[0].is_witness(tensor) else flow.sources(tensor)
@@ -103,8 +106,7 @@ def _is_made_up_for(bench: Bench, seam: Tensor, is_shown: bool) -> bool:
 
 def _values_to_feed(bench: Bench, seam: Tensor, own: Array) -> list[Array]:
     """Returns the seam's own value, and others in case that leaves the changed nodes idle."""
-    pair = bench.pair
-    if not pair.knows_structure or closeness.is_exact(own) or seam not in pair.flow.varying:
+    if closeness.is_exact(own) or seam not in bench.pair.flow.varying:
         return [own]
     random = np.random.default_rng(0)
     return [own, *(random.normal(0, spread, own.shape).astype(own.dtype) for spread in _SPREADS)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -26,6 +27,8 @@ _SLACK_AT_SEAMS = 10
 """A seam counts as different only where it clearly is, since the outputs have the last word."""
 _SCALE_OF_LARGE_INPUTS = 100
 _USUAL_VALUES_KEPT = 256
+_NEARBY_TRIALS = 3
+_DISTANCE_OF_NEARBY_VALUES = 1e-3
 _SCALINGS = ("Mul", "Div", "RealDiv")
 
 
@@ -97,6 +100,16 @@ class Judge:
         self._recorder = heard
 
     def output(self, label: str) -> Finding:
+        finding = self._output_in_this_trial(label)
+        if finding.status != "different" or self._pair.has_state:
+            return finding
+        if self._pair.outputs[label] not in ties.behind_suppressions(self._flow):
+            return finding
+        # Among many boxes, rounding alone decides some. A fault shows on nearby inputs too.
+        nearby = (judge._output_in_this_trial(label) for judge in self._nearby)
+        return finding if all(one.status == "different" for one in nearby) else Finding("unclear")
+
+    def _output_in_this_trial(self, label: str) -> Finding:
         tensor = self._pair.outputs[label]
         expected = self._outcome.expected[label]
         actual = self._outcome.actual[label]
@@ -235,6 +248,23 @@ class Judge:
         return actual | ties.reorder_tied_rows(self._ranked, actual, self._tolerance_of)
 
     @cached_property
+    def _nearby(self) -> list[Judge]:
+        """The judges of a few trials whose values are close to those of this one."""
+        random = np.random.default_rng(0)
+        judges = []
+        for _ in range(_NEARBY_TRIALS):
+            feeds = dict(self._trial.feeds)
+            for label in self._inexact_inputs():
+                feeds[label] = _nearby_value(feeds[label], random)
+            cut = {seam: _nearby_value(value, random) for seam, value in self._trial.cut.items()}
+            trial = replace(self._trial, feeds=feeds, cut=cut)
+            recorder = self._recorder.fresh()
+            with suppress(RunError):
+                outcome = self._pair.run(trial, recorder)
+                judges.append(Judge(self._pair, self._tolerances, trial, outcome, recorder))
+        return judges
+
+    @cached_property
     def _shaken(self) -> list[_Shaken]:
         """Two runs of the guide that are shaken in opposite directions, or none."""
         jitter = self._tolerances.widest().jitter
@@ -298,6 +328,13 @@ def _moved(value: Array, jitter: float, random: np.random.Generator) -> Array:
         return value
     signs = random.integers(0, 2, value.shape, np.int8) * 2 - 1
     return np.asarray(value * (1 + signs * np.float32(jitter)), value.dtype)
+
+
+def _nearby_value(value: Array, random: np.random.Generator) -> Array:
+    """Returns floats that are moved by far more than rounding, or pixels moved by a level."""
+    if value.dtype == np.uint8:
+        return np.asarray(value ^ random.integers(0, 2, value.shape, np.uint8))
+    return _moved(value, _DISTANCE_OF_NEARBY_VALUES, random)
 
 
 def _weigh(

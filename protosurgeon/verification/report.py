@@ -106,13 +106,14 @@ def _without_mismatch(bench: Bench, label: str, gaps: list[list[Tensor]]) -> Ver
 
 
 def _unexercised_names(coverage: Coverage, ends: set[Tensor], gap: list[Tensor]) -> list[str]:
-    """Returns the unexercised nodes that an output needs, those that compute before constants."""
+    """Returns the unexercised nodes that an output needs, with constants and arguments last."""
     if not gap:
         return []
     flow = coverage.flow
     needed = coverage.needed([end for end in ends if end in flow.edges])
     ordered = flow.in_order([tensor for tensor in gap if tensor in needed])
-    return [tensor.node.name for tensor in sorted(ordered, key=lambda one: one not in flow.varying)]
+    ordered.sort(key=lambda one: (one.node.op == "_Arg", one not in flow.varying))
+    return [tensor.node.name for tensor in ordered]
 
 
 def _effort(bench: Bench, gaps: list[list[Tensor]]) -> Effort:

@@ -278,7 +278,10 @@ class Plan:
             is_drawn = not generator.is_setting and not trial.is_given
             if is_drawn and (values is ranges.USUAL or generator.follows(values)):
                 recipe = trial.recipe._replace(values=values, only=label)
-                yield Trial({**trial.feeds, label: self._value(label, recipe)}, recipe)
+                feeds = {**trial.feeds, label: self._value(label, recipe)}
+                if trial.recipe.values.is_exact:  # The other inputs still hold their ties.
+                    recipe = recipe._replace(values=values._replace(is_exact=True))
+                yield Trial(feeds, recipe)
 
     def make_all(self, recipes: Iterable[Recipe]) -> Iterator[Trial]:
         """Yields the trial of each recipe that is not like an earlier one."""

@@ -23,11 +23,11 @@ def convert_instead(target, monkeypatch):
     return instead
 
 
-def sleeping(gain):
+def sleeping(gain, activation=tf.tanh):
     """Returns a network whose tail no input wakes."""
 
     def head(hidden):
-        logits = tf.nn.bias_add(tf.tanh(hidden) @ normal(3, 6), [-30.0] * 6, name="logits")
+        logits = tf.nn.bias_add(activation(hidden) @ normal(3, 6), [-30.0] * 6, name="logits")
         return tf.maximum(tf.sigmoid(logits) - 0.5, 0.0) * gain
 
     return network(head)
@@ -40,6 +40,13 @@ def test_a_tail_that_no_input_wakes_is_fed_inside_the_file(target, convert_inste
     assert verification.tried.cuts > 0
     convert_instead(sleeping(3.0))
     with pytest.raises(ps.VerificationError, match="with values fed at 'logits'"):
+        ps.export(sleeping(2.0), target=target)
+
+
+@TARGETS
+def test_a_large_fault_before_a_tail_that_no_input_wakes_is_found(target, convert_instead):
+    convert_instead(sleeping(2.0, tf.cos))
+    with pytest.raises(ps.VerificationError, match="hides a difference further up: 'logits'"):
         ps.export(sleeping(2.0), target=target)
 
 
@@ -117,7 +124,8 @@ def test_an_export_of_which_nothing_was_proved_is_not_written(tmp_path):
 def test_the_first_node_that_diverges_in_the_file_is_named(target, convert_instead):
     def layers(factor):
         def head(hidden):
-            scaled = tf.multiply(tf.sin(hidden, name="before"), factor, name="scaled")
+            biased = tf.nn.bias_add(hidden, [1.0, 2.0, 3.0])
+            scaled = tf.multiply(tf.sin(biased, name="before"), factor, name="scaled")
             return tf.exp(tf.cos(scaled, name="after"))
 
         return network(head)

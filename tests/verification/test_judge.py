@@ -139,6 +139,24 @@ def test_detections_whose_scores_tie_may_swap():
     assert ps.verify(detections(-1e-5), detections(1e-5, shift=0.01), feeds=feeds).differs
 
 
+def test_a_box_that_a_last_bit_decides_is_no_fault():
+    def kept_above_a_threshold(offset):
+        def compute(x):
+            boxes = np.float32([[0, 0, 1, 1], [2, 2, 3, 3]])
+            threshold = np.float32(0.5) + np.float32(0.001)
+            kept = tf.image.non_max_suppression(boxes, x + offset, 2, score_threshold=threshold)
+            return tf.gather(boxes, kept)
+
+        return graph_of(compute, [2])
+
+    reference = kept_above_a_threshold(0.5)
+    rounded_up = kept_above_a_threshold(0.50000006)
+    feeds = {"x": np.float32([0.3, 0.001])}
+    assert len(run(reference, "y", feeds)) < len(run(rounded_up, "y", feeds))
+    assert not ps.verify(reference, rounded_up, feeds=feeds).differs
+    assert ps.verify(reference, kept_above_a_threshold(0.501), feeds=feeds).differs
+
+
 def test_a_step_behind_a_math_function_is_not_judged_at_its_tie():
     def rounded(error):
         return graph_of(lambda x: tf.round(tf.sigmoid(x) + error))

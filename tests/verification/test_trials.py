@@ -136,6 +136,16 @@ def test_a_factor_of_sizes_is_never_large(v1_flow):
     assert verification.tried.ranges == 0
 
 
+def test_an_image_that_is_one_short_of_a_window_is_skipped():
+    def convolved(x):
+        for size in (9, 1, 5):
+            x = tf.nn.conv2d(x, normal(size, size, 1, 1), 1, "VALID")
+        return x
+
+    graph_def = graph_of(convolved, (None, None, None, 1))
+    assert verdict(graph_def, graph_def).status == "match"
+
+
 def test_the_same_seed_gives_the_same_verdict():
     models = (network(tf.tanh), network(tf.sin))
     assert ps.verify(*models, seed=3) == ps.verify(*models, seed=3)

@@ -30,6 +30,8 @@ _SAMPLES_A_SECOND = 16_000
 _IMAGE_SHAPE = (48, 64, 3)
 _RAW_ELEMENTS = 8
 
+_FOREIGN_TEXTS = (b"", b"a", b"the cat", b"one two three", b"The Cat, sat!")
+"""The empty string stands for a missing feature."""
 _IMAGE_DECODERS = ("DecodeImage", "DecodeJpeg", "DecodePng", "DecodeGif", "DecodeAndCropJpeg")
 _SAME_STRINGS = SAME_VALUES | {"TensorListFromTensor", "TensorListGetItem", "TensorArrayReadV3"}
 
@@ -125,7 +127,7 @@ def _words_from(sources: Iterable[Sequence[bytes]], random: np.random.Generator)
         words += [vocabulary[index] for index in indices]
     capitalized = [word.title() for word in words[::4]]
     punctuated = [word + b"!" for word in words[1::4]]
-    return [*words, *capitalized, *punctuated, b"a", b"the cat", b"one two three", b"The Cat, sat!"]
+    return [*words, *capitalized, *punctuated, *_FOREIGN_TEXTS]
 
 
 def vocabularies(model: Model) -> Iterator[Sequence[bytes]]:

@@ -56,9 +56,13 @@ def picks_equal_scores(
 
 def ranked_outputs(outputs: Mapping[str, Tensor], flow: Dataflow) -> list[str]:
     """Returns the outputs whose rows a top-k or a non-max suppression has put in order."""
-    rankings = [tensor for tensor in flow.edges if tensor.node.op.startswith(_ROW_RANKINGS)]
-    ranked = flow.downstream(rankings)
+    ranked = behind_rankings(flow)
     return [label for label, tensor in outputs.items() if tensor in ranked]
+
+
+def behind_rankings(flow: Dataflow) -> dict[Tensor, None]:
+    """Returns the tensors that a top-k or a non-max suppression goes into."""
+    return flow.downstream(one for one in flow.edges if one.node.op.startswith(_ROW_RANKINGS))
 
 
 def left_to_chance(flow: Dataflow) -> dict[Tensor, None]:
@@ -68,8 +72,12 @@ def left_to_chance(flow: Dataflow) -> dict[Tensor, None]:
     """
     inexact = flow.downstream([one for one in flow.varying if one.node.op in kinds.INEXACT])
     steps = [tensor for tensor in inexact if tensor.node.op in _STEPS]
-    suppressions = [tensor for tensor in flow.varying if "NonMaxSuppression" in tensor.node.op]
-    return flow.downstream([*steps, *suppressions])
+    return flow.downstream(steps) | behind_suppressions(flow)
+
+
+def behind_suppressions(flow: Dataflow) -> dict[Tensor, None]:
+    """Returns the tensors that a non-max suppression goes into."""
+    return flow.downstream(one for one in flow.varying if "NonMaxSuppression" in one.node.op)
 
 
 def reorder_tied_rows(

@@ -9,14 +9,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from difflib import SequenceMatcher
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from protosurgeon.errors import RunError
 from protosurgeon.graph import walks
+from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.graph.tensor_protos import Array
+from protosurgeon.ops import kinds
 from protosurgeon.runtime.file_graphs import FileGraph, FileOp
 from protosurgeon.verification.comparing import closeness
 from protosurgeon.verification.comparing.glimpses import Glimpse, Recorder
@@ -26,6 +29,7 @@ _KINDS_OF_DRAW = {
     "StatelessRandomNormal": "normal",
     "StatelessMultinomial": "categorical",
 }
+_BIAS_ADDITIONS = kinds.ADDITIONS | {"BiasAdd"}
 _STEPS_FROM_LAYER_TO_BIAS = 3
 _LARGEST_DISTANCE_OF_A_LAYER = 0.05
 
@@ -52,6 +56,8 @@ class _Candidates(NamedTuple):
     names: list[str]
     largest_distance: float = math.inf
     """How far the values of one may be from the graph's, as a share of their spread."""
+    namesake: str | None = None
+    """The one to take where none is near, since it was made from the graph's node."""
 
 
 class FileTwins:
@@ -66,17 +72,39 @@ class FileTwins:
         self._shapes_in_file: dict[tuple[Tensor, tuple[int, ...]], tuple[int, ...]] = {}
 
     def look_among_last_layers(self, layers: list[Tensor]) -> None:
-        if layers:
-            last = _Candidates(_last_layers_of(self._file), _LARGEST_DISTANCE_OF_A_LAYER)
-            self.candidates |= dict.fromkeys(layers, last)
+        """Makes the file's last layers the candidates. One of the same name may be far off."""
+        if not layers:
+            return
+        names = _last_layers_of(self._file)
+        for layer in layers:
+            namesake = self._namesake(layer)
+            self.candidates[layer] = _Candidates(names, _LARGEST_DISTANCE_OF_A_LAYER, namesake)
 
     def look_by_name(self, tensors: Iterable[Tensor]) -> None:
-        by_name = {op.name: op for op in self._file.operations if len(op.outputs) == 1}
         for tensor in tensors:
-            op = by_name.get(tensor.reference)
-            if op is not None and self.found.get(tensor) is None:
+            namesake = self._namesake(tensor)
+            if namesake is not None and self.found.get(tensor) is None:
                 self.found.pop(tensor, None)
-                self.candidates[tensor] = _Candidates(list(op.outputs))
+                self.candidates[tensor] = _Candidates([namesake])
+
+    def _namesake(self, tensor: Tensor) -> str | None:
+        """Returns the file's tensor that was made from one of the graph, going by their names."""
+        if any(self._is_fused_bias(consumer) for consumer in tensor.consumers):
+            return None
+        named = tensor.node.inputs[0] if self._is_fused_bias(tensor.node) else tensor
+        op = self._by_name.get(named.reference)
+        return op.outputs[0] if op else None
+
+    def _is_fused_bias(self, node: Node) -> bool:
+        """Tells whether the file adds this bias in the layer before it, under that one's name."""
+        if node.op not in _BIAS_ADDITIONS or node.name in self._by_name:
+            return False
+        layer = self._by_name.get(node.inputs[0].reference)
+        return layer is not None and layer.kind == "layer" and len(layer.inputs) > 2
+
+    @cached_property
+    def _by_name(self) -> dict[str, FileOp]:
+        return {op.name: op for op in self._file.operations if len(op.outputs) == 1}
 
     def look_at(self, tensor: Tensor, name: str) -> None:
         self.candidates[tensor] = _Candidates([name])
@@ -157,9 +185,7 @@ def _nearest(
         value = values[name]
         if value.size != math.prod(ours.shape) or value.dtype == object:
             continue
-        layouts = (False, True) if value.ndim > 2 else (False,)
-        for has_channels_first in layouts:
-            twin = Twin(name, value.dtype, has_channels_first)
+        for twin in _in_possible_layouts(name, value, ours.shape):
             theirs = closeness.widened(recorder.glimpse(twin.from_file(value)).sample)
             distances[twin] = np.abs(np.nan_to_num(theirs, posinf=0, neginf=0) - sample).sum()
     nearest = min(distances, key=lambda twin: distances[twin], default=None)
@@ -167,4 +193,15 @@ def _nearest(
         return nearest
     center = sample.mean() if sample.size > 1 else 0
     spread = np.abs(sample - center).sum()
-    return nearest if distances[nearest] < candidates.largest_distance * spread else None
+    if distances[nearest] < candidates.largest_distance * spread:
+        return nearest
+    namesakes = [twin for twin in distances if twin.name == candidates.namesake]
+    return min(namesakes, key=lambda twin: distances[twin], default=None)
+
+
+def _in_possible_layouts(name: str, value: Array, shape: tuple[int, ...]) -> list[Twin]:
+    """Returns a tensor of the file as it is, and with channels first, unless the shapes tell."""
+    twins = [Twin(name, value.dtype, has_channels_first=False)]
+    if value.ndim > 2:
+        twins.append(Twin(name, value.dtype, has_channels_first=True))
+    return [twin for twin in twins if twin.from_file(value).shape == shape] or twins
