@@ -45,6 +45,7 @@ ON_REAL = (
     special.log_gamma,
     special.digamma,
     special.hurwitz_zeta,
+    bits.sign_bit_by_comparing,
     bits.bitwise_by_digits,
     bits.shift_left,
     bits.shift_right,

@@ -149,6 +149,12 @@ NUMERIC = {
     special.hurwitz_zeta: [
         Example(tf.math.zeta, floats([0.5], [1], [1.5], [2], [3], [30]), floats(-1, -0.5, 0.4, 50))
     ],
+    bits.sign_bit_by_comparing: [
+        Example(
+            lambda x: tf.bitwise.bitwise_and(tf.bitcast(x, tf.int32), -(2**31)),
+            floats(-np.inf, -2, -1e-40, -0.0, 0, 1e-40, 3, np.inf),
+        )
+    ],
     bits.bitwise_by_digits: [
         *in_each(tf.bitwise.bitwise_and, [np.int32, np.uint8]),
         *in_each(tf.bitwise.bitwise_or, [np.int64, np.int8]),

@@ -7,19 +7,33 @@ from typing import Any
 import numpy as np
 
 from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.ops.dtypes import DType
-from protosurgeon.rewrite.patterns import op
+from protosurgeon.rewrite.patterns import const, op
 from protosurgeon.rewrite.rules import rule
 from protosurgeon.targets.lowerings.expressions import as_int, cast, clamp, dtype_of, take, where
 
 _BITS_IN_A_BYTE = 8
 _DIGIT_BITS = 4
 _BASE = 2**_DIGIT_BITS
+_SIGN_BIT = np.int32(-(2**31))
 _OPERATIONS = {
     "BitwiseAnd": np.bitwise_and,
     "BitwiseOr": np.bitwise_or,
     "BitwiseXor": np.bitwise_xor,
 }
+
+
+def _is_sign_bit(mask: Array) -> bool:
+    return mask.shape == () and mask == _SIGN_BIT
+
+
+@rule(op.BitwiseAnd(op.Bitcast("x", T="float32", type="int32"), const(where=_is_sign_bit)))
+def sign_bit_by_comparing(x: Any) -> Any:
+    """Spells the sign bit of a float, which Keras's argmax reads. A NaN counts as positive."""
+    # Only its reciprocal tells -0 from 0.
+    is_negative = op.LogicalOr(op.Less(x, 0), op.Less(op.Reciprocal(x), 0))
+    return where(is_negative, _SIGN_BIT, np.int32(0))
 
 
 @rule(op(*_OPERATIONS)("x", "y"))
