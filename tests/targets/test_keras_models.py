@@ -127,9 +127,9 @@ def saved_network(library, network, base_folder):
 
 @pytest.fixture
 def assert_exports_rightly(tmp_path, tmp_path_factory):
-    def check(library, network, target):
+    def check(library, network, target, **options):
         folder, expected = saved_network(library, network, tmp_path_factory.getbasetemp())
-        path = exported(folder, target, tmp_path)
+        path = exported(folder, target, tmp_path, **options)
         (actual,) = run_exported(path, target, ["y"], {"x": INPUTS[network]})
         assert_close(actual, expected)
 
@@ -141,6 +141,12 @@ def assert_exports_rightly(tmp_path, tmp_path_factory):
 @pytest.mark.parametrize("library", [keras, tf_keras])
 def test_the_runtime_gives_the_numbers_of_keras(library, network, target, assert_exports_rightly):
     assert_exports_rightly(library, network, target)
+
+
+@pytest.mark.parametrize("network", INPUTS)
+@pytest.mark.parametrize("library", [keras, tf_keras])
+def test_barracuda_takes_each_network_with_an_open_batch(library, network, assert_exports_rightly):
+    assert_exports_rightly(library, network, "barracuda", verify=False)
 
 
 @pytest.mark.parametrize("target", ["android", "barracuda", "onnx"])

@@ -96,6 +96,7 @@ def _simplify(
     _keep_one_signature(model)
     signature_inputs = list(model.inputs)
     changes = narrow(model, options, infer_shapes=True, default_outputs=target.default_outputs)
+    changes = changes.with_values(target.pin_inputs(model, changes.named_inputs))
     manager, changes = simplify_for_inference(
         model, changes, signature_inputs, freezes=True, expose_state=expose_state
     )

@@ -70,13 +70,22 @@ def test_a_keras_lstm_of_fixed_length_is_unrolled(target):
     assert result.verification
 
 
-def test_sentis_takes_an_lstm_of_open_length_but_no_gru(tmp_path):
+def test_sentis_takes_an_lstm_of_open_length(tmp_path):
     source = frozen_layer(bidirectional_lstm(UNITS))
     path = exported(source, "unity", tmp_path, outputs="y")
     assert layers_in(path) == ["LSTM", "LSTM"]
     assert_file_is_right(path, "unity", source, SEQUENCES[0])
-    with pytest.raises(ps.SurgeryError, match="--input-shape"):
-        ps.export(frozen_layer(keras.layers.GRU(UNITS)), target="unity", outputs="y")
+
+
+@pytest.mark.parametrize(
+    ("target", "layer"), [("unity", keras.layers.GRU), ("barracuda", keras.layers.LSTM)]
+)
+def test_a_layer_that_unity_lacks_is_refused_with_a_shape_that_would_do(target, layer):
+    source = frozen_layer(layer(UNITS, return_sequences=True))
+    with pytest.raises(ps.SurgeryError, match=r"--input-shape x=\?,20,4") as refusal:
+        ps.export(source, target=target, outputs="y")
+    assert len(refusal.value.obstacles) == 1
+    assert ps.export(source, target=target, outputs="y", input_shape="x=?,20,4").verification
 
 
 def last_state(x, step, states=1, skipped_steps=0):
@@ -132,10 +141,11 @@ def test_a_loop_that_is_written_by_hand(compute, expected, tmp_path):
         assert_file_is_right(path, "onnx", source, x)
 
 
-def test_an_empty_batch(tmp_path):
+@pytest.mark.parametrize("target", ["onnx", "unity"])
+def test_an_empty_batch(target, tmp_path):
     source = graph_of(partial(last_state, step=lstm_cell, states=2), SHAPE)
-    path = exported(source, "onnx", tmp_path, outputs="y", verify=False)
-    assert_file_is_right(path, "onnx", source, NO_BATCH)
+    path = exported(source, target, tmp_path, outputs="y", verify=False)
+    assert_file_is_right(path, target, source, NO_BATCH)
 
 
 @pytest.mark.parametrize(

@@ -173,3 +173,20 @@ def test_unity_is_refused_what_it_would_ignore(target, compute, shape, reason):
 def test_barracuda_is_refused_what_it_would_misread(compute, reason):
     with pytest.raises(ps.SurgeryError, match=reason):
         ps.export(graph_of(compute), target="barracuda")
+
+
+@pytest.mark.parametrize("target", ["unity", "barracuda"])
+def test_the_producer_is_not_tf2onnx_and_each_tensor_is_raw_data(target, tmp_path):
+    path = checked_export(lambda x: tf.concat([x, tf.ones_like(x)], 1) * 2, target, tmp_path)
+    model = onnx.load(path)
+    in_attrs = [
+        attr.t for node in model.graph.node for attr in node.attribute if attr.HasField("t")
+    ]
+    assert model.producer_name == "protosurgeon"
+    assert all(tensor.raw_data for tensor in [*model.graph.initializer, *in_attrs])
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (2, 3), (1, 2, 3, 4)])
+def test_barracudas_noise_of_a_fixed_shape_is_verified(shape):
+    source = graph_of(lambda x: x + tf.random_uniform(shape), shape)
+    assert ps.export(source, target="barracuda").verification

@@ -107,6 +107,8 @@ def stack(onnx: Builder, node: Node, handle: Value, element_shape: Value) -> Val
     if not is_stacked(*walks.origin(node.input(0))):
         raise UnmappableError(_NOT_STACKED)
     shape = node.output.shape
+    if handle.dtype.is_opaque:  # The loop has no mapping, for which its consumers are not to blame.
+        return Value(node.attrs["element_dtype"], shape)
     has_open_element_size = shape is None or None in shape[1:]
     if not has_open_element_size or element_shape.constant is not None or element_shape.rank != 1:
         return handle
