@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator
 from dataclasses import replace
 
 from protosurgeon.api import verifying
@@ -11,7 +10,6 @@ from protosurgeon.api.changes import Changes
 from protosurgeon.api.options.shared import Proving, Verifying
 from protosurgeon.api.sources import Sources
 from protosurgeon.errors import VerificationError
-from protosurgeon.execute.feeds.given import Sample, read_samples
 from protosurgeon.model.model import Model
 from protosurgeon.targets.backends.backend import ExportedFile, by_label
 from protosurgeon.verification.pairs import files
@@ -45,26 +43,6 @@ def prove_export(
 def _require_no_fault(verification: Verification) -> None:
     if verification.differs or verification.proved_nothing:
         raise VerificationError(verification)
-
-
-def measure_quantizing(
-    lowered: Model, quantized: ExportedFile, changes: Changes, options: Proving
-) -> None:
-    """Notes how far a quantized file is from its graph, if that was verified."""
-    if lowered.verification is not None and quantized.run and quantized.graph:
-        outputs = by_label(lowered, lowered.outputs)
-        settings = _settings(changes, options)
-        comparison = files.measure_file(lowered, quantized.run, quantized.graph, outputs, settings)
-        verifying.report_cost(lowered, comparison)
-
-
-def read_calibration_feeds(lowered: Model, changes: Changes, options: Proving) -> Iterator[Sample]:
-    """Yields the feeds a batch at a time, or a row at a time where the batch size is open."""
-    inputs = {key: lowered.graph.tensor(name) for key, name in lowered.inputs.items()}
-    settings = verifying.settings_of(options)
-    return read_samples(
-        settings.feeds, inputs, pixel_range=settings.pixels(), ignored=changes.values, open_batch=1
-    )
 
 
 def _settings(changes: Changes, options: Proving) -> Settings:

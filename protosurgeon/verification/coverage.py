@@ -28,7 +28,7 @@ class Comparisons:
     refuted: set[Tensor] = field(default_factory=set)
     """The seams that differed in a trial. Only the guide's are listed."""
     equal_constants: set[Tensor] = field(default_factory=set)
-    """Those that were found equal without a trial."""
+    """The constants that were found equal without a trial."""
 
 
 class Coverage:

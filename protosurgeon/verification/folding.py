@@ -111,7 +111,8 @@ class _Scratch:
         for key, value in node.proto.attr.items():
             if not key.startswith("_"):
                 proto.attr[key].CopyFrom(value)
-        for source in map(self._origin, node.inputs):
+        for operand in node.inputs:
+            source = self._origin(operand)
             source_name = self._names[source.node]
             if source_name is None:
                 return None

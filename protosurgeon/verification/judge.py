@@ -39,7 +39,7 @@ class Finding(NamedTuple):
     description: str | None = None
     error: float | None = None
     is_in_values: bool = True
-    """False where the shapes differ."""
+    """Whether the difference lies in the values, and not in the shapes."""
 
 
 class Tolerances:

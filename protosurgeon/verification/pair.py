@@ -47,7 +47,7 @@ class Pair(ABC):
     outputs: dict[str, Tensor]
     """The guide's tensor for each name that the user knows."""
     flows: list[Dataflow]
-    """That of the guide, and that of the other side if it is one graph."""
+    """The dataflow of the guide, and that of the other side if it is one graph."""
     twins: Mapping[Tensor, Hashable]
     """What the other side's glimpses go by, for each tensor of the guide that has a twin."""
     seams: Collection[Tensor]
@@ -55,7 +55,7 @@ class Pair(ABC):
     """The tensors that have the same name as their twins."""
     identical: Collection[Node] = ()
     knows_structure = True
-    """False where the other side is no graph, so that no node can be found identical."""
+    """Whether the other side is a graph too, without which no node can be found identical."""
     drawn_apart: Collection[Tensor] = ()
     """The tensors behind random numbers that the two sides do not share."""
     runners: list[Runner]

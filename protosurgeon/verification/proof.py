@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from protosurgeon.execute.feeds import roles
 from protosurgeon.graph.tensor import Tensor
@@ -25,6 +25,7 @@ _WORK_FOR_LINEAR_CHANGES = 10**9
 """A linear node that agrees on random values agrees on all, so other ranges show little more."""
 _WORK_FOR_MISSING_COVERAGE = 4 * 10**10
 _WORK_IN_VAIN = 2 * 10**9
+"""One kind of trial is given up after so much work that has exercised nothing more."""
 _FEWEST_TRIALS = 2
 """It takes two trials to see that a tensor follows the inputs."""
 _REPEATS_IF_DISCRETE = 12
@@ -63,6 +64,8 @@ def spot_check(pair: Pair, settings: Settings) -> Verification:
 
 
 class _Proof:
+    """Decides which trial to run next."""
+
     def __init__(self, pair: Pair, settings: Settings) -> None:
         self._pair = pair
         self._settings = settings
@@ -99,15 +102,20 @@ class _Proof:
         seams = []
         for coverage, region in zip(self._bench.coverages, regions, strict=True):
             watched.update(coverage.telling(region))
-            seams += [self._as_seam(tensor) for tensor in region]
+            seams += self._as_seams(region)
             seams += self._cut_points(coverage, region)
-        seams += [self._as_seam(tensor) for tensor in watched]
-        return watched | self._pair.with_twins([seam for seam in seams if seam is not None])
+        seams += self._as_seams(watched)
+        return watched | self._pair.with_twins(seams)
 
     def _as_seam(self, tensor: Tensor) -> Tensor | None:
         """Returns the seam that a tensor of either side is, if it is one."""
         ours = tensor if tensor in self._pair.flow.edges else self._of_twins.get(tensor)
         return ours if ours in self._pair.seams else None
+
+    def _as_seams(self, tensors: Iterable[Tensor]) -> list[Tensor]:
+        """Returns the seams among some tensors of either side."""
+        seams = [self._as_seam(tensor) for tensor in tensors]
+        return [seam for seam in seams if seam is not None]
 
     def _cut_points(
         self, coverage: Coverage, tensors: Iterable[Tensor], only_layers: bool = True
@@ -123,7 +131,7 @@ class _Proof:
             return seam.dtype != "string" and self._pair.flow.can_be_fed(seam)
 
         points = cuts.frontier(coverage.flow, list(tensors), is_cut_point)
-        return [seam for point in points if (seam := self._as_seam(point))]
+        return self._as_seams(points)
 
     def _find_thresholds(self) -> list[float]:
         """Returns the constants that suspect nodes compare with, or else those that any does."""
@@ -174,6 +182,12 @@ class _Proof:
         if self._is_covered():
             return
         self._try_choices()
+        self._try_other_inputs()
+        if not self._is_covered():
+            self._try_any_seams()
+
+    def _try_other_inputs(self) -> None:
+        """Generates further inputs, also in place of the user's, while nodes are unexercised."""
         plan = self._plan
         sizes = self._first.recipe.sizes
         plan.leave_given()
@@ -188,8 +202,6 @@ class _Proof:
         self._attempt_while_it_helps(plan.make_all(plan.further(sizes, self._thresholds)))
         self._attempt_while_it_helps(plan.with_one_input_redrawn(self._bench.fullest.trial))
         self._attempt_while_it_helps(plan.make_all(plan.repeats(sizes, _REPEATS_IF_DISCRETE)))
-        if not self._is_covered():
-            self._try_any_seams()
 
     def _attempt_while_it_helps(self, trials: Iterable[Trial]) -> None:
         """Runs trials until all is covered, or until much work has exercised nothing more."""
@@ -246,6 +258,7 @@ class _Proof:
         return {point: shapes[point] for point in chosen}
 
     def _try_cuts(self) -> None:
+        """Feeds the layers above the changed gates, and above what hides a node."""
         bench = self._bench
         tried: set[Tensor] = set()
         for _ in range(_MOST_CUTS):
@@ -281,20 +294,22 @@ class _Proof:
         bench = self._bench
         tried: set[Choice] = set()
         while len(tried) < _MOST_CHOICES and self._has_budget(_WORK_FOR_MISSING_COVERAGE):
-            choices = [
-                choice._replace(predicate=seam)
-                for coverage in bench.coverages
-                for choice in coverage.choices_not_made(coverage.behind(coverage.unexercised()))
-                if (seam := self._as_seam(coverage.flow.plain(choice.predicate)))
-                if seam in bench.comparisons.agreed and self._pair.flow.can_be_fed(seam)
-            ]
-            choice = next((choice for choice in choices if choice not in tried), None)
+            choice = next((one for one in self._choices_to_force() if one not in tried), None)
             if choice is None or bench.mismatches:
                 return
             tried.add(choice)
             shape = bench.evidence.shapes[choice.predicate]
             for base in bench.usual_trials:
                 bench.attempt(cuts.with_choice(base, choice, shape))
+
+    def _choices_to_force(self) -> Iterator[Choice]:
+        """Yields the ways that no trial has taken, and whose predicates both sides can be fed."""
+        bench = self._bench
+        for coverage in bench.coverages:
+            for choice in coverage.choices_not_made(coverage.behind(coverage.unexercised())):
+                seam = self._as_seam(coverage.flow.plain(choice.predicate))
+                if seam in bench.comparisons.agreed and self._pair.flow.can_be_fed(seam):
+                    yield choice._replace(predicate=seam)
 
     def _follow(self, recipes: Iterable[Recipe], budget: float = float("inf")) -> None:
         """Runs a trial for each recipe. One that the reference refuses is tried again in parts."""

@@ -28,7 +28,7 @@ _LENGTHS_OF_SOUND = (2000, 16_000)
 _RANKS = (None, 2, 4, 3, 1, 0, 5)
 _VERY_LONG = 257
 _ENOUGH_ELEMENTS = 32
-"""With fewer in a trial, a range may miss the values that it is meant to hit."""
+"""With fewer elements in a trial, a range may miss the values that it is meant to hit."""
 _MOST_ROUNDS = 4
 _ROOMY_BATCH = 16
 _MOST_INPUTS_APART = 3
@@ -82,7 +82,7 @@ class Trial:
     cut: Mapping[Tensor, Array] = field(default_factory=dict)
     """The values that are fed at seams, in place of what is computed there."""
     is_plausible: bool = True
-    """False where perhaps no input gives the values at the cut, so a difference is no fault."""
+    """Whether some input may give the values at the cut. If not, a difference is no fault."""
 
     @property
     def is_usual(self) -> bool:
@@ -315,7 +315,8 @@ class Plan:
             return item.pinned
         if label in self._given:
             return self._given[label]
-        if label in (settings := dict(recipe.settings)):
+        settings = dict(recipe.settings)
+        if label in settings:
             return np.array(settings[label], item.generator.dtype.numpy)
         values = recipe.values if recipe.only in (None, label) else ranges.USUAL
         return item.generator.draw(recipe.sizes, values, self.random)
@@ -343,8 +344,7 @@ class Plan:
         return [sizes for sizes in longer if self._elements(sizes) < _FEW_ELEMENTS]
 
     def _elements(self, sizes: Sizes) -> int:
-        generators = self._generators
-        return max((math.prod(generator.shape(sizes)) for generator in generators), default=0)
+        return max((math.prod(one.shape(sizes)) for one in self._generators), default=0)
 
     def _has_open_batch(self, label: str) -> bool:
         item = self._inputs[label]

@@ -48,6 +48,14 @@ def test_an_unknown_rank_follows_from_its_use(compute):
     assert differs(compute)
 
 
+def test_a_rate_of_unknown_rank_is_a_scalar_even_before_a_convolution():
+    def dropped():
+        kept = placeholder(shape=(1, 5, 7, 3)) * (1 - placeholder("drop_rate", None))
+        tf.nn.conv2d(kept, normal(1, 1, 3, 2), 1, "SAME", name="y")
+
+    assert ps.verify(build(dropped), build(dropped)).tried.settings == 1
+
+
 def stacked_to_ten_rows():
     return tf.concat([placeholder(name) for name in "abc"], axis=0) + normal(10, 3)
 

@@ -126,14 +126,13 @@ class Generator:
 
     def _usual_setting(self, batch: int) -> Any:
         """Returns None for an input that holds data."""
-        if self._shape is not None and self._shape != ():
+        # A rate is broadcast over a layer's input, so what that layer demands says nothing of it.
+        if self.dtype.is_float and not self._tensor.shape:
+            return self._rate_at_inference
+        if self._shape:
             return None
         if self.dtype == "bool":
             return self._flag_at_inference
-        if self.dtype.is_float:
-            if roles.is_keep_probability(self._name, self._tensor):
-                return 1
-            return 0 if roles.is_drop_rate(self._name) else None
         if not self.dtype.is_integer:
             return None
         if roles.is_batch_size(self._name):
@@ -142,6 +141,12 @@ class Generator:
             return _SAMPLES_A_SECOND
         is_count = self._shape == () or was_saved_as_scalar(self._tensor) or "len" in self._name
         return 1 if is_count and self._table_size is None else None
+
+    @cached_property
+    def _rate_at_inference(self) -> int | None:
+        if roles.is_keep_probability(self._name, self._tensor):
+            return 1
+        return 0 if roles.is_drop_rate(self._name) else None
 
     @cached_property
     def _flag_at_inference(self) -> bool:

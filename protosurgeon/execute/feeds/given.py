@@ -32,13 +32,12 @@ def read_samples(
     *,
     pixel_range: PixelRange | None = None,
     ignored: Collection[str] = (),
-    open_batch: int | None = None,
 ) -> Iterator[Sample]:
     """Yields all of the feeds, in portions that the inputs accept.
 
     Keys are input names, with or without `:0`, or `in0`, `in1` and so on for the inputs in order.
     Keys in `ignored` are passed over. An input whose batch size is open takes all of its rows at
-    once, unless `open_batch` says how many it takes.
+    once.
     """
     if not isinstance(feeds, Mapping):
         path = as_path(feeds)
@@ -48,7 +47,7 @@ def read_samples(
         feeds = _read_archive(path)
     if not feeds:
         return
-    for sample in _split(_by_label(feeds, inputs, ignored), inputs, open_batch):
+    for sample in _split(_by_label(feeds, inputs, ignored), inputs):
         yield {label: value_for(inputs[label], value) for label, value in sample.items()}
 
 
@@ -86,13 +85,9 @@ def _by_label(
     return found
 
 
-def _split(
-    values: Mapping[str, Any], inputs: Mapping[str, Tensor], open_batch: int | None
-) -> Iterator[dict[str, Any]]:
+def _split(values: Mapping[str, Any], inputs: Mapping[str, Tensor]) -> Iterator[dict[str, Any]]:
     """Yields the values a portion at a time. A value that fits as it is goes into every portion."""
-    portions = {
-        label: _portions(value, inputs[label], open_batch) for label, value in values.items()
-    }
+    portions = {label: _portions(value, inputs[label]) for label, value in values.items()}
     divided = [label for label in portions if len(portions[label]) > 1]
     if not divided:
         yield {label: portions[label][0] for label in portions}
@@ -111,14 +106,14 @@ def _split(
         yield {label: own[index % len(own)] for label, own in portions.items()}
 
 
-def _portions(value: Any, tensor: Tensor, open_batch: int | None) -> list[Any]:
+def _portions(value: Any, tensor: Tensor) -> list[Any]:
     shape = tensor.shape
     if not shape or np.ndim(value) == 0 or len(value) == 0:
         return [value]
     array = np.asarray(value)
     if array.ndim == len(shape) + 1:
         return list(array)
-    batch = shape[0] or open_batch
+    batch = shape[0]
     is_a_vector_of_features = array.ndim == 1 and batch != 1
     if batch is None or len(array) <= batch or is_a_vector_of_features:
         return [value]

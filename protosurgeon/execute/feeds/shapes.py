@@ -132,8 +132,9 @@ def _demand_of_layer(layer: Node) -> Shape:
         return (None, columns if layer.attrs["transpose_b"] else rows)
     if layer.op in _IMAGE_OPS or layer.op.startswith("Resize"):
         return (None,) * _IMAGE_RANK
-    if layer.op == "Transpose" and (order := constants.value_of(layer.inputs[1])) is not None:
-        return (None,) * order.size
+    if layer.op == "Transpose":
+        order = constants.value_of(layer.inputs[1])
+        return None if order is None else (None,) * order.size
     if layer.op == "AudioSpectrogram":
         return (None, 1)
     return None

@@ -24,10 +24,10 @@ class Glimpse(NamedTuple):
 
     shape: tuple[int, ...]
     sample: Array
-    """Evenly spaced elements. Those of several iterations are sorted, since they come unordered."""
+    """Some evenly spaced elements. A loop's are sorted, since its iterations come unordered."""
     iterations: int = 1
     checksum: int | None = None
-    """That of all elements, for a constant that is larger than its sample."""
+    """The checksum of all elements, for a constant that is larger than its sample."""
     changes_shape: bool = False
     """Whether its shape differed between the iterations of a loop."""
 

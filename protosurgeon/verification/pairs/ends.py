@@ -123,11 +123,11 @@ class Matching:
         """Adds those of outputs that are named as whole nodes. Some ops leave garbage in them."""
         sides = (self.reference, self.result)
         for label in list(self.reference.outputs):
-            ours, theirs = nodes = [side.model.graph[side.outputs[label]] for side in sides]
+            ours, theirs = (side.model.graph[side.outputs[label]] for side in sides)
             named = [side.model.outputs.get(label, label) for side in sides]
             if named != [ours.name, theirs.name]:
                 continue
-            if any(_has_scratch_outputs(node) for node in nodes):
+            if _has_scratch_outputs(ours) or _has_scratch_outputs(theirs):
                 continue
             for our_port, their_port in zip(ours.outputs[1:], theirs.outputs[1:], strict=False):
                 is_plain = our_port.dtype is not None and not our_port.dtype.is_opaque
@@ -138,7 +138,7 @@ class Matching:
                     self.unnamed.append(our_port.name)
 
     def _add_needed_inputs(self) -> None:
-        """The result's placeholders cut the reference too. The reference's cut nothing."""
+        """Adds the placeholders of both models. Only the result's cut the other model too."""
         reference = self.reference
         result = self.result
         for node in result.needed_placeholders():
@@ -188,7 +188,7 @@ def needed_placeholders(model: Model, inputs: Iterable[str], outputs: Iterable[s
 
 
 def _is_worth_feeding(with_default: Node, model: Model) -> bool:
-    """A flag or a float may hide something at its default. A guess at a size would break it."""
+    """Tells whether it is a flag or a float, whose default may hide a fault, and not a size."""
     dtype = with_default.attrs["dtype"]
     return not model.inputs and bool(dtype == "bool" or dtype.is_float)
 

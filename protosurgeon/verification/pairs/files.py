@@ -24,7 +24,7 @@ from protosurgeon.verification import cuts
 from protosurgeon.verification.comparing.glimpses import Recorder
 from protosurgeon.verification.pair import Outcome, Pair, blaming_the_result
 from protosurgeon.verification.pairs.file_twins import FileTwins
-from protosurgeon.verification.proof import prove, spot_check
+from protosurgeon.verification.proof import prove
 from protosurgeon.verification.settings import Settings
 from protosurgeon.verification.structure.dataflow import Dataflow, is_layer
 from protosurgeon.verification.trials import Input, Trial
@@ -39,13 +39,6 @@ def verify_file(
     """Tells whether a file computes what a model does. `outputs` go by their names in the file."""
     gc.collect()  # The graphs of the proof before this one refer to themselves, and hold weights.
     return prove(_GraphAndFile(model.copy(), run, file, outputs, settings), settings)
-
-
-def measure_file(
-    model: Model, run: RunFile, file: FileGraph, outputs: Mapping[str, str], settings: Settings
-) -> Verification:
-    """Returns the error of each output of a file on the user's feeds, or on usual inputs."""
-    return spot_check(_GraphAndFile(model.copy(), run, file, outputs, settings), settings)
 
 
 def chained(of_graph: Verification, of_file: Verification) -> Verification:

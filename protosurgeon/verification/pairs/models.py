@@ -139,7 +139,7 @@ def _pair(matching: Matching, request: Request, inlines: bool = True) -> TwoMode
 
 
 def _declare_state(reference: Model, result: Model) -> None:
-    """A file does not say which inputs carry the state of the reference's variables."""
+    """Marks the result's inputs that carry the reference's variables, which no file records."""
     for variable in reference.variables:
         carrier = result.graph.get(variable.name)
         is_carried = carrier is not None and carrier.op == "PlaceholderWithDefault"

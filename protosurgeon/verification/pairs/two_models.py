@@ -59,7 +59,7 @@ class TwoModels(Pair):
         feeds = {name: trial.feeds[label] for label, name in self._theirs.inputs.items()}
         feeds |= self._carried
         feeds |= {self._twins.of[seam].name: value for seam, value in trial.cut.items()}
-        state = {full_name(fed): full_name(next) for fed, next in self._result.model.state.items()}
+        state = {full_name(old): full_name(new) for old, new in self._result.model.state.items()}
         fetches = [*self._theirs.outputs.values(), *state.values()]
         with blaming_the_result():
             values = self._result.run(fetches, feeds, recorder.tensors, recorder.take)
@@ -109,9 +109,10 @@ class TwoModels(Pair):
             (ours.inputs, self._theirs.inputs),
             (ours.outputs, self._theirs.outputs),
         ):
-            for label in (label for label in our_names if label in their_names):
-                twin = their_flow.graph.tensor(their_names[label])
-                ends.setdefault(our_flow.graph.tensor(our_names[label]), twin)
+            for label, name in our_names.items():
+                if label in their_names:
+                    twin = their_flow.graph.tensor(their_names[label])
+                    ends.setdefault(our_flow.graph.tensor(name), twin)
         self._twins = Twins(our_flow, [their_flow], ends, their_flow.graph.get)
         self.twins = self._twins.of
         self.named = self._twins.named

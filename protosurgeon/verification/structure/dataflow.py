@@ -47,7 +47,7 @@ class Edge(NamedTuple):
     choices: tuple[Choice, ...] = ()
     """It goes in only where all of these are made."""
     carries_values: bool = True
-    """False where only its shape is read, or where its values can never make a difference."""
+    """Whether its values can make a difference, which they cannot where only its shape is read."""
 
 
 class Dataflow:

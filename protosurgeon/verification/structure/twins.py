@@ -39,9 +39,9 @@ class Twins:
         `also_fed` holds tensors of ours, each with an input of theirs that is fed its value.
         """
         self.of: dict[Tensor, Tensor] = {}
-        """Their tensor for each of ours."""
+        """The tensor of their graph that stands for each of ours."""
         self.named: set[Tensor] = set()
-        """Those of ours that were paired by name, and so are meant to have the same values."""
+        """Our tensors that were paired by name, and so are meant to have the same values."""
         self.identical: set[Node] = set()
         """The identical nodes of both graphs."""
         self._flow = ours
