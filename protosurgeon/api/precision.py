@@ -11,7 +11,7 @@ from protosurgeon.api import verifying
 from protosurgeon.api.changes import Changes
 from protosurgeon.api.options.shared import Verifying
 from protosurgeon.api.sources import Sources
-from protosurgeon.errors import SurgeryError, VerificationError
+from protosurgeon.errors import SurgeryError
 from protosurgeon.execute.feeds.generated import Generator
 from protosurgeon.execute.feeds.given import Sample, read_samples
 from protosurgeon.execute.feeds.ranges import USUAL
@@ -97,9 +97,4 @@ def report_error(result: Model, sources: Sources, changes: Changes, options: Ver
     comparison = verifying.compare_with_source(
         result, sources, changes, options, only_measures=True
     )
-    verdicts = comparison.outputs
-    if any(verdict.status == "mismatch" and verdict.error is None for verdict in verdicts):
-        raise VerificationError(comparison)
-    result.costs = {one.output: one.error for one in verdicts if one.error is not None}
-    errors = [f"{error:.2g} in '{output}'" for output, error in result.costs.items()]
-    result.notes.append(f"The new precision costs a largest error of {', '.join(errors) or 0}.")
+    verifying.report_cost(result, comparison, cause="The new precision")

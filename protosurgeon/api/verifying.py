@@ -198,8 +198,8 @@ def measure_quantizing(
         report_cost(quantized, comparison)
 
 
-def report_cost(quantized: Model, comparison: Verification) -> None:
-    """Notes the error that quantizing caused. It is no failure, unless it cannot be measured."""
+def report_cost(quantized: Model, comparison: Verification, cause: str = "Quantizing") -> None:
+    """Notes the error that rounding caused. It is no failure, unless it cannot be measured."""
     verdicts = comparison.outputs
     if any(verdict.status == "mismatch" and verdict.error is None for verdict in verdicts):
         raise VerificationError(comparison)
@@ -207,9 +207,9 @@ def report_cost(quantized: Model, comparison: Verification) -> None:
     quantized.costs = costs
     if costs:
         errors = ", ".join(f"{error:.2g} in '{output}'" for output, error in costs.items())
-        quantized.notes.append(f"Quantizing costs a largest error of {errors}.")
+        quantized.notes.append(f"{cause} costs a largest error of {errors}.")
     else:
-        quantized.notes.append("Quantizing changed no output on these feeds.")
+        quantized.notes.append(f"{cause} changed no output on these feeds.")
 
 
 def require_passed(result: Model, verification: Verification) -> None:

@@ -89,7 +89,7 @@ class Findings:
         changing = [use.size for use in uses if symbols.changes(use.size)]
         if not changing:
             return None
-        size = max(changing, key=symbols.is_batch)
+        size = next((one for one in changing if symbols.is_batch(one)), changing[0])
         for use in uses:
             if symbols.changes(use.size):
                 _require_equal(node, size, use.size)

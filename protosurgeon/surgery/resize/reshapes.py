@@ -13,6 +13,7 @@ from protosurgeon.ops import sizes
 from protosurgeon.ops.facts import Fact
 from protosurgeon.ops.sizes import OpenSize, Size, Sizes
 from protosurgeon.surgery.resize import symbols
+from protosurgeon.surgery.resize.findings import source_of
 from protosurgeon.surgery.resize.plan import Formula, ResizeError
 from protosurgeon.surgery.resize.step import Step
 from protosurgeon.surgery.resize.symbols import Slot
@@ -46,6 +47,10 @@ def reshape(step: Step) -> Facts:
     given = target.as_sizes
     wanted = _wanted_shape(step, x.shape, given)
     if not symbols.changing_axes(x):
+        is_fixed = isinstance(symbols.old_value(sizes.product(x.shape)), int)
+        if is_fixed and symbols.changes_of(target):
+            source = source_of(step.node.input(0))
+            raise step.refusal(f"gives that size to '{source}', whose number of elements is fixed")
         return _with_slots(step.infer(), wanted)
     if wanted is None:
         wanted = _with_same_batch(step, x.shape, given)
@@ -172,14 +177,15 @@ def _axis_of(step: Step, position: int, inputs: list[_Span], outputs: list[_Span
 
     # An axis of 1 fits in many places.
     ones = [axis for axis in around if outputs[axis].start == outputs[axis].end]
-    own_ones = [index for index, one in enumerate(inputs) if one[1:] == part[1:]]
+    own_ones = [index for index, one in enumerate(inputs) if one.start == one.end == part.start]
+    in_order = ones[own_ones.index(position)] if len(ones) == len(own_ones) else None
     if not symbols.changes(part.size):
-        return ones[own_ones.index(position)] if len(ones) == len(own_ones) else None
+        return in_order
     computed = [axis for axis in around if _has_factor(outputs[axis].size, part.size)]
     if computed:
         return computed[0]
-    if len(ones) == len(own_ones):
-        return ones[own_ones.index(position)]
+    if in_order is not None:
+        return in_order
     if symbols.is_batch(part.size) and around:
         return ones[0] if ones else around[0]  # Each place keeps the rows apart.
     if not around:

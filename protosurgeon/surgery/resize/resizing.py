@@ -35,7 +35,7 @@ def resize(new_shapes: Mapping[Tensor, Shape], ends: Sequence[Node] = ()) -> Res
     """Gives inputs new shapes. Only what `ends` need must follow, or without them all nodes."""
     by_placeholder = {placeholder_behind(tensor): shape for tensor, shape in new_shapes.items()}
     for placeholder, shape in by_placeholder.items():
-        _require_same_meaning(placeholder, shape)
+        _require_same_rank(placeholder, shape)
     changing = {
         placeholder: shape
         for placeholder, shape in by_placeholder.items()
@@ -79,23 +79,27 @@ def _sinks(nodes: Mapping[Node, None]) -> list[Node]:
     return [node for node in nodes if not node.has_consumers]
 
 
-def _require_same_meaning(placeholder: Node, shape: Shape) -> None:
+def _require_same_rank(placeholder: Node, shape: Shape) -> None:
     """Refuses another rank, unless no node counts the axes of the input."""
     old = placeholder.output.shape
     if old is None or shape is None or len(old) == len(shape):
         return
 
-    def keeping_axes(node: Node) -> list[Node]:
-        is_passing = node is placeholder or node.op in walks.PASSING | kinds.ELEMENTWISE
-        return node.consumers if is_passing else []
+    free_ops = walks.PASSING | kinds.ELEMENTWISE
 
-    same_count = shapes.size(old) == shapes.size(shape) is not None
-    same_rows = shapes.size(old[1:]) == shapes.size(shape[1:]) and old[:1] == shape[:1]
-    for node in walks.reach([placeholder], keeping_axes):
-        is_reshaped = node.op == "Reshape" and (same_count or same_rows)
-        is_free = node.op in walks.PASSING | kinds.ELEMENTWISE
-        if node is not placeholder and not is_free and not is_reshaped:
+    def following(node: Node) -> list[Node]:
+        return node.consumers if node is placeholder or node.op in free_ops else []
+
+    has_same_rows = old[:1] == shape[:1] and _have_same_count(old[1:], shape[1:])
+    can_reshape = has_same_rows or _have_same_count(old, shape)
+    for node in walks.reach([placeholder], following):
+        is_free = node.op in free_ops or (node.op == "Reshape" and can_reshape)
+        if node is not placeholder and not is_free:
             raise SurgeryError(
                 f"'{placeholder}' has the shape {shapes.show(old)}, and '{node}' ({node.op}) "
                 f"counts on that many axes. Give --input-shape {len(old)} sizes."
             )
+
+
+def _have_same_count(a: Shape, b: Shape) -> bool:
+    return shapes.size(a) is not None and shapes.size(a) == shapes.size(b)

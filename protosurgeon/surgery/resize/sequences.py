@@ -90,8 +90,9 @@ def close_loop_variable(walk: Walk, current: Node, entering: Edge, following: Ed
 
 def close_loop(walk: Walk, loop: Loop) -> None:
     """Gives a loop that runs along a changing axis as many iterations as that has slices."""
-    computed = [limit for _, limit in loop.limits if symbols.changes(limit)]
-    length = loop.length or cast("Size", next(iter(computed), None))
+    limits = [cast("Size", limit) for _, limit in loop.limits]
+    candidates = [loop.length, *limits, *(container.length for container in loop.written)]
+    length = next((size for size in candidates if symbols.changes(size)), None)
     if length is None and loop.reader is None:
         return
     if loop.reader and not loop.limits:
@@ -99,9 +100,10 @@ def close_loop(walk: Walk, loop: Loop) -> None:
             f"'{loop.reader}' ({loop.reader.op}) reads that axis in a loop, "
             "and nothing tells what ends the loop"
         )
-    for _, limit in loop.limits:
+    for limit in limits:
         capped = symbols.symbol_of(limit, _Capped)
-        if slot := capped.cap if capped else symbols.symbol_of(limit, Slot):
+        slot = capped.cap if capped else symbols.symbol_of(limit, Slot)
+        if slot:
             _bind_trip_count(walk, slot, length)
     if length is None:
         return
@@ -118,7 +120,7 @@ def close_loop(walk: Walk, loop: Loop) -> None:
 
 
 def _require_long_enough(walk: Walk, reader: Node, axis: AxisUse, length: Size) -> None:
-    """Makes what else a loop reads in each iteration last for the new number of them."""
+    """Makes a fixed axis last for the new number of reads along it."""
     available = symbols.old_value(axis.size)
     needed = symbols.new_value(length)
     if not isinstance(available, int):
@@ -192,8 +194,7 @@ def _reserve_list(step: Step) -> Facts:
 
 
 def _empty_list(step: Step) -> Facts:
-    container = _new_container(step, None, grows=True)
-    return (_handle(container),)
+    return (_handle(_new_container(step, None, grows=True)),)
 
 
 def _list_from_tensor(step: Step) -> Facts:
@@ -304,7 +305,10 @@ def _scatter(step: Step, container: Container) -> Facts:
 
 def _gather(step: Step, container: Container) -> Facts:
     if not symbols.changes(container.length):
-        return _stacked(step, container, step.inputs[1].size_at(0))
+        count = step.inputs[1].size_at(0)
+        if symbols.changes(count):
+            _require_long_enough(step.walk, step.node, _length_axis(step, container), count)
+        return _stacked(step, container, count)
     _index_all(step, container.length)
     return _stacked(step, container, container.length)
 

@@ -134,7 +134,8 @@ class Step:
                 self.set_size(use.edge.position, use.axis, size)
         elif slots:
             # The first slot stands for the others, which will have to match it once it changes.
-            first = max((use.size for use in slots), key=lambda one: symbols.old_value(one) != 1)
+            wider = [use for use in slots if symbols.old_value(use.size) != 1]
+            first = (wider or slots)[0].size
             for use in slots:
                 self.set_size(use.edge.position, use.axis, first)
         return size
@@ -234,9 +235,9 @@ class Step:
         return Fact(tuple(shape))
 
     def _may_change(self, port: int, axis: int) -> bool:
-        """Tells whether the old number of a size is more than a record of the source.
+        """Tells whether a size changes that has an old number, but none in symbols.
 
-        A size that no rule gives may be recorded. It then changes unless only the batch does.
+        One that is only recorded in the source is taken to, unless nothing but the batch does.
         """
         changing = [value for fact in self.inputs for value in symbols.changes_of(fact)]
         if not all(symbols.is_batch(value) for value in changing):

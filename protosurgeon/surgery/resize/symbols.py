@@ -103,7 +103,8 @@ def is_batch(value: Value) -> bool:
 def has_one_old_row(size: Size) -> bool:
     """Tells whether all that changes in an axis is its outermost part, a batch that was 1."""
     batch, *others = unmerged(size)
-    return is_batch(batch) and old_value(batch) == 1 and not any(map(changes, others))
+    is_alone = not any(changes(other) for other in others)
+    return is_alone and is_batch(batch) and old_value(batch) == 1
 
 
 def merged(parts: Sizes) -> Size:

@@ -90,6 +90,17 @@ def refined_three_times(x):
     return tf.reshape(refined, [*sizes(x)[:2], 3, 1])[:, :, 0:3]
 
 
+def generated_for_each_step(x):
+    """Its loop reads no step, and has to run as long as the input only for the sum."""
+    steps = sizes(x)[1]
+
+    def step(i, values):
+        return i + 1, values.write(i, tf.cast(i + 1, tf.float32))
+
+    values = tf.while_loop(lambda i, _: i < steps, step, (0, tf.TensorArray(tf.float32, steps)))[1]
+    return x + values.stack()[:, None]
+
+
 def mapped(x):
     return tf.map_fn(lambda row: row / tf.reduce_max(tf.abs(row)), x)
 
@@ -193,6 +204,7 @@ CONTROL_FLOW = [
     (recurrent, (3, 3, 3), (2, 3, 3)),
     (summed_in_a_loop, (2, 3, 3), (3, 6, 3)),
     (refined_three_times, (3, 3, 3), (2, 5, 3)),
+    (generated_for_each_step, (1, 3, 3), (1, 7, 3)),
     (mapped, (1, 5, 3), (4, 6, 3)),
     (mapped_with_a_constant, (1, 5, 3), (4, 5, 3)),
     (branching, (1, 5, 3), (4, 5, 3)),
@@ -243,6 +255,13 @@ def test_a_constant_that_two_nodes_share_changes_only_for_one():
     assert result.notes == ["Rewrote the sizes in 'Reshape'."]
 
 
+def test_an_input_that_is_reshaped_first_may_get_another_rank():
+    source = graph(lambda x: dense(tf.reshape(x, [-1, 6])), (None, 6))
+    x = normal(4, 2, 3)
+    expected = run(source, "y", {"x": x.reshape(4, 6)})
+    assert_close(run(ps.convert(source, input_shape="x=?,2,3"), "y", {"x": x}), expected)
+
+
 def test_each_row_gets_noise_of_its_own():
     source = graph(lambda x: x + tf.random_normal([1, 3]), (1, 3))
     y = run(ps.convert(source, input_shape="x=2,3"), "y", {"x": np.zeros((2, 3))})
@@ -283,6 +302,7 @@ REFUSALS = [
     (lambda x: looped(x, named(4)), SEQUENCE, "'c'.*4 iterations"),
     (lambda x: x / tf.cast(tf.shape(x)[1], tf.float32), SEQUENCE, "constant 'Shape'"),
     (weighted, SEQUENCE, "6 of 'c'"),
+    (lambda x: tf.reshape(named(normal(6)), tf.shape(x)[1:2]), ((None, 6), (None, 8)), "to 'c'"),
     (asserting, ((None, 6, 3), (None, 8, 3)), "'c'.*asserts"),
     (lambda x: x + placeholder("other", (1, 6, 3)), SEQUENCE, "'other'.*--input-shape too"),
     (lambda x: x - tf.reduce_mean(x), BATCH, "'Mean'.*rows"),
