@@ -59,7 +59,7 @@ def _in_format(default_name: str, format: str | None) -> str:
 def _facts(model: Model, output: str) -> dict[str, Any]:
     return {
         "output": output,
-        "nodes": len(model.outline),
+        "nodes": len(model.graph),
         "inputs": model.inputs,
         "outputs": model.outputs,
         "notes": model.notes,
@@ -73,5 +73,5 @@ def _lines(model: Model, output: str) -> list[str]:
     lines = [printable(note) for note in model.notes]
     if model.verification is not None:
         lines.append(str(model.verification))
-    lines.append(printable(f"Wrote {output}: {count(len(model.outline), 'node')}."))
+    lines.append(printable(f"Wrote {output}: {count(len(model.graph), 'node')}."))
     return lines

@@ -181,7 +181,6 @@ def _freeze(
     globs = [glob.escape(name) for name in sorted(kept)]
     _declare(model, [], outputs)
     freeze(model, Choices(keep=globs, keep_devices=keep_devices, keep_pipelines=True))
-    model.weights.read_constants()
     model.weights.variables = {}
     _require_sound(model, source)
 

@@ -10,7 +10,7 @@ from protosurgeon.errors import SurgeryError
 from protosurgeon.formats.saving import BARE_FORMATS, Destination
 from protosurgeon.graph.check import find_faults
 from protosurgeon.graph.functions import calls
-from protosurgeon.model.model import Model
+from protosurgeon.model.model import Model, secure_constants
 from protosurgeon.reports import integrity
 
 
@@ -45,7 +45,7 @@ def require_sound(result: Model, sources: Sources, destination: Destination | No
     """Refuses a result that has new faults, or values that the destination cannot hold."""
     if destination:
         destination.require_room_for(result)
-    if faults := find_faults(result.outline):
+    if faults := find_faults(result.graph):
         integrity.require_inherited(result, faults, sources.view())
 
 
@@ -54,7 +54,7 @@ def deliver(result: Model, destination: Destination | None) -> Model:
     if destination:
         result.notes += destination.write(result, prepare_for_training)
     else:
-        result.weights.read_constants()  # The checkpoint may be gone when they are asked for.
+        secure_constants(result)
     return result
 
 

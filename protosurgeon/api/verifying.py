@@ -225,6 +225,6 @@ def require_usable_feeds(result: Model, changes: Changes, options: Proving) -> N
         return
     from protosurgeon.execute.feeds.given import read_samples
 
-    inputs = {key: result.outline.tensor(name) for key, name in result.likely_inputs().items()}
+    inputs = {key: result.graph.tensor(name) for key, name in result.likely_inputs().items()}
     pixels = settings_of(options).pixels_to_verify_with()
     next(read_samples(options["feeds"], inputs, pixel_range=pixels, ignored=changes.values), None)

@@ -1,67 +1,101 @@
-"""Writes GraphDefs, binary and text."""
+"""Reads and writes GraphDefs. The bytes of large constants pass through without being parsed."""
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import text, wire
-from protosurgeon.formats.protos import MAX_BYTES
-from protosurgeon.formats.wire import Piece
+from protosurgeon.graph.attrs import has_stand_in
+from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
-from protosurgeon.model.model import Model
-from protosurgeon.model.values import Value
-from protosurgeon.ops import shapes
 from protosurgeon.runtime.schemas import AttrValue, GraphDef, NodeDef, TensorProto
+from protosurgeon.support import deferred
+from protosurgeon.support.deferred import STAND_IN
 
+MAX_BYTES = 2**31 - 1
+"""Protobuf parses no message that is larger than this."""
 TOO_LARGE = "The graph is larger than the 2 GiB that a protobuf can be."
 
+_PATH_TO_CONTENT = (
+    NodeDef.ATTR_FIELD_NUMBER,
+    NodeDef.AttrEntry.VALUE_FIELD_NUMBER,
+    AttrValue.TENSOR_FIELD_NUMBER,
+    TensorProto.TENSOR_CONTENT_FIELD_NUMBER,
+)
 
-def write_text(model: Model, file: BinaryIO) -> None:
-    """Writes a model's graph as text."""
-    for piece in text.pieces(model.graph):
+
+def parse_leaving_constants(file: BinaryIO) -> tuple[GraphDef, dict[int, range]]:
+    """Parses a binary graph, and says where it left large constants, by their node's index."""
+    graph_def = GraphDef()
+    left = {}
+    for span in wire.spans(file):
+        if constant := _large_constant(file, span):
+            header, content = constant
+            left[len(graph_def.node)] = content
+            graph_def.node.append(header)
+        else:
+            graph_def.MergeFromString(wire.read(file, span))
+    return graph_def, left
+
+
+def _large_constant(file: BinaryIO, span: range) -> tuple[NodeDef, range] | None:
+    """Returns a Const with a stand-in for its bytes, and their span, if a span holds just that."""
+    node = next(wire.fields(file, span), None)
+    if node is None or node.number != GraphDef.NODE_FIELD_NUMBER or node.content.stop < span.stop:
+        return None
+    middle = node.content.start + len(node.content) // 2
+    frame = wire.frame(file, node.content, _PATH_TO_CONTENT, middle)
+    if frame is None or len(frame.content) < deferred.MIN_BYTES:
+        return None
+    serialized = b"".join(cast("list[bytes]", frame.around(STAND_IN)))
+    header = NodeDef.FromString(serialized)
+    if header.op != "Const" or not has_stand_in(header) or serialized.count(STAND_IN) > 1:
+        return None
+    return header, frame.content
+
+
+def write_text(graph: Graph, file: BinaryIO) -> None:
+    """Writes a graph as text."""
+    for piece in text.pieces(graph):
         file.write(piece.encode())
 
 
-def write_binary(model: Model, file: BinaryIO) -> None:
-    """Writes a model's graph in the binary format."""
+def write_binary(graph: Graph, file: BinaryIO) -> None:
+    """Writes a graph in the binary format."""
+    wire.write(_within_limit(parts(graph)), file)
+
+
+def _within_limit(all_parts: Iterator[wire.Part]) -> Iterator[wire.Part]:
     size = 0
-    for piece in pieces(model):
-        size += len(piece)
+    for part in all_parts:
+        size += len(part)
         if size > MAX_BYTES:
             raise SurgeryError(
                 f"{TOO_LARGE} Keep the models apart, or cut them down with --outputs."
             )
-        file.write(piece)
+        yield part
 
 
-def pieces(model: Model) -> Iterator[Piece]:
+def parts(graph: Graph) -> Iterator[wire.Part]:
     """Yields the serialized graph a node at a time, so that it is never in memory twice."""
-    unread = model.weights.unread
-    for node in model.outline:
-        if node in unread:
-            yield from wire.field(GraphDef.NODE_FIELD_NUMBER, _constant(node, unread[node]))
+    for node in graph:
+        if node.deferred is None:
+            serialized = node.header.SerializeToString(deterministic=True)
+            yield wire.field_header(GraphDef.NODE_FIELD_NUMBER, len(serialized)) + serialized
         else:
-            serialized = node.proto.SerializeToString(deterministic=True)
-            yield wire.field_header(GraphDef.NODE_FIELD_NUMBER, len(serialized))
-            yield serialized
-    yield model.outline.to_graph_def(nodes=[]).SerializeToString(deterministic=True)
+            yield from wire.field(GraphDef.NODE_FIELD_NUMBER, _around_deferred(node))
+    yield graph.to_graph_def(nodes=[]).SerializeToString(deterministic=True)
 
 
-def _constant(node: Node, value: Value) -> list[Piece]:
-    """Serializes a Const around an array's own memory, which protobuf would copy three times."""
-    content = value.read().reshape(-1).view("uint8").data
-    empty_tensor = TensorProto(dtype=value.dtype.enum, tensor_shape=shapes.to_proto(value.shape))
-    tensor = [
-        empty_tensor.SerializeToString(),
-        *wire.field(TensorProto.TENSOR_CONTENT_FIELD_NUMBER, [content]),
-    ]
-    attr_value = wire.field(AttrValue.TENSOR_FIELD_NUMBER, tensor)
-    attr = [
-        *wire.field(NodeDef.AttrEntry.KEY_FIELD_NUMBER, [b"value"]),
-        *wire.field(NodeDef.AttrEntry.VALUE_FIELD_NUMBER, attr_value),
-    ]
-    empty_node = NodeDef(name=node.name, op=node.op, device=node.device)
-    empty_node.attr["dtype"].CopyFrom(node.proto.attr["dtype"])
-    return [empty_node.SerializeToString(), *wire.field(NodeDef.ATTR_FIELD_NUMBER, attr)]
+def _around_deferred(constant: Node) -> list[wire.Part]:
+    """Returns a serialized Const, with its deferred bytes in the place of their stand-in."""
+    header = constant.header.SerializeToString(deterministic=True)
+    if header.count(STAND_IN) > 1:
+        return [constant.proto.SerializeToString(deterministic=True)]
+    position = header.index(STAND_IN)
+    frame = wire.frame(io.BytesIO(header), range(len(header)), _PATH_TO_CONTENT, position)
+    assert frame is not None and constant.deferred is not None
+    return frame.around(constant.deferred)

@@ -160,7 +160,11 @@ def _only_model_in(folder: Path) -> Path:
 def _model_of(content: protos.Content, path: Path | None, how: How) -> Model:
     message = content.message
     if isinstance(message, GraphDef):
-        return Model(Graph(message), Origin("pbtxt" if content.is_text else "pb", path))
+        graph = Graph(message)
+        nodes = graph.operations()
+        for index, deferred in content.deferred.items():
+            nodes[index].deferred = deferred
+        return Model(graph, Origin("pbtxt" if content.is_text else "pb", path))
     if isinstance(message, SavedModel):
         meta = saved_model.pick(message, how.tags, path)
         model = metagraph.to_model(meta, Origin("saved-model", path))

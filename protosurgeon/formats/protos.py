@@ -4,26 +4,27 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar, cast
+from types import MappingProxyType
+from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar
 
 from google.protobuf import text_format, unknown_fields
 from google.protobuf.message import DecodeError
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.formats import text, wire
+from protosurgeon.formats import graphdef, text, wire
 from protosurgeon.runtime.schemas import GraphDef, MetaGraphDef, OpList, SavedModel, SaverDef
 from protosurgeon.support import file_kinds
+from protosurgeon.support.deferred import Deferred, InFile, OpenFile
 from protosurgeon.support.files import explained
 
 ModelProto: TypeAlias = GraphDef | MetaGraphDef | SavedModel
 Message = TypeVar("Message", bound=ModelProto | OpList | SaverDef)
 
-MAX_BYTES = 2**31 - 1
-"""Protobuf parses no message that is larger than this."""
-
+_MAY_STAY_OPEN = hasattr(os, "pread")
+"""False on Windows, where a file that is open can be neither replaced nor deleted."""
 _SCHEMAS = (GraphDef, MetaGraphDef, SavedModel)
 _HEAD_BYTES = 65536
 _QUOTED_ERROR_LENGTH = 200
@@ -36,6 +37,8 @@ class Content(NamedTuple):
 
     message: ModelProto
     is_text: bool
+    deferred: Mapping[int, Deferred] = MappingProxyType({})
+    """Holds the bytes of the large constants of a GraphDef, by their node's index."""
 
 
 def read(path: Path) -> Content:
@@ -43,7 +46,7 @@ def read(path: Path) -> Content:
     with _opened(path, "a TensorFlow model") as file:
         if _is_text(file):
             return Content(_parse_text_model(_text_of(file)), is_text=True)
-        return Content(_parse_binary_model(file), is_text=False)
+        return _parse_binary_model(file, path)
 
 
 def read_as(message: Message, path: Path) -> Message:
@@ -59,7 +62,7 @@ def _opened(path: Path, expected: str) -> Iterator[BinaryIO]:
     """Yields the open file. If the block cannot parse it, the refusal says what the file is."""
     with explained("read", path), path.open("rb") as file:
         before = os.fstat(file.fileno())
-        if before.st_size > MAX_BYTES:
+        if before.st_size > graphdef.MAX_BYTES:
             raise SurgeryError(
                 f"'{path}' is larger than the 2 GiB that a protobuf can be, so it is no graph."
             )
@@ -94,22 +97,33 @@ def _text_of(file: BinaryIO) -> str:
 
 
 def _parse_binary(file: BinaryIO, message: Message) -> Message:
-    for piece in wire.read_in_pieces(file):
-        message.MergeFromString(cast("bytes", piece))
+    for span in wire.spans(file):
+        message.MergeFromString(wire.read(file, span))
     return message
 
 
-def _parse_binary_model(file: BinaryIO) -> ModelProto:
+def _parse_binary_as(schema: type[ModelProto], file: BinaryIO, path: Path) -> Content:
+    if schema is not GraphDef or not _MAY_STAY_OPEN:
+        return Content(_parse_binary(file, schema()), is_text=False)
+    graph_def, spans = graphdef.parse_leaving_constants(file)
+    if not spans:
+        return Content(graph_def, is_text=False)
+    kept_open = OpenFile(path, file)
+    deferred = {index: InFile(kept_open, span) for index, span in spans.items()}
+    return Content(graph_def, is_text=False, deferred=deferred)
+
+
+def _parse_binary_model(file: BinaryIO, path: Path) -> Content:
     """Tries each schema. Protobuf parses much that it should not, so a guess must be plausible."""
     for schema in _SCHEMAS:
         try:
-            message = _parse_binary(file, schema())
+            content = _parse_binary_as(schema, file, path)
         except DecodeError as error:
             if _is_too_deep(error):
                 raise
             continue
-        if _is_plausible(message):
-            return message
+        if _is_plausible(content.message):
+            return content
     raise DecodeError
 
 

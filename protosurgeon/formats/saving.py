@@ -84,7 +84,7 @@ class Destination:
         """Refuses a format that would drop the model's trained values."""
         if self.format not in BARE_FORMATS:
             return
-        holders = [name for name in model.weights.holders() if name in model.outline]
+        holders = [name for name in model.weights.holders() if name in model.graph]
         if holders:
             raise SurgeryError(
                 f"A bare GraphDef cannot hold the values of {listing(holders, 2)}. Use `freeze` to "
@@ -111,9 +111,9 @@ class Destination:
             checkpoint.write_meta(copy, file)
             return copy.notes + source_files.name_losses(model)
         if self.format == "pb":
-            graphdef.write_binary(model, file)
+            graphdef.write_binary(model.graph, file)
         else:
-            graphdef.write_text(model, file)
+            graphdef.write_text(model.graph, file)
         keys = model.interface.other_keys()
         return [left_out(keys, "A GraphDef holds none.")] if keys else []
 

@@ -12,6 +12,7 @@ from protosurgeon.ops import shapes
 from protosurgeon.ops.dtypes import DType
 from protosurgeon.ops.registry import Op
 from protosurgeon.runtime.schemas import AttrValue, NameAttrList, NodeDef
+from protosurgeon.support.deferred import STAND_IN
 from protosurgeon.support.wording import not_found
 
 if TYPE_CHECKING:
@@ -39,6 +40,11 @@ _KINDS_OF_TYPES = {
 }
 
 
+def has_stand_in(header: NodeDef) -> bool:
+    """Tells whether a NodeDef has a stand-in for the bytes of its value."""
+    return "value" in header.attr and header.attr["value"].tensor.tensor_content == STAND_IN
+
+
 class Attrs(MutableMapping[str, Any]):
     """An absent attr reads as its default. Iterating gives only the attrs that are written out."""
 
@@ -49,7 +55,8 @@ class Attrs(MutableMapping[str, Any]):
 
     def raw(self, name: str) -> AttrValue | None:
         """Returns the attr, or its default, as a protobuf."""
-        attr = self._node.proto.attr
+        node = self._node
+        attr = node.proto.attr if name == "value" else node.header.attr
         return attr[name] if name in attr else self._default(name)
 
     def _default(self, name: str) -> AttrValue | None:
@@ -71,9 +78,9 @@ class Attrs(MutableMapping[str, Any]):
 
     def __setitem__(self, name: str, value: Any) -> None:
         node = self._node
-        encoded = encode_for(node.proto, node.facts, name, value)
+        encoded = encode_for(node.header, node.facts, name, value)
         is_change = encoded != self.raw(name)
-        with node.unchecked.editing() as proto:
+        with node.unchecked.editing_header() as proto:
             proto.attr[name].CopyFrom(encoded)
         if is_change:
             self._forget_stale_shapes(name)
@@ -86,9 +93,9 @@ class Attrs(MutableMapping[str, Any]):
     def discard(self, *attr_names: str) -> None:
         """Deletes those of the attrs that are written out."""
         for name in attr_names:
-            if name in self._node.proto.attr:
+            if name in self._node.header.attr:
                 is_change = self.raw(name) != self._default(name)
-                with self._node.unchecked.editing() as proto:
+                with self._node.unchecked.editing_header() as proto:
                     del proto.attr[name]
                 if is_change:
                     self._forget_stale_shapes(name)
@@ -104,13 +111,13 @@ class Attrs(MutableMapping[str, Any]):
             node.graph.analyses.recorded_shapes.forget_downstream([node])
 
     def __iter__(self) -> Iterator[str]:
-        return iter(sorted(self._node.proto.attr))
+        return iter(sorted(self._node.header.attr))
 
     def __len__(self) -> int:
-        return len(self._node.proto.attr)
+        return len(self._node.header.attr)
 
     def __repr__(self) -> str:
-        shown = [f"{name}={show(self._node.proto.attr[name])}" for name in self]
+        shown = [f"{name}={show(self._node.header.attr[name])}" for name in self]
         return "{" + ", ".join(shown) + "}"
 
 

@@ -97,7 +97,7 @@ class BodyBoundary(Boundary):
         body = self._body
         # TensorFlow runs a node with side effects in a function, even where nothing waits for it.
         effects = body.analyses.effects
-        with_effects = [node for node in body if effects.matters(node.proto)]
+        with_effects = [node for node in body if effects.matters(node.header)]
         return [*body.arguments, *body.results, body.effects, *with_effects]
 
 

@@ -78,7 +78,7 @@ def _structure_faults(graph: Graph, in_function: bool) -> Iterator[Fault]:
     first_output_dtypes: dict[str, int] = {}
     suspects = []
     for node in graph:
-        proto = node.proto
+        proto = node.header
         name = proto.name
         op = proto.op
         if name in ports_of:
@@ -116,7 +116,7 @@ def _name_faults(node: Node, in_function: bool) -> Iterator[Fault]:
 
 
 def _op_faults(node: Node, facts: Op, ports: Ports | None) -> list[Fault]:
-    proto = node.proto
+    proto = node.header
     faults = []
     for name in facts.required:
         if name not in proto.attr:
@@ -135,7 +135,7 @@ def _op_faults(node: Node, facts: Op, ports: Ports | None) -> list[Fault]:
 
 
 def _colocation_faults(node: Node) -> Iterator[Fault]:
-    for name in names.colocated_with(node.proto):
+    for name in names.colocated_with(node.header):
         if name not in node.graph:
             message = f"is colocated with '{name}', which does not exist."
             yield _fault("dangling colocation", node, message)
@@ -145,7 +145,7 @@ def _attr_faults(node: Node) -> Iterator[Fault]:
     facts = node.facts
     if facts is None or node.op in node.graph.library:
         return
-    for name, value in sorted(node.proto.attr.items()):
+    for name, value in sorted(node.header.attr.items()):
         declared = facts.attrs.get(name)
         if declared is None:
             yield from _undeclared_attr_faults(node, facts, name)
@@ -167,7 +167,7 @@ def _axis_count_faults(node: Node, name: str) -> Iterator[Fault]:
 
 def _stale_shape_faults(graph: Graph) -> list[Fault]:
     """Returns a fault where wrong recorded shapes begin. TensorFlow reads none in functions."""
-    annotated = graph.find(where=lambda node: recorded_shapes.ATTR in node.proto.attr)
+    annotated = graph.find(where=lambda node: recorded_shapes.ATTR in node.header.attr)
     problems = {node: problem for node in annotated if (problem := _stale_shape_problem(node))}
     return [
         _fault("stale shape", node, f"{problem} `convert --add-shapes` records them anew.")
@@ -180,7 +180,7 @@ def _stale_shape_problem(node: Node) -> str | None:
     if node.ports is None:
         return None
     outputs = node.outputs
-    listed = len(node.proto.attr[recorded_shapes.ATTR].list.shape)
+    listed = len(node.header.attr[recorded_shapes.ATTR].list.shape)
     if listed < len(outputs):
         return f"has {count(len(outputs), 'output')}, and records {count(listed, 'shape')}."
     for tensor in outputs:
@@ -218,7 +218,7 @@ def _attr_problem(value: AttrValue, declared: OpDef.AttrDef) -> str | None:
 
 
 def _input_faults(node: Node, ports_of: Mapping[str, Ports | None]) -> Iterator[Fault]:
-    edges = [names.split(edge) for edge in node.proto.input[:]]
+    edges = [names.split(edge) for edge in node.header.input[:]]
     data = [(name, port) for name, port in edges if port != names.CONTROL]
     if edges[: len(data)] != data:
         yield _fault("input order", node, "has a control input before a data input.")
@@ -254,7 +254,7 @@ def _input_count_problem(node: Node, given: int) -> str | None:
         wanted = len(ports.inputs)
         return None if given == wanted else f"takes {count(wanted, 'input')} but has {given}."
     facts = node.facts
-    if facts and all(name in node.proto.attr for name in facts.required):
+    if facts and all(name in node.header.attr for name in facts.required):
         return "has an attr that gives an impossible number of inputs or outputs."
     return None
 
@@ -262,7 +262,7 @@ def _input_count_problem(node: Node, given: int) -> str | None:
 def call_faults(node: Node) -> Iterator[Fault]:
     """Yields the functions that a node lacks, or does not fit."""
     library = node.graph.library
-    values = node.proto.attr.values()
+    values = node.header.attr.values()
     called = [value.func.name for value in values if value.HasField("func")]
     called += [function.name for value in values for function in value.list.func]
     if missing := sorted({name for name in called if name and library.facts(name) is None}):

@@ -67,7 +67,11 @@ class Graph:
 
     def copy(self) -> Graph:
         """Returns a graph that can be edited apart from this one."""
-        copy = Graph(self.to_graph_def())
+        graph_def = self.to_graph_def(nodes=[])
+        graph_def.node.extend([node.header for node in self])
+        copy = Graph(graph_def)
+        for original, node in zip(self, copy, strict=True):
+            node.deferred = original.deferred
         copy.library.declared = dict(self.library.declared)
         return copy
 
@@ -148,16 +152,16 @@ class Graph:
         nodes: Iterable[Node] = self.index.order
         if op is not None:
             wanted = {op} if isinstance(op, str) else set(op)
-            nodes = [node for node in nodes if node.proto.op in wanted]
+            nodes = [node for node in nodes if node.header.op in wanted]
         if scope:
             prefix = scope.rstrip("/") + "/"
-            nodes = [node for node in nodes if node.proto.name.startswith(prefix)]
+            nodes = [node for node in nodes if node.header.name.startswith(prefix)]
         if name is not None:
             if isinstance(name, str):
                 matches = re.compile(fnmatch.translate(name)).match
             else:
                 matches = name.search
-            nodes = [node for node in nodes if matches(node.proto.name)]
+            nodes = [node for node in nodes if matches(node.header.name)]
         found = list(nodes)
         return found if where is None else [node for node in found if where(node)]
 

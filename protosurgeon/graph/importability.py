@@ -60,7 +60,7 @@ def require_importable(graph: Graph) -> None:
             f"The graph's calls nest over {limits.MAX_CALL_DEPTH} deep. `freeze` inlines them."
         )
     for node in _all_nodes(graph):
-        if node.op == "Const" and constants.is_mistyped(node.proto):
+        if node.op == "Const" and constants.is_mistyped(node.header):
             raise SurgeryError(
                 f"The constant '{node.name}' holds another dtype than it declares. "
                 "Assign it a value."
@@ -73,7 +73,7 @@ def require_runnable(graph: Graph) -> None:
     """Refuses, besides, a graph with a constant that is too large to spell out."""
     require_importable(graph)
     for node in _all_nodes(graph):
-        size = constants.measure(node.proto).bytes if node.op == "Const" else 0
+        size = constants.measure(node.header).bytes if node.op == "Const" else 0
         if size > limits.MAX_CONSTANT_BYTES:
             raise SurgeryError(
                 f"The constant '{node.name}' claims {size / 2**30:,.0f} GiB, and the limit is 2. "
@@ -110,7 +110,7 @@ def _require_sound_arguments(node: Node) -> None:
 
 def _calls_typed_functions(node: Node) -> bool:
     library = node.graph.library
-    called = library.called_by(node.proto)
+    called = library.called_by(node.header)
     return all(name in library and not library[name].is_template for name in called)
 
 

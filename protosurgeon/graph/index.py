@@ -46,7 +46,7 @@ class Index:
     def named(self) -> dict[str, Node]:
         """The node of each name."""
         if self._named is None:
-            self._named = {node.proto.name: node for node in self.order}
+            self._named = {node.header.name: node for node in self.order}
             self._has_duplicates = len(self._named) < len(self.order)
         return self._named
 
@@ -95,7 +95,7 @@ class Index:
 
     def enter(self, node: Node) -> None:
         """Files a node under the name and the inputs that it has now."""
-        if self._named is not None and self._named.setdefault(node.proto.name, node) is not node:
+        if self._named is not None and self._named.setdefault(node.header.name, node) is not node:
             self._named = None
         if self._mentions is not None:
             _add_mentions(node, self._mentions)
@@ -104,7 +104,7 @@ class Index:
 
     def leave(self, node: Node) -> None:
         """Forgets a node's name and inputs, before they change."""
-        proto = node.proto
+        proto = node.header
         if self._named is not None:
             self._named.pop(proto.name, None)
             if self._has_duplicates:
@@ -133,7 +133,7 @@ class Index:
 
 
 def _add_mentions(node: Node, mentions: Mentions) -> None:
-    proto = node.proto
+    proto = node.header
     if "_class" in proto.attr:
         for name in names.colocated_with(proto):
             mentions.setdefault(name, {})[node] = False
@@ -143,5 +143,5 @@ def _add_mentions(node: Node, mentions: Mentions) -> None:
 
 
 def _add_uses(node: Node, uses: Uses) -> None:
-    for index, edge in enumerate(node.proto.input[:]):
+    for index, edge in enumerate(node.header.input[:]):
         uses.setdefault(names.split(edge), {}).setdefault(node, []).append(index)

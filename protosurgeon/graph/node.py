@@ -21,6 +21,7 @@ from protosurgeon.runtime.schemas import NodeDef
 if TYPE_CHECKING:
     from protosurgeon.graph.graph import Graph
     from protosurgeon.graph.tensor_protos import Array
+    from protosurgeon.support.deferred import Deferred
 
 Operand: TypeAlias = Any
 """A tensor, a node or a name; or a number or an array, which becomes a constant."""
@@ -32,18 +33,29 @@ class Node(Arithmetic[Tensor]):
     In arithmetic, a node stands for its first output.
     """
 
-    __slots__ = ("graph", "proto")
+    __slots__ = ("deferred", "graph", "header")
 
     def __init__(self, graph: Graph, proto: NodeDef) -> None:
         self.graph = graph
         """The graph or function body that holds the node."""
-        self.proto = proto
+        self.header = proto
+        """The NodeDef without the bytes that are `deferred`. It is no stable interface."""
+        self.deferred: Deferred | None = None
+        """The bytes of a large constant, until `proto` takes them in. It is no stable interface."""
+
+    @property
+    def proto(self) -> NodeDef:
         """The raw NodeDef. Change it inside `with node.editing()`."""
+        deferred = self.deferred
+        if deferred is not None:
+            self.header.attr["value"].tensor.tensor_content = bytes(deferred.read())
+            self.deferred = None
+        return self.header
 
     @property
     def name(self) -> str:
         """The node's name. Assigning one renames every mention of the node."""
-        return self.proto.name
+        return self.header.name
 
     @name.setter
     def name(self, name: str) -> None:
@@ -52,7 +64,7 @@ class Node(Arithmetic[Tensor]):
     @property
     def op(self) -> str:
         """The node's op. Assigning one is `become` with the same inputs."""
-        return self.proto.op
+        return self.header.op
 
     @op.setter
     def op(self, op: str) -> None:
@@ -61,12 +73,12 @@ class Node(Arithmetic[Tensor]):
     @property
     def device(self) -> str:
         """The device that the node must run on, or an empty string for any."""
-        return self.proto.device
+        return self.header.device
 
     @device.setter
     def device(self, device: str) -> None:
         self.graph.unchecked.remember([self])
-        self.proto.device = device
+        self.header.device = device
 
     @property
     def attrs(self) -> Attrs:
@@ -76,20 +88,20 @@ class Node(Arithmetic[Tensor]):
     @property
     def facts(self) -> Op | None:
         """The op's definition in TensorFlow's registry, or None for a custom op."""
-        return self.graph.library.facts(self.proto.op)
+        return self.graph.library.facts(self.header.op)
 
     @property
     def ports(self) -> Ports | None:
         """The dtypes of the inputs and outputs, or None where the op and attrs do not say."""
-        facts = self.graph.library.facts(self.proto.op)
-        return facts.ports(self.proto) if facts else None
+        facts = self.graph.library.facts(self.header.op)
+        return facts.ports(self.header) if facts else None
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
         """The tensors that the node reads."""
         named = self.graph.index.named
         tensors = []
-        for edge in self.proto.input[:]:
+        for edge in self.header.input[:]:
             if producer := named.get(edge):
                 tensors.append(Tensor(producer, 0))
             elif not names.is_control(edge):
@@ -103,7 +115,7 @@ class Node(Arithmetic[Tensor]):
 
     def input(self, index: int) -> Tensor:
         """Returns `inputs[index]`, in constant time for a node with thousands of inputs."""
-        name, port = names.split(self.proto.input[index])
+        name, port = names.split(self.header.input[index])
         if port == names.CONTROL or index < 0:
             return self.inputs[index]
         return Tensor(self._producer(name), port)
@@ -115,13 +127,13 @@ class Node(Arithmetic[Tensor]):
     @property
     def controls(self) -> tuple[Node, ...]:
         """The nodes that must run before this one."""
-        return tuple([self._producer(edge[1:]) for edge in names.control_edges(self.proto)])
+        return tuple([self._producer(edge[1:]) for edge in names.control_edges(self.header)])
 
     @controls.setter
     def controls(self, nodes: Iterable[NodeLike]) -> None:
         controls = dict.fromkeys(self.graph[item] for item in nodes)
         preconditions.require_no_cycle(self, controls)
-        with self.unchecked.editing() as proto:
+        with self.unchecked.editing_header() as proto:
             proto.input[:] = names.data_edges(proto) + [f"^{node.name}" for node in controls]
 
     @property
@@ -129,7 +141,7 @@ class Node(Arithmetic[Tensor]):
         """The tensors that the node produces. For a custom op, they end at the last one read."""
         if ports := self.ports:
             return tuple([Tensor(self, port) for port in range(len(ports.outputs))])
-        edges = [names.split(edge) for consumer in self.consumers for edge in consumer.proto.input]
+        edges = [names.split(edge) for consumer in self.consumers for edge in consumer.header.input]
         read_ports = [port for name, port in edges if name == self.name]
         last = max([0, *read_ports])
         return tuple([Tensor(self, port) for port in range(last + 1)])
@@ -144,7 +156,7 @@ class Node(Arithmetic[Tensor]):
         """The nodes that this one reads or waits for. Dangling inputs are left out."""
         named = self.graph.index.named
         found = []
-        for edge in self.proto.input[:]:
+        for edge in self.header.input[:]:
             if producer := named.get(edge) or named.get(names.node_of(edge)):
                 found.append(producer)
         return list(dict.fromkeys(found)) if len(found) > 1 else found
@@ -152,23 +164,23 @@ class Node(Arithmetic[Tensor]):
     @property
     def consumers(self) -> list[Node]:
         """The nodes that read this one or wait for it."""
-        mentions = self.graph.index.mentions.get(self.proto.name, {})
+        mentions = self.graph.index.mentions.get(self.header.name, {})
         return [node for node, is_input in mentions.items() if is_input]
 
     @property
     def has_consumers(self) -> bool:
         """True where any node reads this one or waits for it. It takes constant time."""
-        return any(self.graph.index.mentions.get(self.proto.name, {}).values())
+        return any(self.graph.index.mentions.get(self.header.name, {}).values())
 
     @property
     def is_fed(self) -> bool:
         """True where the model gives the node another value than the one that it computes."""
-        return self.graph.boundary.is_fed(self.proto.name)
+        return self.graph.boundary.is_fed(self.header.name)
 
     @property
     def is_exposed(self) -> bool:
         """True where the model declares the node as an input, an output or an initializer."""
-        return self.graph.boundary.is_exposed(self.proto.name)
+        return self.graph.boundary.is_exposed(self.header.name)
 
     @property
     def value(self) -> Array:
@@ -176,8 +188,9 @@ class Node(Arithmetic[Tensor]):
         from protosurgeon.graph import tensor_protos
 
         self._require_constant()
+        content = None if self.deferred is None else self.deferred.read()
         try:
-            return tensor_protos.decode(self.proto.attr["value"].tensor)
+            return tensor_protos.decode(self.header.attr["value"].tensor, content)
         except SurgeryError as error:
             raise SurgeryError(f"Node '{self.name}' cannot be decoded. {error}") from error
 
@@ -188,8 +201,8 @@ class Node(Arithmetic[Tensor]):
         self._require_constant()
         dtype = self.attrs["dtype"]
         array = tensor_protos.as_array(value, dtype)
-        with self.unchecked.editing() as proto:
-            tensor_protos.encode(array, dtype, into=proto.attr["value"].tensor)
+        with self.unchecked.editing_header():
+            build.store_value(self, array, dtype)
         self.graph.analyses.recorded_shapes.notice_new_values(self.output, array.shape, [self])
 
     def become(self, op: str, inputs: Iterable[Operand] | None = None, /, **attrs: Any) -> Node:
@@ -232,7 +245,7 @@ class Node(Arithmetic[Tensor]):
         return self.output._apply(ops, *as_operands(self.graph, operands))
 
     def _require_constant(self) -> None:
-        if self.op != "Const" or "value" not in self.proto.attr:
+        if self.op != "Const" or "value" not in self.header.attr:
             raise SurgeryError(f"Node '{self.name}' ({self.op}) is not a Const with a value.")
 
     def _producer(self, name: str) -> Node:
@@ -247,7 +260,7 @@ class Node(Arithmetic[Tensor]):
         return self.name
 
     def __repr__(self) -> str:
-        return f"<Node {self.name} = {self.op}({', '.join(self.proto.input)})>"
+        return f"<Node {self.name} = {self.op}({', '.join(self.header.input)})>"
 
 
 class UncheckedNode:
@@ -266,6 +279,10 @@ class UncheckedNode:
         """Yields the NodeDef for raw changes."""
         return self._node.graph.unchecked.editing(self._node)
 
+    def editing_header(self) -> AbstractContextManager[NodeDef]:
+        """Yields the header, for raw changes that neither read nor move a constant's value."""
+        return self._node.graph.unchecked.editing_header(self._node)
+
     def become(self, op: str, inputs: Iterable[Operand] | None = None, /, **attrs: Any) -> Node:
         """Changes the op, the inputs and the attrs. Control inputs stay."""
         node = self._node
@@ -280,7 +297,7 @@ class UncheckedNode:
 
     def reset(self) -> UncheckedNode:
         """Makes the node a bare NoOp of the same name, ready to become something else."""
-        with self.editing() as proto:
+        with self.editing_header() as proto:
             name = proto.name
             proto.Clear()
             proto.name = name

@@ -39,7 +39,7 @@ class Tensor(Arithmetic["Tensor"]):
     @property
     def reference(self) -> str:
         """The name as a NodeDef spells it, without `:0`."""
-        return names.join(self.node.proto.name, self.port)
+        return names.join(self.node.header.name, self.port)
 
     @property
     def dtype(self) -> DType | None:

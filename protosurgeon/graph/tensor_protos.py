@@ -5,6 +5,7 @@ numpy takes longer to import than a small merge takes to run, so import this whe
 
 from __future__ import annotations
 
+import math
 from copy import deepcopy
 from typing import Any, TypeAlias, cast
 
@@ -16,6 +17,8 @@ from protosurgeon.graph.limits import MAX_CONSTANT_BYTES
 from protosurgeon.ops import shapes
 from protosurgeon.ops.dtypes import DType
 from protosurgeon.runtime.schemas import TensorProto
+from protosurgeon.support import deferred
+from protosurgeon.support.deferred import STAND_IN, Deferred, InMemory, Piece
 
 Array: TypeAlias = NDArray[Any]
 
@@ -31,7 +34,7 @@ _DTYPES_WITH_OWN_FIELD = ("bool", "int64", "uint32", "uint64", "string")
 _LISTED_AS_SCALARS = ("float32", "int32", "int64", "bool")
 
 
-def decode(proto: TensorProto) -> Array:
+def decode(proto: TensorProto, deferred_content: Piece | None = None) -> Array:
     """Returns the value as a read-only array, since writing to it could not change the proto."""
     dtype = DType.of(proto.dtype).base
     shape = shapes.from_proto(proto.tensor_shape)
@@ -42,8 +45,9 @@ def decode(proto: TensorProto) -> Array:
 
     if size is None:
         raise refusal("has no definite size")
-    if content := proto.tensor_content:
-        values = _unpack_strings(content, size) if dtype == "string" else _unpack(content, dtype)
+    if content := deferred_content or proto.tensor_content:
+        is_text = dtype == "string"
+        values = _unpack_strings(bytes(content), size) if is_text else _unpack(content, dtype)
         if len(values) != size:
             raise refusal(f"holds {len(values):,} values")
     else:
@@ -62,9 +66,7 @@ def encode(value: Any, dtype: Any = None, into: TensorProto | None = None) -> Te
     array = as_array(value, dtype)
     dtype = dtype_of(value, array, dtype)
     proto = TensorProto() if into is None else into
-    proto.Clear()
-    proto.dtype = dtype.enum
-    proto.tensor_shape.CopyFrom(shapes.to_proto(array.shape))
+    _describe(proto, dtype, array.shape)
     if dtype == "string":
         proto.string_val.extend(array.flat)
     elif array.size == 1 and dtype in _LISTED_AS_SCALARS and not np.isnan(array).any():
@@ -73,6 +75,37 @@ def encode(value: Any, dtype: Any = None, into: TensorProto | None = None) -> Te
     else:
         proto.tensor_content = array.tobytes()
     return proto
+
+
+def encode_deferring(value: Any, dtype: Any, into: TensorProto) -> Deferred | None:
+    """Does as `encode` does, but returns the bytes of a large value and leaves their stand-in.
+
+    Protobuf would copy them on the way in, and again on every way out.
+    """
+    array = as_array(value, dtype)
+    dtype = dtype_of(value, array, dtype)
+    if not is_worth_deferring(dtype, array.shape):
+        encode(array, dtype, into)
+        return None
+    stand_in_for(into, dtype, array.shape)
+    return InMemory(array.tobytes())
+
+
+def is_worth_deferring(dtype: DType, shape: tuple[int, ...]) -> bool:
+    """Tells whether a tensor has enough bytes, and a fixed number for each element."""
+    return math.prod(shape) * dtype.itemsize >= deferred.MIN_BYTES
+
+
+def stand_in_for(proto: TensorProto, dtype: DType, shape: tuple[int, ...]) -> None:
+    """Makes a proto describe a tensor whose bytes are deferred."""
+    _describe(proto, dtype, shape)
+    proto.tensor_content = STAND_IN
+
+
+def _describe(proto: TensorProto, dtype: DType, shape: tuple[int, ...]) -> None:
+    proto.Clear()
+    proto.dtype = dtype.enum
+    proto.tensor_shape.CopyFrom(shapes.to_proto(shape))
 
 
 def dtype_of(value: Any, array: Array, wanted: Any) -> DType:
@@ -173,7 +206,7 @@ def _padded(values: Array, size: int) -> Array:
     return padded
 
 
-def _unpack(content: bytes, dtype: DType) -> Array:
+def _unpack(content: Piece, dtype: DType) -> Array:
     if len(content) % dtype.numpy.itemsize:
         raise SurgeryError(f"{len(content):,} bytes are not a whole number of {dtype} values.")
     return np.frombuffer(content, dtype.numpy)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from copy import deepcopy
 from functools import partial
 from typing import TYPE_CHECKING
 
 from protosurgeon.graph import names
+from protosurgeon.graph.attrs import has_stand_in
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.renaming import Renaming
 from protosurgeon.graph.tensor import Tensor
@@ -17,6 +18,7 @@ from protosurgeon.runtime.schemas import NodeDef
 
 if TYPE_CHECKING:
     from protosurgeon.graph.graph import Graph
+    from protosurgeon.support.deferred import Deferred
 
 
 class UncheckedGraph:
@@ -33,27 +35,37 @@ class UncheckedGraph:
         self._analyses = graph.analyses
         self._journal = graph.library.journal
 
+    def editing(self, node: Node) -> AbstractContextManager[NodeDef]:
+        """Yields a whole NodeDef for raw changes."""
+        return self._editing(node, node.proto)
+
+    def editing_header(self, node: Node) -> AbstractContextManager[NodeDef]:
+        """Yields a node's header, for raw changes that neither read nor move a constant's value."""
+        return self._editing(node, node.header)
+
     @contextmanager
-    def editing(self, node: Node) -> Iterator[NodeDef]:
+    def _editing(self, node: Node, proto: NodeDef) -> Iterator[NodeDef]:
         """The mutation point: the node leaves the index, changes, and enters it again."""
         self.remember([node])
-        if node not in self._index.serials:
-            yield node.proto
-            return
-        was_back_edge = node.proto.op in kinds.NEXT_ITERATIONS
-        self._index.leave(node)
+        is_indexed = node in self._index.serials
+        was_back_edge = proto.op in kinds.NEXT_ITERATIONS
+        if is_indexed:
+            self._index.leave(node)
         try:
-            yield node.proto
+            yield proto
         finally:
-            self._index.enter(node)
-            self._analyses.notice(node)
-            if was_back_edge != (node.proto.op in kinds.NEXT_ITERATIONS):
+            if node.deferred is not None and not has_stand_in(proto):
+                node.deferred = None
+            if is_indexed:
+                self._index.enter(node)
+                self._analyses.notice(node)
+            if is_indexed and was_back_edge != (proto.op in kinds.NEXT_ITERATIONS):
                 self._analyses.clear()  # facts now follow from each other in another order
 
     def remember(self, nodes: Iterable[Node]) -> None:
         """Lets an open transaction undo the changes that are about to be made to some NodeDefs."""
         if self._journal.is_open:
-            saved = {node: deepcopy(node.proto) for node in nodes}
+            saved = {node: (deepcopy(node.header), node.deferred) for node in nodes}
             self._journal.record(partial(self._restore_protos, saved))
 
     def adopt(self, proto: NodeDef) -> Node:
@@ -68,9 +80,11 @@ class UncheckedGraph:
     def duplicate(self, node: Node, name: str) -> Node:
         """Adds a copy of a node, with the same inputs, under this name or a numbered one."""
         proto = NodeDef()
-        proto.CopyFrom(node.proto)
+        proto.CopyFrom(node.header)
         proto.name = self._graph.unique_name(name)
-        return self.adopt(proto)
+        copy = self.adopt(proto)
+        copy.deferred = node.deferred
+        return copy
 
     def redirect(self, moves: Mapping[Tensor, Tensor], spare: Iterable[Node] = ()) -> None:
         """Makes the consumers of each tensor read another. Port -1 stands for control edges."""
@@ -80,19 +94,19 @@ class UncheckedGraph:
         for node in spare:
             consumers.pop(node, None)
         for consumer in consumers:
-            with self.editing(consumer) as proto:
+            with self.editing_header(consumer) as proto:
                 edges = [references.get(names.split(edge), edge) for edge in proto.input[:]]
                 proto.input[:] = names.data_first(edges)
 
     def respell_edges(self, spellings: Mapping[str, str]) -> None:
         """Replaces edges by their exact spelling. For most of a graph, it beats `redirect`."""
         for node in self._index.order:
-            edges = node.proto.input[:]
+            edges = node.header.input[:]
             if not spellings.keys().isdisjoint(edges):
                 edges = [spellings.get(edge, edge) for edge in edges]
                 self.remember([node])
                 has_controls = names.is_control(edges[-1])
-                node.proto.input[:] = names.data_first(edges) if has_controls else edges
+                node.header.input[:] = names.data_first(edges) if has_controls else edges
         self.reorder(self._index.order)
 
     def discard(self, nodes: Collection[Node]) -> None:
@@ -113,7 +127,7 @@ class UncheckedGraph:
             self.reorder([node for node in self._index.order if node in kept])
         else:
             self._drop(gone)
-        followers = [node for node in self._index.order if "_class" in node.proto.attr]
+        followers = [node for node in self._index.order if "_class" in node.header.attr]
         self._drop_colocation(followers, {node.name for node in gone})
 
     def reorder(self, nodes: Iterable[Node]) -> None:
@@ -135,7 +149,7 @@ class UncheckedGraph:
         for node in affected:
             self._index.leave(node)
         for node in affected:
-            renaming.apply(node.proto)
+            renaming.apply(node.header)
             self._index.enter(node)
         for consumer in mended:
             self._analyses.notice(consumer)
@@ -144,7 +158,7 @@ class UncheckedGraph:
     def apply(self, renaming: Renaming) -> None:
         """Renames throughout the graph and its functions. No transaction can undo this."""
         for node in self._index.order:
-            renaming.apply(node.proto)
+            renaming.apply(node.header)
         self.reorder(self._index.order)
         self._graph.library.apply(renaming)
         self._graph.rest.ClearField("debug_info")  # Python stack traces, filed by the old names
@@ -165,16 +179,17 @@ class UncheckedGraph:
         self._index.restore(serials)
         self._analyses.clear()
 
-    def _restore_protos(self, saved: Mapping[Node, NodeDef]) -> None:
+    def _restore_protos(self, saved: Mapping[Node, tuple[NodeDef, Deferred | None]]) -> None:
         """Changes all the nodes at once, since two of them may have swapped their names."""
         with ExitStack() as edits:
-            for node, proto in saved.items():
-                edits.enter_context(self.editing(node)).CopyFrom(proto)
+            for node, (header, deferred) in saved.items():
+                edits.enter_context(self.editing_header(node)).CopyFrom(header)
+                node.deferred = deferred
 
     def _drop_colocation(self, followers: Iterable[Node], gone: Collection[str]) -> None:
         for node in dict.fromkeys(followers):
-            colocated = names.colocated_with(node.proto)
+            colocated = names.colocated_with(node.header)
             remaining = [name for name in colocated if name not in gone]
             if len(remaining) < len(colocated):
-                with self.editing(node) as proto:
+                with self.editing_header(node) as proto:
                     names.colocate(proto, remaining)

@@ -51,7 +51,7 @@ def upstream(nodes: Iterable[Node], stop: Iterable[Tensor] = ()) -> dict[Node, N
     # This is `reach` written out, since every command walks the whole graph this way.
     for node in queue:
         named = node.graph.index.named
-        for edge in node.proto.input[:]:
+        for edge in node.header.input[:]:
             producer = named.get(edge) or named.get(names.node_of(edge))
             if producer and producer not in found and edge not in fed:
                 found[producer] = None
@@ -66,7 +66,7 @@ def downstream(nodes: Iterable[Node]) -> dict[Node, None]:
 
 def forward_producers(node: Node) -> list[Node]:
     """Returns a node's producers, less the back edge of a loop."""
-    if node.proto.op in kinds.MERGES:
+    if node.header.op in kinds.MERGES:
         return [producer for producer in node.producers if producer.op not in kinds.NEXT_ITERATIONS]
     return node.producers
 
@@ -112,7 +112,7 @@ def origin(tensor: Tensor, stop: Callable[[Node], bool] | None = None) -> Tensor
 
 
 def _has_data_input(node: Node) -> bool:
-    return bool(node.proto.input) and not names.is_control(node.proto.input[0])
+    return bool(node.header.input) and not names.is_control(node.header.input[0])
 
 
 def unchanged(origins: Iterable[Tensor]) -> dict[Tensor, None]:

@@ -39,7 +39,7 @@ def is_saver_input(name: str) -> bool:
 
 def placeholders(nodes: Iterable[Node]) -> list[Node]:
     """Returns the placeholders, less the file name that a saver takes."""
-    found = [node for node in nodes if node.proto.op in kinds.PLACEHOLDERS]
+    found = [node for node in nodes if node.header.op in kinds.PLACEHOLDERS]
     return [node for node in found if not is_saver_input(node.name)]
 
 
@@ -198,13 +198,13 @@ def _only_feeds_updates(node: Node) -> bool:
 
 
 def _has_groups_or_writes(nodes: Iterable[Node]) -> bool:
-    ops = {node.proto.op for node in nodes}
+    ops = {node.header.op for node in nodes}
     return "NoOp" in ops or any(map(kinds.writes_variable, ops))
 
 
 def _unread(nodes: Graph | Sequence[Node]) -> list[Node]:
-    edges = {edge for node in nodes for edge in node.proto.input[:]}
-    return [node for node in nodes if node.proto.name not in edges]
+    edges = {edge for node in nodes for edge in node.header.input[:]}
+    return [node for node in nodes if node.header.name not in edges]
 
 
 def _is_end(node: Node, auxiliary: Collection[Node]) -> bool:
@@ -220,8 +220,8 @@ def _is_end(node: Node, auxiliary: Collection[Node]) -> bool:
 
 def _is_auxiliary(node: Node) -> bool:
     """Tells whether a node belongs to a saver, a summary or a gradient."""
-    op = node.proto.op
-    name = node.proto.name
+    op = node.header.op
+    name = node.header.name
     if op in _STORAGE_OPS or op.endswith("Summary") or is_saver_input(name):
         return True
     may_train = "gradient" in name or "report_" in name  # this spares most nodes the search
@@ -230,7 +230,7 @@ def _is_auxiliary(node: Node) -> bool:
 
 def _data_consumers(node: Node) -> list[Node]:
     control_edge = f"^{node.name}"
-    return [consumer for consumer in node.consumers if control_edge not in consumer.proto.input]
+    return [consumer for consumer in node.consumers if control_edge not in consumer.header.input]
 
 
 def _could_be_output(node: Node) -> bool:

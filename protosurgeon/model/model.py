@@ -66,8 +66,8 @@ class _InPart(Generic[FieldType]):
 class Model:
     """A graph, with its inputs and outputs, its variables' values, collections and assets."""
 
-    outline: Graph
-    """The graph, without reading the large constants that a freeze has yet to fill in."""
+    graph: Graph
+    """The nodes and functions, to read or to edit in place."""
     origin: Origin = field(default_factory=Origin)
     """The part that holds the `path` and `format` that the model was loaded from."""
     package: Package = field(default_factory=Package)
@@ -101,14 +101,7 @@ class Model:
     """The comparison of this model with its source, where one was made."""
 
     def __post_init__(self) -> None:
-        self.outline.boundary = _ModelBoundary(self)
-
-    @property
-    def graph(self) -> Graph:
-        """The nodes and functions, to read or to edit in place."""
-        if self.weights.unread:
-            self.weights.read_constants()
-        return self.outline
+        self.graph.boundary = _ModelBoundary(self)
 
     @property
     def inputs(self) -> Endpoints:
@@ -228,8 +221,8 @@ class Model:
         carriers = list(self.state)
         keys = self.interface.other_keys()
         for part in _parts(self):
-            part.restrict(self.outline)
-        if lost := [name for name in carriers if name not in self.state and name in self.outline]:
+            part.restrict(self.graph)
+        if lost := [name for name in carriers if name not in self.state and name in self.graph]:
             self.notes.append(f"The result no longer carries the state {listing(lost)}.")
         if lost := [key for key in keys if key not in self.interface.by_key]:
             self.notes.append(left_out(lost, "The nodes for that are gone."))
@@ -255,11 +248,11 @@ class Model:
 
     def __repr__(self) -> str:
         source = f" from {self.origin.path}" if self.origin.path else ""
-        return f"<Model of {count(len(self.outline), 'node')}{source}>"
+        return f"<Model of {count(len(self.graph), 'node')}{source}>"
 
 
 def _parts(model: Model) -> list[Part]:
-    return [getattr(model, one.name) for one in fields(model) if one.name != "outline"]
+    return [getattr(model, one.name) for one in fields(model) if one.name != "graph"]
 
 
 class _ModelBoundary(Boundary):
@@ -337,9 +330,16 @@ def graph_of(target: Model | Graph) -> Graph:
     return target.graph if isinstance(target, Model) else target
 
 
+def secure_constants(model: Model) -> None:
+    """Reads the constants that would be lost if the checkpoint behind them were deleted."""
+    for node in model.graph:
+        if node.deferred is not None:
+            node.deferred.secure()
+
+
 def require_graph(model: Model) -> None:
     """Refuses a checkpoint that was loaded without a graph."""
-    if model.weights.checkpoint and not len(model.outline):
+    if model.weights.checkpoint and not len(model.graph):
         raise SurgeryError(
             f"The checkpoint '{model.origin.path}' has no graph beside it. "
             "Give the graph, and this with --checkpoint."

@@ -11,6 +11,7 @@ from protosurgeon.graph.node import Node
 from protosurgeon.graph.versions import declared_shape
 from protosurgeon.ops import shapes
 from protosurgeon.ops.dtypes import DType
+from protosurgeon.support.deferred import Deferred, Piece
 
 if TYPE_CHECKING:
     from protosurgeon.graph.tensor_protos import Array
@@ -130,6 +131,17 @@ def fitting(variable: Declaration, value: Value | None) -> Value:
         actual = f"{found.dtype}{shapes.show(found.shape)}"
         raise SurgeryError(f"Variable '{name}' is {wanted}, but {source} has {actual}. {advice}")
     return found
+
+
+class DeferredValue(Deferred):
+    """The bytes of a value, which is read only when they are needed."""
+
+    def __init__(self, value: Value) -> None:
+        super().__init__(byte_size(value))
+        self._value = value
+
+    def _fetch(self) -> Piece:
+        return self._value.read().ravel().view("uint8").data
 
 
 def byte_size(value: Value) -> int:

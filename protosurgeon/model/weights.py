@@ -33,18 +33,10 @@ class Weights:
     """The keys and the values of each mutable table."""
     opaque: dict[str, str] = field(default_factory=dict)
     """The op of each node whose state only the model's own restore op can read."""
-    unread: dict[Node, Value] = field(default_factory=dict)
-    """The large constants that a freeze left empty, so that only one need be in memory."""
 
     def holders(self) -> list[str]:
         """Returns the names of the nodes whose state a bare GraphDef would lose."""
         return [*self.variables, *self.tables, *self.opaque]
-
-    def read_constants(self) -> None:
-        """Fills in the constants that are still unread."""
-        for node in list(self.unread):
-            node.value = self.unread[node].read()
-            del self.unread[node]
 
     def require_readable(self, needed: Iterable[Node]) -> None:
         """Refuses where one of the nodes would lose state that we cannot carry over."""

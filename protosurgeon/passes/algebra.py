@@ -35,7 +35,7 @@ def _unchanged(x: Tensor) -> Tensor | None:
 
 def _is_plain_identity(node: Node) -> bool:
     """Tells whether a node is an Identity that does nothing for a branch, a feed or a gradient."""
-    if node.op != "Identity" or len(node.proto.input) != 1 or node.is_fed:
+    if node.op != "Identity" or len(node.header.input) != 1 or node.is_fed:
         return False
     return node.input(0).node.op not in kinds.SWITCHES and not gradients.has_own_gradient(node)
 

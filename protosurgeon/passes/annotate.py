@@ -63,7 +63,4 @@ def _drop_custom_ops(graph: Graph) -> None:
 
 def _needs_custom_op(node: Node) -> bool:
     library = node.graph.library
-    protos = [node.proto]
-    for function in library.reachable_from([node.proto]):
-        protos += function.node_protos()
-    return any(library.is_custom(proto.op) for proto in protos)
+    return any(library.is_custom(proto.op) for proto in library.with_callees([node.header]))

@@ -9,7 +9,7 @@ def clear_devices(graph: Graph) -> None:
     """Clears the devices and colocation of a graph's nodes, and the devices in its functions."""
     for node in graph:
         node.device = ""
-        if "_class" in node.proto.attr:
+        if "_class" in node.header.attr:
             node.attrs.discard("_class")
     # No analysis reads a device, so a function need not be opened as a graph for this.
     for function in graph.library.values():

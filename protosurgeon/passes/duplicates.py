@@ -91,7 +91,7 @@ class _Finder:
             return False
         if self._recorded and self._belongs_to_a_record(node):
             return False
-        is_pure = self._graph.analyses.effects.is_pure(node.proto)
+        is_pure = self._graph.analyses.effects.is_pure(node.header)
         return is_pure and not any(tensor.dtype == "variant" for tensor in node.outputs)
 
     def _belongs_to_a_record(self, node: Node) -> bool:
@@ -109,15 +109,17 @@ class _Finder:
 
 def _outline(node: Node, first_duplicates: Mapping[str, str]) -> Hashable:
     """Returns a key that duplicates share, and that is quick to make."""
-    proto = node.proto
+    proto = node.header
     edges = []
     for edge in proto.input[:]:
         name, port = names.split(edge)
         edges.append((first_duplicates.get(name, name), port))
+    if node.deferred is not None:
+        return len(node.deferred), node.deferred.head(_SAMPLED_BYTES), *edges
     if proto.op == "Const" and "value" in proto.attr:
         value = proto.attr["value"]
         content = value.tensor.tensor_content or value.SerializeToString()
-        return content[:_SAMPLED_BYTES], content[-_SAMPLED_BYTES:], *edges
+        return len(content), content[:_SAMPLED_BYTES], *edges
     return proto.op, *edges
 
 

@@ -45,7 +45,7 @@ def fold_values(graph: Graph, max_bytes: int | None = None, skip: Filter | None 
     recorded = gradients.recorded_nodes(graph)
     folded = 0
     for node in pending:
-        if node.proto.op not in _FOLDABLE or node in spared or node not in graph.index.order:
+        if node.header.op not in _FOLDABLE or node in spared or node not in graph.index.order:
             continue
         if skip and skip(node):
             continue
@@ -65,7 +65,7 @@ def _left_to_tensorflow(graph: Graph, foldable: Sequence[Node]) -> set[Node]:
     # An op that writes into its input would change the constant for every later run.
     spared = {walks.origin(node.input(0)).node for node in graph.find(op=kinds.IN_PLACE)}
     for node in foldable:
-        if node.proto.op in kinds.DISCONTINUOUS:
+        if node.header.op in kinds.DISCONTINUOUS:
             spared.update(_inexact_sources(node))
     return spared
 
@@ -86,7 +86,7 @@ def _inexact_sources(step: Node) -> list[Node]:
 
 def _constant_inputs(node: Node) -> list[Known] | None:
     """Returns the constant behind each input, or None where one is computed or fed."""
-    if node.proto.input and constants.known(node.input(0)) is None:
+    if node.header.input and constants.known(node.input(0)) is None:
         return None  # this settles most nodes, without looking up the other inputs
     sources = []
     for tensor in node.inputs:
@@ -130,7 +130,11 @@ def _bytes_freed(sources: Sequence[Known]) -> int:
     for source in sources:
         if all(len(link.node.consumers) == 1 for link in source.chain):
             unshared.add(source.constant)
-    return sum(constant.proto.attr["value"].ByteSize() for constant in unshared)
+    return sum(_stored_bytes(constant) for constant in unshared)
+
+
+def _stored_bytes(constant: Node) -> int:
+    return len(constant.deferred or b"") + constant.header.attr["value"].ByteSize()
 
 
 def _can_replace(node: Node, values: Sequence[Any]) -> bool:

@@ -36,7 +36,7 @@ def remove_identities(graph: Graph) -> int:
 
 def _can_hand_over_name(output: Node) -> bool:
     """Tells whether an output is an Identity that only gives a name to the node before it."""
-    if output.op not in ("Identity", "IdentityN") or len(output.proto.input) != 1 or output.is_fed:
+    if output.op not in ("Identity", "IdentityN") or len(output.header.input) != 1 or output.is_fed:
         return False
     source = output.input(0).node
     if source.is_exposed or source.op in kinds.PLACEHOLDERS or "shared_name" in source.attrs:
@@ -66,12 +66,12 @@ def splice_out(graph: Graph, nodes: Collection[Node]) -> int:
     simple = []
     spliced = 0
     for node in nodes:
-        edges = node.proto.input[:]
+        edges = node.header.input[:]
         if node.is_exposed or not edges or names.is_control(edges[0]):
             continue
         if has_refs and _reads_a_ref(node):
             continue
-        if not has_control_flow and len(edges) == 1 and node.proto.op in PASSING:
+        if not has_control_flow and len(edges) == 1 and node.header.op in PASSING:
             simple.append(node)
         elif _can_splice(node):
             _splice_one(node)
@@ -89,7 +89,7 @@ def _reads_a_ref(node: Node) -> bool:
 def _splice_all(graph: Graph, nodes: Collection[Node]) -> int:
     """Splices out the nodes that have one input and nothing else, in one sweep over the edges."""
     # Some have inherited control inputs in the meantime.
-    sources = {node.name: node.proto.input[0] for node in nodes if len(node.proto.input) == 1}
+    sources = {node.name: node.header.input[0] for node in nodes if len(node.header.input) == 1}
     if not sources:
         return 0
 
@@ -105,7 +105,7 @@ def _splice_all(graph: Graph, nodes: Collection[Node]) -> int:
         spellings[f"{name}:0"] = source
         spellings[f"^{name}"] = f"^{names.node_of(source)}"
     graph.unchecked.respell_edges(spellings)
-    graph.unchecked.keep(node for node in graph.index.order if node.proto.name not in sources)
+    graph.unchecked.keep(node for node in graph.index.order if node.header.name not in sources)
     return len(sources)
 
 
@@ -114,7 +114,7 @@ def _passed_inputs(node: Node) -> tuple[Tensor, ...]:
 
 
 def _waits_for(consumer: Node, node: Node) -> bool:
-    return f"^{node.name}" in consumer.proto.input
+    return f"^{node.name}" in consumer.header.input
 
 
 def _can_splice(node: Node) -> bool:

@@ -24,7 +24,7 @@ _ATTRS_BY_AXIS = ("strides", "ksize", "dilations")
 
 
 def is_channels_first(node: Node) -> bool:
-    return "data_format" in node.proto.attr and node.attrs["data_format"] in ("NCHW", "NCDHW")
+    return "data_format" in node.header.attr and node.attrs["data_format"] in ("NCHW", "NCDHW")
 
 
 @rule_pass(op(*kinds.WITH_LAYOUT)(..., where=is_channels_first))

@@ -94,7 +94,7 @@ def _float_constants(graph: Graph, minimum_size: int) -> list[Node]:
     def qualifies(node: Node) -> bool:
         if node.attrs["dtype"] != "float32" or node.is_fed:
             return False
-        is_large = constants.measure(node.proto).elements >= minimum_size
+        is_large = constants.measure(node.header).elements >= minimum_size
         return is_large and bool(np.isfinite(node.value).all())
 
     return graph.find(op="Const", where=qualifies)

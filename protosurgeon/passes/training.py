@@ -221,7 +221,7 @@ def what_remains(graph: Graph) -> Iterator[str]:
     random_nodes = []
     for one in graph.with_bodies():
         norms += one.find(op=kinds.FUSED_BATCH_NORMS, where=_has_batch_statistics)
-        ops = {node.proto.op for node in one.index.order}
+        ops = {node.header.op for node in one.index.order}
         random_nodes += one.find(op=[name for name in ops if is_random(name)])
     if norms:
         verb = "normalizes" if len(norms) == 1 else "normalize"

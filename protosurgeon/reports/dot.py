@@ -149,7 +149,7 @@ class _Edges:
                 self._add_inputs(node)
 
     def _add_inputs(self, node: Node) -> None:
-        for reference in node.proto.input:
+        for reference in node.header.input:
             name, port = names.split(reference)
             producer = node.graph.get(name)
             edge = self._edge(producer, node) if producer else None

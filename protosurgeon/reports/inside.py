@@ -63,7 +63,7 @@ def _inlined_size(graph: Graph) -> int:
     def callees(name: str) -> list[str]:
         return called_by(library[name].node_protos())
 
-    called = called_by(node.proto for node in graph)
+    called = called_by(node.header for node in graph)
     sizes: dict[str, int] = {}
     for name in walks.ordered(called, callees):
         own_size = len(list(library[name].node_protos()))

@@ -25,7 +25,7 @@ def _first_matches(graphs: Sequence[Graph], glob: str) -> list[Node]:
     for graph in graphs:
         if found := graph.find(glob):
             return found
-        functions = graph.library.reachable_from(node.proto for node in graph)
+        functions = graph.library.reachable_from(node.header for node in graph)
         if found := [node for function in functions for node in function.view().find(glob)]:
             return found
     return []

@@ -122,7 +122,7 @@ def summarize(model: Model, globs: Sequence[str] = ()) -> Summary:
     """Returns the summary of a model, with the details of the nodes that match some globs."""
     opened = inside.opened(model)
     graph = opened.graph
-    protos = [node.proto for node in graph]
+    protos = [node.header for node in graph]
     for function in graph.library.values():
         protos += function.node_protos()
     ops = Counter(proto.op for proto in protos)
@@ -193,7 +193,7 @@ def _weights_by_node(graph: Graph) -> dict[str, Weights]:
     weights = {}
     for node in graph:
         if node.op == "Const":
-            weights[node.name] = Weights(*constants.measure(node.proto))
+            weights[node.name] = Weights(*constants.measure(node.header))
         elif node.op in kinds.VARIABLES:
             size = shapes.size(declared_shape(node)) or 0
             dtype = DType.of(node.attrs.get("dtype", 0))
@@ -231,10 +231,10 @@ def _by_scope(weights: Mapping[str, Weights]) -> dict[str, Weights]:
 def _detail(node: Node) -> NodeDetail:
     shown = {name: attrs.show(node.proto.attr[name]) for name in node.attrs}
     is_constant = node.op == "Const" and "value" in shown
-    if is_constant and constants.measure(node.proto).elements <= _SMALL_CONSTANT:
+    if is_constant and constants.measure(node.header).elements <= _SMALL_CONSTANT:
         with suppress(SurgeryError):  # A damaged constant still has a dtype and a shape to show.
             shown["value"] += f" {_show_elements(node.value)}"
-    return NodeDetail(node.name, node.op, list(node.proto.input), shown, node.device)
+    return NodeDetail(node.name, node.op, list(node.header.input), shown, node.device)
 
 
 def _show_elements(value: Any) -> str:

@@ -22,7 +22,7 @@ _TRACED_CALL = "PartitionedCall"
 
 def is_trainable(graph: Graph) -> bool:
     """Tells whether a graph, or the graph that a function body belongs to, has variables."""
-    return any(node.proto.op in kinds.VARIABLES for node in graph.library.main.index.order)
+    return any(node.header.op in kinds.VARIABLES for node in graph.library.main.index.order)
 
 
 def has_own_gradient(node: Node) -> bool:
@@ -40,7 +40,7 @@ def has_own_gradient(node: Node) -> bool:
 
 def override_of(node: Node) -> dict[str, Any]:
     """Returns the attrs with which a node of the same op gets this one's gradient function."""
-    if GRADIENT_OVERRIDE not in node.proto.attr:
+    if GRADIENT_OVERRIDE not in node.header.attr:
         return {}
     return {GRADIENT_OVERRIDE: node.attrs[GRADIENT_OVERRIDE]}
 

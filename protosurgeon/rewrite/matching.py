@@ -54,10 +54,10 @@ def could_match(pattern: Any, node: Node) -> bool:
     if isinstance(pattern, Either):
         return any(could_match(option, node) for option in pattern.options)
     if isinstance(pattern, Constant):
-        return node.proto.op in _GIVE_CONSTANTS
+        return node.header.op in _GIVE_CONSTANTS
     if not isinstance(pattern, Call):
         return True
-    if node.proto.op not in pattern.ops:
+    if node.header.op not in pattern.ops:
         return False
     producers = None
     for operand in pattern.operands:
@@ -141,7 +141,7 @@ class Matcher:
 
     def _match_call(self, call: Call, tensor: Tensor, match: Match) -> Iterator[Match]:
         node = tensor.node
-        if node.proto.op not in call.ops:
+        if node.header.op not in call.ops:
             self.fail(match, f"'{node.name}' has the op {node.op}, not {' or '.join(call.ops)}")
             return
         nodes = {**match.nodes, node: call.shared}
@@ -212,9 +212,9 @@ def other_outputs_in_use(root: Node) -> str | None:
 
 
 def _commutes(node: Node) -> bool:
-    if node.proto.op not in kinds.COMMUTATIVE:
+    if node.header.op not in kinds.COMMUTATIVE:
         return False
-    return node.proto.op not in kinds.ADDITIONS or node.attrs.get("T") != "string"
+    return node.header.op not in kinds.ADDITIONS or node.attrs.get("T") != "string"
 
 
 def _attr_fits(node: Node, name: str, wanted: Any) -> bool:

@@ -157,10 +157,10 @@ class PassManager:
     def _survey(self) -> None:
         """Notes the size of the graph, and the ops in it and in each of its bodies."""
         graphs = self.graph.with_bodies()
-        self._ops = {graph: {node.proto.op for node in graph.index.order} for graph in graphs}
+        self._ops = {graph: {node.header.op for node in graph.index.order} for graph in graphs}
         measured = self._bytes
         self._bytes = {
-            node: measured.get(node) or constants.measure(node.proto).bytes
+            node: measured.get(node) or constants.measure(node.header).bytes
             for graph in graphs
             for node in graph.find(op="Const")
         }
@@ -173,7 +173,7 @@ def _bodies_in_use(graph: Graph) -> Iterator[Graph]:
     library = graph.library
     if not library:
         return
-    pending = [name for node in graph for name in library.called_by(node.proto)]
+    pending = [name for node in graph for name in library.called_by(node.header)]
     seen = set()
     for name in pending:
         if name in library and name not in seen:

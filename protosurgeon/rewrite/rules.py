@@ -147,7 +147,7 @@ def apply_together(rules: Sequence[Rule], graph: Graph) -> int:
     while queue:
         root = queue.popleft()
         queued.remove(root)
-        for one in rules_by_op.get(root.proto.op, ()):
+        for one in rules_by_op.get(root.header.op, ()):
             if rewriter.try_rule(one, root):
                 count += 1
                 again = [consumer for consumer in root.consumers if consumer not in queued]

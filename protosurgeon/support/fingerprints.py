@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import time
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.support.files import explained
@@ -25,8 +27,8 @@ class FileStatus(NamedTuple):
     inode: int
 
     @staticmethod
-    def of(path: Path) -> FileStatus:
-        status = path.stat()
+    def of(path: Path | int) -> FileStatus:
+        status = os.stat(path)  # noqa: PTH116 (it may be a descriptor)
         return FileStatus(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
 
 
@@ -42,16 +44,16 @@ class Fingerprint:
         self._whole = whole
         self._vouching_status: FileStatus | None = None
         with explained("read", path):
-            status = FileStatus.of(path)
+            status = self._status()
             self._content = self._summarize(status)
         self._vouch_for(status)
 
     def matches(self) -> bool:
         """Tells whether the file is still there and unchanged."""
-        if not self.path.is_file():
+        if not self._is_there():
             return False
         with explained("read", self.path):
-            status = FileStatus.of(self.path)
+            status = self._status()
             if status != self._vouching_status and self._summarize(status) != self._content:
                 return False
         self._vouch_for(status)
@@ -68,20 +70,46 @@ class Fingerprint:
             self._vouching_status = status
 
     def _summarize(self, status: FileStatus) -> tuple[int, ...]:
+        if self._whole or status.size <= _SAMPLED_BLOCKS * _BLOCK_BYTES:
+            return status.size, self._checksum(range(0, status.size, _BLOCK_BYTES))
+        offsets = range(0, status.size, status.size // _SAMPLED_BLOCKS)
+        return status.size, self._checksum(offsets), status.modified
+
+    def _checksum(self, offsets: range) -> int:
+        checksum = 0
+        for block in self._blocks(offsets):
+            checksum = zlib.crc32(block, checksum)
+        return checksum
+
+    def _is_there(self) -> bool:
+        return self.path.is_file()
+
+    def _status(self) -> FileStatus:
+        return FileStatus.of(self.path)
+
+    def _blocks(self, offsets: range) -> Iterator[bytes]:
         with self.path.open("rb") as file:
-            if self._whole or status.size <= _SAMPLED_BLOCKS * _BLOCK_BYTES:
-                return status.size, _checksum(file, range(0, status.size, _BLOCK_BYTES))
-            offsets = range(0, status.size, status.size // _SAMPLED_BLOCKS)
-            return status.size, _checksum(file, offsets), status.modified
+            for offset in offsets:
+                file.seek(offset)
+                yield file.read(_BLOCK_BYTES)
 
 
-def _checksum(file: BinaryIO, offsets: range) -> int:
-    """Returns the checksum of the blocks at these offsets."""
-    checksum = 0
-    for offset in offsets:
-        file.seek(offset)
-        checksum = zlib.crc32(file.read(_BLOCK_BYTES), checksum)
-    return checksum
+class OpenFingerprint(Fingerprint):
+    """Remembers the content of a file that stays open, whatever becomes of its path."""
+
+    def __init__(self, path: Path, descriptor: int) -> None:
+        self._descriptor = descriptor
+        super().__init__(path)
+
+    def _is_there(self) -> bool:
+        return True
+
+    def _status(self) -> FileStatus:
+        return FileStatus.of(self._descriptor)
+
+    def _blocks(self, offsets: range) -> Iterator[bytes]:
+        for offset in offsets:
+            yield os.pread(self._descriptor, _BLOCK_BYTES, offset)
 
 
 def changed_since_loading(path: Path) -> SurgeryError:

@@ -23,7 +23,7 @@ def release(former_inputs: Collection[Node], outputs: Collection[Node]) -> list[
             continue
         stranded = _stranded_by(former_input, needed, shaping)
         effects = former_input.graph.analyses.effects
-        if all(effects.only_observes(node.proto) for node in stranded):
+        if all(effects.only_observes(node.header) for node in stranded):
             _detach(stranded)
             released.append(former_input)
     return released

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from protosurgeon.graph import names, walks
 from protosurgeon.graph.edit.pruning import drop_unused_functions, prune
-from protosurgeon.model.model import Model
+from protosurgeon.model.model import Model, secure_constants
 from protosurgeon.passes import layout, quantize, standard, training
 from protosurgeon.passes.control_flow import control
 from protosurgeon.passes.control_flow.inline import inline_calls
@@ -64,7 +64,7 @@ def _freeze(model: Model, expose_state: bool) -> None:
     from protosurgeon.surgery.freeze.freezing import Choices, freeze
 
     freeze(model, Choices(expose_state=expose_state))
-    model.weights.read_constants()
+    secure_constants(model)
 
 
 def _remove_dead_code(model: Model) -> int:

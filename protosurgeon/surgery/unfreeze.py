@@ -11,6 +11,7 @@ from protosurgeon.graph import names, walks
 from protosurgeon.graph.analyses import constants
 from protosurgeon.graph.analyses.usage import uses
 from protosurgeon.graph.node import Node
+from protosurgeon.graph.renaming import GRADIENT_OVERRIDE
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.model.model import Model
 from protosurgeon.model.values import Held
@@ -66,7 +67,7 @@ def unfreeze(model: Model, only: Sequence[str], keep: Sequence[str]) -> None:
 
 def _copy_as_initial_values(model: Model, weights: Sequence[Node]) -> dict[Node, Node]:
     """Returns a copy of each constant for its initializer, unless the graph would be too large."""
-    size = sum(constants.measure(node.proto).bytes for node in weights)
+    size = sum(constants.measure(node.header).bytes for node in weights)
     if size > MAX_INITIAL_BYTES:
         model.notes.append(
             f"The weights take over {MAX_INITIAL_BYTES // 2**20} MiB, so only the checkpoint holds "
@@ -104,7 +105,7 @@ def _is_weight(constant: Node) -> bool:
         if consumer.op == "Identity" and _NAME_OF_READ.search(consumer.name):
             return True
     ops = {consumer.op for consumer, _ in uses(constant.output, _REARRANGING)}
-    elements = constants.measure(constant.proto).elements
+    elements = constants.measure(constant.header).elements
     if ops & _LAYERS:
         return elements > 0
     # A single number in arithmetic is more likely an epsilon or a fixed scale.
@@ -145,10 +146,10 @@ def _settle_custom_gradients(model: Model) -> None:
     swishes = []
     lost = []
     for marker in model.graph.find(op="IdentityN"):
-        if not marker.attrs.get("_gradient_op_type", "").startswith("CustomGradient"):
+        if not marker.attrs.get(GRADIENT_OVERRIDE, "").startswith("CustomGradient"):
             continue
         if _is_swish(marker):
-            marker.attrs.discard("_gradient_op_type")
+            marker.attrs.discard(GRADIENT_OVERRIDE)
             swishes.append(marker)
         else:
             lost.append(marker)

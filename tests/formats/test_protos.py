@@ -42,13 +42,13 @@ def test_a_field_that_is_cut_short_is_refused(ending, tmp_path):
 def test_a_file_that_shrinks_while_it_is_read_is_refused(size, tmp_path, monkeypatch):
     path = tmp_path / "g.pb"
     path.write_bytes(GRAPH_BYTES * 20)
-    read_in_pieces = wire.read_in_pieces
+    read = wire.read
 
-    def read_and_truncate(file):
-        for piece in read_in_pieces(file):
-            os.truncate(path, size)
-            yield piece
+    def read_and_truncate(file, span):
+        piece = read(file, span)
+        os.truncate(path, size)
+        return piece
 
-    monkeypatch.setattr(wire, "read_in_pieces", read_and_truncate)
+    monkeypatch.setattr(wire, "read", read_and_truncate)
     with pytest.raises(ps.SurgeryError, match="changed while it was read"):
         ps.load(path)

@@ -48,7 +48,7 @@ def _note_shared_functions(model: Model) -> None:
     for key, signature in model.interface.distinct().items():
         needed = graph.upstream(*signature.outputs.values())
         for call in [node for node in needed if is_plain_call(node)]:
-            for function in graph.library.reachable_from([call.proto]):
+            for function in graph.library.reachable_from([call.header]):
                 callers.setdefault(function.name, {}).setdefault(call, key)
     groups = [set(keys.values()) for keys in callers.values()]
     if sharing := sorted({key for group in groups if len(group) > 1 for key in group}):

@@ -112,7 +112,7 @@ class Captures:
         found = {}
         for node in graph:
             makes_resource = bool(node.outputs) and node.outputs[0].dtype == "resource"
-            if node.proto.input or not makes_resource:
+            if node.header.input or not makes_resource:
                 continue
             if shared_names := _shared_names([node.proto], graph.library):
                 found[shared_names] = node
@@ -121,9 +121,6 @@ class Captures:
 
 def _shared_names(protos: Iterable[NodeDef], library: Library) -> frozenset[tuple[str, bytes]]:
     """Returns the op and the name of each resource that nodes make, in their functions too."""
-    protos = list(protos)
-    for function in library.reachable_from(protos):
-        protos += function.node_protos()
-    sharing = [proto for proto in protos if "shared_name" in proto.attr]
+    sharing = [proto for proto in library.with_callees(protos) if "shared_name" in proto.attr]
     pairs = [(proto.op, proto.attr["shared_name"].s) for proto in sharing]
     return frozenset((op, name) for op, name in pairs if name)

@@ -111,7 +111,7 @@ def _work_of(model: Model, signature: Signature, wrapper: str) -> tuple[object, 
         if node is None or node.op != "Placeholder":
             return tensors
         placeholders[node.name] = (key, str(node.attrs.raw("shape")))
-    return tuple(placeholders.get(edge, edge) for edge in call.proto.input)
+    return tuple(placeholders.get(edge, edge) for edge in call.header.input)
 
 
 def _called_function(node: NodeDef) -> str:

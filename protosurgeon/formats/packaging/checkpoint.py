@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import BinaryIO
 
-from protosurgeon.formats import assets, metagraph, saver
+from protosurgeon.formats import assets, metagraph, saver, wire
 from protosurgeon.formats.checkpoint import STATE_FILE
 from protosurgeon.formats.packaging import meta_graph, signature_defs, variables
 from protosurgeon.model.model import Model
@@ -47,4 +47,4 @@ def _write_meta_graph(model: Model, file: BinaryIO) -> None:
     if model.outputs:
         signature_defs.name_main_signature(model)
     signature_defs.store(model)
-    file.writelines(meta_graph.serialize(model))
+    wire.write(meta_graph.serialize(model), file)

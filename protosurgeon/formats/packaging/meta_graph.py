@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import graphdef, metagraph, wire
-from protosurgeon.formats.protos import MAX_BYTES
 from protosurgeon.model import contexts
 from protosurgeon.model.collections import INIT_SIGNATURE
 from protosurgeon.model.model import Model
@@ -22,7 +21,7 @@ def working_copy(model: Model) -> Model:
     return model
 
 
-def serialize(model: Model) -> list[wire.Piece]:
+def serialize(model: Model) -> list[wire.Part]:
     """Serializes the graph apart from the rest, which spares a copy of it."""
     meta = model.collections.proto
     op_list = meta.meta_info_def.stripped_op_list.op
@@ -30,8 +29,8 @@ def serialize(model: Model) -> list[wire.Piece]:
     declared = model.graph.library.declared
     op_list.extend(op.proto for name, op in declared.items() if name not in listed)
 
-    graph = wire.field(MetaGraphDef.GRAPH_DEF_FIELD_NUMBER, list(graphdef.pieces(model)))
-    pieces = [meta.SerializeToString(deterministic=True), *graph]
-    if wire.length_of(pieces) > MAX_BYTES:
+    graph = wire.field(MetaGraphDef.GRAPH_DEF_FIELD_NUMBER, list(graphdef.parts(model.graph)))
+    parts = [meta.SerializeToString(deterministic=True), *graph]
+    if wire.length_of(parts) > graphdef.MAX_BYTES:
         raise SurgeryError(f"{graphdef.TOO_LARGE} Turn its constants into variables with unfreeze.")
-    return pieces
+    return parts

@@ -39,7 +39,7 @@ def write_saved_model(model: Model, draft: Path) -> None:
     serialized = meta_graph.serialize(model)
     with (draft / saved_model.FILE_NAME).open("wb") as file:
         file.write(SavedModel(saved_model_schema_version=1).SerializeToString())
-        file.writelines(wire.field(SavedModel.META_GRAPHS_FIELD_NUMBER, serialized))
+        wire.write(wire.field(SavedModel.META_GRAPHS_FIELD_NUMBER, serialized), file)
     prefix = draft / saved_model.VARIABLES_PREFIX
     prefix.parent.mkdir()
     if tensors := variables.by_address(saved) | extras:

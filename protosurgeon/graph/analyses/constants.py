@@ -32,10 +32,10 @@ class Known(NamedTuple):
 
     def is_filled_with(self, number: int) -> bool:
         """Tells whether the constant is small, and holds this number throughout."""
-        proto = self.constant.proto
-        if not 0 < measure(proto).elements <= _MAX_ELEMENTS_TO_SCAN:
+        constant = self.constant
+        if not 0 < measure(constant.header).elements <= _MAX_ELEMENTS_TO_SCAN:
             return False
-        if number == 0 and proto.attr["value"].tensor.tensor_content.strip(b"\0"):
+        if number == 0 and constant.proto.attr["value"].tensor.tensor_content.strip(b"\0"):
             return False  # the common case needs no decoding
         value = self.value
         return value.dtype != object and bool((value == number).all())
@@ -52,7 +52,7 @@ def known(tensor: Tensor) -> Known | None:
     while tensor not in chain:
         chain[tensor] = None
         node = tensor.node
-        if node.proto.op == "Const":
+        if node.header.op == "Const":
             return None if node.is_fed else Known(tuple(chain))
         if not _passes_on(node) or node.is_fed:
             return None
@@ -64,7 +64,7 @@ def known(tensor: Tensor) -> Known | None:
 
 
 def _passes_on(node: Node) -> bool:
-    op = node.proto.op
+    op = node.header.op
     if op == "Enter":
         return bool(node.attrs["is_constant"])
     return op in kinds.IDENTITIES or op == "Switch"

@@ -93,8 +93,8 @@ class Places(ForwardAnalysis[_Fact]):
 
     def notice(self, node: Node) -> None:
         super().notice(node)
-        if self._ops is not None and node.proto.op in _CONTROL_FLOW:
-            self._ops.add(node.proto.op)
+        if self._ops is not None and node.header.op in _CONTROL_FLOW:
+            self._ops.add(node.header.op)
 
     def clear(self) -> None:
         super().clear()
@@ -105,11 +105,11 @@ class Places(ForwardAnalysis[_Fact]):
 
     def _control_flow_ops(self) -> set[str]:
         if self._ops is None:
-            self._ops = {node.proto.op for node in self.graph.index.order} & _CONTROL_FLOW
+            self._ops = {node.header.op for node in self.graph.index.order} & _CONTROL_FLOW
         return self._ops
 
     def _place_of_node(self, node: Node) -> Place:
-        op = node.proto.op
+        op = node.header.op
         data, controls = self._places_of_inputs(node)
         places = data + controls
         if len(places) == 1:
@@ -129,10 +129,10 @@ class Places(ForwardAnalysis[_Fact]):
 
     def _places_of_inputs(self, node: Node) -> tuple[list[Place], list[Place]]:
         """Returns the places of the data inputs and of the control inputs, less any back edge."""
-        is_merge = node.proto.op in kinds.MERGES
+        is_merge = node.header.op in kinds.MERGES
         data: list[Place] = []
         controls: list[Place] = []
-        for edge in node.proto.input[:]:
+        for edge in node.header.input[:]:
             name, port = names.split(edge)
             producer = self.graph.get(name)
             if producer is None or producer not in self.facts:
@@ -164,7 +164,7 @@ def frames_of(node: Node) -> Frames:
 
 def _place_of_output(tensor: Tensor, of_node: Place) -> Place:
     """Only the data outputs of a Switch lie elsewhere than their node."""
-    if tensor.port == names.CONTROL or tensor.node.proto.op not in kinds.SWITCHES:
+    if tensor.port == names.CONTROL or tensor.node.header.op not in kinds.SWITCHES:
         return of_node
     try:
         gate = Gate.of(tensor)
@@ -174,7 +174,7 @@ def _place_of_output(tensor: Tensor, of_node: Place) -> Place:
 
 
 def _predicates_passed_on(node: Node) -> tuple[Tensor, ...]:
-    if node.proto.op in walks.PASSING:
+    if node.header.op in walks.PASSING:
         with suppress(SurgeryError, IndexError):  # an input dangles or is missing
             predicates = [tensor for tensor in node.inputs if tensor.dtype in _PREDICATE_DTYPES]
             return tuple(map(walks.origin, predicates))

@@ -110,10 +110,10 @@ class EffectsUpstream(ForwardAnalysis[bool]):
         producers = walks.forward_producers(node)
         if not producers and any(tensor.dtype == "resource" for tensor in node.outputs):
             return False  # a bare handle does nothing
-        if node.proto.op in kinds.MERGES and len(producers) < len(node.producers):
+        if node.header.op in kinds.MERGES and len(producers) < len(node.producers):
             return True  # an earlier iteration of this loop may have had one
         if any(self.facts.get(producer) for producer in producers):
             return True
         for body in self.graph.library.bodies([node]):
             body.analyses.remember_caller(node)
-        return self.graph.analyses.effects.matters(node.proto)
+        return self.graph.analyses.effects.matters(node.header)

@@ -27,7 +27,7 @@ _MAX_SCALE_FACTORS = 64
 
 def recorded(tensor: Tensor) -> Shape:
     """Returns the shape that a tensor's node records for it, if any."""
-    attr = tensor.node.proto.attr
+    attr = tensor.node.header.attr
     if ATTR not in attr:
         return None
     listed = attr[ATTR].list.shape
@@ -43,8 +43,8 @@ def forget(nodes: Iterable[Node]) -> bool:
     if not nodes:
         return False
     library = nodes[0].graph.library
-    functions = library.reachable_from(node.proto for node in nodes)
-    had_shapes = [_forget_input_shapes(library, function) for function in functions]
+    functions = library.reachable_from(node.header for node in nodes)
+    had_shapes = [forget_input_shapes(library, function) for function in functions]
     for function in functions:
         nodes += function.body
     had_shapes += [_forget_own(node) for node in nodes]
@@ -54,14 +54,15 @@ def forget(nodes: Iterable[Node]) -> bool:
 def forget_in_bodies(graph: Graph) -> None:
     """Drops what functions record of their tensors. Their arguments and loops keep their shapes."""
     for function in graph.library.values():
-        _forget_input_shapes(graph.library, function)
+        forget_input_shapes(graph.library, function)
         for node in function.body:
-            if node.op != "_Arg" and ATTR in node.proto.attr:
-                with node.unchecked.editing() as proto:
+            if node.op != "_Arg" and ATTR in node.header.attr:
+                with node.unchecked.editing_header() as proto:
                     del proto.attr[ATTR]
 
 
-def _forget_input_shapes(library: Library, function: Function) -> bool:
+def forget_input_shapes(library: Library, function: Function) -> bool:
+    """Drops the shapes that a function records for its arguments, and tells if it had any."""
     if _INPUTS_ATTR not in function.attr:
         return False
     saved = deepcopy(function.attr[_INPUTS_ATTR])
@@ -71,7 +72,7 @@ def _forget_input_shapes(library: Library, function: Function) -> bool:
 
 
 def _forget_own(node: Node) -> bool:
-    proto = node.proto
+    proto = node.header
     is_functional = proto.op in kinds.FUNCTIONAL_CONTROL_FLOW and _FUNCTIONAL_ATTR in proto.attr
     if not is_functional and ATTR not in proto.attr:
         return False
@@ -117,8 +118,11 @@ class RecordedShapes:
         if may_hold_sizes or before is None or not shapes.implies(shape, before):
             self.forget_downstream(edited)
 
+    def _is_dead_end(self, node: Node) -> bool:
+        return not node.has_consumers and not self._graph.library.called_by(node.header)
+
     def notice(self, node: Node) -> None:
-        records = ATTR in node.proto.attr
+        records = ATTR in node.header.attr
         if records:
             self._has_any = True
         if not self._done:
@@ -126,9 +130,7 @@ class RecordedShapes:
         if node in self._done:
             if records:
                 self._done.clear()
-        elif (
-            not records and not node.has_consumers and not self._graph.library.called_by(node.proto)
-        ):
+        elif not records and self._is_dead_end(node):
             self._done.add(node)
         elif any(producer in self._done for producer in node.producers):
             self._done.clear()
@@ -162,5 +164,5 @@ class RecordedShapes:
 
     def _may_have_any(self) -> bool:
         if self._has_any is None:
-            self._has_any = any(ATTR in node.proto.attr for node in self._graph.index.order)
+            self._has_any = any(ATTR in node.header.attr for node in self._graph.index.order)
         return self._has_any or bool(self._graph.library)

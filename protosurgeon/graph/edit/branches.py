@@ -79,7 +79,7 @@ def pivot(tensor: Tensor) -> Node:
         return node
     # The Switch itself runs for both branches.
     for consumer in tensor.consumers:
-        if consumer.op == "Identity" and len(consumer.proto.input) == 1:
+        if consumer.op == "Identity" and len(consumer.header.input) == 1:
             return consumer
     return node.graph.add_under(node, "Identity", tensor, name="pivot")
 
@@ -99,7 +99,7 @@ def in_branch_of(old: Tensor, new: Tensor) -> Tensor:
 
 def _has_dangling_input(node: Node) -> bool:
     named = node.graph.index.named
-    return any(names.node_of(edge) not in named for edge in node.proto.input[:])
+    return any(names.node_of(edge) not in named for edge in node.header.input[:])
 
 
 def _set_controls(node: Node, controls: Iterable[Node]) -> None:
@@ -163,7 +163,7 @@ def _effects_behind(dropped: Sequence[Tensor], unused: Iterable[Node]) -> list[T
         analyses = node.graph.analyses
         if node in passed or not analyses.effects_upstream[node]:
             continue
-        is_plain = node.op not in _CONTROL_FLOW and analyses.effects.is_pure(node.proto)
+        is_plain = node.op not in _CONTROL_FLOW and analyses.effects.is_pure(node.header)
         is_dead = not node.is_exposed and all(one in passed for one in node.consumers)
         if is_plain and (is_dead or node.op == "Const"):
             passed.add(node)
@@ -181,7 +181,7 @@ def _return_to(place: Place, node: Node, dropped: Sequence[Tensor]) -> None:
 
     _wait_for(node, _pivots(dropped, place, lost_gates()))
     for tensor in dropped:
-        has_left_loop = bool(place.frames) and not node.proto.input
+        has_left_loop = bool(place.frames) and not node.header.input
         if has_left_loop or not lost_gates().isdisjoint(place_of(tensor).gates):
             controls, computed = _look_through_constant(tensor)
             _wait_for(node, [*controls, pivot(computed)] if computed else controls)

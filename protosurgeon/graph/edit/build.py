@@ -54,26 +54,37 @@ def add_constant(graph: Graph, name: str, value: Any, dtype: Any) -> Node:
     from protosurgeon.graph import tensor_protos
 
     proto = NodeDef(name=name, op="Const")
-    tensor = tensor_protos.encode(value, dtype, into=proto.attr["value"].tensor)
+    tensor = proto.attr["value"].tensor
+    deferred = tensor_protos.encode_deferring(value, dtype, into=tensor)
     proto.attr["dtype"].type = tensor.dtype
-    return graph.unchecked.adopt(proto)
+    constant = graph.unchecked.adopt(proto)
+    constant.deferred = deferred
+    return constant
+
+
+def store_value(constant: Node, value: Any, dtype: Any) -> None:
+    """Overwrites the value of a Const that is being edited."""
+    from protosurgeon.graph import tensor_protos
+
+    tensor = constant.header.attr["value"].tensor
+    constant.deferred = tensor_protos.encode_deferring(value, dtype, into=tensor)
 
 
 def redefine(node: Node, op: str, operands: Sequence[Operand], attrs: Mapping[str, Any]) -> None:
     """Changes a node's op, inputs and attrs. Control inputs stay, and a refusal changes nothing."""
     graph = node.graph
     draft = NodeDef()
-    draft.CopyFrom(node.proto)
+    draft.CopyFrom(node.header)
     draft.attr.pop(recorded_shapes.ATTR, None)
     draft.ClearField("experimental_type")
     typed = tuple(map(_typed, operands))
     _set_op(graph, draft, op, typed, attrs)
     _require_outputs(draft, node)
     _set_inputs(graph, draft, typed, operands, node)
-    if not draft.input and node.proto.input and frames_of(node):
+    if not draft.input and node.header.input and frames_of(node):
         draft.input.append(f"^{node.producers[0].name}")  # with no input, it would leave its loop
-    with graph.unchecked.editing(node) as proto:
-        proto.CopyFrom(draft)
+    with graph.unchecked.editing_header(node) as header:
+        header.CopyFrom(draft)
 
 
 def redefine_as_constant(node: Node, value: Any, dtype: Any) -> None:
@@ -83,7 +94,7 @@ def redefine_as_constant(node: Node, value: Any, dtype: Any) -> None:
     dtype = tensor_protos.dtype_of(value, array, dtype)
     # The value goes in last, since the draft of the node would be one more copy of it.
     redefine(node, "Const", [], {"dtype": dtype, "value": AttrValue()})
-    tensor_protos.encode(array, dtype, into=node.proto.attr["value"].tensor)
+    store_value(node, array, dtype)
 
 
 @contextmanager

@@ -110,6 +110,6 @@ def _copy_in(graph: Graph, part: Graph, scope: str) -> list[Node]:
 def _keep_in_loop(nodes: Sequence[Node], anchor: Node) -> None:
     """Makes the nodes without inputs wait for one in the loop, since they would run outside it."""
     for node in nodes:
-        if not node.proto.input:
+        if not node.header.input:
             with node.unchecked.editing() as proto:
                 proto.input.append(f"^{anchor.name}")

@@ -39,7 +39,7 @@ def bring(tensor: Tensor, anchor: Node) -> Tensor:
             f"'{tensor}' lies inside the while loop '{own[-1].name}', and '{anchor}' does not."
         )
     to_enter = wanted[len(own) :]
-    if to_enter and node.op == "Const" and not node.proto.input and not node.has_consumers:
+    if to_enter and node.op == "Const" and not node.header.input and not node.has_consumers:
         node.controls = [anchor]
         return tensor
     for frame in to_enter:

@@ -19,14 +19,14 @@ if TYPE_CHECKING:
 
 
 def set_input(node: Node, index: int, tensor: Tensor) -> None:
-    edges = node.proto.input[:]
+    edges = node.header.input[:]
     positions = [position for position, edge in enumerate(edges) if not names.is_control(edge)]
     if not -len(positions) <= index < len(positions):
         has = count(len(positions), "input")
         raise SurgeryError(f"Node '{node.name}' has {has}, so no input {index}.")
     ports = node.ports
     if ports and len(ports.inputs) == len(positions):
-        preconditions.require_dtype(node.proto, DType.of(ports.inputs[index]), tensor)
+        preconditions.require_dtype(node.header, DType.of(ports.inputs[index]), tensor)
     preconditions.require_no_cycle(node, [tensor.node])
     if node.op not in kinds.ENTERS:
         (tensor,) = loops.align([tensor], node)
@@ -115,7 +115,7 @@ def _can_stand_in(source: Tensor, tensor: Tensor) -> bool:
 
 
 def _require_no_pivot(node: Node, source: Tensor) -> None:
-    waiting = [consumer for consumer in node.consumers if f"^{node.name}" in consumer.proto.input]
+    waiting = [consumer for consumer in node.consumers if f"^{node.name}" in consumer.header.input]
     if waiting and source.node.op in kinds.SWITCHES:
         raise SurgeryError(
             f"Node '{node.name}' is the pivot that keeps {listing(waiting)} in their branch. "

@@ -37,12 +37,12 @@ class Callee(NamedTuple):
 
 def is_plain_call(node: Node) -> bool:
     """Tells whether a node runs one function once, unlike an If, a Case or a While."""
-    return node.proto.op in kinds.CALLS or node.proto.op in node.graph.library
+    return node.header.op in kinds.CALLS or node.header.op in node.graph.library
 
 
 def mentions(node: Node) -> list[NameAttrList]:
     """Returns the attrs that name a call's function, the branches, or a loop's cond and body."""
-    op = node.proto.op
+    op = node.header.op
     attr = node.proto.attr
     if op in kinds.CASES:
         return list(attr["branches"].list.func) if "branches" in attr else []
@@ -51,7 +51,7 @@ def mentions(node: Node) -> list[NameAttrList]:
 
 def callees(node: Node) -> list[Callee]:
     """Returns the functions of a call, an If, a Case or a While, and none for any other node."""
-    op = node.proto.op
+    op = node.header.op
     library = node.graph.library
     if op in library:
         return [Callee(library[op])]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from copy import deepcopy
 
 from protosurgeon.graph.functions.library import Library
-from protosurgeon.graph.renaming import function_attrs
+from protosurgeon.graph.renaming import GRADIENT_OVERRIDE, function_attrs
 from protosurgeon.runtime.schemas import FunctionDef
 
 _TRACED_CALL = b"PartitionedCall"
@@ -48,7 +48,7 @@ def _without_names(original: FunctionDef) -> tuple[bytes, list[str]]:
     callees = []
     for node in proto.node_def:
         node.input[:] = [positions.get(edge, edge) for edge in node.input]
-        gradient = node.attr.get("_gradient_op_type")
+        gradient = node.attr.get(GRADIENT_OVERRIDE)
         if gradient and gradient.s.startswith(_TRACED_CALL):
             gradient.s = _TRACED_CALL
         for mention in function_attrs(node.attr[key] for key in sorted(node.attr)):

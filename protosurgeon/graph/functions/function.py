@@ -71,10 +71,10 @@ class Function:
         return self._open_body(self._proto) if self._body is None else self._body
 
     def node_protos(self) -> Iterable[NodeDef]:
-        """Returns the NodeDefs of the body, without opening it."""
+        """Returns the body's NodeDefs, without opening it. Large constants may lack their bytes."""
         if self._body is None:
             return self._proto.node_def
-        return [node.proto for node in self._body.operations()]
+        return [node.header for node in self._body.operations()]
 
     @property
     def proto(self) -> FunctionDef:

@@ -107,7 +107,7 @@ class Library(Mapping[str, Function]):
         """Returns the nodes that name a function, in the main graph and in other functions."""
         bodies = [function.body for function in self.values() if name in self.callees(function)]
         nodes = (node for graph in (self.main, *bodies) for node in graph)
-        return [node for node in nodes if name in self.called_by(node.proto)]
+        return [node for node in nodes if name in self.called_by(node.header)]
 
     def reachable_from(self, protos: Iterable[NodeDef]) -> list[Function]:
         """Returns the functions that the nodes call, at any depth."""
@@ -121,6 +121,13 @@ class Library(Mapping[str, Function]):
                 found[name] = self._functions[name]
                 pending += self.callees(found[name])
         return list(found.values())
+
+    def with_callees(self, protos: Iterable[NodeDef]) -> list[NodeDef]:
+        """Returns the nodes, and then those of the functions that they call at any depth."""
+        found = list(protos)
+        for function in self.reachable_from(found):
+            found += function.node_protos()
+        return found
 
     def needed_for_training(self, protos: Iterable[NodeDef]) -> list[Function]:
         """Returns the functions that the nodes call, and those of the custom gradients in them."""
@@ -149,14 +156,12 @@ class Library(Mapping[str, Function]):
 
     def call_counts(self) -> Counter[str]:
         """Returns how often each function is named, by the main graph and by all that it calls."""
-        protos = [node.proto for node in self.main]
-        for function in self.reachable_from(protos):
-            protos += function.node_protos()
+        protos = self.with_callees(node.header for node in self.main)
         return Counter(name for proto in protos for name in self.called_by(proto))
 
     def bodies(self, nodes: Iterable[Node]) -> list[Body]:
         """Returns the bodies that the nodes call at any depth, open for editing."""
-        called = self.reachable_from(node.proto for node in nodes)
+        called = self.reachable_from(node.header for node in nodes)
         return [function.body for function in called if not function.is_template]
 
     def duplicate(self, name: str, suffix: str) -> Function:

@@ -143,15 +143,15 @@ class FunctionWriter:
 
     def _write_results(self, proto: FunctionDef) -> None:
         for declared, result in zip(proto.signature.output_arg, self._body.results, strict=True):
-            if result.proto.input:
-                proto.ret[declared.name] = self._spell(result.proto.input[0])
+            if result.header.input:
+                proto.ret[declared.name] = self._spell(result.header.input[0])
 
     def _write_control_outputs(self, proto: FunctionDef) -> None:
         del proto.signature.control_output[:]
-        waits = self._body.effects.proto.input[:]
+        waits = self._body.effects.header.input[:]
         # A FunctionDef has no place for what a result waits for, so the whole call waits for it.
         for result in self._body.results:
-            waits += result.proto.input[1:]
+            waits += result.header.input[1:]
         for name in dict.fromkeys(map(names.node_of, waits)):
             key = names.unique(self._control_output_keys.get(name, name), proto.control_ret)
             proto.signature.control_output.append(key)

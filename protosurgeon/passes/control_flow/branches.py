@@ -196,7 +196,7 @@ def _constant_arguments(call: Node) -> Iterator[_ConstantArgument]:
             source = constants.known(tensor)
             if (
                 not source
-                or constants.measure(source.constant.proto).bytes > _MAX_BYTES_TO_PASS_DOWN
+                or constants.measure(source.constant.header).bytes > _MAX_BYTES_TO_PASS_DOWN
             ):
                 continue
             argument = function.body.arguments[index]

@@ -22,7 +22,7 @@ def drop_needless_controls(graph: Graph, even_after_effects: bool = False) -> in
     if not even_after_effects:
         # This walk follows the back edges of loops, where `effects_upstream` assumes the worst.
         effects = graph.analyses.effects
-        after_effects = walks.downstream(node for node in graph if effects.matters(node.proto))
+        after_effects = walks.downstream(node for node in graph if effects.matters(node.header))
     has_control_flow = graph.analyses.places.has_control_flow
     dropped = 0
     for node in waiting:
@@ -37,7 +37,7 @@ def drop_needless_controls(graph: Graph, even_after_effects: bool = False) -> in
 
 
 def _has_controls(node: Node) -> bool:
-    edges = node.proto.input
+    edges = node.header.input
     return bool(edges) and edges[-1].startswith("^")
 
 
@@ -67,7 +67,7 @@ def drop_dangling_colocation(graph: Graph) -> int:
     """Drops colocation with nodes that are not there, and returns from how many nodes."""
     dropped = 0
     for node in graph:
-        colocated = names.colocated_with(node.proto)
+        colocated = names.colocated_with(node.header)
         present = [name for name in colocated if name in graph]
         if len(present) < len(colocated):
             dropped += 1
@@ -82,7 +82,7 @@ def dissolve_clusters(graph: Graph) -> int:
     outputs = graph.find(op="XlaClusterOutput")
     if not outputs:
         return 0
-    members = graph.find(where=lambda node: kinds.XLA_CLUSTER in node.proto.attr)
+    members = graph.find(where=lambda node: kinds.XLA_CLUSTER in node.header.attr)
     for node in members:
         node.attrs.discard(kinds.XLA_CLUSTER)
     for node in outputs:

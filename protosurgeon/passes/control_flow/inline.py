@@ -40,7 +40,7 @@ def inline_calls(graph: Graph, keep: Collection[str] = (), keep_gradients: bool 
     for current in pending:
         inlined += _inline_all(current, keep if current is graph else (), keep_gradients)
         for node in current:
-            for name in library.called_by(node.proto):
+            for name in library.called_by(node.header):
                 if name in library and name not in seen and not library[name].is_template:
                     seen.add(name)
                     pending.append(library[name].body)
@@ -129,7 +129,7 @@ def _expand(call: Node, body: Body, inputs: Sequence[Tensor], is_guarded: bool) 
     effects = graph.analyses.effects
     for node in copies.nodes.values():
         node.device = node.device or call.device
-        if start and (not node.proto.input if is_guarded else effects.matters(node.proto)):
+        if start and (not node.header.input if is_guarded else effects.matters(node.header)):
             node.controls = [*node.controls, start]
 
     must_run = [copies.nodes[node] for node in _always_run(body) if node in copies.nodes]
@@ -164,7 +164,7 @@ def _always_run(body: Body) -> list[Node]:
     """Returns the nodes that run with every call of a function, whichever results are read."""
     effects = body.analyses.effects
     unread = [node for node in body.operations() if not node.has_consumers]
-    return [*body.effects.controls, *(node for node in unread if effects.matters(node.proto))]
+    return [*body.effects.controls, *(node for node in unread if effects.matters(node.header))]
 
 
 def _after_all(nodes: Sequence[Node], name: str) -> Node:

@@ -125,7 +125,7 @@ class _Cond:
         if any(switch.op == "RefSwitch" for switch in self._switches):
             return False
         effects = self._graph.analyses.effects
-        stateful = [node for node in self._nodes if not effects.is_pure(node.proto)]
+        stateful = [node for node in self._nodes if not effects.is_pure(node.header)]
         after = walks.reach(stateful, lambda node: node.consumers if node in self._nodes else ())
         return all(node in self._nodes or node in self._merges for node in after)
 

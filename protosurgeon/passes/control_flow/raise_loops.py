@@ -115,7 +115,7 @@ def _is_closed(loop: _Loop) -> bool:
 def _may_split(loop: _Loop) -> bool:
     """Tells whether the nodes that both the condition and the body need may run twice."""
     effects = loop.predicate.node.graph.analyses.effects
-    return all(effects.is_pure(node.proto) for node in loop.condition if node in loop.body)
+    return all(effects.is_pure(node.header) for node in loop.condition if node in loop.body)
 
 
 def _add_while(graph: Graph, loop: _Loop) -> Node:

@@ -77,7 +77,7 @@ def _nodes_for(body: Body, results: Collection[int]) -> dict[Node, None]:
 
 def _effects_of(body: Body) -> list[Node]:
     effects = body.analyses.effects
-    return [node for node in body.operations() if effects.matters(node.proto)]
+    return [node for node in body.operations() if effects.matters(node.header)]
 
 
 def _arguments_for(body: Body, results: Collection[int]) -> set[int]:

@@ -67,9 +67,7 @@ def spell_out_cudnn(graph: Graph) -> int:
 
 def cudnn_names(graph: Graph) -> list[str]:
     """Returns the names of the CudnnRNN nodes in a graph and in the functions that it calls."""
-    protos = [node.proto for node in graph]
-    for function in graph.library.reachable_from(protos):
-        protos += function.node_protos()
+    protos = graph.library.with_callees(node.header for node in graph)
     return [proto.name for proto in protos if proto.op in CUDNN_RNNS]
 
 

@@ -68,7 +68,7 @@ def _callees(pairs: Pairs, outer: str) -> list[_FunctionPair]:
     """Pairs the functions that paired nodes run, whatever their names are."""
     found = []
     for old, new in pairs.items():
-        if not new.graph.library.called_by(new.proto):
+        if not new.graph.library.called_by(new.header):
             continue
         caller = path_within(outer, new.name) if outer else new.name
         if old.op in old.graph.library and new.op in new.graph.library:

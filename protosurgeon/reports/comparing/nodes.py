@@ -53,7 +53,7 @@ def _line_up(old: Graph, new: Graph) -> bool:
     """Tells whether two graphs have the same names in order, as two trainings of a model do."""
     if len(old) != len(new):
         return False
-    return all(a.proto.name == b.proto.name for a, b in zip(old, new, strict=True))
+    return all(a.header.name == b.header.name for a, b in zip(old, new, strict=True))
 
 
 def _node_changes(old: Node, new: Node, new_names: NewNames) -> Iterator[Change]:
@@ -64,8 +64,8 @@ def _node_changes(old: Node, new: Node, new_names: NewNames) -> Iterator[Change]
     elif old.name != new.name and new.op not in _TERMINAL_OPS:
         yield Change("renamed", new.name, f"was {old.name}")
     if _edges(old, new_names) != _edges(new, {}):
-        old_inputs = ", ".join(old.proto.input)
-        new_inputs = ", ".join(new.proto.input)
+        old_inputs = ", ".join(old.header.input)
+        new_inputs = ", ".join(new.header.input)
         yield Change("rewired", new.name, f"({old_inputs}) -> ({new_inputs})")
     if old.device != new.device:
         yield Change("attr", new.name, f"device: {old.device!r} -> {new.device!r}")
@@ -77,7 +77,7 @@ def _edges(node: Node, new_names: NewNames) -> tuple[list[tuple[str, int]], set[
     """Returns a node's inputs in order, and its control dependencies, whose order is free."""
     inputs = []
     controls = set()
-    for reference in node.proto.input:
+    for reference in node.header.input:
         name, port = names.split(reference)
         name = new_names.get(name, name)
         if port == names.CONTROL:
@@ -112,8 +112,8 @@ def _follows_name(node: Node, key: str) -> bool:
 
 
 def _is_colocated_alike(old: Node, new: Node, new_names: NewNames) -> bool:
-    expected = {new_names.get(name, name) for name in names.colocated_with(old.proto)}
-    return expected == set(names.colocated_with(new.proto))
+    expected = {new_names.get(name, name) for name in names.colocated_with(old.header)}
+    return expected == set(names.colocated_with(new.header))
 
 
 def _show_attr(node: Node, key: str) -> str:

@@ -40,7 +40,7 @@ def explicit_attrs(node: Node) -> dict[str, AttrValue]:
 
 def functions_by_attr(node: Node) -> dict[str, list[str]]:
     """Returns the names of the functions in each attr that has any."""
-    if not node.graph.library.called_by(node.proto):
+    if not node.graph.library.called_by(node.header):
         return {}
     found = {}
     for key, value in sorted(node.proto.attr.items()):
@@ -150,7 +150,7 @@ def _value_numbers(nodes: Iterable[Node], numbers: dict[Hashable, int]) -> dict[
     """Returns each node's value number, producers first. `numbers` holds those in use."""
     numbered: dict[Node, int] = {}
     for node in _producers_first(dict.fromkeys(nodes)):
-        inputs = [_input_key(node.graph, name, numbered) for name in node.proto.input]
+        inputs = [_input_key(node.graph, name, numbered) for name in node.header.input]
         numbered[node] = numbers.setdefault((node.op, _attrs_hash(node), *inputs), len(numbers))
     return numbered
 

@@ -137,7 +137,7 @@ class Conditions:
         remembered: list[Tensor] = []
         for graph in [main, *self._handles.sites]:
             for node in graph:
-                has_memory = node.op not in _WITHOUT_MEMORY and effects.matters(node.proto)
+                has_memory = node.op not in _WITHOUT_MEMORY and effects.matters(node.header)
                 if has_memory and not self._is_entered(node):
                     remembered += node.inputs
         return remembered

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from protosurgeon.errors import SurgeryError
-from protosurgeon.formats.protos import MAX_BYTES
+from protosurgeon.formats.graphdef import MAX_BYTES
 from protosurgeon.graph import walks
 from protosurgeon.graph.analyses.evaluation import evaluate
 from protosurgeon.graph.edit.pruning import prune
@@ -32,9 +32,6 @@ from protosurgeon.surgery.freeze.mending import mistaken_for_constants
 from protosurgeon.surgery.freeze.selection import select
 from protosurgeon.surgery.freeze.variables import dissolve
 from protosurgeon.surgery.trimming import trim
-
-_MAX_BYTES_READ_AT_ONCE = 2**16
-"""A larger value is read only when it is needed, so it can go from the checkpoint to the file."""
 
 _GIB = 2**30
 
@@ -93,8 +90,8 @@ def _freeze(model: Model, choices: Choices) -> None:
     initialized = [node for node in frozen if node in initial]
     restored = {node: declared[node] for node in frozen if node not in initial}
     found = _find_values(model, restored, choices.moving_averages)
-    # Initial values are computed from the constants, and state copies them, so both need them now.
-    unread = _make_constants(found, may_defer=not initial and not state)
+    for variable, stored in found.items():
+        _make_constant(variable, stored)
     _fold(initialized)
     for variable in state:
         _make_input_with_default(variable)
@@ -108,7 +105,6 @@ def _freeze(model: Model, choices: Choices) -> None:
     model.weights.checkpoint = None
     model.collections.proto.ClearField("saver_def")
     _report(model, frozen, initialized)
-    model.weights.unread = unread  # last, since the next look at `model.graph` reads them
 
 
 def _drop_signatures_that_write(model: Model, choices: Choices) -> None:
@@ -250,16 +246,17 @@ def _shadows(model: Model, variables: Iterable[str]) -> dict[str, Stored]:
     return found
 
 
-def _make_constants(found: Mapping[Node, Value], may_defer: bool) -> dict[Node, Value]:
-    """Turns variables into constants, and returns those that are left empty for now."""
-    unread = {}
-    for node, value in found.items():
-        if may_defer and values.byte_size(value) > _MAX_BYTES_READ_AT_ONCE:
-            node.unchecked.reset().become_constant([], value.dtype)
-            unread[node] = value
-        else:
-            node.unchecked.reset().become_constant(value.read(), value.dtype)
-    return unread
+def _make_constant(variable: Node, value: Value) -> None:
+    """A large value is read only when it is needed, so it can go from checkpoint to file."""
+    from protosurgeon.graph import tensor_protos
+
+    if not tensor_protos.is_worth_deferring(value.dtype, value.shape):
+        variable.unchecked.reset().become_constant(value.read(), value.dtype)
+        return
+    variable.unchecked.reset().become_constant([], value.dtype)
+    with variable.unchecked.editing_header() as header:
+        tensor_protos.stand_in_for(header.attr["value"].tensor, value.dtype, value.shape)
+        variable.deferred = values.DeferredValue(value)
 
 
 def _fold(nodes: Iterable[Node]) -> None:

@@ -129,14 +129,11 @@ def _require_no_pipeline(needed: Collection[Node]) -> None:
 
 def require_no_python(model: Model) -> None:
     """Refuses a frozen graph that calls Python, since no other process has that function."""
-    for node in model.outline:
-        protos = [node.proto]
-        for function in model.outline.library.reachable_from(protos):
-            protos += function.node_protos()
-        for proto in protos:
+    for node in model.graph:
+        for proto in model.graph.library.with_callees([node.header]):
             if record_of(proto.op).effect != "calls Python":
                 continue
-            place = "" if proto is node.proto else f" inside '{node.name}'"
+            place = "" if proto is node.header else f" inside '{node.name}'"
             ports = ",".join(tensor.name for tensor in node.outputs)
             cut = f"cut it off with --inputs {ports}" if ports else "remove it"
             raise SurgeryError(
@@ -167,7 +164,7 @@ def _require_no_other_setup(needed: Collection[Node], initializers: Collection[N
 def _is_resource(node: Node) -> bool:
     if node.op in kinds.VARIABLES or node.op in kinds.TABLES:
         return True
-    if node.proto.input or not node.outputs:
+    if node.header.input or not node.outputs:
         return False
     return node.outputs[0].dtype == "resource"
 
@@ -193,10 +190,7 @@ def _writes_variable(node: Node) -> bool:
 
 
 def _ops_run_by(node: Node) -> list[str]:
-    ops = [node.op]
-    for function in node.graph.library.reachable_from([node.proto]):
-        ops += [proto.op for proto in function.node_protos()]
-    return ops
+    return [proto.op for proto in node.graph.library.with_callees([node.header])]
 
 
 def _require_no_asset_path(model: Model, needed: Collection[Node]) -> None:
@@ -215,12 +209,12 @@ def _require_no_asset_path(model: Model, needed: Collection[Node]) -> None:
 
 
 def _may_open_files(node: Node) -> bool:
-    return node.graph.library.is_custom(node.op) or hazards.side_effect(node.proto) is not None
+    return node.graph.library.is_custom(node.op) or hazards.side_effect(node.header) is not None
 
 
 def _require_none_in_functions(model: Model, needed: Collection[Node]) -> None:
     """Refuses a variable, or a table's file, inside a function that was not inlined."""
-    for function in model.graph.library.reachable_from(node.proto for node in needed):
+    for function in model.graph.library.reachable_from(node.header for node in needed):
         for proto in function.node_protos():
             if proto.op in kinds.VARIABLES or proto.op in kinds.TEXT_FILE_INITIALIZERS:
                 raise SurgeryError(
@@ -241,7 +235,7 @@ def _require_constant(model: Model, variable: Node, value: Tensor) -> None:
     for node in ancestors:
         if node.op in kinds.VARIABLES or node.op in _VARIABLE_READS or node.name in model.assets:
             continue  # the model's files decide it
-        if node.op in kinds.PLACEHOLDERS or not effects.is_pure(node.proto):
+        if node.op in kinds.PLACEHOLDERS or not effects.is_pure(node.header):
             raise SurgeryError(
                 f"Variable '{variable.name}' starts from '{node.name}' ({node.op}), which is no "
                 "constant, and its checkpoint does not decide it. Name it in --inputs, "

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from protosurgeon.errors import SurgeryError
+from protosurgeon.graph.analyses import recorded_shapes
 from protosurgeon.graph.edit.branches import replacing
 from protosurgeon.graph.functions import calls
 from protosurgeon.graph.node import Node
@@ -62,14 +63,15 @@ def _retype_carriers(variables: Sequence[Variable], handles: Handles) -> None:
         for consumer, index in tensor.uses:
             _retype_input(consumer, index, dtype)
     for site in handles.sites.values():
-        site.callee.function.attr.pop("_input_shapes", None)
+        function = site.callee.function
+        recorded_shapes.forget_input_shapes(function.body.library, function)
 
 
 def _retype_output(node: Node, port: int, dtype: DType) -> None:
     if node.op.startswith("Ref") and node.op not in node.graph.library:
         with node.unchecked.editing() as proto:
             proto.op = proto.op.removeprefix("Ref")
-    _set_dtype(node, "Tout" if "Tout" in node.proto.attr else "T", port, dtype)
+    _set_dtype(node, "Tout" if "Tout" in node.header.attr else "T", port, dtype)
 
 
 def _retype_input(node: Node, index: int, dtype: DType) -> None:
@@ -81,7 +83,7 @@ def _retype_input(node: Node, index: int, dtype: DType) -> None:
 
 def _set_dtype(node: Node, key: str, position: int, dtype: DType) -> None:
     """Sets a dtype attr, or one entry of it, and drops what the node says about the handle."""
-    is_list = key in node.proto.attr and node.proto.attr[key].HasField("list")
+    is_list = key in node.header.attr and node.proto.attr[key].HasField("list")
     if is_list and (position < 0 or node.proto.attr[key].list.type[position] == dtype.enum):
         return
     with node.unchecked.editing() as proto:

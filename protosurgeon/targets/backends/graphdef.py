@@ -75,8 +75,8 @@ class GraphDefBackend(Backend):
 
 def _spell(node: Node, theirs: Op | None) -> None:
     """Spells a node so that a runtime which defines its op as `theirs` reads what we mean."""
-    if node.proto.HasField("experimental_type"):
-        with node.unchecked.editing() as proto:
+    if node.header.HasField("experimental_type"):
+        with node.unchecked.editing_header() as proto:
             proto.ClearField("experimental_type")
     if node.facts and theirs:
         _spell_defaults(node, node.facts, theirs)
@@ -90,9 +90,9 @@ def _spell_defaults(node: Node, ours: Op, theirs: Op) -> None:
         if name not in theirs.attrs:
             if node.attrs.raw(name) == default:
                 node.attrs.discard(name)
-        elif name not in node.proto.attr and theirs.defaults.get(name) != default:
+        elif name not in node.header.attr and theirs.defaults.get(name) != default:
             node.attrs[name] = default
 
 
 def _omits_values(constant: Node) -> bool:
-    return len(constant.proto.attr["value"].tensor.ListFields()) <= _TENSOR_HEADER_FIELDS
+    return len(constant.header.attr["value"].tensor.ListFields()) <= _TENSOR_HEADER_FIELDS

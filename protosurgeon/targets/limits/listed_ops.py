@@ -132,7 +132,7 @@ def _retirement(node: Node, theirs: Op) -> str:
 def _misfitting_attr(node: Node, theirs: Op) -> str:
     """Describes the first attr whose value the runtime cannot be given, if there is one."""
     our_defaults = node.facts.defaults if node.facts else {}
-    for name, value in sorted(node.proto.attr.items()):
+    for name, value in sorted(node.header.attr.items()):
         if name in theirs.attrs:
             if not _is_allowed(node, name, theirs):
                 return f"has {name}={attrs.show(value)}, which it does not take"
@@ -155,7 +155,7 @@ def _unknown_attrs(node: Node, theirs: Op) -> str:
     """Describes the attrs that the runtime does not know, if there are any."""
     unknown = [
         name
-        for name in node.proto.attr
+        for name in node.header.attr
         if name not in theirs.attrs and not names.is_annotation(name)
     ]
     if not unknown:

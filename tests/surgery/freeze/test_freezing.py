@@ -245,7 +245,7 @@ def test_large_values_go_straight_to_the_file_and_give_the_same_bytes(dtype, tmp
     value = (normal(300, 300) * 20).astype(tf.as_dtype(dtype).as_numpy_dtype)
     saved = checkpoint(tmp_path, lambda: tf.identity(variable("w", value), name="y"))
     streamed = ps.freeze(saved, outputs="y", output=tmp_path / "streamed.pb")
-    assert streamed.weights.unread
+    assert streamed.graph["w"].deferred
     ps.save(ps.freeze(saved, outputs="y"), tmp_path / "whole.pb")
     assert (tmp_path / "streamed.pb").read_bytes() == (tmp_path / "whole.pb").read_bytes()
     assert streamed.graph["w"].value.tobytes() == value.tobytes()

@@ -26,7 +26,7 @@ class Carved(NamedTuple):
 
 def is_resource(node: Node) -> bool:
     """Tells whether a node stands for something that outlasts a call, such as a table."""
-    if node.proto.input or "shared_name" not in node.attrs:
+    if node.header.input or "shared_name" not in node.attrs:
         return False
     return [tensor.dtype for tensor in node.outputs] == ["resource"]
 
@@ -71,7 +71,7 @@ def carve(
 
 
 def _is_large(node: Node) -> bool:
-    if node.op != "Const" or constants.measure(node.proto).bytes <= _CAPTURED_BYTES:
+    if node.op != "Const" or constants.measure(node.header).bytes <= _CAPTURED_BYTES:
         return False
     # TensorFlow loads a captured constant by way of numpy, which has no quantized dtypes.
     dtype = node.attrs["dtype"]
@@ -108,7 +108,7 @@ class _Writer:
                 copy.attr.pop("_class", None)
                 copy.input[:] = [self._spell(tensor) for tensor in node.inputs]
             copy.input.extend(f"^{one.name}" for one in node.controls if one in self._nodes)
-            if node.graph.analyses.effects.matters(node.proto):
+            if node.graph.analyses.effects.matters(node.header):
                 _require_running(self.proto, node.name)
 
     def add_result(self, tensor: Tensor) -> None:

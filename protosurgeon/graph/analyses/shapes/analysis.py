@@ -43,7 +43,7 @@ class Shapes(ForwardAnalysis[Facts]):
 
     def __getitem__(self, tensor: Tensor) -> Shape:
         """Returns a tensor's shape, with None for each size, or a rank, that is not known."""
-        if self._trust_recorded and tensor.node.proto.op in kinds.CALLS:
+        if self._trust_recorded and tensor.node.header.op in kinds.CALLS:
             # A SavedModel records the shapes of its outputs, which saves reading its functions.
             shape = recorded(tensor)
             if shape is not None and None not in shape[1:]:
@@ -114,7 +114,7 @@ class Shapes(ForwardAnalysis[Facts]):
         return self.facts[node]
 
     def _infer(self, node: Node, inputs: Sequence[Fact], depth: int = 0) -> Facts:
-        op = node.proto.op
+        op = node.header.op
         if op in calls.CALLERS or op in self.graph.library:
             facts = self._infer_call(node, inputs, depth)
         else:

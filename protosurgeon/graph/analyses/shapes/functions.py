@@ -24,7 +24,7 @@ InferResults: TypeAlias = Callable[["Node", "Function", Facts], Facts]
 def infer_call(node: Node, inputs: Sequence[Fact], infer_results: InferResults) -> Facts:
     """Returns the facts about the outputs of a node that runs functions."""
     callees = [callee for callee in calls.callees(node) if callee.gives_outputs]
-    if node.proto.op in kinds.WHILES:
+    if node.header.op in kinds.WHILES:
         (body,) = callees
         return _loop(node, body.function, tuple(inputs), infer_results)
     branches = [

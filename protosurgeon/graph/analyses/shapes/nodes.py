@@ -37,7 +37,7 @@ def infer(node: Node, inputs: Sequence[Fact]) -> Facts:
 
 
 def _apply_rules(node: Node, inputs: Sequence[Fact]) -> Facts:
-    proto = node.proto
+    proto = node.header
     op = proto.op
     if op == "Const":
         return (literals.fact_of(proto.attr["value"].tensor),) if "value" in proto.attr else ()
@@ -72,7 +72,7 @@ def _declared(node: Node) -> Shape:
 
 def changes_shape(node: Node) -> bool:
     """Tells whether a node may give a TensorFlow 1 variable another shape than it declares."""
-    return node.proto.op == "Assign" and not node.attrs.get("validate_shape", True)
+    return node.header.op == "Assign" and not node.attrs.get("validate_shape", True)
 
 
 def variables_written_by(assignment: Node) -> list[Node]:
@@ -83,7 +83,7 @@ def variables_written_by(assignment: Node) -> list[Node]:
 
 
 def _passing_refs(nodes: Sequence[Node]) -> list[Node]:
-    return [node for node in nodes if node.proto.op in _REF_PASSING]
+    return [node for node in nodes if node.header.op in _REF_PASSING]
 
 
 def _with_values(fact: Fact, rule: ValueRule, attrs: Attrs, inputs: Sequence[Fact]) -> Fact:
@@ -114,10 +114,10 @@ def static_shape(shape: Sizes | None) -> Shape:
 
 def with_recorded(node: Node, facts: Facts) -> Facts:
     """Adds the shapes that a node records, except for those that contradict what is inferred."""
-    attr = node.proto.attr
+    attr = node.header.attr
     if recorded_shapes.ATTR in attr:
         listed = attr[recorded_shapes.ATTR].list.shape
-    elif node.proto.op in kinds.FUNCTIONAL_CONTROL_FLOW and "output_shapes" in attr:
+    elif node.header.op in kinds.FUNCTIONAL_CONTROL_FLOW and "output_shapes" in attr:
         listed = attr["output_shapes"].list.shape
     else:
         return facts

@@ -36,7 +36,7 @@ class Solver:
         """Infers a node, and all that it needs and that the table lacks."""
         for group in self._groups(last):
             node = group[0]
-            if len(group) == 1 and node.proto.op not in kinds.MERGES:
+            if len(group) == 1 and node.header.op not in kinds.MERGES:
                 self._facts[node] = self._infer(node, self._input_facts(node))
             else:
                 self._solve_loop(group)
@@ -81,7 +81,7 @@ class Solver:
         """Returns the inputs that a node needs. Each is solved before the next is asked for."""
         inputs = self._read_inputs(node)
         self._inputs[node] = inputs
-        return self._needed_terms(node) if node.proto.op == "AddN" else iter(inputs)
+        return self._needed_terms(node) if node.header.op == "AddN" else iter(inputs)
 
     def _needed_terms(self, total: Node) -> Iterator[_Input]:
         """Yields the terms of a sum until one settles the shape, since a sum may have thousands."""
@@ -95,7 +95,7 @@ class Solver:
     def _read_inputs(self, node: Node) -> list[_Input]:
         named = self._graph.index.named
         inputs: list[_Input] = []
-        for edge in node.proto.input[:]:
+        for edge in node.header.input[:]:
             if edge in named:
                 inputs.append((named[edge], 0))
                 continue
@@ -157,12 +157,12 @@ class Solver:
 
     def _back_edges(self, node: Node) -> list[int]:
         """Returns the indices of the inputs that a loop's Merge gets from the iteration before."""
-        if node.proto.op not in kinds.MERGES:
+        if node.header.op not in kinds.MERGES:
             return []
         return [
             index
             for index, (producer, _) in enumerate(self._inputs[node])
-            if producer and producer.proto.op in kinds.NEXT_ITERATIONS
+            if producer and producer.header.op in kinds.NEXT_ITERATIONS
         ]
 
     def _forward_order(self, group: list[Node]) -> list[Node]:

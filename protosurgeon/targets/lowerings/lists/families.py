@@ -117,4 +117,4 @@ def _set_dtype(node: Node, attr: str, index: int, dtype: DType) -> None:
         proto.ClearField("experimental_type")
     if node.op == "_Arg":
         function = node.graph.library[str(node.graph.analyses.function_name)]
-        function.attr.pop("_input_shapes", None)
+        recorded_shapes.forget_input_shapes(node.graph.library, function)
