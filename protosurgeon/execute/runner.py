@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from protosurgeon.errors import SurgeryError
+from protosurgeon.execute.operations import changes_state, may_block, ops_in
 from protosurgeon.execute.startup import Startup
 from protosurgeon.execute.taps import Listener, Taps
 from protosurgeon.graph import attrs, importability, walks
@@ -21,8 +22,7 @@ from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.model.model import Model
-from protosurgeon.ops import hazards, kinds, shapes
-from protosurgeon.ops.registry import is_random, registered
+from protosurgeon.ops import hazards, shapes
 from protosurgeon.ops.shapes import ShapeLike
 from protosurgeon.passes.devices import clear_devices
 from protosurgeon.passes.inputs import cut
@@ -35,11 +35,6 @@ _NODES_OF_A_SMALL_GRAPH = 100
 """Such a graph's tensors are fetched where they can be, since taps take a while to import."""
 _LARGE_WEIGHT_BYTES = 2**18
 _FEEDABLE_WEIGHT_DTYPES = ("float16", "float32", "float64", "int8", "uint8")
-_FUNCTIONAL_LOOPS = kinds.WHILES | {"For", "XlaWhile"}
-_PROMPT_STATEFUL_OPS = kinds.VARIABLES.union(
-    kinds.ASSIGNMENTS, kinds.RESTORES, kinds.CALLS, {"ReadVariableOp", "ResourceGather", "Assert"}
-)
-_TABLE_WRITES = ("LookupTableInsert", "LookupTableRemove")
 
 
 class Runner:
@@ -75,7 +70,7 @@ class Runner:
             self._refuse_side_effects()
         drop_unused_functions(graph)
         clear_devices(graph)
-        has_a_blocking_op = any(_may_block(op) for op in self._ops_of(graph))
+        has_a_blocking_op = any(may_block(op) for op in ops_in(graph, graph))
         self.meter.may_block = has_a_blocking_op or allow_side_effects
         self._taps = Taps(graph, [])
         self._fetched: list[Tensor] = []
@@ -85,8 +80,8 @@ class Runner:
     @cached_property
     def has_state(self) -> bool:
         """Whether one run can change what the next one gives."""
-        ops = self._ops_of(walks.upstream(self._ends))
-        return bool(self.model.state) or any(_changes_state(op) for op in ops)
+        ops = ops_in(self.graph, walks.upstream(self._ends))
+        return bool(self.model.state) or any(changes_state(op) for op in ops)
 
     def tap(self, tensors: Iterable[Tensor]) -> None:
         """Makes these the tensors that `run` can listen to. It starts the model afresh."""
@@ -123,13 +118,6 @@ class Runner:
         """Frees the session. The next run starts the model afresh."""
         self._session.close()
         self._run = None
-
-    def _ops_of(self, nodes: Iterable[Node]) -> set[str]:
-        """Returns the ops of some nodes, and of the functions that they call."""
-        protos = [node.proto for node in nodes]
-        for function in self.graph.library.reachable_from(protos):
-            protos += function.node_protos()
-        return {proto.op for proto in protos}
 
     def _start(self) -> Run:
         run = self._session.enter_context(session(self._to_graph_def(), self.title, self.meter))
@@ -189,16 +177,3 @@ def _side_effect(graph: Graph, node: Node) -> str | None:
         if filename is not None and filename.tolist() == b"":
             return None  # It caches in memory.
     return hazards.side_effect(node.proto)
-
-
-def _may_block(op: str) -> bool:
-    """Tells whether an op may loop, or wait for a queue or another resource."""
-    if op in kinds.NEXT_ITERATIONS or op in _FUNCTIONAL_LOOPS:
-        return True
-    facts = registered(op)
-    return facts is None or (facts.is_stateful and op not in _PROMPT_STATEFUL_OPS)
-
-
-def _changes_state(op: str) -> bool:
-    is_a_write = kinds.writes_variable(op) or op.startswith(_TABLE_WRITES)
-    return is_a_write or is_random(op) or op.startswith(kinds.PIPELINE_ENDS)

@@ -27,6 +27,7 @@ _LENGTHS = (8, 32, 128, 299)
 _LENGTHS_OF_SOUND = (2000, 16_000)
 _RANKS = (None, 2, 4, 3, 1, 0, 5)
 _VERY_LONG = 257
+_LARGE_BATCH = 35
 _ENOUGH_ELEMENTS = 32
 """With fewer elements in a trial, a range may miss the values that it is meant to hit."""
 _MOST_ROUNDS = 4
@@ -248,6 +249,9 @@ class Plan:
         if self._elements(very_long) == self._elements(base) < _ENOUGH_ELEMENTS:
             very_long = base._replace(batch=_VERY_LONG)
         recipes.append(Recipe(very_long))
+        many_rows = base._replace(batch=_LARGE_BATCH)
+        if self._elements(many_rows) < _FEW_ELEMENTS:
+            recipes.append(Recipe(many_rows))
         rounds = min(_MOST_ROUNDS, math.ceil(_ENOUGH_ELEMENTS / max(1, self._elements(roomy))))
         for index in range(1, rounds):
             recipes += [Recipe(roomy, values, round=index) for values in all_ranges]

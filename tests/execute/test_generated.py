@@ -30,12 +30,17 @@ def test_a_scalar_in_an_old_file_is_fed_as_one():
     assert differs(filled, producer=0)
 
 
+def flattened_and_sliced(x):
+    return tf.concat([tf.reshape(x, [-1]), x[:, 1]], axis=0)
+
+
 USES = {
     "an axis": lambda: tf.concat(
         [placeholder(), placeholder("z")], placeholder("a", None, "int32")
     ),
     "a transpose": lambda: tf.transpose(placeholder(shape=None), [4, 3, 2, 1, 0]),
     "a pool": lambda: tf.nn.avg_pool2d(placeholder(shape=None), 2, 2, "VALID"),
+    "a flattened matrix": lambda: flattened_and_sliced(placeholder(shape=None)),
     "a slice": lambda: placeholder(shape=None)[:, 1, 2],
     "a large kernel": lambda: tf.nn.conv2d(
         placeholder(shape=None), normal(20, 20, 1, 1), 1, "VALID"

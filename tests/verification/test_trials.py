@@ -58,6 +58,14 @@ def integers():
     return placeholder(shape=[None], dtype="int32")
 
 
+def mask():
+    return placeholder(shape=(None, 30), dtype="bool")
+
+
+def texts():
+    return placeholder(shape=[None], dtype="string")
+
+
 def resized(axes):
     x = image()
     return tf.image.resize_bilinear(x, tf.gather(tf.shape(x), axes))
@@ -96,6 +104,16 @@ HIDDEN = {
         "int32",
         "int16",
     ),
+    "integers that a float32 rounds": (
+        lambda dtype: tf.cast(tf.cast(integers(), dtype), "int32"),
+        "float64",
+        "float32",
+    ),
+    "many rows": (lambda most: placeholder(shape=(None, 64))[:most], 1000, 32),
+    "a full mask": (lambda most: tf.count_nonzero(mask(), 1) % most, 31, 30),
+    "spaces": (lambda tidy: tf.strings.length(tidy(texts())), tf.strings.strip, tf.identity),
+    "accents": (lambda encoding: tf.strings.lower(texts(), encoding), "utf-8", ""),
+    "a long text": (lambda most: tf.strings.substr(texts(), 0, most), 10_000, 64),
     "a far threshold": (lambda limit: tf.minimum(placeholder() @ W, limit), 5e4, 6e4),
     "a narrow window": (lambda value: tf.cast(tf.equal(integers(), value), "int32"), 4711, 4712),
 }

@@ -10,7 +10,7 @@ import numpy as np
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.execute.feeds import roles, strings
-from protosurgeon.execute.feeds.ranges import PERMUTATION, USUAL, Draw, Range
+from protosurgeon.execute.feeds.ranges import HUGE_INTEGERS, PERMUTATION, USUAL, Draw, Range
 from protosurgeon.execute.feeds.shapes import Sizes, expected_shape, fill, was_saved_as_scalar
 from protosurgeon.graph.analyses.usage import table_sizes
 from protosurgeon.graph.tensor import Tensor
@@ -62,7 +62,8 @@ class Generator:
             choices = strings.Strings(self._vocabularies, values, random).suitable(self._tensor)
             drawn = random.choice(np.array(choices, object), shape)
         elif self.dtype == "bool":
-            drawn = random.random(shape) < 0.5
+            share_true = 0.5 if values.share_true is None else values.share_true
+            drawn = random.random(shape) < share_true
         elif self.dtype.numpy.kind in "iu":
             drawn = self._integers(shape, values, random)
         else:
@@ -86,7 +87,11 @@ class Generator:
         """Tells whether the range gives this input other values than its usual ones."""
         if self.dtype == "string":
             return values is not USUAL and self._holds_numbers
-        return not self.is_setting and self._draw_from(values) is not None
+        if self.is_setting:
+            return False
+        if self.dtype == "bool":
+            return values.share_true is not None
+        return self._draw_from(values) is not None
 
     @cached_property
     def is_setting(self) -> bool:
@@ -181,14 +186,19 @@ class Generator:
         return open_axes[-1] if roles.is_audio(self._tensor) else None
 
     def _draw_from(self, values: Range) -> Draw | None:
-        if self.dtype == "bool":
-            return None
         if self._is_a_permutation:
             return PERMUTATION.integers
+        if values is HUGE_INTEGERS and not self._may_be_huge:
+            return None
         if self.dtype.numpy.kind in "iu":
             return None if values.is_large and self._sets_a_size else values.integers
         is_too_large = values.is_large and self._is_a_lone_size
         return None if is_too_large or self._is_a_factor else values.floats
+
+    @cached_property
+    def _may_be_huge(self) -> bool:
+        is_wide = self.dtype.itemsize >= np.dtype(np.int32).itemsize
+        return is_wide and roles.is_only_computed_with(self._tensor)
 
     @cached_property
     def _is_a_permutation(self) -> bool:

@@ -25,6 +25,8 @@ class Range(NamedTuple):
     """Whether the values are aimed at ties, so that rounding them would change the question."""
     is_large: bool = False
     """Whether the values are too large to serve as sizes."""
+    share_true: float | None = None
+    """How much of a boolean input is true."""
 
 
 def normal(center: float, spread: float) -> Draw:
@@ -57,10 +59,12 @@ PIXELS = Range("0 to 255", _uniform(0, 255), is_large=True)
 WIDE = Range("wide", normal(0, 20), is_large=True)
 POSITIVE = Range("positive", _positive)
 TIES = Range("ties", _halves, is_exact=True)
-ZEROS = Range("zeros", _integers(0, 0), _integers(0, 0), is_exact=True)
+ZEROS = Range("zeros", _integers(0, 0), _integers(0, 0), is_exact=True, share_true=0)
 SIGNED_INTEGERS = Range("negative integers", integers=_integers(-9, 9))
 SMALL_INTEGERS = Range("integers from 0", integers=_integers(0, 1))
 ONES = Range("ones", _integers(1, 1), _integers(1, 1), is_exact=True)
+HUGE_INTEGERS = Range("huge integers", integers=_integers(2**24, 2**24 + 9), is_large=True)
+"""A float32 cannot tell these apart."""
 PERMUTATION = Range("a permutation", integers=_permutation)
 
 FURTHER = (
@@ -74,6 +78,10 @@ FURTHER = (
     ZEROS,
     Range("integers to 255", integers=_integers(0, 255), is_large=True),
     Range("large integers", integers=_integers(-100_000, 100_000), is_large=True),
+    HUGE_INTEGERS,
+    Range("all true", share_true=1),
+    Range("mostly true", share_true=0.95),
+    Range("mostly false", share_true=0.05),
 )
 """The ranges to try after the usual one, `UNIT` and `PIXELS`, the most telling first."""
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from protosurgeon.execute.feeds.shapes import argument_name
+from protosurgeon.execute.operations import ops_in
 from protosurgeon.graph import walks
 from protosurgeon.graph.analyses import constants
 from protosurgeon.graph.analyses.usage import SAME_VALUES, uses
@@ -48,6 +49,10 @@ _SIZE_ARGUMENTS = {
 
 _PERMUTATION_ARGUMENTS = (("InvertPermutation", 0), ("Transpose", 1), ("ConjugateTranspose", 1))
 _SAME_NUMBERS = kinds.RESHAPES | {"Cast", "Slice", "StridedSlice", "Transpose", "Unpack"}
+_FOR_ANY_NUMBER = kinds.ELEMENTWISE.union(
+    kinds.REDUCTIONS | kinds.RESHAPES | kinds.IDENTITIES | kinds.PLACEHOLDERS | kinds.CALLS,
+    {"ArgMax", "ArgMin", "Cast", "ConcatV2", "Const", "Select", "SelectV2", "TopKV2", "Unique"},
+)
 _SPECTRA = ("AudioSpectrogram", "RFFT", "Mfcc")
 
 
@@ -85,10 +90,16 @@ def is_keep_probability(name: str, tensor: Tensor) -> bool:
 
 def is_audio(tensor: Tensor) -> bool:
     """Tells whether a spectrum is computed from it, or in a function that it goes into."""
-    protos = [node.proto for node in walks.downstream([tensor.node])]
-    for function in tensor.node.graph.library.reachable_from(protos):
-        protos += function.node_protos()
-    return any(proto.op in _SPECTRA for proto in protos)
+    return not _ops_behind(tensor).isdisjoint(_SPECTRA)
+
+
+def is_only_computed_with(tensor: Tensor) -> bool:
+    """Tells whether all ops behind it take any number at the same cost."""
+    return _ops_behind(tensor) <= _FOR_ANY_NUMBER
+
+
+def _ops_behind(tensor: Tensor) -> set[str]:
+    return ops_in(tensor.node.graph, walks.downstream([tensor.node]))
 
 
 def sets_a_size(tensor: Tensor) -> bool:

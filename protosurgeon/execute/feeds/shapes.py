@@ -98,7 +98,8 @@ def _demands(tensor: Tensor) -> Iterator[Shape]:
             yield _demand_of_layer(consumer)
     for consumer, index in uses(tensor, through & SAME_SHAPE):
         if index == 0 and consumer.op == "Reshape" and tensor.shape is None:
-            yield consumer.output.shape
+            if consumer.output.shape != (None,):  # Any input can be flattened.
+                yield consumer.output.shape
         elif index == 0 and consumer.op == "EnsureShape":
             yield consumer.attrs["shape"]
 

@@ -30,8 +30,9 @@ _SAMPLES_A_SECOND = 16_000
 _IMAGE_SHAPE = (48, 64, 3)
 _RAW_ELEMENTS = 8
 
-_FOREIGN_TEXTS = (b"", b"a", b"the cat", b"one two three", b"The Cat, sat!")
+_FOREIGN_TEXTS = ("", "a", "the cat", " one  two\tthree ", "The Cat, sat!", "Ça va, Émile?")
 """The empty string stands for a missing feature."""
+_WORDS_IN_A_LONG_TEXT = 150
 _IMAGE_DECODERS = ("DecodeImage", "DecodeJpeg", "DecodePng", "DecodeGif", "DecodeAndCropJpeg")
 _SAME_STRINGS = SAME_VALUES | {"TensorListFromTensor", "TensorListGetItem", "TensorArrayReadV3"}
 
@@ -127,7 +128,9 @@ def _words_from(sources: Iterable[Sequence[bytes]], random: np.random.Generator)
         words += [vocabulary[index] for index in indices]
     capitalized = [word.title() for word in words[::4]]
     punctuated = [word + b"!" for word in words[1::4]]
-    return [*words, *capitalized, *punctuated, *_FOREIGN_TEXTS]
+    texts = [*words, *capitalized, *punctuated, *(text.encode() for text in _FOREIGN_TEXTS)]
+    chosen = random.integers(len(texts), size=_WORDS_IN_A_LONG_TEXT)
+    return [*texts, b" ".join(texts[index] for index in chosen)]
 
 
 def vocabularies(model: Model) -> Iterator[Sequence[bytes]]:
