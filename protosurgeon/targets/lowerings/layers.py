@@ -87,12 +87,27 @@ def _image_shape(tensor: Tensor) -> tuple[int | None, ...]:
     return shape if shape and len(shape) == _IMAGE_RANK else (None,) * _IMAGE_RANK
 
 
+def _suits_depthwise(convolution: Node) -> bool:
+    """Returns whether the depthwise kernel of every TensorFlow takes a convolution's attrs."""
+    attrs = convolution.attrs
+    has_square_strides = len({attrs["strides"][axis] for axis in _SPATIAL_AXES}) == 1
+    is_plain = attrs["T"] == "float32" and attrs["padding"] != "EXPLICIT"
+    return has_square_strides and is_plain and not is_dilated(convolution)
+
+
 @rule(op.Conv2D("x", const("kernel"), where=is_grouped))
 def split_groups(root: Node, x: Tensor, kernel: Array) -> Any:
-    """Replaces a grouped convolution by one convolution for each group."""
+    """Replaces a grouped convolution by a depthwise one, or else by one for each group."""
     groups = _group_count(root)
-    if kernel.shape[-1] % groups:
+    height, width, group_channels, filters = kernel.shape
+    if filters % groups:
         return None
+    if group_channels == 1 and _suits_depthwise(root):
+        by_channel = kernel.reshape(height, width, groups, -1)
+        strides = root.attrs["strides"]
+        return op.DepthwiseConv2dNative(
+            x, by_channel, strides=strides, padding=root.attrs["padding"]
+        )
     images = op.Split(_CHANNEL_AXIS, x, num_split=groups)
     kernels = np.split(kernel, groups, axis=-1)
     attrs = root.attrs.of_op()

@@ -151,7 +151,12 @@ EXAMPLES = {
     layers.dilate_kernel: [
         lambda x: tf.nn.conv2d(x, normal(2, 2, 6, 3), 1, "SAME", dilations=[1, 3, 2, 1])
     ],
-    layers.split_groups: [lambda x: tf.nn.conv2d(x, normal(2, 2, 2, 9), 1, "SAME")],
+    layers.split_groups: [
+        lambda x: tf.nn.conv2d(x, normal(2, 2, 2, 9), 1, "SAME"),
+        lambda x: tf.nn.conv2d(x, normal(2, 3, 1, 12), 2, "VALID"),
+        lambda x: tf.nn.conv2d(x, normal(2, 2, 1, 6), [1, 2], "SAME"),
+        lambda x: tf.nn.conv2d(x, normal(2, 2, 1, 6), 1, "SAME", dilations=2),
+    ],
     layers.repeat_channels: [
         lambda x: tf.nn.depthwise_conv2d(x, normal(2, 3, 6, 2), [1, 1, 1, 1], "SAME")
     ],

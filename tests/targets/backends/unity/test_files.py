@@ -38,6 +38,7 @@ def depthwise(x, multiplier):
         (lambda x: tf.subtract(*tf.split(x, 2, 3)), "Split", "split", [[2, 2]]),
         (lambda x: tf.add_n(tf.unstack(x, axis=3)), "Split", "split", [[1, 1, 1, 1]]),
         (lambda x: tf.nn.conv2d(x, normal(3, 3, 2, 6), 1, "SAME"), "Conv", "group", [1, 1]),
+        (lambda x: tf.nn.conv2d(x, normal(3, 3, 1, 4), 1, "SAME"), "Conv", "group", [4]),
         (lambda x: depthwise(x, multiplier=2), "Conv", "group", [8]),
         (lambda x: transposed_convolution(x, (3, 5)), "ConvTranspose", "pads", [[0, 0, 0, 0]]),
         (lambda x: transposed_convolution(x, (4, 4)), "ConvTranspose", "pads", [[1, 1, 1, 1]]),
