@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.runtime.schemas import DataType
+from protosurgeon.support.arguments import show
 from protosurgeon.support.wording import not_found
 
 if TYPE_CHECKING:
@@ -30,7 +31,10 @@ def _numpy_name(value: Any) -> str:
     """Returns the name of anything that numpy takes for a dtype."""
     import numpy as np
 
-    dtype = np.dtype(value)
+    try:
+        dtype = np.dtype(value)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"Expected a dtype or its name, not {show(value)}.") from error
     if dtype.kind in _STRING_KINDS:
         return "string"
     # TensorFlow spells a quantized type as a record with one field of that name.

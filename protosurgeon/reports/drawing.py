@@ -5,7 +5,6 @@ from __future__ import annotations
 import subprocess
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from protosurgeon.errors import SurgeryError
@@ -16,8 +15,10 @@ from protosurgeon.ops import kinds
 from protosurgeon.reports import dot, grouping, inside
 from protosurgeon.reports.comparing.models import changes_between
 from protosurgeon.reports.kernels import kernels_of
+from protosurgeon.support.arguments import require
 from protosurgeon.support.files import replacing
-from protosurgeon.support.wording import listing
+from protosurgeon.support.paths import PathLike, as_path
+from protosurgeon.support.wording import listing, not_found
 
 SUFFIXES = (".svg", ".png", ".dot")
 
@@ -45,11 +46,16 @@ class Drawing:
 
     def render(self, format: str) -> bytes:
         """Returns the content of a picture file: "svg", "png" or "dot"."""
+        require("format", format, str)
+        if f".{format}" not in SUFFIXES:
+            raise not_found("format", format, (suffix[1:] for suffix in SUFFIXES))
         source = self.dot.encode()
         return source if format == "dot" else _run_graphviz(source, format)
 
-    def save(self, path: Path) -> None:
+    def save(self, path: PathLike) -> None:
         """Writes the picture in the format of the path's suffix."""
+        require("path", path, PathLike)
+        path = as_path(path)
         suffix = path.suffix.lower()
         if suffix not in SUFFIXES:
             raise SurgeryError(

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops.arithmetic import MATRIX_PRODUCT, Expression
+from protosurgeon.support.arguments import require, show
 
 if TYPE_CHECKING:
     from protosurgeon.graph.tensor_protos import Array
@@ -87,6 +88,7 @@ class _Op:
         shared: bool = False,
         **attrs: Any,
     ) -> Call:
+        _require_name_and_test(name, where)
         return Call(self.ops, operands, attrs, name, where, shared)
 
 
@@ -105,6 +107,7 @@ class _Ops:
         return _Op((name,))
 
     def __call__(self, *names: str) -> _Op:
+        require("names", names, Iterable[str])
         return _Op(names)
 
 
@@ -113,17 +116,27 @@ op = _Ops()
 
 def capture(name: str | None = None, where: Callable[[Tensor], object] | None = None) -> Capture:
     """Matches any tensor. A name that occurs twice must be the same tensor twice."""
+    _require_name_and_test(name, where)
     return Capture(name, where)
 
 
 def const(name: str | None = None, where: Callable[[Array], object] | None = None) -> Constant:
     """Matches a constant, also behind identities, and captures its value."""
+    _require_name_and_test(name, where)
     return Constant(name, where)
 
 
 def optional(call: Call) -> Either:
     """Matches the call, or else its first operand alone."""
+    if not isinstance(call, Call) or not call.operands:
+        raise TypeError(f"Expected an op with inputs, such as op.Relu('x'), not {show(call)}.")
     return Either((call, call.operands[0]))
+
+
+def _require_name_and_test(name: object, where: object) -> None:
+    if name is not None or where is not None:
+        require("name", name, str | None)
+        require("where", where, Callable[..., object] | None)
 
 
 def parts(pattern: Any) -> Iterator[Any]:

@@ -48,7 +48,9 @@ def _resolve(graph: Graph, item: TensorLike) -> Node | Tensor:
 
 def _swappable(graph: Graph, item: object) -> Tensor:
     if not isinstance(item, TensorLike):
-        raise TypeError(f"A {type(item).__name__} cannot be in `replace`. {_USE_TENSORS}")
+        raise TypeError(
+            f"Expected a tensor in `replace`, not a {type(item).__name__}. {_USE_TENSORS}"
+        )
     resolved = _resolve(graph, item)
     if graph[resolved].op in kinds.VARIABLES:
         raise TypeError(f"'{item}' is a variable. {_USE_TENSORS}")

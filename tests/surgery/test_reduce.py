@@ -97,6 +97,11 @@ def test_the_sizes_of_a_reshape_are_not_cut_off():
     assert run(part, "Reshape", {"Tanh": normal(2, 3)}).shape == (2, 3, 1)
 
 
+def test_the_culprit_may_compute_on_weights_alone():
+    graph_def = build(lambda: tf.tanh(placeholder() @ tf.exp(tf.erf(normal(3, 3))), name="y"))
+    assert ops_of(ps.reduce(graph_def, fails=has("Erf"))) == ["Const", "Erf"]
+
+
 def with_control_flow():
     def row(x):
         return tf.cond(x[0] > 0, lambda: tf.tanh(tf.erf(x)), lambda: -x)
@@ -112,6 +117,15 @@ def test_it_goes_into_loops_and_branches_and_every_part_runs(v1_flow):
 
     part = ps.reduce(build(with_control_flow, v1_flow=v1_flow), fails=fails)
     assert computing_ops(part) == {"Erf": 1}
+
+
+def test_a_cond_keeps_one_predicate():
+    def make():
+        x = placeholder()
+        tf.cond(x[0, 0] > 0, lambda: tf.erf(x * 2), lambda: -x)
+
+    assert set(ps.reduce(build(make), fails=has("Merge")).inputs) == {"x", "Greater"}
+    assert computing_ops(ps.reduce(build(make), fails=has("Erf"))) == {"Erf": 1}
 
 
 @pytest.mark.parametrize(("v1_flow", "op"), [(True, "LoopCond"), (False, "StatelessWhile")])

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, overload
 
 from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import TensorLike
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.model.model import Model, graph_of
+from protosurgeon.support.arguments import require
 from protosurgeon.surgery.recompute import recompute
 
 
@@ -50,6 +51,10 @@ def clone(
         from_scope: The scope that `to_scope` takes the place of in their names.
         replace: For each tensor to swap, the one that the copies read in its place.
     """
+    require("outputs", outputs, TensorLike | Iterable[TensorLike])
+    require("to_scope", to_scope, str)
+    require("from_scope", from_scope, str)
+    require("replace", replace, Mapping[Any, Any] | None)
     is_single = isinstance(outputs, TensorLike)
     wanted = [outputs] if is_single else outputs
     copies = recompute(graph_of(model), wanted, to_scope, from_scope, replace or {})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from protosurgeon.api import verifying
 from protosurgeon.api.changes import adjust
@@ -17,6 +17,7 @@ from protosurgeon.errors import SurgeryError
 from protosurgeon.formats.loading import How, Source
 from protosurgeon.formats.saving import FOLDER_FORMATS
 from protosurgeon.model.model import Model
+from protosurgeon.support.arguments import require
 from protosurgeon.support.side_files import side_files
 from protosurgeon.surgery import ensemble as ensembles
 from protosurgeon.surgery.ensemble import Selection
@@ -34,6 +35,7 @@ def ensemble(models: Sequence[Source], **options: Unpack[EnsembleOptions]) -> Mo
     Args:
         models: Two or more models. They get the scopes `model_0`, `model_1` and so on.
     """
+    require("models", models, str | Sequence[Any])
     given = [models] if isinstance(models, str) else models
     typed = options["weights"]
     numbers = None if typed is None else number_list(typed, "--weights", "0.7,0.3")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from protosurgeon.api import verifying
 from protosurgeon.api.changes import adjust
@@ -19,6 +19,7 @@ from protosurgeon.formats import loading
 from protosurgeon.formats.loading import How, Source
 from protosurgeon.formats.saving import Destination
 from protosurgeon.model.model import Model
+from protosurgeon.support.arguments import require
 from protosurgeon.surgery import connections
 from protosurgeon.surgery.endpoints import split_keys
 from protosurgeon.surgery.merge import side_by_side
@@ -39,6 +40,7 @@ def merge(
         models: Two or more models, as a dict by scope or as a list. The scopes of a list are the
             stems of its files, unless `scope` names others.
     """
+    require("models", models, Mapping[str, Any] | str | Sequence[Any])
     given = list(models.values() if isinstance(models, Mapping) else models)
     if isinstance(models, str) or len(given) < 2:
         raise SurgeryError("A merge takes two or more models.")

@@ -12,6 +12,7 @@ from protosurgeon.formats import loading
 from protosurgeon.formats.loading import How, Source
 from protosurgeon.formats.saving import Destination
 from protosurgeon.model.model import require_graph
+from protosurgeon.support.arguments import require
 from protosurgeon.support.paths import PathLike
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ def save(model: Source, output: PathLike, **options: Unpack[SaveOptions]) -> Non
         model: The model to write.
         output: The file or folder to write, whose suffix picks the format.
     """
+    require("output", output, PathLike)
     destination = Destination(output, options["format"], options["force"], options["name"])
     opened = loading.view(model, How())
     require_graph(opened)

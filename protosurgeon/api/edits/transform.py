@@ -14,6 +14,7 @@ from protosurgeon.api.sources import sources_of
 from protosurgeon.formats.loading import Source
 from protosurgeon.model.model import Model
 from protosurgeon.reports.steps import report_steps
+from protosurgeon.support.arguments import require
 from protosurgeon.surgery.publishing import publish
 from protosurgeon.transforms import catalog
 from protosurgeon.transforms.running import run_recipe
@@ -32,6 +33,7 @@ def transform(
         model: The model to transform.
         transforms: A recipe in the syntax of the Graph Transform Tool, or a list of its parts.
     """
+    require("transforms", transforms, str | Iterable[str])
     recipe = transforms if isinstance(transforms, str) else " ".join(transforms)
     bound = catalog.bind(recipe, catalog.catalog(path_list(options["plugin"])))
     sources = sources_of([model], options)
@@ -54,4 +56,5 @@ def list_transforms(plugin: Paths = None) -> dict[str, str]:
     Args:
         plugin: The Python files whose transforms to list too.
     """
+    require("plugin", plugin, Paths)
     return catalog.describe(catalog.with_lowerings(catalog.catalog(path_list(plugin))))

@@ -1,10 +1,10 @@
 """The options of each verb."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Optional
+from typing import TYPE_CHECKING, Annotated, Any
 
 from protosurgeon.api.options.declaration import Option
-from protosurgeon.api.options.parsing import Names, Paths, Shares
+from protosurgeon.api.options.parsing import Name, Names, Paths, Shares
 from protosurgeon.api.options.shared import (
     Feeding,
     Fetching,
@@ -32,7 +32,6 @@ from protosurgeon.support.choices import (
 from protosurgeon.support.paths import PathLike
 
 if TYPE_CHECKING:
-    from protosurgeon.formats.loading import Source
     from protosurgeon.model.model import Model
 
 _ExposeState = Annotated[bool, Option("Make carried state an input and an output.", default=False)]
@@ -60,7 +59,7 @@ class DrawOptions(Loading, total=False):
     radius: Annotated[
         int, Option("How many edges away a neighbor may be.", "N", default=2, minimum=0)
     ]
-    against: Annotated[Optional["Source"], Option("Color what changed since this model.", "OTHER")]
+    against: Annotated[Any, Option("Color what changed since this model.", "OTHER")]
     shade: Annotated[
         CostName | None, Option("Shade each box by what it costs.", "COST", noun="cost")
     ]
@@ -101,7 +100,7 @@ class ConvertOptions(InferShapesOptions, total=False):
 class MergeOptions(Fetching, Rewriting, total=False):
     scope: Annotated[Names, Option("Each model's scope, in order.", "NAME")]
     connect: Annotated[
-        Mapping[str, str] | Iterable[str] | None,
+        Mapping[Name, Name] | str | Iterable[str] | None,
         Option("Feed a tensor of one model from another's: dec/z=enc/logits.", "INPUT=TENSOR"),
     ]
     share: Annotated[
@@ -114,7 +113,7 @@ class MergeOptions(Fetching, Rewriting, total=False):
 
 class EnsembleOptions(Narrowing, Rewriting, total=False):
     weights: Annotated[
-        str | Sequence[float] | None, Option("Each model's weight. Equal by default.", "W,W")
+        str | Sequence[float | str] | None, Option("Each model's weight. Equal by default.", "W,W")
     ]
     input_collections: Annotated[Names, Option("The collections that hold the inputs.", "KEYS")]
     output_collections: Annotated[Names, Option("The collections that hold the outputs.", "KEYS")]

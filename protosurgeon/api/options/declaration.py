@@ -9,6 +9,7 @@ from types import UnionType
 from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
 
 from protosurgeon.errors import SurgeryError
+from protosurgeon.support import arguments
 from protosurgeon.support.wording import not_found
 
 
@@ -63,6 +64,10 @@ class Keyword(NamedTuple):
 
     def require_valid(self, value: Any) -> None:
         """Refuses a value that is wrong for every model."""
+        is_scalar = any(scalar in self.alternatives for scalar in (bool, int, float))
+        if not is_scalar and not arguments.fits(value, self.type):
+            expected = arguments.describe(self.type)
+            raise SurgeryError(f"{self.flag} takes {expected}, not {arguments.show(value)}.")
         if self.choices and value not in self.choices:
             raise not_found(self.option.noun or self.name, str(value), self.choices)
         if self.type is bool and value not in (True, False):

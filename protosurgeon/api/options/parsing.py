@@ -17,7 +17,7 @@ Names: TypeAlias = Name | Iterable[Name] | None
 """One name, several between commas, or a list."""
 Paths: TypeAlias = PathLike | Iterable[PathLike] | None
 """One path, or a list."""
-Shares: TypeAlias = Mapping[str, Names] | Iterable[str] | None
+Shares: TypeAlias = Mapping[str, Names] | str | Iterable[str] | None
 """The inputs to share, each with or without the tensors that it stands for."""
 
 

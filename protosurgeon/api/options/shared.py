@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, TypedDict
 
 from protosurgeon.api.options.declaration import Keyword, Option, declared_in
-from protosurgeon.api.options.parsing import Names
+from protosurgeon.api.options.parsing import Name, Names
 from protosurgeon.support.choices import Format, TargetName
 from protosurgeon.support.paths import PathLike
 
@@ -73,11 +73,11 @@ class Feeding(TypedDict, total=False):
     """These change the inputs. Each takes a dict by the inputs' names, or texts as shown."""
 
     input_shape: Annotated[
-        Mapping[str, str | Iterable[int | None] | None] | Iterable[str] | None,
+        Mapping[Name, str | Iterable[int | None] | None] | str | Iterable[str] | None,
         Option("An input's shape: x=?,224,224,3.", "NAME=SIZES"),
     ]
     set: Annotated[
-        Mapping[str, Any] | Iterable[str] | None,
+        Mapping[Name, Any] | str | Iterable[str] | None,
         Option("Fix an input's value: is_training=false.", "NAME=VALUE"),
     ]
 

@@ -11,6 +11,7 @@ from protosurgeon.graph.analyses.control_flow import frames_of
 from protosurgeon.model.signatures.infos import RESERVED_PREFIX
 from protosurgeon.model.signatures.interface import DEFAULT_SIGNATURE
 from protosurgeon.model.signatures.signature import Endpoints, Signature
+from protosurgeon.support.arguments import require
 from protosurgeon.support.wording import not_found
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ class Signatures(MutableMapping[str, Signature]):
         return key in self._interface.by_key
 
     def __getitem__(self, key: str) -> Signature:
+        require("key", key, str)
         if key not in self:
             raise not_found("signature", key, self, self._model.origin.quoted_path)
         return self._interface.by_key[key]
@@ -63,6 +65,7 @@ class Signatures(MutableMapping[str, Signature]):
 
     def rename(self, new_keys: Mapping[str, str]) -> None:
         """Gives signatures new keys, all at once."""
+        require("new_keys", new_keys, Mapping[str, str])
         moved: dict[str, Signature] = {}
         for old, new in new_keys.items():
             _require_usable(new)
@@ -107,6 +110,7 @@ class Signatures(MutableMapping[str, Signature]):
         return repr(dict(self))
 
 
-def _require_usable(key: object) -> None:
-    if not isinstance(key, str) or not key or key.startswith(RESERVED_PREFIX):
+def _require_usable(key: str) -> None:
+    require("key", key, str)
+    if not key or key.startswith(RESERVED_PREFIX):
         raise SurgeryError(f"{key!r} cannot be the key of a signature. Choose another.")

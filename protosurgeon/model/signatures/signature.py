@@ -12,6 +12,7 @@ from protosurgeon.graph.node import Node, TensorLike
 from protosurgeon.graph.renaming import Renaming
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.runtime.schemas import SignatureDef
+from protosurgeon.support.arguments import require
 
 
 def _dropping_the_index(method: Callable[..., Any]) -> Any:
@@ -38,6 +39,7 @@ class Endpoints(dict[str, str]):
 
     @staticmethod
     def of(tensors: Mapping[str, TensorLike]) -> Endpoints:
+        require("tensors", tensors, Mapping[str, TensorLike])
         return Endpoints({key: _name_of(tensor) for key, tensor in tensors.items()})
 
     def __setitem__(self, key: str, tensor: TensorLike) -> None:

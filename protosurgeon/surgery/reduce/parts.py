@@ -16,6 +16,8 @@ from protosurgeon.ops import kinds
 from protosurgeon.passes.inputs import cut
 from protosurgeon.surgery.trimming import trim
 
+_READING_WEIGHTS = kinds.IDENTITIES | {"ReadVariableOp"}
+
 
 class Parts:
     """The parts of one model.
@@ -25,18 +27,23 @@ class Parts:
     are never cut off, but come along with the steps that need them.
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, with_constants: bool = False) -> None:
+        """`with_constants` also makes steps of the nodes that compute on weights alone."""
         self.model = model
         graph = model.graph
-        self._outputs = {
-            tensor for name in model.outputs.values() for tensor in model.tensors_of(name)
-        }
+        declared = [tensor for name in model.outputs.values() for tensor in model.tensors_of(name)]
+        # A Merge also tells which input it took, and a cond that gives that out cannot be opened.
+        self._outputs = {one for one in declared if one.node.op != "Merge" or one.port == 0}
         nodes = execution_order(graph[name] for name in model.outputs.values())
         sources = [node for node in nodes if _is_source(node)]
-        self._varying = walks.downstream(sources) or dict.fromkeys(nodes)
-        self.steps = [node for node in nodes if self._is_step(node)]
+        varying = walks.downstream(sources)
+        if with_constants:
+            nodes = [node for node in nodes if node in varying or node.op not in _READING_WEIGHTS]
+        else:
+            nodes = [node for node in nodes if node in varying]
+        self.steps = [node for node in nodes if _could_be_last(node)]
         """The steps in execution order."""
-        self._is_a_step = set(self.steps)
+        self._cuttable = {node for node in self.steps if node in varying}
 
     def made_of(self, steps: Sequence[Node]) -> Model:
         """Returns a new model that has only these steps, and what they cannot do without."""
@@ -62,19 +69,14 @@ class Parts:
         part.inputs = {node.name: node.name for node in placeholders}
         return part
 
-    def _is_step(self, node: Node) -> bool:
-        if node not in self._varying or node.op in kinds.PLACEHOLDERS or node.op == "Const":
-            return False
-        return any(_can_fetch(tensor) for tensor in node.outputs)
-
     def _producers_to_keep(self, node: Node) -> list[Node]:
         """Returns the producers that a part has to have, since no placeholder can stand in."""
         kept = [
             tensor.node
             for tensor in node.inputs
-            if tensor.node not in self._is_a_step or not _can_feed(tensor)
+            if tensor.node not in self._cuttable or not _can_feed(tensor)
         ]
-        return kept + [control for control in node.controls if control not in self._is_a_step]
+        return kept + [control for control in node.controls if control not in self._cuttable]
 
     def _results(self, step: Node, members: Collection[Node]) -> list[Tensor]:
         """Returns the outputs of a step that the rest of the model reads, or gives out."""
@@ -86,6 +88,12 @@ class Parts:
         ]
         is_used_inside = any(consumer in members for consumer in step.consumers)
         return results if results or is_used_inside else fetchable[:1]
+
+
+def _could_be_last(node: Node) -> bool:
+    if node.op in kinds.PLACEHOLDERS or node.op == "Const":
+        return False
+    return any(_can_fetch(tensor) for tensor in node.outputs)
 
 
 def _has_any_outside(nodes: Iterable[Node], members: Collection[Node]) -> bool:
@@ -107,6 +115,8 @@ def _can_feed(tensor: Tensor) -> bool:
     """Tells whether a placeholder would do. For sizes, it would leave later shapes unknown."""
     if tensor.dtype is None or not _can_fetch(tensor):
         return False
+    if tensor.dtype == "bool" and tensor.node.op in kinds.IDENTITIES:
+        return False  # The Switches of one cond read its predicate through different identities.
     holds_sizes = tensor.node.graph.analyses.shapes.sizes_in(tensor) is not None
     return not holds_sizes and tensor.node.op not in kinds.SHAPE_READERS
 

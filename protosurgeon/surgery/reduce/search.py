@@ -33,7 +33,10 @@ class Search:
     def shrink(self, model: Model) -> Model:
         """Returns the smallest failing part, which may come from inside a loop or a branch."""
         while True:
-            model = self._smallest_part(model)
+            model = self._smallest_part(Parts(model))
+            finer = Parts(model, with_constants=True)
+            if len(finer.steps) > len(Parts(model).steps):
+                model = self._smallest_part(finer)
             opened = next((one for one in _opened(model) if self._fails(one.copy())), None)
             if opened is None:
                 return model
@@ -43,21 +46,19 @@ class Search:
         self.tries += 1
         return bool(self._test(model))
 
-    def _smallest_part(self, model: Model) -> Model:
-        parts = Parts(model)
-
+    def _smallest_part(self, parts: Parts) -> Model:
         def fails(steps: Sequence[Node]) -> bool:
             return self._fails(parts.made_of(steps))
 
         if not parts.steps:
-            return model
+            return parts.model
         steps = _shortest_prefix(parts.steps, fails)
         steps = _only_among(walks.upstream(steps[-1:]), steps, fails)
         steps = _shortest_suffix(steps, fails)
         steps = _only_among(walks.downstream(steps[:1]), steps, fails)
         if len(steps) <= len(parts.steps).bit_length():
             steps = _without_bystanders(steps, fails)
-        return model if steps == parts.steps else parts.made_of(steps)
+        return parts.model if steps == parts.steps else parts.made_of(steps)
 
 
 _Fails: TypeAlias = Callable[[Sequence[Node]], bool]
