@@ -49,7 +49,7 @@ def to_float16(model: Model, manager: PassManager, changes: Changes, options: Ve
         peaks = _peaks(model, changes, options)
     except SurgeryError as error:
         raise SurgeryError(
-            f"--precision float16 runs the model, to see which values fit. {error}"
+            f"--precision float16 runs the model, on --feeds or else on generated inputs. {error}"
         ) from error
 
     def is_in_range(tensor: Tensor) -> bool:
