@@ -37,6 +37,7 @@ _OPEN_LENGTH = 64
 def to_float32(model: Model, manager: PassManager) -> None:
     """Undoes mixed precision, and simplifies what the casts stood in the way of."""
     if changed := precision.widen_halves(model.graph):
+        manager.forget_sizes()
         manager.record("widen_halves", changed)
         manager.run_to_fixed_point(standard.PASSES)
     else:
@@ -58,6 +59,7 @@ def to_float16(model: Model, manager: PassManager, changes: Changes, options: Ve
 
     changed = precision.halve(model.graph, is_in_range=is_in_range)
     if changed:
+        manager.forget_sizes()
         manager.record("halve", changed)
     seen = "generated inputs. --feeds gives real ones" if options["feeds"] is None else "your feeds"
     model.notes.append(f"Put {count(changed, 'node')} in float16, going by the values on {seen}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from protosurgeon.api.changes import Changes
@@ -22,8 +23,11 @@ def prove_new_sizes(result: Model, sources: Sources, changes: Changes, settings:
     """
     if not changes.input_shape:
         return
-    from protosurgeon.verification.resizing import prove_rewritten
+    from protosurgeon.verification.resizing import prove_rebuilt, prove_rewritten
 
+    if result.origin.is_built_anew and sources.hows[0].input_shape:
+        as_saved = sources._replace(hows=[replace(how, input_shape={}) for how in sources.hows])
+        result.notes += prove_rebuilt(as_saved.load()[0], sources.load()[0], settings)
     if source := changes.before_resizing:
         result.notes.append(prove_rewritten(source, changes.input_shape, changes.values, settings))
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from protosurgeon.api.options.parsing import name_list
+from protosurgeon.api.options.parsing import input_shapes, name_list
 from protosurgeon.api.options.shared import Loading
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import loading
@@ -90,6 +90,7 @@ def sources_of(given: Sequence[Source], options: Loading, needs_graph: bool = Tr
             assets=assets or None,
             allow_code=options["allow_code"],
             custom_objects=custom_objects or None,
+            input_shape=input_shapes(options.get("input_shape")),
         )
         hows.append(how)
     return Sources(given, hows, needs_graph)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -17,6 +17,7 @@ from protosurgeon.model.model import Model
 from protosurgeon.model.origin import Origin
 from protosurgeon.model.package import Package
 from protosurgeon.model.signatures.interface import DEFAULT_SIGNATURE
+from protosurgeon.ops.shapes import Shape
 from protosurgeon.runtime.checkpoints import Checkpoint
 from protosurgeon.runtime.schemas import GraphDef, MetaGraphDef, SavedModel
 from protosurgeon.support.files import explained, require_no_exchange
@@ -42,6 +43,8 @@ class How:
     assets: PathLike | None = None
     allow_code: bool = False
     custom_objects: PathLike | None = None
+    input_shape: Mapping[str, Shape] = field(default_factory=dict, compare=False)
+    """The shapes at which a Keras file is built anew. Other sources are loaded as they are."""
 
 
 def load(source: Source, how: How) -> Model:
@@ -286,7 +289,7 @@ def _open_keras(path: Path, how: How) -> Model:
     from protosurgeon.formats import keras
     from protosurgeon.runtime.keras_export import Request
 
-    request = Request(str(path.absolute()), how.allow_code)
+    request = Request(str(path.absolute()), how.allow_code, input_shape=dict(how.input_shape))
     if how.custom_objects:
         code = as_path(how.custom_objects)
         if not code.is_file():
@@ -301,7 +304,11 @@ def _open_keras(path: Path, how: How) -> Model:
     export = keras.export(request)
     model = _open(export.path, How(assets=how.assets))
     keras.name_after_layers(model, export.layers)
-    return _detached(model, Origin("keras", path, file=path, temporary_files=(export,)))
+    origin = Origin("keras", path, file=path, temporary_files=(export,))
+    if export.is_built_anew:
+        origin.is_built_anew = True
+        model.notes.append("Keras has built the model anew at that shape.")
+    return _detached(model, origin)
 
 
 def _is_keras_weights(path: Path) -> bool:

@@ -179,7 +179,7 @@ def _retypable(graph: Graph, dtypes: Collection[DType]) -> list[Node]:
 def _has_dtype(node: Node, dtypes: Collection[DType]) -> bool:
     """Tells whether a node's attrs name one of some dtypes, or its function may."""
     enums = {dtype.enum for dtype in dtypes}
-    attrs = node.proto.attr.values()
+    attrs = node.header.attr.values()
     in_attrs = any(attr.type in enums or not enums.isdisjoint(attr.list.type) for attr in attrs)
     is_direct_call = node.op in node.graph.library
     return in_attrs or is_direct_call
@@ -219,7 +219,7 @@ def _set_dtypes(node: Node, old: Collection[DType], new: DType) -> None:
         node.unchecked.become_constant(node.value.astype(new.numpy), new)
         return
     enums = {dtype.enum for dtype in old}
-    with node.unchecked.editing() as proto:
+    with node.unchecked.editing_header() as proto:
         proto.ClearField("experimental_type")
         for attr in proto.attr.values():
             if attr.type in enums:
@@ -259,7 +259,7 @@ def _cast_inputs(node: Node, casts: dict[tuple[Tensor, DType], Tensor]) -> None:
             continue
         if (tensor, wanted) not in casts:
             casts[tensor, wanted] = _cast(tensor, wanted)
-        with node.unchecked.editing() as proto:
+        with node.unchecked.editing_header() as proto:
             proto.input[index] = casts[tensor, wanted].reference
 
 

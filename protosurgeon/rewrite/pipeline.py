@@ -154,6 +154,10 @@ class PassManager:
         step.nodes += self.size.nodes - before.nodes
         step.bytes += self.size.bytes - before.bytes
 
+    def forget_sizes(self) -> None:
+        """Has the constants measured again, after an edit that has changed some in place."""
+        self._bytes = {}
+
     def _survey(self) -> None:
         """Notes the size of the graph, and the ops in it and in each of its bodies."""
         graphs = self.graph.with_bodies()

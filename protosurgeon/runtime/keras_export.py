@@ -65,8 +65,10 @@ def export(request: Request, folder: Path) -> dict[str, Any]:
         ) from error
     layers = _layer_names(keras, model)
     if resized:
-        outputs = archive.serve.get_concrete_function().structured_outputs
-        shapes.require_batch(model.inputs, list(outputs.values()), layers["outputs"])
+        serve = import_module("tensorflow").function(serving_function(keras, model))
+        outputs = serve.get_concrete_function(*input_specs(model)).structured_outputs
+        in_order = [outputs[f"out{index}"] for index in range(len(outputs))]
+        shapes.require_batch(model.inputs, in_order, layers["outputs"])
     return {**layers, "is_built_anew": resized is not None}
 
 

@@ -264,7 +264,7 @@ def adjust_inputs(
     }
     resized = resize(new_shapes, [model.graph[name] for name in outputs])
     if resized.edited:
-        model.notes.append(f"Rewrote the sizes in {listing(resized.edited)}.")
+        model.notes.append(f"Rewrote the sizes in {listing(resized.edited, most=2)}.")
     for name, value in values.items():
         pinned = model.tensor(name, model.inputs)
         feeding.pin(pinned, value)

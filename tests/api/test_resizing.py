@@ -106,6 +106,28 @@ def test_a_keras_saved_model_runs_all_of_the_new_steps(recurrent, shape, tmp_pat
     assert_close(loaded.serve(normal(2, 9, 3)), expected)
 
 
+def test_a_keras_file_is_built_anew(recurrent, tmp_path):
+    model, expected = recurrent
+    model.save(tmp_path / "model.keras")
+    result = ps.freeze(tmp_path / "model.keras", input_shape="x=2,9,3")
+    assert "Keras has built the model anew at that shape." in result.notes
+    assert_close(run(result, "y", {"x": normal(2, 9, 3)}), expected)
+
+
+def test_a_keras_file_takes_a_new_batch_and_proves_it(tmp_path):
+    layers = [
+        keras.Input((2, 6), 1, name="x"),
+        keras.layers.Flatten(),
+        keras.layers.Dense(2, name="y"),
+    ]
+    model = keras.Sequential(layers)
+    model.set_weights([KERNEL, np.zeros(2)])
+    model.save(tmp_path / "model.keras")
+    result = ps.freeze(tmp_path / "model.keras", input_shape="x=?,2,6", verify=True)
+    assert "The new batch gives the source's numbers, row by row." in result.notes
+    assert_close(run(result, "y", {"x": X}), EXPECTED)
+
+
 @production.each_model(lambda model: model.name in ("selfie", "ssd_tf1"))
 def test_a_production_model_takes_an_open_batch(model):
     shape = (None, *model.shape[1:])

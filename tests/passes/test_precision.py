@@ -45,6 +45,7 @@ def test_products_go_to_half_and_the_ends_and_sums_stay():
         expected = run(source, name, {"x": IMAGES})
         assert_near(actual, expected)
         assert result.costs[name] == pytest.approx(np.abs(actual - expected).max(), rel=0.5)
+    assert [step.bytes for step in result.steps if step.name == "halve"] == [-2 * (108 + 4 + 20)]
     assert any("largest error" in note for note in result.notes)
 
 

@@ -42,8 +42,8 @@ def require_batch(inputs: Sequence[Any], outputs: Sequence[Any], names: Sequence
     for name, output in zip(names, outputs, strict=True):
         if output.shape and output.shape[0] is not None and output.shape[0] not in batches:
             raise SurgeryError(
-                f"at that shape its output '{name}' has {output.shape[0]} rows, so a layer "
-                "holds the old size. Give that layer an open size, and save the model again"
+                f"at that shape its output '{name}' starts with the size {output.shape[0]}, so a "
+                "layer holds the old batch. Give that layer an open size, and save the model again"
             )
 
 

@@ -105,10 +105,8 @@ def _is_asserted(condition: Node) -> bool:
         return node.consumers if node is condition or node.op in _PASSING_A_CHECK else []
 
     reached = walks.reach([condition], following)
-    protos = [node.proto for node in reached]
-    for function in condition.graph.library.reachable_from(protos):
-        protos += function.node_protos()
-    return any(proto.op == "Assert" for proto in protos)
+    headers = condition.graph.library.with_callees([node.header for node in reached])
+    return any(header.op == "Assert" for header in headers)
 
 
 def _by_equation(step: Step, equation: str) -> Facts:

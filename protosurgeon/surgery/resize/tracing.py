@@ -206,7 +206,7 @@ class _Tracer:
                 copy = library.duplicate(function.name, "resized")
                 for proto in copy.node_protos():
                     self._call_counts.update(library.called_by(proto))
-                with node.unchecked.editing() as proto:
+                with node.unchecked.editing_header() as proto:
                     if node.op in calls.CALLERS:
                         calls.mentions(node)[position].name = copy.name
                     else:
