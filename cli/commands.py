@@ -43,18 +43,20 @@ def check(model: Model, json: Json = False, **options: Any) -> None:
     """
     with progress():
         faults = ps.check(model, **options)
-    found = {"ok": not faults, "faults": faults} if json else _list_faults(faults)
+    facts = {"ok": not faults, "faults": faults, "notes": faults.notes}
+    found = facts if json else _list_faults(faults)
     report_finding(found, json, has_found=bool(faults))
 
 
-def _list_faults(faults: "list[ps.Fault]") -> str:
+def _list_faults(faults: "ps.Faults") -> str:
+    notes = [f"note: {note}" for note in faults.notes]
     if not faults:
-        return "No faults."
+        return terminal.lines([*notes, "No faults."])
     total = f"{count(len(faults), 'fault')}."
     if len(faults) > _FAULTS_SHOWN:
         total += f" The first {_FAULTS_SHOWN} are above; --json has all."
     shown = [str(fault) for fault in faults[:_FAULTS_SHOWN]]
-    return terminal.lines([*shown, total])
+    return terminal.lines([*notes, *shown, total])
 
 
 def convert(model: Model, json: Json = False, **options: Any) -> None:

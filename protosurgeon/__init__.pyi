@@ -28,6 +28,7 @@ from protosurgeon.errors import RunError as RunError
 from protosurgeon.errors import SurgeryError as SurgeryError
 from protosurgeon.errors import VerificationError as VerificationError
 from protosurgeon.graph.check import Fault as Fault
+from protosurgeon.reports.faults import Faults as Faults
 from protosurgeon.graph.graph import Graph as Graph
 from protosurgeon.graph.node import Node as Node
 from protosurgeon.graph.tensor import Tensor as Tensor

@@ -121,7 +121,14 @@ def _load(data: bytes) -> None:
 
 def run_here(data: bytes, values: Sequence[Any]) -> list[Any]:
     """Runs a file in this process, which is meant to be the child."""
-    interpreter = _interpreter(data)
+    try:
+        return _invoke(_interpreter(data), values)
+    except Exception:
+        _interpreter.cache_clear()  # After one failure, it would fail on any input.
+        raise
+
+
+def _invoke(interpreter: Any, values: Sequence[Any]) -> list[Any]:
     indices = [details["index"] for details in interpreter.get_input_details()]
     for index, value in zip(indices, values, strict=True):
         interpreter.resize_tensor_input(index, value.shape)

@@ -10,8 +10,9 @@ from protosurgeon.errors import SurgeryError
 from protosurgeon.formats.saving import Destination
 from protosurgeon.support.paths import PathLike, as_path
 from protosurgeon.support.wording import listing, not_found
-from protosurgeon.targets import ml_agents
+from protosurgeon.targets import gpu_delegate, ml_agents
 from protosurgeon.targets.backends.graphdef import GraphDefBackend
+from protosurgeon.targets.backends.litert import detection
 from protosurgeon.targets.backends.litert.backend import LiteRtBackend
 from protosurgeon.targets.backends.onnx.backend import OnnxBackend
 from protosurgeon.targets.backends.unity.backend import BarracudaBackend, SentisBackend
@@ -94,6 +95,8 @@ _ALL = (
         runtime="LiteRT",
         backend=LiteRtBackend(),
         limits=litert.LIMITS,
+        default_outputs=detection.post_process_outputs,
+        hardware_notes=gpu_delegate.notes,
         float_limits=[litert.FAKE_QUANTIZATION],
     ),
     Target(

@@ -37,9 +37,11 @@ def lower(model: Model, target: Target, manager: PassManager) -> None:
     for limit in target.all_limits:
         for rule in limit.last_lowerings:
             manager.run(_where_refused(rule, limit))
+    manager.run_to_fixed_point(target.backend.last_passes)
     drop_unused_functions(graph)
     _forget_recorded_shapes(graph)
     declare_all_shapes(graph)
+    annotate_arguments(graph)
     # The importers of TensorFlow 1.4 and 1.7 fail on a node that comes before its inputs.
     graph.unchecked.reorder(graph.topological())
     target.backend.after_lowering(target, model)

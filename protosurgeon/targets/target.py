@@ -16,6 +16,10 @@ def _no_outputs(model: Model) -> list[str]:
     return []
 
 
+def _no_notes(data: bytes) -> list[str]:
+    return []
+
+
 def _pin_nothing(model: Model, kept: Collection[str]) -> dict[str, Any]:
     return {}
 
@@ -35,6 +39,8 @@ class Target:
     """Lists further limits, which do not hold for a file that computes in integers."""
     default_outputs: Callable[[Model], list[str]] = _no_outputs
     """Finds the outputs that the runtime looks up by name, for a model that declares none."""
+    hardware_notes: Callable[[bytes], list[str]] = _no_notes
+    """Says what would keep a converted file off the runtime's faster hardware."""
     pin_inputs: Callable[[Model, Collection[str]], dict[str, Any]] = _pin_nothing
     """Sets the inputs that the runtime always feeds alike, but for some, and returns the values."""
 

@@ -14,7 +14,7 @@ REFUSED_BY_BOTH = {
 }
 REFUSALS = {
     "onnx": {**REFUSED_BY_BOTH, "utensor_quant_conv": "eight bits"},
-    "litert": {**REFUSED_BY_BOTH, "mtcnn_full_pipeline": "NonMaxSuppression"},
+    "litert": REFUSED_BY_BOTH,
 }
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
-from protosurgeon.api import quantizing, verifying_files
+from protosurgeon.api import quantizing, signature_files, verifying_files
 from protosurgeon.api.changes import Changes, narrow
 from protosurgeon.api.edits.optimize import simplify_for_inference
 from protosurgeon.api.options.by_verb import ExportOptions
@@ -16,16 +17,19 @@ from protosurgeon.api.results import require_sound
 from protosurgeon.api.sources import Sources, sources_of
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats.loading import Source
-from protosurgeon.graph.check import Fault
 from protosurgeon.model.model import Model
+from protosurgeon.model.signatures.interface import left_out
+from protosurgeon.model.signatures.signature import Signature
 from protosurgeon.passes import training
 from protosurgeon.passes.control_flow.inline import inline_calls
+from protosurgeon.reports.faults import Faults
 from protosurgeon.reports.steps import report_steps
 from protosurgeon.rewrite.pipeline import PassManager
+from protosurgeon.support.wording import listing
 from protosurgeon.surgery.endpoints import keep_main_signature
 from protosurgeon.surgery.simplify import make_runnable
 from protosurgeon.surgery.trimming import trim
-from protosurgeon.targets import advice, catalog, cuts, obstacles
+from protosurgeon.targets import advice, catalog, custom_ops, cuts, obstacles
 from protosurgeon.targets.backends.backend import ExportedFile
 from protosurgeon.targets.lowering import lower
 from protosurgeon.targets.obstacles import ObstacleError
@@ -57,13 +61,45 @@ def export(model: Source, **options: Unpack[ExportOptions]) -> Model:
     if options["output"] is not None:
         destination = catalog.destination(target, options["output"], None, options["force"])
         sources.protect_from(destination)
-    with sources.blaming_faults(), _advising_a_cut(sources, target, options):
+    with sources.blaming_faults():
         (result,) = sources.load(destination)
-        file = _make_file(result, sources, target, options)
+        if signatures := signature_files.to_export(result, target, options):
+            file = _make_joined_file(result, signatures, sources, target, options)
+        else:
+            with _advising_a_cut(sources, target, options):
+                file = _make_file(result, sources, target, options)
         result.exported = file.data
         if destination:
             file.write(destination)
         return result
+
+
+def _make_joined_file(
+    model: Model,
+    signatures: Mapping[str, Signature],
+    sources: Sources,
+    target: Target,
+    options: ExportOptions,
+) -> ExportedFile:
+    """Exports each signature by itself, and joins the files. Only the main one has to succeed."""
+    main_key, *other_keys = signatures
+    shares = {key: signature_files.options_for(key, signatures, options) for key in signatures}
+    main_sources = signature_files.sources_for(main_key, sources)
+    signature_files.keep_only(main_key, model)
+    with _advising_a_cut(main_sources, target, shares[main_key]):
+        files = [_make_file(model, main_sources, target, shares[main_key])]
+
+    for key in other_keys:
+        own_sources = signature_files.sources_for(key, sources)
+        (other,) = own_sources.load()
+        signature_files.keep_only(key, other)
+        try:
+            files.append(_make_file(other, own_sources, target, shares[key]))
+        except SurgeryError as error:
+            model.notes.append(left_out([key], " ".join(str(error).split())))
+        else:
+            signature_files.add_report(model, key, other)
+    return target.backend.joined(files)
 
 
 def _make_file(
@@ -75,13 +111,38 @@ def _make_file(
     _lower(model, target, manager)
     require_sound(model, sources)
     file = target.convert(model)
-    verifying_files.prove_export(model, file, sources, changes, options)
+    _prove(model, file, sources, target, changes, options)
     if options["quantize"]:
         file = quantizing.quantize(model, file, trained, target, changes, options)
         model.notes += file.notes
     else:
         model.notes += [*file.notes, target.describe_proof(was_verified=options["verify"])]
     return file
+
+
+def _prove(
+    lowered: Model,
+    file: ExportedFile,
+    sources: Sources,
+    target: Target,
+    changes: Changes,
+    options: ExportOptions,
+) -> None:
+    """Verifies a file, up to the inputs of any op that only its runtime has."""
+    ops = target.backend.custom_ops
+    unrunnable = lowered.graph.find(op=ops)
+    if not (unrunnable and options["verify"]):
+        verifying_files.prove_export(lowered, file, sources, changes, options)
+        return
+    stop_before = partial(custom_ops.stop_before, ops=ops)
+    part = lowered.copy()
+    stop_before(part)
+    changes = changes.with_preparation(stop_before)
+    verifying_files.prove_export(part, target.convert(part), sources, changes, options)
+    lowered.verification = part.verification
+    lowered.notes.append(
+        f"TensorFlow cannot run {listing(unrunnable)}, so the model is verified up to its inputs."
+    )
 
 
 def _keep_one_signature(model: Model) -> None:
@@ -97,6 +158,9 @@ def _simplify(
     signature_inputs = list(model.inputs)
     changes = narrow(model, options, infer_shapes=True, default_outputs=target.default_outputs)
     changes = changes.with_values(target.pin_inputs(model, changes.named_inputs))
+    replace_stand_ins = partial(custom_ops.replace_stand_ins, ops=target.backend.custom_ops)
+    replace_stand_ins(model)
+    changes = changes.with_preparation(replace_stand_ins)
     manager, changes = simplify_for_inference(
         model, changes, signature_inputs, freezes=True, expose_state=expose_state
     )
@@ -110,16 +174,17 @@ def _lower(model: Model, target: Target, manager: PassManager) -> None:
     model.notes += training.what_remains(model.graph)
 
 
-def target_faults(sources: Sources, target: Target, options: Narrowing) -> list[Fault]:
+def target_faults(sources: Sources, target: Target, options: Narrowing) -> Faults:
     """Returns a model's obstacles, grouped by op: those that stay, and those that can go."""
     target = target.in_floats()
     in_source = obstacles.find(_as_asked(sources, target, options).graph, target.all_limits)
     try:
         with _advising_a_cut(sources, target, options):
-            _rehearse(sources, target, options)
+            file = _rehearse(sources, target, options)
     except ObstacleError as error:
-        return obstacles.as_faults(in_source, error)
-    return obstacles.as_faults(in_source, None)
+        return Faults(obstacles.as_faults(in_source, error))
+    notes = target.hardware_notes(file.data) if file.data else []
+    return Faults(obstacles.as_faults(in_source, None), notes)
 
 
 def _as_asked(sources: Sources, target: Target, options: Narrowing) -> Model:
@@ -131,12 +196,12 @@ def _as_asked(sources: Sources, target: Target, options: Narrowing) -> Model:
     return source
 
 
-def _rehearse(sources: Sources, target: Target, options: Narrowing) -> None:
+def _rehearse(sources: Sources, target: Target, options: Narrowing) -> ExportedFile:
     """Exports a model only to learn whether it is refused."""
     (model,) = sources.load()
     manager, _ = _simplify(model, target, options, bool(options.get("expose_state")))
     _lower(model, target, manager)
-    target.convert(model)
+    return target.convert(model)
 
 
 @contextmanager

@@ -11,16 +11,17 @@ from protosurgeon.api.options.verb import verb
 from protosurgeon.api.sources import sources_of
 from protosurgeon.formats.loading import Source
 from protosurgeon.graph import names
-from protosurgeon.graph.check import Fault, find_faults
+from protosurgeon.graph.check import find_faults
 from protosurgeon.model.model import Model
 from protosurgeon.reports import integrity
+from protosurgeon.reports.faults import Faults
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
 @verb(CheckOptions)
-def check(model: Source, **options: Unpack[CheckOptions]) -> list[Fault]:
+def check(model: Source, **options: Unpack[CheckOptions]) -> Faults:
     """Returns a model's structural faults or, if it has none, what a target would refuse.
 
     Args:
@@ -36,16 +37,19 @@ def check(model: Source, **options: Unpack[CheckOptions]) -> list[Fault]:
         (opened,) = sources.view()
         if faults := find_faults(opened.graph, every_attr=True):
             _require_names(opened, options)
-            return faults
+            return Faults(faults)
         if target:
+            from protosurgeon.api import signature_files
             from protosurgeon.api.edits.export import target_faults
 
+            if signatures := signature_files.to_export(opened, target, options):
+                sources = signature_files.sources_for(next(iter(signatures)), sources)
             return target_faults(sources, target, options)
         asked = _as_asked(opened, options)
         if faults := integrity.signature_faults(asked):
-            return faults
+            return Faults(faults)
         integrity.require_values(asked)
-        return []
+        return Faults()
 
 
 def _as_asked(model: Model, options: CheckOptions) -> Model:

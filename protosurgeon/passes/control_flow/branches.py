@@ -166,10 +166,10 @@ class _ConstantArgument(NamedTuple):
 
 
 @graph_pass(calls.BRANCHING | kinds.WHILES)
-def pass_constants_down(graph: Graph) -> int:
+def pass_constants_down(graph: Graph, max_bytes: int = _MAX_BYTES_TO_PASS_DOWN) -> int:
     """Copies small constants into the bodies of If, Case and While, where they can be folded."""
     callers = graph.find(op=calls.BRANCHING | kinds.WHILES)
-    found = [argument for call in callers for argument in _constant_arguments(call)]
+    found = [argument for call in callers for argument in _constant_arguments(call, max_bytes)]
     if not found:
         return 0
     call_counts = graph.library.call_counts()
@@ -187,17 +187,14 @@ def _results_of(argument: Node) -> Collection[Node]:
     return [consumer for consumer in argument.consumers if consumer.op == "_Retval"]
 
 
-def _constant_arguments(call: Node) -> Iterator[_ConstantArgument]:
+def _constant_arguments(call: Node, max_bytes: int) -> Iterator[_ConstantArgument]:
     """Yields the arguments that a call's functions compute with, and that are small constants."""
     for function, first_input, _, _ in calls.callees(call):
         if function.is_template:
             continue
         for index, tensor in enumerate(call.inputs[first_input:]):
             source = constants.known(tensor)
-            if (
-                not source
-                or constants.measure(source.constant.header).bytes > _MAX_BYTES_TO_PASS_DOWN
-            ):
+            if not source or constants.measure(source.constant.header).bytes > max_bytes:
                 continue
             argument = function.body.arguments[index]
             is_read = any(consumer.op != "_Retval" for consumer in argument.output.consumers)

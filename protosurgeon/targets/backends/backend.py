@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats.saving import Destination
 from protosurgeon.model.model import Model
+from protosurgeon.rewrite.pipeline import Pass
 from protosurgeon.runtime.converters import RunFile
 from protosurgeon.runtime.file_graphs import FileGraph
 from protosurgeon.targets.limits.limit import Limit
@@ -51,6 +52,12 @@ class Backend(ABC):
     """Lists the suffixes that the file may have, with the default first."""
     runner: str
     """Names what runs the file during verification."""
+    holds_signatures = False
+    """Is true where one file can hold several signatures, which `joined` then puts together."""
+    custom_ops: Collection[str] = ()
+    """Names the ops that the runtime has and TensorFlow lacks. They pass through."""
+    last_passes: Sequence[Pass] = ()
+    """Lists the passes that make a lowered graph run better in this format alone."""
 
     @property
     def limits(self) -> Sequence[Limit]:
@@ -94,6 +101,10 @@ class Backend(ABC):
 
     def after_lowering(self, target: Target, model: Model) -> None:  # noqa: B027
         """Gives a lowered model its last spelling in place, or refuses it."""
+
+    def joined(self, files: Sequence[ExportedFile]) -> ExportedFile:
+        """Returns one file with the signatures of some files, where it `holds_signatures`."""
+        raise NotImplementedError
 
     @abstractmethod
     def convert(

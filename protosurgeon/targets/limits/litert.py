@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from protosurgeon.graph.analyses import constants
 from protosurgeon.graph.node import Node
 from protosurgeon.ops import kinds, shapes
+from protosurgeon.passes.control_flow.unused import drop_unused_ports
+from protosurgeon.passes.precision import computes_in_halves, widen_halves
 from protosurgeon.rewrite.rules import Rule
 from protosurgeon.targets.limits import common, control_flow
 from protosurgeon.targets.limits.converters import EVERY_CONVERTER
@@ -22,7 +24,7 @@ from protosurgeon.targets.lowerings import (
     products,
     resizing,
 )
-from protosurgeon.targets.lowerings.features import ordering, segments, slicing
+from protosurgeon.targets.lowerings.features import ordering, segments, slicing, tables
 from protosurgeon.targets.lowerings.numeric import (
     elementwise,
     fused_activations,
@@ -90,6 +92,11 @@ def _may_be_empty(node: Node) -> bool:
     return not shapes.size(node.input(0).shape)
 
 
+def _multiplies_open_rows_by_a_matrix(node: Node) -> bool:
+    has_one_matrix = len(node.input(1).shape or ()) == 2 and shapes.size(node.input(1).shape)
+    return bool(has_one_matrix and _may_be_empty(node) and not node.attrs["adj_x"])
+
+
 def _may_broadcast(node: Node) -> bool:
     return not node.graph.analyses.shapes.have_same_shape(*node.inputs)
 
@@ -142,6 +149,7 @@ FAKE_QUANTIZATION = Limit(
 
 _DTYPES = (
     common.FLOAT64,
+    Limit("computes in half precision", test=computes_in_halves, lowerings=[widen_halves]),
     Limit(
         "has no kernel for its dtype",
         ops=mobile_dtypes.WIDENED_OPS,
@@ -159,6 +167,18 @@ _DTYPES = (
         ops=_ops_of(_INT64_RULES),
         test=lambda node: node.attrs["T"] == "int64",
         lowerings=_INT64_RULES,
+    ),
+    Limit(
+        "may share its table of strings with another",
+        ops=tables.LOOKUPS,
+        test=tables.looks_up_strings,
+        lowerings=[tables.look_up_rows],
+    ),
+    Limit(
+        "is given a table or a variable",
+        ops=kinds.FUNCTIONAL_CONTROL_FLOW,
+        test=lambda node: any(tensor.dtype == "resource" for tensor in node.inputs),
+        lowerings=[drop_unused_ports],
     ),
     Limit(
         "takes only int32 ids",
@@ -204,6 +224,12 @@ _SHAPES = (
         ops=["ReverseSequence"],
         test=_has_open_size,
         lowerings=[ordering.reverse_sequences_by_gathering],
+    ),
+    Limit(
+        "would fail on an empty tensor",
+        ops=products.product_with_a_matrix.ops,
+        test=_multiplies_open_rows_by_a_matrix,
+        lowerings=[products.product_with_a_matrix],
     ),
     Limit("may broadcast", ops=["Atan2"], test=_may_broadcast, lowerings=[elementwise.atan2]),
     Limit(

@@ -10,9 +10,9 @@ from targets.exports import assert_file_is_right, exported, graph_of
 ROOT_2 = np.sqrt(2)
 
 
-def ops_between_layers(activation, folder):
-    """Checks the file of an activation between two layers, and returns its other ops."""
-    source = graph_of(lambda x: activation(x @ normal(4, 8)) @ normal(8, 3), (None, 4))
+def ops_of_activation(activation, folder):
+    """Checks the file of an activation behind a layer, and returns its other ops."""
+    source = graph_of(lambda x: activation(x @ normal(4, 8)), (None, 4))
     path = exported(source, "litert", folder, verify=False)
     assert_file_is_right(path, "litert", source, normal(9, 4) * 2)
     return [op for op in litert_ops(path) if op != "FULLY_CONNECTED"]
@@ -31,7 +31,7 @@ def ops_between_layers(activation, folder):
     ],
 )
 def test_gelu_is_one_builtin(gelu, tmp_path):
-    assert ops_between_layers(gelu, tmp_path) == ["GELU"]
+    assert ops_of_activation(gelu, tmp_path) == ["GELU"]
 
 
 @pytest.mark.parametrize(
@@ -40,11 +40,16 @@ def test_gelu_is_one_builtin(gelu, tmp_path):
         keras.activations.hard_silu,
         lambda x: x * tf.nn.relu6(x + 3) / 6,
         lambda x: tf.nn.relu6(3 + x) / 6 * x,
-        lambda x: 0.16 * x * tf.nn.relu6(x + 3),
+        lambda x: x * tf.nn.relu6(x + 3) * 0.5 / 3,
     ],
 )
-def test_hard_swish_is_one_builtin_whatever_its_factor(hard_swish, tmp_path):
-    assert ops_between_layers(hard_swish, tmp_path) == ["HARD_SWISH"]
+def test_hard_swish_is_one_builtin(hard_swish, tmp_path):
+    assert ops_of_activation(hard_swish, tmp_path) == ["HARD_SWISH"]
+
+
+def test_another_factor_is_kept(tmp_path):
+    compute = lambda x: 0.16 * x * tf.nn.relu6(x + 3)
+    assert ops_of_activation(compute, tmp_path) == ["HARD_SWISH", "MUL"]
 
 
 def gelu_whose_gate_has_another_use(x):
@@ -56,6 +61,7 @@ def gelu_whose_gate_has_another_use(x):
     "other",
     [
         gelu_whose_gate_has_another_use,
+        lambda x: x * (0.5 + tf.erf(x / ROOT_2) / 2) + tf.sin(x * 0.5),
         lambda x: 0.5 * x * (1 + tf.erf(x)),
         lambda x: 0.5 * x * (1 - tf.erf(x / ROOT_2)),
         lambda x: 0.5 * (x + 1) * (1 + tf.erf(x / ROOT_2)),
@@ -66,4 +72,4 @@ def gelu_whose_gate_has_another_use(x):
     ],
 )
 def test_a_function_that_only_looks_alike_is_left_as_it_is(other, tmp_path):
-    assert not {"GELU", "HARD_SWISH"} & set(ops_between_layers(other, tmp_path))
+    assert not {"GELU", "HARD_SWISH"} & set(ops_of_activation(other, tmp_path))

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from protosurgeon.graph import names
 from protosurgeon.model.model import Model
 from protosurgeon.model.signatures.interface import DEFAULT_SIGNATURE
 from protosurgeon.runtime import converters, litert_files
 from protosurgeon.runtime.file_graphs import LitertGraph
+from protosurgeon.support.wording import listing
 from protosurgeon.targets.backends.backend import ExportedFile, Quantization
 from protosurgeon.targets.backends.converting import Conversion, ConvertingBackend, Encoded
-from protosurgeon.targets.backends.litert import endpoints
+from protosurgeon.targets.backends.litert import (
+    detection,
+    empty_batches,
+    endpoints,
+    signatures,
+    weights,
+)
 from protosurgeon.targets.lowerings.numeric import fused_activations
 
 if TYPE_CHECKING:
@@ -25,6 +32,9 @@ class LiteRtBackend(ConvertingBackend):
     suffixes = (".tflite", ".lite")
     runner = "ai-edge-litert"
     needs_input_ranks = True
+    holds_signatures = True
+    custom_ops = (detection.POST_PROCESS,)
+    last_passes = weights.PASSES
 
     def quantization(self, name: str) -> Quantization:
         return Quantization(name)
@@ -37,6 +47,10 @@ class LiteRtBackend(ConvertingBackend):
         for graph in model.graph.with_bodies():
             fused_activations.fusable_gelu(graph)
             fused_activations.fusable_hard_swish(graph)
+            empty_batches.pad_empty_batches(graph)
+
+    def joined(self, files: Sequence[ExportedFile]) -> ExportedFile:
+        return exported_file(signatures.joined([file.data for file in files if file.data]))
 
     def encode(self, conversion: Conversion) -> Encoded:
         model = conversion.model
@@ -44,12 +58,20 @@ class LiteRtBackend(ConvertingBackend):
             model.graph.to_graph_def(),
             [names.node_of(name) for name in conversion.inputs.values()],
             list(conversion.outputs.values()),
+            allow_custom_ops=bool(model.graph.find(op=self.custom_ops)),
             in_float16=conversion.quantization is not None,
         )
         file = litert_files.unpacked(data)
+        self._require_known_ops(file)
         endpoints.set_labels(file, [*conversion.inputs, *conversion.outputs])
         endpoints.sign(file, model.interface.keys_of(model.interface.main) or [DEFAULT_SIGNATURE])
         return _opened(litert_files.serialized(file))
+
+    def _require_known_ops(self, file: Any) -> None:
+        """Refuses the ops that the converter passes through, once it may pass any."""
+        custom = {code.customCode.decode() for code in file.operatorCodes or () if code.customCode}
+        if unknown := custom.difference(self.custom_ops):
+            raise converters.UnconvertedError(f"LiteRT lacks {listing(sorted(unknown))}.", unknown)
 
 
 def exported_file(data: bytes, notes: Sequence[str] = ()) -> ExportedFile:

@@ -15,7 +15,8 @@ from protosurgeon.ops import kinds
 from protosurgeon.rewrite.patterns import op
 from protosurgeon.rewrite.rules import rule
 
-_SCALAR_OPS = kinds.ADDITIONS | {"Sub", "Mul", "RealDiv"}
+_SCALING_OPS = ("Mul", "RealDiv")
+_SCALAR_OPS = kinds.ADDITIONS | {"Sub", *_SCALING_OPS}
 _ROUNDING = 1e-5
 """Allows for a constant that is typed with five digits."""
 
@@ -100,9 +101,16 @@ def _is_close(a: float, b: float) -> bool:
     return math.isclose(a, b, rel_tol=_ROUNDING)
 
 
+def _has_other_multiple(found: _Gated) -> bool:
+    """Returns whether x is scaled for another use, which the converter might merge with ours."""
+    steps = [_step(consumer) for consumer in found.x.consumers]
+    multiples = [step for step in steps if step and step.slope != 1]
+    return len(multiples) > (1 if found.factor == 1 else 2)
+
+
 def _read_gelu(product: Node) -> _Gated | None:
     found = _read(product, "Erf")
-    if found is None or found.inner.offset:
+    if found is None or found.inner.offset or _has_other_multiple(found):
         return None
     # Erf is odd, so both slopes may be negative.
     slope = math.copysign(found.outer.slope, found.outer.slope * found.inner.slope)
@@ -119,25 +127,47 @@ def is_part_of_gelu(erf: Node) -> bool:
     return found is not None and found.gate is erf
 
 
+def _scales(node: Node | None) -> bool:
+    return node is not None and node.op in _SCALING_OPS and _step(node) is not None
+
+
+def _multiple_at(root: Node) -> _Line | None:
+    """Returns the product that a node is or is a multiple of, unless a later node scales it too."""
+    if _scales(_only_consumer(root.output)):
+        return None
+    step = _step(root)
+    if step is None:
+        return _Line(root.output)
+    line = _line_to(step.base)
+    if line.offset or not _only_consumer(line.base):
+        return None
+    return _Line(line.base, line.slope * step.slope)
+
+
 def _scaled(activation: Any, factor: float) -> Any:
     return activation if _is_close(factor, 1) else op.Mul(activation, factor)
 
 
-@rule(op.Mul(...))
+@rule(op(*_SCALING_OPS)(..., T="float32"))
 def fusable_gelu(root: Node) -> Any:
     """Spells a multiple of GELU as (x * 0.5) * (erf(x * sqrt(0.5)) + 1), and a factor."""
-    found = _read_gelu(root)
-    if found is None:
+    multiple = _multiple_at(root)
+    found = _read_gelu(multiple.base.node) if multiple else None
+    if multiple is None or found is None:
         return None
     gate = op.AddV2(op.Erf(op.Mul(found.x, math.sqrt(0.5))), 1)
-    return _scaled(op.Mul(found.x, 0.5) * gate, found.factor * found.outer.offset * 2)
+    factor = multiple.slope * found.factor * found.outer.offset * 2
+    return _scaled(op.Mul(found.x, 0.5) * gate, factor)
 
 
-@rule(op.Mul(...))
+@rule(op(*_SCALING_OPS)(..., T="float32"))
 def fusable_hard_swish(root: Node) -> Any:
     """Spells a multiple of hard swish as x * (relu6(x + 3) * (1 / 6)), and a factor."""
-    found = _read(root, "Relu6")
-    if found is None or found.outer.offset or found.inner != _Line(found.x, offset=3):
+    multiple = _multiple_at(root)
+    found = _read(multiple.base.node, "Relu6") if multiple else None
+    if multiple is None or found is None:
+        return None
+    if found.outer.offset or found.inner != _Line(found.x, offset=3):
         return None
     gate = op.Relu6(op.AddV2(found.x, 3)) * (1 / 6)
-    return _scaled(op.Mul(found.x, gate), found.factor * found.outer.slope * 6)
+    return _scaled(op.Mul(found.x, gate), multiple.slope * found.factor * found.outer.slope * 6)
