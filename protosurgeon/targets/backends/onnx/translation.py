@@ -122,7 +122,7 @@ def _needed_nodes(
 
 def _changes_state(node: Node) -> bool:
     """Returns whether leaving out a node that nothing reads could change what others compute."""
-    if node.op in kinds.REPORTS or not node.graph.analyses.effects.matters(node.proto):
+    if node.op in kinds.REPORTS or not node.graph.analyses.effects.matters(node.header):
         return False
     if node.op not in calls.CALLERS:
         return True

@@ -51,8 +51,9 @@ class _UnityBackend(OnnxBackend):
 
     def _require_no_pitfall(self, graph: Subgraph, conversion: Conversion) -> None:
         found: dict[Operation, Pitfall] = {}
-        for operation, pitfall in pitfalls.find(graph, self.known_pitfalls):
-            found.setdefault(operation, pitfall)
+        with pitfalls.reading_constant_outputs(graph, self.dialect):
+            for operation, pitfall in pitfalls.find(graph, self.known_pitfalls):
+                found.setdefault(operation, pitfall)
         if not found:
             return
         obstacles = [Obstacle(one.source, one.op, found[one].reason) for one in found]
@@ -88,7 +89,8 @@ class SentisBackend(_UnityBackend):
 
     def finish(self, graph: Subgraph, conversion: Conversion) -> None:
         super().finish(graph, conversion)
-        pitfalls.avoid(graph, self.dialect, self.known_pitfalls)
+        with pitfalls.reading_constant_outputs(graph, self.dialect):
+            pitfalls.avoid(graph, self.dialect, self.known_pitfalls)
         if conversion.quantization:
             store_as_halves(graph, self.dialect)
         self._require_no_pitfall(graph, conversion)

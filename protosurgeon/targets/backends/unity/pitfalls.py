@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
+from protosurgeon.graph import names
 from protosurgeon.ops import shapes
 from protosurgeon.targets.backends.onnx import rewriting
 from protosurgeon.targets.backends.onnx.builder import Builder
@@ -74,6 +75,22 @@ class Pitfall(NamedTuple):
     """Computes the same outputs otherwise. It raises UnmappableError where it cannot."""
     needs_sizes: bool = False
     """Is true where fixing the open sizes of the model's inputs may avoid the pitfall."""
+
+
+@contextmanager
+def reading_constant_outputs(graph: Subgraph, dialect: Dialect) -> Iterator[None]:
+    """Puts an Identity behind each constant output for a while, since tests see only operations."""
+    onnx = Builder(dialect)
+    for index, value in enumerate(graph.outputs):
+        if value.constant is not None:
+            onnx.source = names.node_of(value.name)
+            (graph.outputs[index],) = onnx.add("Identity", [value], [value.dtype])
+    graph.operations += onnx.operations
+    yield
+    for index, value in enumerate(graph.outputs):
+        if value.producer and value.producer in onnx.operations:
+            graph.outputs[index] = value.producer.input(0)
+    graph.remove_dead_code()
 
 
 def find(graph: Subgraph, pitfalls: Sequence[Pitfall]) -> Iterator[tuple[Operation, Pitfall]]:

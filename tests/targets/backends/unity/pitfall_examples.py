@@ -79,7 +79,8 @@ IN_BOTH = {
 
 IN_SENTIS = {
     "has a constant of a dtype that cannot be read": [
-        Example(lambda x: tf.gather(np.int16([5, -7, 300]), tf.argmax(x[:, :3], 1)), ROWS)
+        Example(lambda x: tf.gather(np.int16([5, -7, 300]), tf.argmax(x[:, :3], 1)), ROWS),
+        Example(lambda x: [-x, tf.constant([5, -300], tf.int16)], ROWS),
     ],
     "fills in a dtype that cannot be read": [Example(lambda x: tf.zeros_like(x, tf.int16), ROWS)],
     "multiplies matrices of integers": [
@@ -220,12 +221,16 @@ REFUSED_BY_BOTH = {
 
 REFUSED_BY_SENTIS = {
     "has a rank above 8": [Example(lambda x: tf.reshape(x, [-1, 2, 2, *[1] * 6]), ROWS)],
-    "has a constant that int32 cannot hold": [Example(lambda x: whole(x, tf.int64) + 2**40)],
+    "has a constant that int32 cannot hold": [
+        Example(lambda x: whole(x, tf.int64) + 2**40),
+        Example(lambda x: [-x, tf.constant(2**40, tf.int64)]),
+    ],
 }
 
 REFUSED_BY_BARRACUDA = {
     "has a constant that would lose its value": [
         Example(lambda x: whole(x) + (2**24 + 1)),
+        Example(lambda x: [-x, tf.constant(2**24 + 1)]),
         Example(lambda x: tf.cast(x, tf.float64) * 1e12),
     ],
     "gives an empty tensor": [Example(lambda x: x[:, 2:2], ROWS)],
