@@ -39,14 +39,13 @@ def is_brain(facts):
 
 
 @shared("corpus", is_brain)
-@pytest.mark.parametrize("target", ["unity", "unity-tfsharp"])
+@pytest.mark.parametrize("target", ["unity", "barracuda", "unity-tfsharp"])
 def test_real_brains(case, target, tmp_path):
     source = case.folder if case.facts["kind"] == "checkpoint" else case.model
     feeds = case.feeds()
-    needs_fixed_length = target == "unity" and "sequence_length:0" in feeds
-    pinned = {"sequence_length": 1} if needs_fixed_length else {}
+    needs_fixed_length = target != "unity-tfsharp" and "sequence_length:0" in feeds
 
-    result = ps.export(source, target=target, set=pinned)
+    result = ps.export(source, target=target)
     assert any("action" in name for name in result.outputs)
 
     if not needs_fixed_length:  # The recorded outputs are for another length.
