@@ -24,7 +24,7 @@ _LARGEST_SEED = 2**31 - 1
 def random_nodes(graph: Graph) -> list[Node]:
     """Returns the nodes that draw random numbers, in the graph and in the functions it calls."""
     found = [node for node in graph if is_random(node.op)]
-    for function in graph.library.reachable_from(node.proto for node in graph):
+    for function in graph.library.reachable_from(node.header for node in graph):
         has_draws = any(is_random(proto.op) for proto in function.node_protos())
         if has_draws and not function.is_template:
             found += [node for node in function.body if is_random(node.op)]

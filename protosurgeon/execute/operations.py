@@ -18,10 +18,7 @@ _TABLE_WRITES = ("LookupTableInsert", "LookupTableRemove")
 
 def ops_in(graph: Graph, nodes: Iterable[Node]) -> set[str]:
     """Returns the ops of some nodes of a graph, and those in the functions that they call."""
-    protos = [node.proto for node in nodes]
-    for function in graph.library.reachable_from(protos):
-        protos += function.node_protos()
-    return {proto.op for proto in protos}
+    return {proto.op for proto in graph.library.with_callees(node.header for node in nodes)}
 
 
 def may_block(op: str) -> bool:

@@ -23,10 +23,11 @@ from protosurgeon.graph.tensor import Tensor
 from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.model.model import Model
 from protosurgeon.ops import hazards, shapes
+from protosurgeon.ops.dtypes import DType
 from protosurgeon.ops.shapes import ShapeLike
 from protosurgeon.passes.devices import clear_devices
 from protosurgeon.passes.inputs import cut
-from protosurgeon.runtime.engine import aligned
+from protosurgeon.runtime.engine import aligned, aligned_bytes
 from protosurgeon.runtime.schemas import GraphDef, NodeDef
 from protosurgeon.runtime.session import Meter, Run, session
 from protosurgeon.surgery.resize.resizing import resize
@@ -76,6 +77,7 @@ class Runner:
         self._fetched: list[Tensor] = []
         self._session = ExitStack()
         self._run: Run | None = None
+        self._weights: dict[str, Array] = {}
 
     @cached_property
     def has_state(self) -> bool:
@@ -115,11 +117,13 @@ class Runner:
         return [as_array(value) for value in fetched[: len(fetches)]]
 
     def close(self) -> None:
-        """Frees the session. The next run starts the model afresh."""
+        """Frees the session and the weights. The next run starts the model afresh."""
         self._session.close()
         self._run = None
+        self._weights = {}
 
     def _start(self) -> Run:
+        self._weights = self._large_constants()
         run = self._session.enter_context(session(self._to_graph_def(), self.title, self.meter))
         self._startup.perform(lambda fetches, feeds: run(fetches, {**self._weights, **feeds}))
         self._run = run
@@ -130,13 +134,12 @@ class Runner:
         self._taps.add_to(graph_def)
         return graph_def
 
-    @cached_property
-    def _weights(self) -> dict[str, Array]:
-        """The large constants. TensorFlow copies a constant six times, but never a feed."""
+    def _large_constants(self) -> dict[str, Array]:
+        """Returns the constants to feed. TensorFlow copies a constant six times, and no feed."""
         return {
-            node.output.name: aligned(node.value)
+            node.output.name: _as_feed(node)
             for node in self.graph.find(op="Const")
-            if constants.measure(node.proto).bytes > _LARGE_WEIGHT_BYTES
+            if constants.measure(node.header).bytes > _LARGE_WEIGHT_BYTES
             and not node.controls
             and node.attrs["dtype"] in _FEEDABLE_WEIGHT_DTYPES
         }
@@ -146,11 +149,11 @@ class Runner:
         weight = self._weights.get(f"{node.name}:0") if node.op == "Const" else None
         if weight is None:
             return node
-        attr = {"dtype": node.proto.attr["dtype"], "shape": attrs.encode(weight.shape, "shape")}
+        attr = {"dtype": node.header.attr["dtype"], "shape": attrs.encode(weight.shape, "shape")}
         return Node(self.graph, NodeDef(name=node.name, op="Placeholder", attr=attr))
 
     def _refuse_side_effects(self) -> None:
-        called = self.graph.library.reachable_from(node.proto for node in self.graph)
+        called = self.graph.library.reachable_from(node.header for node in self.graph)
         for graph in (self.graph, *(function.view() for function in called)):
             for node in graph:
                 effect = _side_effect(graph, node)
@@ -169,6 +172,22 @@ def as_array(value: Any) -> Array:
     return array[array.dtype.names[0]] if array.dtype.names else array
 
 
+def _as_feed(constant: Node) -> Array:
+    """Returns a constant's value. One that lies in a file is read straight into place."""
+    size = constants.measure(constant.header).bytes
+    if constant.deferred is None or len(constant.deferred) != size:
+        return np.asarray(aligned(constant.value))
+    memory = aligned_bytes(size)
+    start = 0
+    for chunk in constant.deferred.chunks():
+        part = np.frombuffer(chunk, np.uint8)
+        memory[start : start + part.size] = part
+        start += part.size
+    tensor = constant.header.attr["value"].tensor
+    shape = shapes.from_proto(tensor.tensor_shape)
+    return np.asarray(memory.view(DType.of(tensor.dtype).numpy).reshape(shape))
+
+
 def _side_effect(graph: Graph, node: Node) -> str | None:
     if graph.library.is_custom(node.op):
         return "is a custom op, which could do anything"
@@ -176,4 +195,4 @@ def _side_effect(graph: Graph, node: Node) -> str | None:
         filename = constants.value_of(node.inputs[1])
         if filename is not None and filename.tolist() == b"":
             return None  # It caches in memory.
-    return hazards.side_effect(node.proto)
+    return hazards.side_effect(node.header)

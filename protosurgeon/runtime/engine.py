@@ -44,13 +44,18 @@ def aligned(array: Any) -> Any:
 
     TensorFlow would otherwise make the copy itself, and crash if memory ran out.
     """
-    import numpy as np
-
-    memory = np.empty(array.nbytes + _ALIGNMENT_BYTES, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT_BYTES
-    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy = aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
+
+
+def aligned_bytes(length: int) -> Any:
+    """Returns an empty array of bytes, at an address that lets TensorFlow use it in place."""
+    import numpy as np
+
+    memory = np.empty(length + _ALIGNMENT_BYTES, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT_BYTES
+    return memory[start : start + length]
 
 
 def gist(error: Exception) -> str:

@@ -175,7 +175,7 @@ class Coverage:
     def _may_read_state(self, tensor: Tensor) -> bool:
         nodes = [one.node for one in self.flow.upstream([tensor]) if one not in self.flow.fed]
         return any(
-            node.op in kinds.PLACEHOLDERS or not node.graph.analyses.effects.is_pure(node.proto)
+            node.op in kinds.PLACEHOLDERS or not node.graph.analyses.effects.is_pure(node.header)
             for node in nodes
             if node.op != "_Arg"
         )

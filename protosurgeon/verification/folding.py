@@ -95,11 +95,11 @@ class _Scratch:
     def _is_computable(self, node: Node) -> bool:
         if node.op in _CONTROL_FLOW | kinds.PLACEHOLDERS | {"_Arg"} or self._is_fed(node):
             return False
-        if node.graph.library.called_by(node.proto):
+        if node.graph.library.called_by(node.header):
             return False
         sizes = [shapes.size(output.shape) for output in node.outputs]
         is_small = all(size is not None and size <= _LARGEST_CONSTANT for size in sizes)
-        return is_small and node.graph.analyses.effects.is_pure(node.proto)
+        return is_small and node.graph.analyses.effects.is_pure(node.header)
 
     def _copy_node(self, node: Node) -> str | None:
         name = f"copy_{len(self._names)}"

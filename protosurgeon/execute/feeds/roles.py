@@ -142,7 +142,9 @@ def thresholds(nodes: Iterable[Node]) -> list[float]:
 
     A constant that an input meets after scaling, as in `x / 255 > 0.5`, is given in both scales.
     """
-    found = (value for node in nodes for value in _thresholds_of(node))
+    # Only the first few get a range of their own, and a suppression's decide the most.
+    ordered = sorted(nodes, key=lambda node: node.op not in SUPPRESSIONS)
+    found = (value for node in ordered for value in _thresholds_of(node))
     return list(dict.fromkeys(value for value in found if abs(value) <= _LARGEST_THRESHOLD))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -37,7 +36,6 @@ def verify_file(
     model: Model, run: RunFile, file: FileGraph, outputs: Mapping[str, str], settings: Settings
 ) -> Verification:
     """Tells whether a file computes what a model does. `outputs` go by their names in the file."""
-    gc.collect()  # The graphs of the proof before this one refer to themselves, and hold weights.
     return prove(_GraphAndFile(model.copy(), run, file, outputs, settings), settings)
 
 

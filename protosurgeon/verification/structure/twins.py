@@ -11,11 +11,13 @@ from protosurgeon.graph.graph import Body, Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds
+from protosurgeon.support.deferred import Deferred
 from protosurgeon.verification.structure.dataflow import Dataflow, is_identity
 
 _NAMING_ATTRS = ("frame_name", "shared_name", "container", "tensor_array_name")
 _HINTING_ATTRS = ("output_shapes", "parallel_iterations", "config", "config_proto", "executor_type")
 _MOST_CANDIDATES = 32
+_BYTES_COMPARED_FIRST = 1024
 
 
 class Twins:
@@ -190,7 +192,7 @@ class Twins:
 
     def _same_functions(self, ours: Node, theirs: Node) -> bool:
         """Tells whether the functions of twins are paired. Their nodes are judged one by one."""
-        if not ours.graph.library.called_by(ours.proto):
+        if not ours.graph.library.called_by(ours.header):
             return True
         bodies = _bodies_of(ours, theirs)
         for our_body, their_body in bodies:
@@ -251,13 +253,14 @@ def _same_op(ours: Node, theirs: Node) -> bool:
 
 
 def _attr(node: Node, key: str) -> Any:
-    if key in node.proto.attr:
-        return node.proto.attr[key]
+    if key in node.header.attr:
+        return node.header.attr[key]
     return node.facts.defaults.get(key) if node.facts else None
 
 
 def _same_constant(ours: Node, theirs: Node) -> bool:
-    if ours.proto.attr["value"] == theirs.proto.attr["value"]:
+    is_whole = ours.deferred is None and theirs.deferred is None
+    if is_whole and ours.header.attr["value"] == theirs.header.attr["value"]:
         return True
     if (ours.output.dtype, ours.output.shape) != (theirs.output.dtype, theirs.output.shape):
         return False
@@ -265,4 +268,13 @@ def _same_constant(ours: Node, theirs: Node) -> bool:
         return False
     if ours.output.dtype == "string":
         return bool(ours.value.tolist() == theirs.value.tolist())
+    if ours.deferred is not None and theirs.deferred is not None:
+        return _same_bytes(ours.deferred, theirs.deferred)
     return ours.value.tobytes() == theirs.value.tobytes()
+
+
+def _same_bytes(ours: Deferred, theirs: Deferred) -> bool:
+    """Compares two large constants without keeping either. Most that differ do so at once."""
+    if ours.head(_BYTES_COMPARED_FIRST) != theirs.head(_BYTES_COMPARED_FIRST):
+        return False
+    return b"".join(ours.chunks()) == b"".join(theirs.chunks())
