@@ -12,6 +12,7 @@ from protosurgeon.ops import shapes
 from protosurgeon.ops.dtypes import DType
 from protosurgeon.ops.registry import Op
 from protosurgeon.runtime.schemas import AttrValue, NameAttrList, NodeDef
+from protosurgeon.support.arguments import require
 from protosurgeon.support.deferred import STAND_IN
 from protosurgeon.support.wording import not_found
 
@@ -64,6 +65,7 @@ class Attrs(MutableMapping[str, Any]):
         return facts.defaults.get(name) if facts else None
 
     def __getitem__(self, name: str) -> Any:
+        require("name", name, str)
         value = self.raw(name)
         if value is None:
             raise not_found("attr", name, self, f"node '{self._node.name}'")
@@ -77,6 +79,7 @@ class Attrs(MutableMapping[str, Any]):
         return self.raw(str(name)) is not None
 
     def __setitem__(self, name: str, value: Any) -> None:
+        require("name", name, str)
         node = self._node
         encoded = encode_for(node.header, node.facts, name, value)
         is_change = encoded != self.raw(name)

@@ -124,6 +124,8 @@ def as_array(value: Any, dtype: Any = None) -> Array:
         raise SurgeryError(f"A {given} value cannot be stored as {wanted}.")
     if wanted == "string":
         return _as_bytes(np.asarray(value, object))  # numpy's own strings drop trailing NULs
+    if array.dtype.kind == "c" and not wanted.startswith("complex"):
+        raise SurgeryError(f"A {given} value cannot be stored as {wanted}. Take its real part.")
     with np.errstate(all="ignore"):
         converted = array.astype(wanted.numpy, copy=False)
     must_be_exact = converted is not array and converted.dtype.kind in "biu"

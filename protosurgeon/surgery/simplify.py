@@ -60,6 +60,15 @@ def simplify(model: Model, freezes: bool, inference: Inference | None = None) ->
     return Simplified(manager, pinned)
 
 
+def turn_training_off(model: Model) -> int:
+    """Pins the training flags and removes dropout, and returns the number of nodes removed."""
+    before = len(model.graph)
+    inference = Inference((), signature_inputs=list(model.inputs) if model.signatures else ())
+    _pin_training_flags(model, inference)
+    _remove_dropout(model, inference)
+    return max(before - len(model.graph), 0)
+
+
 def _freeze(model: Model, expose_state: bool) -> None:
     from protosurgeon.surgery.freeze.freezing import Choices, freeze
 

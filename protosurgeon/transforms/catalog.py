@@ -19,6 +19,7 @@ from protosurgeon.rewrite.pipeline import Pass, PassManager
 from protosurgeon.rewrite.rules import Rule
 from protosurgeon.support.paths import as_path
 from protosurgeon.support.wording import listing, not_found
+from protosurgeon.surgery import simplify
 from protosurgeon.surgery.trimming import trim_throughout
 from protosurgeon.transforms import classic, syntax
 
@@ -70,6 +71,11 @@ def freeze(model: Model) -> int:
     return holders
 
 
+def inference(model: Model) -> int:
+    """Turns training flags off and removes dropout, as `--inference` does. This changes results."""
+    return simplify.turn_training_off(model)
+
+
 def remove_dropout(model: Model) -> int:
     """Bypasses dropout, as each generation of TensorFlow spells it. This changes results."""
     before = len(model.graph)
@@ -82,6 +88,7 @@ def catalog(plugins: Iterable[str | Path] = ()) -> dict[str, Transform]:
     transforms: dict[str, Transform] = dict(classic.TRANSFORMS)
     transforms["optimize"] = optimize
     transforms["freeze"] = freeze
+    transforms["inference"] = inference
     transforms["prune"] = prune_graph
     transforms["prune_graph"] = prune_graph
     transforms["remove_dropout"] = remove_dropout

@@ -126,7 +126,8 @@ class Analyses:
         while pending:
             changed = pending.pop()
             if changed.function_name is not None:
-                self.effects.notice_function(changed.function_name)
+                stale = self.effects.notice_function(changed.function_name)
+                pending += [self._graph.library[name].analyses for name in stale]
             while changed._callers:
                 call, _ = changed._callers.popitem()
                 for analysis in call.graph.analyses._made.values():

@@ -39,12 +39,13 @@ class Effects:
         """Tells whether a node changes no state. It may read some, print, or stop the run."""
         return self._stateful_ops(proto) <= _OBSERVERS
 
-    def notice_function(self, name: str) -> None:
-        """Learns that a function's body was edited."""
+    def notice_function(self, name: str) -> list[str]:
+        """Learns that a function was edited, and returns those whose effects rested on it."""
         pending = [name]
         for stale in pending:
             if self._by_function.pop(stale, None) is not None:
                 pending += self._callers.get(stale, ())
+        return [caller for caller in pending[1:] if caller in self._library]
 
     def clear(self) -> None:
         self._by_op.clear()
@@ -114,6 +115,8 @@ class EffectsUpstream(ForwardAnalysis[bool]):
             return True  # an earlier iteration of this loop may have had one
         if any(self.facts.get(producer) for producer in producers):
             return True
-        for body in self.graph.library.bodies([node]):
-            body.analyses.remember_caller(node)
+        library = self.graph.library
+        for name in library.called_by(node.header):
+            if name in library and not library[name].is_template:
+                library[name].body.analyses.remember_caller(node)
         return self.graph.analyses.effects.matters(node.header)

@@ -4,6 +4,7 @@ import random
 from contextlib import suppress
 
 import pytest
+from hostile_graphs import calling
 from support import build, function, placeholder, tf
 
 import protosurgeon as ps
@@ -135,6 +136,25 @@ def test_a_side_effect_that_is_added_to_a_body_is_seen_at_its_call():
     called.body["Neg"].op = "Print"
     assert graph.analyses.effects.matters(call.proto)
     assert graph.analyses.effects_upstream[call]
+
+
+def test_a_side_effect_is_seen_through_calls_that_nobody_asked_about():
+    graph = ps.load(calling([[1], [2], []])).graph
+    assert not graph.analyses.effects_upstream[graph["y"]]
+    graph.library["f2"].body["sine"].op = "Print"
+    assert graph.analyses.effects_upstream[graph["y"]]
+
+
+def test_asking_about_each_of_many_nested_calls_reads_each_function_once(monkeypatch):
+    depth = 50
+    graph = ps.load(calling([*([index + 1] for index in range(depth)), []])).graph
+    bodies = graph.with_bodies()
+    callees = graph.library.callees
+    read = []
+    monkeypatch.setattr(graph.library, "callees", lambda one: read.append(one) or callees(one))
+    for body in bodies:
+        assert not any(body.analyses.effects_upstream[node] for node in body)
+    assert len(read) == depth + 1
 
 
 def test_an_input_that_no_longer_dangles_is_followed():
