@@ -87,7 +87,24 @@ def many_nodes(store):
     return tf.identity(x, name="y")
 
 
-NETWORKS = {"cnn": cnn, "resnet": resnet, "gigabyte": gigabyte, "many_nodes": many_nodes}
+def recurrence(store):
+    """Builds 100,000 nodes, as an unrolled recurrence has them."""
+    x = tf.placeholder(tf.float32, [None, 4], name="x")
+    state = x
+    for step in range(20_000):
+        with tf.name_scope(f"step_{step}"):
+            kernel = tf.identity(weights(store, "kernel", 4, 4))
+            state = tf.tanh(state @ kernel + x)
+    return tf.identity(state, name="y")
+
+
+NETWORKS = {
+    "cnn": cnn,
+    "resnet": resnet,
+    "gigabyte": gigabyte,
+    "many_nodes": many_nodes,
+    "recurrence": recurrence,
+}
 
 
 def write_checkpoint(network, folder):
