@@ -60,7 +60,8 @@ def could_match(pattern: Any, node: Node) -> bool:
     if node.header.op not in pattern.ops:
         return False
     producers = None
-    for operand in pattern.operands:
+    # Constants tend to come last, and are the quickest to rule out.
+    for operand in reversed(pattern.operands):
         if isinstance(operand, Call | Constant | Either):
             producers = producers or node.producers
             if not any(could_match(operand, producer) for producer in producers):
