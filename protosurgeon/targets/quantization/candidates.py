@@ -13,9 +13,9 @@ from protosurgeon.execute.feeds.images import PixelRange
 from protosurgeon.runtime import litert_files
 from protosurgeon.runtime.converters import RunFile
 from protosurgeon.support.wording import listing
-from protosurgeon.targets.quantization.calibration import rounding
+from protosurgeon.targets.quantization.calibration import clipping, rounding
 from protosurgeon.targets.quantization.calibration.equalization import equalize
-from protosurgeon.targets.quantization.calibration.ranges import choose_grids
+from protosurgeon.targets.quantization.calibration.ranges import choose_grids, sensitive_ranges
 from protosurgeon.targets.quantization.calibration.rewrites import suit_to_int8
 from protosurgeon.targets.quantization.calibration.statistics import observe
 from protosurgeon.targets.quantization.report import Layers
@@ -61,15 +61,19 @@ class Candidates:
             observable = [tensor for tensor in main.tensors() if tensor.is_activation]
         else:
             observable = _preprocessed(main, [inputs[label] for label in samples.pixels])
-        statistics = observe(network, observable, samples.values)
+        limits = sensitive_ranges(main)
+        observed = observe(network, observable, samples.values)
+        statistics = {tensor: seen.clipped(limits[tensor]) for tensor, seen in observed.items()}
         if not trained:
             equalize(main, statistics)
+        ranges = {tensor: seen.range for tensor, seen in statistics.items()}
+        if samples.are_real:
+            ranges.update(clipping.narrowed(network, ranges, samples.values))
 
         fixed = dict(trained)
         if io:
             floats = [label for label in samples.pixels if inputs[label].is_float]
             fixed.update({inputs[label]: _pixel_grid(samples.pixels[label]) for label in floats})
-        ranges = {tensor: seen.range for tensor, seen in statistics.items()}
         grids = choose_grids(main, ranges, fixed)
         if io:
             _require_grids(main, grids, io)

@@ -18,7 +18,7 @@ from protosurgeon.targets.quantization.detections import Detector, are_whole
 from protosurgeon.targets.quantization.outputs import OutputRoles
 from protosurgeon.targets.quantization.samples import Samples
 
-_RUINED = 0.15
+_RUINED = 0.2
 """Is the default budget, as a share of the error that a constant output would have."""
 _RUINED_ON_NOISE = 0.5
 """Is the same for generated inputs, which were not trained on and so are less stable."""

@@ -12,7 +12,8 @@ import numpy as np
 from protosurgeon.execute.feeds.given import Sample
 from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.runtime import litert_files
-from protosurgeon.targets.quantization.calibration.ranges import sensitive_range
+from protosurgeon.targets.quantization.calibration.ranges import sensitive_ranges
+from protosurgeon.targets.quantization.calibration.statistics import values_of
 from protosurgeon.targets.quantization.measuring import spread_of
 from protosurgeon.targets.quantization.tflite.grids import Range
 from protosurgeon.targets.quantization.tflite.layers import layers_of
@@ -61,9 +62,9 @@ class Probes:
         affordable = _MOST_WORK // _work_of_search(network, samples[0])
         number = int(np.clip(affordable, 1, min(_MOST_SAMPLES, len(samples))))
         self._samples = [samples[index * len(samples) // number] for index in range(number)]
-        consumers = main.consumers()
+        limits = sensitive_ranges(main)
         self._probes = [
-            _Probe.of(values, sensitive_range(tensor, consumers[tensor], main))
+            _Probe.of(values, limits[tensor])
             for tensor, values in zip(tensors, self._values({}), strict=True)
         ]
 
@@ -101,11 +102,8 @@ def _last_layers(network: Network) -> list[Tensor]:
 def _work_of_search(network: Network, sample: Sample) -> float:
     """Returns about how many multiply-adds it takes to run one sample once for each layer."""
     layers = layers_of(network.main)
-    if not layers:
-        return 1
-    part = network.main.giving([layer.operator.output for layer in layers])
-    outputs = litert_files.run_here(network.with_main(part).serialized(), list(sample.values()))
-    work = 1.0
-    for layer, output in zip(layers, outputs, strict=True):
-        work += output.size * (layer.weights_of_an_output + _WORK_OF_AN_ELEMENT)
-    return work * len(layers)
+    by_output = {layer.operator.output: layer for layer in layers}
+    work = 0
+    for tensor, value in values_of(network, list(by_output), [sample]):
+        work += value.size * (by_output[tensor].weights_of_an_output + _WORK_OF_AN_ELEMENT)
+    return max(work * len(layers), 1)

@@ -19,11 +19,11 @@ _SHARE_OF_LAYERS = 0.25
 """Bounds the layers that are left in float to improve a file that meets its budget."""
 _SHARE_OF_WEIGHTS = 0.2
 """Bounds their weights, each of which then takes a byte more."""
-_STANDS_OUT = 2
+_STANDS_OUT = 1.5
 """Is how many times the average a layer must cost, to be worth leaving in float."""
 _MOST_LAYERS = 0.5
 """Bounds the layers that are left in float to meet a budget."""
-_GROWTH = 1.4
+_GROWTH = 1.25
 NEGLIGIBLE = 0.005
 """Is the error at the last layers that is not worth a layer in float."""
 

@@ -14,6 +14,8 @@ from dataclasses import replace
 import numpy as np
 
 from protosurgeon.graph.tensor_protos import Array
+from protosurgeon.targets.quantization.calibration import gates
+from protosurgeon.targets.quantization.calibration.ranges import is_gate_of_swish
 from protosurgeon.targets.quantization.calibration.statistics import Statistics
 from protosurgeon.targets.quantization.tflite.kernels import RESHAPES
 from protosurgeon.targets.quantization.tflite.layers import WEIGHTED_KINDS, Layer, layer_of
@@ -21,13 +23,18 @@ from protosurgeon.targets.quantization.tflite.network import Operator, Subgraph,
 
 _HEADROOM = 1.5
 """Lets a channel take larger values than the samples gave it, before it is clipped."""
-_LARGEST_FACTOR = 16
+_LARGEST_FACTOR = 32
+_WORTH_A_GATE = 1.5
+"""Is the median factor from which the further operators of a scaled swish pay off."""
+_SHORTER_SIDE = 0.5
+"""Is how far the shorter side of a range may grow, as a share of the longer one."""
 _ENOUGH_OBSERVATIONS = 100
 """Is how many values it takes to tell a narrow channel from one that was small by chance."""
 
 _CHANNELWISE = {
     "AVERAGE_POOL_2D",
     "BATCH_TO_SPACE_ND",
+    "HARD_SWISH",
     "LEAKY_RELU",
     "MAX_POOL_2D",
     "RELU",
@@ -43,19 +50,27 @@ _SCALABLE_ACTIVATIONS = ("NONE", "RELU", "RELU6")
 def equalize(subgraph: Subgraph, statistics: dict[Tensor, Statistics]) -> None:
     """Rescales the weights of a float subgraph in place, and its statistics with them."""
     wiring = _Wiring(subgraph)
+    replacements = {}
     for group in wiring.groups():
         if not _is_well_known(group, statistics):
             continue
-        writers = [Layer(wiring.producers[one]) for one in group if wiring.is_scaled_by_layer(one)]
         readers = [layer for tensor in group for layer in wiring.readers(tensor)]
         factors = _factors([statistics[tensor] for tensor in group], readers)
-        for layer in writers:
-            _scale(layer, layer.weights, layer.along_channels(factors))
-            _scale(layer, layer.bias, factors)
-        for layer in readers:
-            _scale(layer, layer.weights, 1 / factors)
+
+        if swishes := [op for tensor in group for op in wiring.swishes(tensor)]:
+            if np.median(factors) < _WORTH_A_GATE:
+                continue
+            factors = gates.exactly_reversible(factors)
+            for swish in swishes:
+                replacements[swish] = gates.for_scaled_input(swish, factors, statistics)
         for tensor in group:
             statistics[tensor] = statistics[tensor].scaled(factors)
+            if writer := wiring.writer(tensor):
+                _scale(writer, writer.weights, writer.along_channels(factors))
+                _scale(writer, writer.bias, factors)
+        for reader in readers:
+            _scale(reader, reader.weights, 1 / factors)
+    subgraph.operators = [new for old in subgraph.operators for new in replacements.get(old, [old])]
 
 
 def _is_well_known(group: list[Tensor], statistics: Mapping[Tensor, Statistics]) -> bool:
@@ -72,7 +87,7 @@ def _scale(layer: Layer, constant: Tensor, factors: Array) -> None:
 
 
 def _factors(group: list[Statistics], readers: list[Layer]) -> Array:
-    """Returns a factor of at least 1 for each channel, which widens no tensor's range."""
+    """Returns a factor of at least 1 for each channel of the tensors."""
     shares = np.max([_shares_of_range(statistics) for statistics in group], axis=0)
     room: Array = 1 / np.clip(shares * _HEADROOM, 1 / _LARGEST_FACTOR, 1)
     if all(layer.is_depthwise for layer in readers):
@@ -83,13 +98,12 @@ def _factors(group: list[Statistics], readers: list[Layer]) -> Array:
 
 def _shares_of_range(statistics: Statistics) -> Array:
     """Returns how far each channel reaches toward an end of the tensor's range, from 0 to 1."""
-    low, high = statistics.range
-    shares = np.zeros_like(statistics.high)
-    if high > 0:
-        shares = np.maximum(shares, statistics.high / high)
-    if low < 0:
-        shares = np.maximum(shares, statistics.low / low)
-    return shares
+    whole = statistics.range
+    high = max(whole.high, -_SHORTER_SIDE * whole.low)
+    low = min(whole.low, -_SHORTER_SIDE * whole.high)
+    if high == 0:
+        return np.zeros_like(statistics.high)
+    return np.asarray(np.maximum(statistics.high / high, statistics.low / low))
 
 
 class _Wiring:
@@ -98,10 +112,11 @@ class _Wiring:
     def __init__(self, subgraph: Subgraph) -> None:
         self._subgraph = subgraph
         self._consumers = subgraph.consumers()
-        self.producers = subgraph.producers()
+        self._producers = subgraph.producers()
         self._layers = {op: layer for op in subgraph.operators if (layer := self._scalable(op))}
 
     def groups(self) -> Iterator[list[Tensor]]:
+        """Yields each group that can be scaled."""
         seen: set[Tensor] = set()
         for operator in self._layers:
             if operator.output not in seen:
@@ -110,13 +125,22 @@ class _Wiring:
                 if all(self._can_be_scaled(tensor) for tensor in group):
                     yield group
 
-    def is_scaled_by_layer(self, tensor: Tensor) -> bool:
-        producer = self.producers.get(tensor)
-        return producer in self._layers and producer.activation in _SCALABLE_ACTIVATIONS
+    def writer(self, tensor: Tensor) -> Layer | None:
+        """Returns the layer that computes a tensor, if its weights can scale it."""
+        layer = self._layers.get(self._producers[tensor])
+        return layer if layer and layer.operator.activation in _SCALABLE_ACTIVATIONS else None
 
     def readers(self, tensor: Tensor) -> list[Layer]:
+        """Returns the layers whose weights can undo the scaling of a tensor."""
         layers = [self._layers[op] for op in self._consumers[tensor] if op in self._layers]
         return [layer for layer in layers if layer.reads_by_channel]
+
+    def swishes(self, tensor: Tensor) -> list[Operator]:
+        """Returns the gates that read a tensor, which `gates` can give the unscaled values."""
+        return [op for op in self._consumers[tensor] if self._is_swish(op)]
+
+    def _is_swish(self, operator: Operator) -> bool:
+        return operator.kind == "HARD_SWISH" or is_gate_of_swish(operator, self._consumers)
 
     def _scalable(self, operator: Operator) -> Layer | None:
         layer = layer_of(operator)
@@ -129,20 +153,19 @@ class _Wiring:
         group = [start]
         for tensor in group:
             linked = [op.output for op in self._consumers[tensor] if tensor in self._carried(op)]
-            if tensor in self.producers:
-                linked += self._carried(self.producers[tensor])
+            if tensor in self._producers:
+                linked += self._carried(self._producers[tensor])
             group += [other for other in dict.fromkeys(linked) if other not in group]
         return group
 
     def _can_be_scaled(self, tensor: Tensor) -> bool:
-        if tensor not in self.producers or tensor in self._subgraph.outputs:
+        is_inner = tensor in self._producers and tensor not in self._subgraph.outputs
+        if not is_inner or tensor.channels is None:
             return False
-        if tensor.channels is None:
+        if not self.writer(tensor) and not self._carried(self._producers[tensor]):
             return False
-        if not self.is_scaled_by_layer(tensor) and not self._carried(self.producers[tensor]):
-            return False
-        readers = [layer.operator for layer in self.readers(tensor)]
-        return all(op in readers or tensor in self._carried(op) for op in self._consumers[tensor])
+        undoing = [*(layer.operator for layer in self.readers(tensor)), *self.swishes(tensor)]
+        return all(op in undoing or tensor in self._carried(op) for op in self._consumers[tensor])
 
     def _carried(self, operator: Operator) -> list[Tensor]:
         """Returns the inputs whose factors an operator hands on to its output."""
@@ -160,13 +183,14 @@ class _Wiring:
         if operator.kind in ("ADD", "SUB"):
             return inputs
         if operator.kind == "MUL":
-            gated = [tensor for tensor in inputs if not self._is_gate(tensor)]
+            gated = [tensor for tensor in inputs if not self._is_gate(tensor, operator.output)]
             return gated if len(gated) == 1 else []
         return []
 
-    def _is_gate(self, tensor: Tensor) -> bool:
-        """Returns whether a factor is one that could not be scaled, so that the other one is."""
-        return tensor not in self.producers or self.producers[tensor].kind == "LOGISTIC"
+    def _is_gate(self, factor: Tensor, product: Tensor) -> bool:
+        """Returns whether a factor only weighs the other one, which then carries the scaling."""
+        producer = self._producers.get(factor)
+        return producer is None or producer.kind == "LOGISTIC" or factor.shape != product.shape
 
 
 def _is_spatial(mean: Operator) -> bool:

@@ -10,7 +10,8 @@ from protosurgeon.targets.quantization.tflite.kernels import RESHAPES, kernel_of
 from protosurgeon.targets.quantization.tflite.network import Operator, Subgraph, Tensor
 
 _EVERYTHING = Range(-math.inf, math.inf)
-_SENSITIVE_RANGES = {
+SENSITIVE_RANGES = {
+    "GELU": Range(-4, math.inf),
     "HARD_SWISH": Range(-3, math.inf),
     "LOGISTIC": Range(-8, 8),
     "RELU": Range(0, math.inf),
@@ -18,25 +19,39 @@ _SENSITIVE_RANGES = {
     "TANH": Range(-4, 4),
 }
 """Holds the range outside of which each activation function is flat, to within 0.001."""
+_OF_A_SWISH = Range(-10, math.inf)
 _WITHIN_INPUT = ("MEAN", "RELU", "RELU6")
 
 
-def sensitive_range(tensor: Tensor, consumers: Sequence[Operator], subgraph: Subgraph) -> Range:
-    """Returns the range to which a tensor can be clipped without changing what follows it."""
-    if tensor in subgraph.outputs or not consumers:
-        return _EVERYTHING
-    return Range.around([_SENSITIVE_RANGES.get(op.kind, _EVERYTHING) for op in consumers])
+def sensitive_ranges(subgraph: Subgraph) -> dict[Tensor, Range]:
+    """Returns the range to which each tensor can be clipped without changing what follows it."""
+    consumers = subgraph.consumers()
+    ranges = dict.fromkeys(subgraph.tensors(), _EVERYTHING)
+    for tensor in ranges:
+        readers = consumers[tensor]
+        if tensor in subgraph.outputs or not readers:
+            continue
+        if len(readers) == 2 and any(is_gate_of_swish(op, consumers) for op in readers):
+            ranges[tensor] = _OF_A_SWISH
+        else:
+            of_readers = [SENSITIVE_RANGES.get(op.kind, _EVERYTHING) for op in readers]
+            ranges[tensor] = Range.around(of_readers)
+    return ranges
+
+
+def is_gate_of_swish(operator: Operator, consumers: Mapping[Tensor, Sequence[Operator]]) -> bool:
+    """Returns whether an operator is the sigmoid of `x * sigmoid(x)`, and nothing more."""
+    if operator.kind != "LOGISTIC" or len(consumers[operator.output]) != 1:
+        return False
+    (product,) = consumers[operator.output]
+    return product.kind == "MUL" and operator.inputs[0] in product.inputs
 
 
 def choose_grids(
     subgraph: Subgraph, observed: Mapping[Tensor, Range], fixed: Mapping[Tensor, Grid]
 ) -> dict[Tensor, Grid]:
     """Returns a grid for each tensor whose range is observed, is fixed, or follows from those."""
-    consumers = subgraph.consumers()
-    grids = {}
-    for tensor, values in observed.items():
-        limits = sensitive_range(tensor, consumers[tensor], subgraph)
-        grids[tensor] = Grid.covering(values.clipped(limits))
+    grids = {tensor: Grid.covering(values) for tensor, values in observed.items()}
     for operator in subgraph.operators:
         kernel = kernel_of(operator)
         if kernel and kernel.output_grid:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.runtime import litert_files
 from protosurgeon.targets.quantization.tflite.network import Operator, Subgraph, Tensor
 
@@ -46,21 +47,28 @@ def _as_mean(pooling: Operator) -> Operator:
 def _as_product(operator: Operator) -> Operator:
     """Returns a MUL, since NEG and SQUARE have no int8 kernel."""
     (x,) = operator.inputs
-    factor = x
-    if operator.kind == "NEG":
-        factor = Tensor.constant("minus_one", np.array(-1, np.float32))
-    options = litert_files.schema().MulOptionsT()
-    return Operator("MUL", [x, factor], operator.outputs, options=options)
+    factor = np.array(-1) if operator.kind == "NEG" else x
+    return arithmetic("MUL", x, factor, operator.output)
 
 
 def _as_additions(total: Operator) -> list[Operator]:
     """Returns a chain of ADD, since ADD_N has no int8 kernel."""
-    options = litert_files.schema().AddOptionsT()
     so_far, *terms = total.inputs
     additions = []
     for term in terms:
-        partial_sum = replace(total.output)
-        additions.append(Operator("ADD", [so_far, term], [partial_sum], options=options))
-        so_far = partial_sum
+        additions.append(arithmetic("ADD", so_far, term, replace(total.output)))
+        so_far = additions[-1].output
     additions[-1].outputs = total.outputs
     return additions
+
+
+def arithmetic(
+    kind: str, left: Tensor, right: Tensor | Array, result: Tensor, activation: str = "NONE"
+) -> Operator:
+    """Returns a new ADD or MUL, whose second operand may be given as numbers."""
+    if not isinstance(right, Tensor):
+        right = Tensor.constant(f"{result.name}/operand", right.astype(np.float32))
+    schema = litert_files.schema()
+    options = getattr(schema, f"{kind.capitalize()}OptionsT")()
+    options.fusedActivationFunction = getattr(schema.ActivationFunctionType, activation)
+    return Operator(kind, [left, right], [result], options=options)

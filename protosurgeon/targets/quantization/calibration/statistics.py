@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +54,10 @@ class Statistics(NamedTuple):
             observations=self.observations + other.observations,
         )
 
+    def clipped(self, limits: Range) -> Statistics:
+        """Returns the statistics with each channel's range clipped to the limits."""
+        return self._replace(low=np.clip(self.low, *limits), high=np.clip(self.high, *limits))
+
     def scaled(self, factors: Array) -> Statistics:
         """Returns the statistics after each channel is multiplied by a positive factor."""
         return self._replace(
@@ -65,14 +69,20 @@ def observe(
     network: Network, tensors: Sequence[Tensor], samples: Iterable[Sample]
 ) -> dict[Tensor, Statistics]:
     """Returns the statistics of those tensors that are always finite, and not always empty."""
-    if not tensors:
-        return {}
-    data = network.with_main(network.main.giving(tensors)).serialized()
     found: dict[Tensor, Statistics] = {}
-    for sample in samples:
-        values = litert_files.run_here(data, list(sample.values()))
-        for tensor, value in zip(tensors, values, strict=True):
-            if value.size:
-                seen = Statistics.of(value, tensor.channels or 1)
-                found[tensor] = found[tensor].joined(seen) if tensor in found else seen
+    for tensor, value in values_of(network, tensors, samples):
+        if value.size:
+            seen = Statistics.of(value, tensor.channels or 1)
+            found[tensor] = found[tensor].joined(seen) if tensor in found else seen
     return {tensor: seen for tensor, seen in found.items() if np.isfinite(seen.total).all()}
+
+
+def values_of(
+    network: Network, tensors: Sequence[Tensor], samples: Iterable[Sample]
+) -> Iterator[tuple[Tensor, Array]]:
+    """Yields each of some tensors with its value, for one sample after another."""
+    if not tensors:
+        return
+    data = network.with_main(network.main.giving(tensors)).serialized()
+    for sample in samples:
+        yield from zip(tensors, litert_files.run_here(data, list(sample.values())), strict=True)

@@ -28,11 +28,6 @@ class Range(NamedTuple):
         """Returns the narrowest range that holds all of these."""
         return cls(min(one.low for one in ranges), max(one.high for one in ranges))
 
-    def clipped(self, limits: Range) -> Range:
-        """Returns the range that the values have after they are clipped to the limits."""
-        low, high = np.clip(self, *limits).tolist()
-        return Range(low, high)
-
 
 class Grid(NamedTuple):
     """Says that the level `q` of a tensor stands for the value `scale * (q - zero_point)`."""
