@@ -21,7 +21,7 @@ def require_fitting_options(target: Target, options: ExportOptions) -> None:
     """Refuses options that do not go together, before any work is done."""
     method = options["quantize"]
     if method is not None:
-        target.backend.quantization(method)
+        target.backend.require_quantizable(method)
     elif options["max_error"] is not None:
         raise SurgeryError("--max-error is the budget of --quantize. Give that too.")
     if options["io"] is not None and method != "int8":
@@ -62,7 +62,7 @@ def quantize(
     max_error = options["max_error"]
 
     if method == "float16":
-        file = target.convert(lowered, quantization=target.backend.quantization(method))
+        file = target.convert(lowered, in_float16=True)
         report = float16.judge(file, float_file, inputs, roles, max_error)
     else:
         job = eight_bits.Job(

@@ -97,7 +97,6 @@ _ALL = (
         limits=litert.LIMITS,
         default_outputs=detection.post_process_outputs,
         hardware_notes=gpu_delegate.notes,
-        float_limits=[litert.FAKE_QUANTIZATION],
     ),
     Target(
         name="onnx",

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from protosurgeon.model.model import Model
-from protosurgeon.targets.backends.backend import Backend, ExportedFile, Quantization, by_label
+from protosurgeon.targets.backends.backend import Backend, ExportedFile, by_label
 from protosurgeon.targets.limits.limit import Limit
 
 
@@ -35,8 +35,6 @@ class Target:
     """Makes the file."""
     limits: Sequence[Limit] = ()
     """Lists what the runtime cannot take. The lowerings of an earlier limit are tried first."""
-    float_limits: Sequence[Limit] = ()
-    """Lists further limits, which do not hold for a file that computes in integers."""
     default_outputs: Callable[[Model], list[str]] = _no_outputs
     """Finds the outputs that the runtime looks up by name, for a model that declares none."""
     hardware_notes: Callable[[bytes], list[str]] = _no_notes
@@ -49,20 +47,13 @@ class Target:
         """Returns the listed limits, and then those that follow from the backend's settings."""
         return [*self.limits, *self.backend.limits]
 
-    def in_floats(self) -> Target:
-        """Returns the target for a file that is not quantized to integers."""
-        return replace(self, limits=[*self.float_limits, *self.limits])
-
     @property
     def suffix(self) -> str:
         """Returns the suffix that the file gets by default."""
         return self.backend.suffixes[0]
 
     def convert(
-        self,
-        model: Model,
-        outputs: Mapping[str, str] | None = None,
-        quantization: Quantization | None = None,
+        self, model: Model, outputs: Mapping[str, str] | None = None, in_float16: bool = False
     ) -> ExportedFile:
         """Returns the file of a lowered model, and leaves the model as it is.
 
@@ -71,7 +62,7 @@ class Target:
         """
         if outputs is None:
             outputs = by_label(model, model.outputs)
-        return self.backend.convert(self, model, outputs, quantization)
+        return self.backend.convert(self, model, outputs, in_float16)
 
     def describe_proof(self, was_verified: bool) -> str:
         """Returns the sentences that tell the user what was and was not run."""
@@ -79,6 +70,10 @@ class Target:
             run = f"Run in {self.backend.runner} and compared with the source."
         else:
             run = "Not run or compared."
+        return " ".join([run, *self.notes_on_ops()])
+
+    def notes_on_ops(self) -> list[str]:
+        """Returns the sentence that a file was only checked against a list of ops, if it was."""
         if not self.backend.lists_ops:
-            return run
-        return f"{run} Checked against the ops of {self.runtime}, which itself was not run."
+            return []
+        return [f"Checked against the ops of {self.runtime}, which itself was not run."]

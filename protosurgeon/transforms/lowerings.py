@@ -52,7 +52,7 @@ def transforms() -> dict[str, Callable[[Model], int]]:
     passes: dict[str, Pass] = {}
     limits_by_rule: dict[Rule, list[Limit]] = {}
     for target in TARGETS.values():
-        for limit in target.in_floats().all_limits:
+        for limit in target.all_limits:
             for rewrite in limit.rewrites:
                 if isinstance(rewrite, Rule):
                     limits_by_rule.setdefault(rewrite, []).append(limit)

@@ -55,7 +55,6 @@ def export(model: Source, **options: Unpack[ExportOptions]) -> Model:
         options["target"], options["target_ops"], options["opset"], options["channels_first"]
     )
     quantizing.require_fitting_options(target, options)
-    target = target.in_floats()
     sources = sources_of([model], options)
     destination = None
     if options["output"] is not None:
@@ -99,7 +98,10 @@ def _make_joined_file(
             model.notes.append(left_out([key], " ".join(str(error).split())))
         else:
             signature_files.add_report(model, key, other)
-    return target.backend.joined(files)
+    file = target.backend.joined(files)
+    if options["quantize"] and file.data:
+        model.notes.append(f"With all its signatures, the file has {len(file.data):,} bytes.")
+    return file
 
 
 def _make_file(
@@ -114,7 +116,7 @@ def _make_file(
     _prove(model, file, sources, target, changes, options)
     if options["quantize"]:
         file = quantizing.quantize(model, file, trained, target, changes, options)
-        model.notes += file.notes
+        model.notes += [*file.notes, *target.notes_on_ops()]
     else:
         model.notes += [*file.notes, target.describe_proof(was_verified=options["verify"])]
     return file
@@ -176,7 +178,6 @@ def _lower(model: Model, target: Target, manager: PassManager) -> None:
 
 def target_faults(sources: Sources, target: Target, options: Narrowing) -> Faults:
     """Returns a model's obstacles, grouped by op: those that stay, and those that can go."""
-    target = target.in_floats()
     in_source = obstacles.find(_as_asked(sources, target, options).graph, target.all_limits)
     try:
         with _advising_a_cut(sources, target, options):

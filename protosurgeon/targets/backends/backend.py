@@ -19,12 +19,6 @@ if TYPE_CHECKING:
     from protosurgeon.targets.target import Target
 
 
-class Quantization(NamedTuple):
-    """Says how to quantize a file."""
-
-    name: str
-
-
 class ExportedFile(NamedTuple):
     """Holds a finished file that is not yet written."""
 
@@ -86,8 +80,8 @@ class Backend(ABC):
             f"The target {target_name} takes no --channels-first. Only those that write ONNX do."
         )
 
-    def quantization(self, name: str) -> Quantization:
-        """Returns the quantization that --quantize asks for."""
+    def require_quantizable(self, method: str) -> None:
+        """Refuses a --quantize that the file format does not have."""
         raise SurgeryError(
             "Only the litert, unity and barracuda targets take --quantize. "
             "For a GraphDef, run `optimize --quantize` first."
@@ -108,10 +102,6 @@ class Backend(ABC):
 
     @abstractmethod
     def convert(
-        self,
-        target: Target,
-        model: Model,
-        outputs: Mapping[str, str],
-        quantization: Quantization | None,
+        self, target: Target, model: Model, outputs: Mapping[str, str], in_float16: bool
     ) -> ExportedFile:
         """Makes and checks the file of a lowered model. `Target.convert` explains the arguments."""

@@ -24,7 +24,7 @@ from protosurgeon.runtime.file_graphs import FileGraph
 from protosurgeon.support.files import replacing
 from protosurgeon.support.wording import listing
 from protosurgeon.targets import obstacles
-from protosurgeon.targets.backends.backend import Backend, ExportedFile, Quantization, by_label
+from protosurgeon.targets.backends.backend import Backend, ExportedFile, by_label
 from protosurgeon.targets.obstacles import Obstacle
 
 if TYPE_CHECKING:
@@ -42,7 +42,8 @@ class Conversion(NamedTuple):
     """Names a bare Placeholder for each input."""
     outputs: Labels
     """Names a tensor for each output. No two are the same, and none is an input."""
-    quantization: Quantization | None
+    in_float16: bool
+    """Is true where the weights are to be stored as float16."""
 
 
 class Encoded(NamedTuple):
@@ -69,11 +70,7 @@ class ConvertingBackend(Backend):
         model.outputs = {key: model.graph.tensor(name).name for key, name in model.outputs.items()}
 
     def convert(
-        self,
-        target: Target,
-        model: Model,
-        outputs: Mapping[str, str],
-        quantization: Quantization | None,
+        self, target: Target, model: Model, outputs: Mapping[str, str], in_float16: bool
     ) -> ExportedFile:
         model = model.copy()
         graph = model.graph
@@ -88,7 +85,7 @@ class ConvertingBackend(Backend):
         if self.needs_input_ranks:
             _require_input_ranks(graph, inputs, target.runtime)
 
-        conversion = Conversion(target, model, inputs, outputs, quantization)
+        conversion = Conversion(target, model, inputs, outputs, in_float16)
         try:
             return self.encode(conversion).as_file()
         except UnconvertedError as error:

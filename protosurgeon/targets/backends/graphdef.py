@@ -12,7 +12,7 @@ from protosurgeon.graph.node import Node
 from protosurgeon.model.model import Model
 from protosurgeon.ops.registry import Op
 from protosurgeon.targets import obstacles, op_files
-from protosurgeon.targets.backends.backend import Backend, ExportedFile, Quantization
+from protosurgeon.targets.backends.backend import Backend, ExportedFile
 from protosurgeon.targets.limits.limit import Limit
 from protosurgeon.targets.limits.listed_ops import kernel_limit, registry_limits
 
@@ -64,11 +64,7 @@ class GraphDefBackend(Backend):
             raise obstacles.refusal(target.runtime, model, remaining)
 
     def convert(
-        self,
-        target: Target,
-        model: Model,
-        outputs: Mapping[str, str],
-        quantization: Quantization | None,
+        self, target: Target, model: Model, outputs: Mapping[str, str], in_float16: bool
     ) -> ExportedFile:
         return ExportedFile(write=lambda destination: destination.write(model))
 

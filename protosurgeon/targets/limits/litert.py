@@ -69,7 +69,6 @@ _INT64_RULES = (
     slicing.split_by_sizes,
     slicing.unpack_by_gathering,
 )
-_FAKE_QUANTS = fake_quantization.fake_quantize.ops
 _MAX_SLICED_RANK = 5
 _COMPLEX_READERS = ("Real", "Imag", "ComplexAbs")
 _LITERT_EPSILON = 1e-12
@@ -142,10 +141,6 @@ def _has_own_epsilon(square: Node) -> bool:
     epsilons = _epsilons_behind(square)
     return any(not math.isclose(epsilon, _LITERT_EPSILON, rel_tol=1e-3) for epsilon in epsilons)
 
-
-FAKE_QUANTIZATION = Limit(
-    "would round ties the other way", ops=_FAKE_QUANTS, lowerings=[fake_quantization.fake_quantize]
-)
 
 _DTYPES = (
     common.FLOAT64,
@@ -248,16 +243,9 @@ _OPS = (
         lowerings=[arithmetic.square_of_magnitude],
     ),
     Limit(
-        "is no quantization to eight bits",
-        ops=_FAKE_QUANTS,
-        test=lambda node: not fake_quantization.fits_eight_bits(node),
-        lowerings=[fake_quantization.spell_out_odd_quantization],
-    ),
-    Limit(
-        "has zero halfway between two levels",
-        ops=_FAKE_QUANTS,
-        test=fake_quantization.has_tied_zero,
-        lowerings=[fake_quantization.nudge_range],
+        "would round ties the other way",
+        ops=fake_quantization.fake_quantize.ops,
+        lowerings=[fake_quantization.fake_quantize],
     ),
     Limit(
         "has no builtin outside GELU",
@@ -267,7 +255,7 @@ _OPS = (
     ),
     Limit(
         "has no builtin",
-        ops=_ops_of(_REAL_RULES) - _BUILTINS - _FAKE_QUANTS,
+        ops=_ops_of(_REAL_RULES) - _BUILTINS,
         test=_is_unfitted,
         lowerings=_REAL_RULES,
     ),

@@ -49,5 +49,4 @@ def _outputs_after(model: Model, is_wanted: Callable[[str], bool]) -> frozenset[
 
 def _ops_in(node: Node, graph: Graph) -> list[str]:
     """Returns the op of a node, and those of its loop bodies and branches."""
-    functions = graph.library.reachable_from([node.proto])
-    return [node.op, *(proto.op for function in functions for proto in function.node_protos())]
+    return [header.op for header in graph.library.with_callees([node.header])]

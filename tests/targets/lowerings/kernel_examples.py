@@ -507,10 +507,6 @@ VISION = {
             partial(tf.fake_quant_with_min_max_vars_per_channel, min=[-1, 0, 0], max=[-0.2, 0, 1]),
         )
     ],
-    fake_quantization.nudge_range: [
-        Example(partial(tf.fake_quant_with_min_max_args, min=-0.5, max=0.5), normal(9, 3)),
-        Example(partial(tf.fake_quant_with_min_max_vars, min=-3.0, max=3.0), normal(9, 3) * 2),
-    ],
     suppression.suppress_at_any_score: [
         Example(suppress_without_threshold(op), CORNERS, SCORES - 0.8)
         for op in (raw.NonMaxSuppression, raw.NonMaxSuppressionV2)

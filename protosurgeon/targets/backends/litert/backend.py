@@ -11,7 +11,7 @@ from protosurgeon.model.signatures.interface import DEFAULT_SIGNATURE
 from protosurgeon.runtime import converters, litert_files
 from protosurgeon.runtime.file_graphs import LitertGraph
 from protosurgeon.support.wording import listing
-from protosurgeon.targets.backends.backend import ExportedFile, Quantization
+from protosurgeon.targets.backends.backend import ExportedFile
 from protosurgeon.targets.backends.converting import Conversion, ConvertingBackend, Encoded
 from protosurgeon.targets.backends.litert import (
     detection,
@@ -36,8 +36,8 @@ class LiteRtBackend(ConvertingBackend):
     custom_ops = (detection.POST_PROCESS,)
     last_passes = weights.PASSES
 
-    def quantization(self, name: str) -> Quantization:
-        return Quantization(name)
+    def require_quantizable(self, method: str) -> None:
+        """Accepts every method."""
 
     def require_tools(self) -> None:
         converters.require("litert", "ai_edge_litert")
@@ -59,7 +59,7 @@ class LiteRtBackend(ConvertingBackend):
             [names.node_of(name) for name in conversion.inputs.values()],
             list(conversion.outputs.values()),
             allow_custom_ops=bool(model.graph.find(op=self.custom_ops)),
-            in_float16=conversion.quantization is not None,
+            in_float16=conversion.in_float16,
         )
         file = litert_files.unpacked(data)
         self._require_known_ops(file)

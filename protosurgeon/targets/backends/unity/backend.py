@@ -10,7 +10,6 @@ from protosurgeon.errors import SurgeryError
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds
 from protosurgeon.targets import ml_agents
-from protosurgeon.targets.backends.backend import Quantization
 from protosurgeon.targets.backends.converting import Conversion, Encoded
 from protosurgeon.targets.backends.onnx.backend import OnnxBackend
 from protosurgeon.targets.backends.onnx.endpoints import Endpoint
@@ -30,10 +29,9 @@ class _UnityBackend(OnnxBackend):
     known_pitfalls: ClassVar[Sequence[Pitfall]]
     releases: ClassVar[ml_agents.Releases]
 
-    def quantization(self, name: str) -> Quantization:
-        if name != "float16":
-            raise SurgeryError(f"Unity reads only --quantize float16, not {name}.")
-        return Quantization(name)
+    def require_quantizable(self, method: str) -> None:
+        if method != "float16":
+            raise SurgeryError(f"Unity reads only --quantize float16, not {method}.")
 
     def encode(self, conversion: Conversion) -> Encoded:
         encoded = super().encode(conversion)
@@ -91,7 +89,7 @@ class SentisBackend(_UnityBackend):
         super().finish(graph, conversion)
         with pitfalls.reading_constant_outputs(graph, self.dialect):
             pitfalls.avoid(graph, self.dialect, self.known_pitfalls)
-        if conversion.quantization:
+        if conversion.in_float16:
             store_as_halves(graph, self.dialect)
         self._require_no_pitfall(graph, conversion)
 
@@ -107,6 +105,6 @@ class BarracudaBackend(_UnityBackend):
 
         super().finish(graph, conversion)
         pitfalls.avoid(graph, self.dialect, self.known_pitfalls, prepare=infer_shapes)
-        if conversion.quantization:
+        if conversion.in_float16:
             store_as_halves(graph, self.dialect, layers_need_constants=True)
         self._require_no_pitfall(graph, conversion)
