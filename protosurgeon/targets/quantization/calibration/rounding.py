@@ -19,6 +19,9 @@ _SMALLEST_MULTIPLIER = 2**-26
 """Keeps the factor from a sum to the output's grid within what the kernels can represent."""
 _SMALLEST_SCALE = 1e-20
 _ON_A_LEVEL = 0.02
+_LEVELS = STEPS + 1
+_FIRST_LOOK = 1024
+"""Is how many weights show that most layers were never rounded, without sorting them all."""
 
 
 def round_weights(layers: Iterable[Layer], grids: Mapping[Tensor, Grid]) -> dict[Tensor, Tensor]:
@@ -51,8 +54,10 @@ def _common_step(weights: Array) -> float:
 
     A channel that is narrow enough keeps that step, and so loses nothing.
     """
+    if len(np.unique(weights.flat[:_FIRST_LOOK])) > _LEVELS:
+        return 0
     distinct = np.unique(weights)
-    if not 1 < len(distinct) <= STEPS + 1:
+    if not 1 < len(distinct) <= _LEVELS:
         return 0
     step = float(np.diff(distinct).min())
     levels = distinct / step
