@@ -28,7 +28,6 @@ from protosurgeon.errors import RunError as RunError
 from protosurgeon.errors import SurgeryError as SurgeryError
 from protosurgeon.errors import VerificationError as VerificationError
 from protosurgeon.graph.check import Fault as Fault
-from protosurgeon.reports.faults import Faults as Faults
 from protosurgeon.graph.graph import Graph as Graph
 from protosurgeon.graph.node import Node as Node
 from protosurgeon.graph.tensor import Tensor as Tensor
@@ -37,6 +36,7 @@ from protosurgeon.model.signatures.signature import Signature as Signature
 from protosurgeon.ops.dtypes import DType as DType
 from protosurgeon.reports.diff import Diff as Diff
 from protosurgeon.reports.drawing import Drawing as Drawing
+from protosurgeon.reports.faults import Faults as Faults
 from protosurgeon.reports.running.profile import Profile as Profile
 from protosurgeon.reports.running.values import Values as Values
 from protosurgeon.reports.summary import Summary as Summary

@@ -44,11 +44,12 @@ def call_depth(nodes: Iterable[Node], is_followed: Callable[[Node], object]) -> 
         callees = called_by(function.body)
         sizes[function] = len(function.body) + sum(sizes[callee] for callee in callees)
         depths[function] = 1 + max((depths[callee] for callee in callees), default=0)
-    if sum(sizes[function] for function in outermost) > limits.MAX_NODES:
+    stored = sum(len(function.body) for function in innermost_first)
+    if sum(sizes[function] for function in outermost) - stored > limits.MAX_ADDED_NODES:
         largest = max(outermost, key=lambda function: sizes[function])
         raise SurgeryError(
-            f"The calls from '{largest.name}' on multiply to over {limits.MAX_NODES:,} nodes. "
-            "Cut them off with --inputs or --outputs."
+            f"Inlining the calls of the function '{largest.name}' would add over "
+            f"{limits.MAX_ADDED_NODES:,} nodes. Leave them out with --inputs or --outputs."
         )
     return max(depths.values(), default=0)
 

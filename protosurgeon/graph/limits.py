@@ -3,8 +3,8 @@
 MAX_CONSTANT_BYTES = 2**31
 """The size of a constant, once a short list of values is padded to its shape."""
 
-MAX_NODES = 5_000_000
-"""The size of a graph, once its calls are inlined."""
+MAX_ADDED_NODES = 500_000
+"""The nodes that repeated calls or unrolled loops may add to those that a graph's file holds."""
 
 MAX_CALL_DEPTH = 200
 MAX_PARALLEL_ITERATIONS = 10_000_000

@@ -9,6 +9,7 @@ import numpy as np
 
 from protosurgeon.graph import walks
 from protosurgeon.graph.analyses import constants
+from protosurgeon.graph.analyses.usage import uses
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.graph.tensor_protos import Array
@@ -20,6 +21,13 @@ from protosurgeon.rewrite.pipeline import Pass, rule_pass
 from protosurgeon.rewrite.rules import rule
 
 _AXIS_CHANGES = ("ExpandDims", "Squeeze")
+_KEEP_SIGN_OF_ZERO = kinds.MOVING | kinds.IDENTITIES | {"Cast", "Neg", "Sqrt"}
+_SHOW_SIGN_OF_ZERO = {
+    **dict.fromkeys(("AsString", "Bitcast", "Inv", "Pow", "Reciprocal", "Rsqrt"), (0,)),
+    **dict.fromkeys(("Div", "RealDiv"), (1,)),
+    **dict.fromkeys(("Atan2", "Complex"), (0, 1)),
+}
+"""Holds the inputs at which each op may give another result for -0 than for 0."""
 
 
 def _shape(tensor: Tensor) -> Shape:
@@ -65,7 +73,18 @@ def _broadcasts_into(constant: Tensor, x: Tensor) -> bool:
     | op("Mul", "Div", "RealDiv", "Pow")("x", capture("neutral", _filled_with(1)))
 )
 def _skip_neutral_operand(root: Node, x: Tensor, neutral: Tensor) -> Any:
-    return _unchanged(x) if root.op == "BiasAdd" or _broadcasts_into(neutral, x) else None
+    if root.op != "BiasAdd" and not _broadcasts_into(neutral, x):
+        return None
+    is_sum = root.op not in ("Mul", "Div", "RealDiv", "Pow")
+    return None if is_sum and _shows_sign_of_zero(root.output) else _unchanged(x)
+
+
+def _shows_sign_of_zero(tensor: Tensor) -> bool:
+    """Tells whether an op that reads a tensor tells -0 from 0, which adding 0 makes of it."""
+    if tensor.dtype and tensor.dtype.is_integer:
+        return False
+    readers = uses(tensor, _KEEP_SIGN_OF_ZERO)
+    return any(index in _SHOW_SIGN_OF_ZERO.get(reader.op, ()) for reader, index in readers)
 
 
 @rule(

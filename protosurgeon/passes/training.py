@@ -18,6 +18,7 @@ from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds
 from protosurgeon.ops.registry import is_random
+from protosurgeon.passes.control_flow.branches import pass_constants_down
 from protosurgeon.rewrite.patterns import Call, capture, op, optional
 from protosurgeon.rewrite.rules import Rule
 from protosurgeon.support.wording import listing
@@ -144,7 +145,10 @@ def remove_dropout(graph: Graph, protected: Collection[str] = ()) -> dict[str, f
         return x
 
     rule = Rule(_DROPOUT, bypass)
-    for one in graph.with_bodies():
+    bodies = graph.library.bodies(graph)
+    if any(is_random(node.op) for body in bodies for node in body):
+        pass_constants_down.run_everywhere(graph)  # A loop may be handed its rate from outside.
+    for one in [graph, *bodies]:
         rule(one, keeps_function=False)
     return settings
 

@@ -10,6 +10,7 @@ from protosurgeon.graph import names, walks
 from protosurgeon.graph.edit import pruning
 from protosurgeon.graph.functions import calls
 from protosurgeon.graph.graph import Graph
+from protosurgeon.graph.limits import MAX_ADDED_NODES
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.model.model import Model
@@ -21,7 +22,6 @@ _CALL_SCOPE = re.compile(rf"(?<![^/]){_CALL}/")
 _PLUMBING_NAME = re.compile(rf"(?<![^/]){_CALL}(/(Identity|output|NoOp|effects)(_\d+)?)?$")
 """Matches a call, and the nodes that pass on its results or join its side effects."""
 _PLUMBING_OPS = ("Identity", "IdentityN", "NoOp")
-_MAX_INLINED_NODES = 500_000
 _FAILURES_ON_FAULTS = (SurgeryError, LookupError, ValueError, TypeError)
 
 
@@ -33,7 +33,7 @@ def opened(model: Model) -> Model:
     if not model.package.has_objects and not _has_calls(model.graph):
         return model
     try:
-        return model if _inlined_size(model.graph) > _MAX_INLINED_NODES else _opened_copy(model)
+        return model if _inlined_size(model.graph) > MAX_ADDED_NODES else _opened_copy(model)
     except _FAILURES_ON_FAULTS:
         return model  # A broken or recursive graph must still be shown, so that it can be mended.
 

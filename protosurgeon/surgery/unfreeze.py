@@ -62,7 +62,17 @@ def unfreeze(model: Model, only: Sequence[str], keep: Sequence[str]) -> None:
     if statistics:
         made += f", {len(statistics):,} of them statistics that training leaves alone"
     model.notes.append(f"{made}.")
+    _note_weights_in_functions(model)
     _settle_custom_gradients(model)
+
+
+def _note_weights_in_functions(model: Model) -> None:
+    bodies = model.graph.library.bodies(model.graph)
+    inside = [node for body in bodies for node in body.find(op="Const")]
+    if left := [node for node in inside if node.attrs["dtype"].is_float and _is_weight(node)]:
+        model.notes.append(
+            f"Left {listing(left, most=3)} constant, since no variable can live inside a function."
+        )
 
 
 def _copy_as_initial_values(model: Model, weights: Sequence[Node]) -> dict[Node, Node]:

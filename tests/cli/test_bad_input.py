@@ -112,7 +112,7 @@ INLINING = [["freeze"], ["optimize"], *IMPORTING]
         ("terabyte", ["unfreeze", "--only", "big"], "'big'"),
         *[("terabyte", line, "'big'") for line in RUNNING],
         *[("recursive", line, "calls itself") for line in INLINING],
-        *[("multiplying", line, "over 5,000,000 nodes") for line in INLINING],
+        *[("multiplying", line, "over 500,000 nodes") for line in INLINING],
         *[("countless_inputs", line, "over 1,000,000 inputs") for line in IMPORTING],
         ("deep_calls", VERIFY, "over 200 deep"),
         ("deep_attrs", ["inspect"], "100 levels"),
@@ -133,7 +133,7 @@ def test_a_function_that_calls_itself_in_a_branch_is_left_as_it_is():
 
 @pytest.mark.parametrize("v1_flow", [True, False])
 def test_loops_that_multiply_are_not_unrolled(v1_flow, monkeypatch):
-    monkeypatch.setattr(unroll, "MAX_NODES", 2000)
+    monkeypatch.setattr(unroll, "MAX_ADDED_NODES", 2000)
     with pytest.raises(ps.SurgeryError, match="too long to unroll"):
         ps.export(hostile_graphs.nested_loops(50, v1_flow), target="unity", outputs="y")
 

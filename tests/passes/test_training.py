@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from support import assert_close, build, normal, ops_of, placeholder, run, saved_module, tf, tf2
 
@@ -149,3 +150,19 @@ def test_a_feature_in_a_signature_is_no_training_flag(name, is_pinned, tmp_path)
     specs = [tf.TensorSpec([None, 3], name="x"), tf.TensorSpec([], "bool", name=name)]
     saved_module(tmp_path, lambda x, flag: x + tf.cast(flag, "float32"), *specs)
     assert (name not in ps.optimize(tmp_path, inference=True, verify=True).inputs) == is_pinned
+
+
+@pytest.mark.parametrize("keep", [lambda: tf.constant(0.7), lambda: placeholder("keep_prob", ())])
+def test_dropout_goes_from_a_loop_that_is_handed_its_rate(keep):
+    def make():
+        share = keep()
+
+        def step(count, state):
+            return count + 1, tf.sin(dropout_by_rate(state, share))
+
+        _, last = tf.while_loop(lambda count, _: count < 2, step, [0, placeholder()])
+        tf.identity(last, name="y")
+
+    result = ps.optimize(build(make, v1_flow=False), outputs="y", inference=True, verify=True)
+    assert "RandomUniform" not in ops_of(result)
+    assert_close(run(result, "y", {"x": X}), np.sin(np.sin(X)))

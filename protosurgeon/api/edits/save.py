@@ -33,5 +33,9 @@ def save(model: Source, output: PathLike, **options: Unpack[SaveOptions]) -> Non
     require_graph(opened)
     destination.protect(opened.files())
     destination.require_room_for(opened)
-    for note in destination.write(opened, prepare_for_training):
+    notes = destination.write(opened, prepare_for_training)
+    if opened.state:
+        pairs = ", ".join(f"'{output}' to '{name}'" for name, output in opened.state.items())
+        notes.append(f"A file does not record which inputs are state. In each call, feed {pairs}.")
+    for note in notes:
         warnings.warn(note, stacklevel=3)  # The frame between is that of `verb`.

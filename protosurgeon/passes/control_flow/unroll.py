@@ -11,6 +11,7 @@ from protosurgeon.graph.analyses.evaluation import evaluate
 from protosurgeon.graph.functions import calls
 from protosurgeon.graph.functions.function import Function
 from protosurgeon.graph.graph import Body, Graph
+from protosurgeon.graph.limits import MAX_ADDED_NODES
 from protosurgeon.graph.node import Node
 from protosurgeon.ops import kinds
 from protosurgeon.ops.registry import is_random
@@ -19,7 +20,6 @@ from protosurgeon.passes.fold import fold_shapes
 from protosurgeon.rewrite.pipeline import graph_pass
 
 MAX_ITERATIONS = 2000
-MAX_NODES = 500_000
 
 
 @graph_pass(kinds.WHILES)
@@ -36,7 +36,7 @@ def unroll_short_loops(graph: Graph, most: int = MAX_ITERATIONS) -> int:
 
 def _unroll_all(graph: Graph, most: int, may_stay: bool) -> int:
     """Unrolls level by level. It counts before it copies, so that too much is refused at once."""
-    room = max(MAX_NODES - len(graph), 0)  # What earlier calls have unrolled counts too.
+    room = max(MAX_ADDED_NODES - len(graph), 0)  # What earlier calls have unrolled counts too.
     unrolled = 0
     while True:
         counted = []
@@ -52,7 +52,7 @@ def _unroll_all(graph: Graph, most: int, may_stay: bool) -> int:
             elif not may_stay:
                 raise SurgeryError(
                     f"The loop '{loop.name}' is too long to unroll: the limits are "
-                    f"{MAX_ITERATIONS:,} iterations, and {MAX_NODES:,} nodes in all. "
+                    f"{MAX_ITERATIONS:,} iterations, and {MAX_ADDED_NODES:,} nodes in all. "
                     "Export a shorter sequence with --input-shape."
                 )
         if not counted:

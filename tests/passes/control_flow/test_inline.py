@@ -97,5 +97,5 @@ def calling(levels, callee):
 def test_endless_and_exploding_calls_are_refused_at_once():
     with pytest.raises(ps.SurgeryError, match="calls itself"):
         ps.inline(calling(2, lambda level: f"f{1 - level}"))
-    with pytest.raises(ps.SurgeryError, match="over 5,000,000 nodes"):
+    with pytest.raises(ps.SurgeryError, match="over 500,000 nodes"):
         ps.inline(calling(60, lambda level: f"f{level + 1}" if level < 59 else "Mine"))
