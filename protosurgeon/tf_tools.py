@@ -110,9 +110,9 @@ def freeze_graph_with_def_protos(
             prefix = copies.enter_context(fetched(input_checkpoint))
             graph = copies.enter_context(fetched(input_meta_graph_def or input_graph_def))
             model = load(graph or prefix, checkpoint=prefix)
-        if input_saver_def and model.weights.checkpoint:
+        if input_saver_def and model.store.checkpoint:
             model.collections.proto.saver_def.CopyFrom(input_saver_def)
-            restores.bind(model, model.weights.checkpoint)
+            restores.bind(model, model.store.checkpoint)
         model.initializers += model.resolve(name_list(initializer_nodes)).values()
 
         chosen = _chosen(
@@ -133,7 +133,7 @@ def _load_saved_model(
 ) -> Model:
     """Opens a SavedModel. A GraphDef, which may have been edited, takes the place of its graph."""
     stored = load(folder, tags=tags)
-    checkpoint = stored.weights.checkpoint
+    checkpoint = stored.store.checkpoint
     if not (checkpoint and isinstance(graph_def, GraphDef)):
         return stored
     meta_graph = stored.collections.proto
@@ -160,7 +160,7 @@ def convert_variables_to_constants(
     )
     for name, value in read_variables(sess, chosen).items():
         dtype = model.graph[name].attrs["dtype"].base
-        model.weights.variables[name] = Held(tensor_protos.as_array(value, dtype), dtype)
+        model.store.variables[name] = Held(tensor_protos.as_array(value, dtype), dtype)
     _freeze(model, output_node_names, chosen, keep_devices=True)
     return model.graph.to_graph_def()
 
@@ -181,7 +181,7 @@ def _freeze(
     globs = [glob.escape(name) for name in sorted(kept)]
     _declare(model, [], outputs)
     freeze(model, Choices(keep=globs, keep_devices=keep_devices, keep_pipelines=True))
-    model.weights.variables = {}
+    model.store.variables = {}
     _require_sound(model, source)
 
 

@@ -73,7 +73,7 @@ def finish_rewrite(
 
 def prepare_for_training(model: Model) -> None:
     """Inlines a trainable model's calls, through which an imported graph takes no gradients."""
-    if model.weights.variables and model.graph.find(where=calls.is_plain_call):
+    if model.store.variables and model.graph.find(where=calls.is_plain_call):
         from protosurgeon.formats.saver import remove_savers
         from protosurgeon.passes.control_flow.inline import inline_calls
 

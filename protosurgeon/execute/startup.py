@@ -45,7 +45,7 @@ class Startup:
                     run([node.name for node in step], {})
         except RunError:
             for node in self._model.variables:
-                if value := self._model.weights.variables.get(node.name):
+                if value := self._model.store.variables.get(node.name):
                     values.fitting(values.Declaration.of(node), value).read()
             raise
 
@@ -77,7 +77,7 @@ class Startup:
         initialized = {one for one in assigned if one not in walks.upstream([assigned[one].node])}
         restore_ops, restored = self._own_restore()
         for node in needed:
-            is_stored = node.name in model.weights.tables or node.op in kinds.VARIABLES
+            is_stored = node.name in model.store.tables or node.op in kinds.VARIABLES
             if is_stored and node not in restored and node not in initialized:
                 restore_ops.append(self._add_restore(node))
         assignments = [node for node in initializers if node.op in kinds.ASSIGNMENTS]
@@ -107,7 +107,7 @@ class Startup:
 
     def _own_restore(self) -> tuple[list[Node], set[Node]]:
         """Returns the model's restore ops and what they restore, unless they would fail."""
-        checkpoint = self._model.weights.checkpoint
+        checkpoint = self._model.store.checkpoint
         saver = self._model.collections.proto.saver_def
         filename = self._graph.get(names.node_of(saver.filename_tensor_name))
         if checkpoint is None or filename is None:
@@ -124,13 +124,13 @@ class Startup:
 
     def _add_restore(self, node: Node) -> Node:
         """Adds and returns a node that gives a variable or a table its stored contents."""
-        weights = self._model.weights
+        store = self._model.store
         is_resource = node.output.dtype == "resource"
         if node.op in kinds.TABLES:
-            columns = [self._add_source(column) for column in weights.tables[node.name]]
+            columns = [self._add_source(column) for column in store.tables[node.name]]
             op = "LookupTableImportV2" if is_resource else "LookupTableImport"
             return self._graph.add(op, node, *columns)
-        value = values.fitting(values.Declaration.of(node), weights.variables.get(node.name))
+        value = values.fitting(values.Declaration.of(node), store.variables.get(node.name))
         op = "AssignVariableOp" if is_resource else "Assign"
         return self._graph.add(op, node, self._add_source(value))
 

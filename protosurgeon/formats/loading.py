@@ -6,14 +6,14 @@ import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import assets, checkpoint, metagraph, protos, restores, saved_model
 from protosurgeon.graph.graph import Graph
-from protosurgeon.model.model import Model
+from protosurgeon.model.model import Model, require_graph
 from protosurgeon.model.origin import Origin
 from protosurgeon.model.package import Package
 from protosurgeon.model.signatures.interface import DEFAULT_SIGNATURE
@@ -49,6 +49,13 @@ class How:
 
 def load(source: Source, how: How) -> Model:
     """Returns a model that can be edited without changing the source."""
+    if how.checkpoint and _is_npz(as_path(how.checkpoint)):
+        from protosurgeon.formats import npz
+
+        model = load(source, replace(how, checkpoint=None))
+        require_graph(model)
+        npz.restore(model, as_path(how.checkpoint))
+        return model
     if isinstance(source, Model):
         model = source.copy()
         if how.signature:
@@ -86,6 +93,10 @@ def path_of(source: Source) -> Path | None:
 
 def _open(path: Path, how: How) -> Model:
     require_no_exchange(path if path.is_dir() else path.parent)
+    if _is_npz(path) and path.is_file():
+        from protosurgeon.formats import npz
+
+        return npz.read(path)
     file, prefix = _locate(path, how)
     if file is None:
         model = Model(Graph(), Origin("checkpoint", path))
@@ -269,6 +280,10 @@ def _named_checkpoint(named: PathLike) -> Path:
             f"There is no checkpoint at '{path}'. Give its prefix, one of its files, or its folder."
         )
     return prefix
+
+
+def _is_npz(path: Path) -> bool:
+    return path.suffix.lower() == ".npz"
 
 
 def _is_keras(path: Path) -> bool:

@@ -39,7 +39,7 @@ class Restored(NamedTuple):
 
 def bind(model: Model, checkpoint: Checkpoint) -> None:
     """Notes in the model where each variable's and table's value is, without reading it."""
-    model.weights.checkpoint = checkpoint
+    model.store.checkpoint = checkpoint
     restored: dict[Resource, list[Stored]] = {}
     with suppress(SurgeryError):  # A broken graph must still open.
         for target, sources in restored_by(restore_ops(model)):
@@ -48,7 +48,7 @@ def bind(model: Model, checkpoint: Checkpoint) -> None:
                 restored.setdefault(resource_of(target), stored)
             # An iterator's state is no loss, since an input pipeline may begin anew.
             elif target.graph is model.graph and "Iterator" not in target.op:
-                model.weights.opaque[target.name] = target.op
+                model.store.opaque[target.name] = target.op
     _bind_variables(model, checkpoint, restored)
     _bind_tables(model, restored)
     _mark_untrainable(model)
@@ -63,21 +63,21 @@ def _bind_variables(
     # The restore op of TensorFlow 2 leaves out only what is not in the checkpoint.
     is_complete = bool(restored) and model.collections.proto.HasField("object_graph_def")
     for node in model.variables:
-        if node.name in model.weights.opaque:
+        if node.name in model.store.opaque:
             continue
         if stored := restored.get(resource_of(node)):
-            model.weights.variables[node.name] = stored[0]
+            model.store.variables[node.name] = stored[0]
         elif not is_complete and node.name not in local_variables:
             key, slice_spec = default_address(node.name, records.get(node.name))
-            model.weights.variables[node.name] = Stored(checkpoint, key, slice_spec, is_guess=True)
+            model.store.variables[node.name] = Stored(checkpoint, key, slice_spec, is_guess=True)
 
 
 def _bind_tables(model: Model, restored: Mapping[Resource, list[Stored]]) -> None:
     for node in model.graph.find(op=kinds.TABLES - kinds.IMMUTABLE_TABLES):
         stored = restored.get(resource_of(node), [])
-        if len(stored) == 2 and node.name not in model.weights.opaque:
+        if len(stored) == 2 and node.name not in model.store.opaque:
             keys, values = stored
-            model.weights.tables[node.name] = (keys, values)
+            model.store.tables[node.name] = (keys, values)
 
 
 def _mark_untrainable(model: Model) -> None:
@@ -87,9 +87,9 @@ def _mark_untrainable(model: Model) -> None:
     for index, path in object_paths(objects).items():
         if objects[index].HasField("variable") and not objects[index].variable.trainable:
             untrainable_keys.add(checkpoint_key(path, VARIABLE_ATTRIBUTE))
-    model.weights.untrainable = {
+    model.store.untrainable = {
         name: None
-        for name, value in model.weights.variables.items()
+        for name, value in model.store.variables.items()
         if isinstance(value, Stored) and value.key in untrainable_keys
     }
 

@@ -42,7 +42,7 @@ def remember(model: Model, saved: SavedModel, file: Path) -> None:
 
 def remember_keys(model: Model) -> None:
     """Notes the key by which the model's own saver restores each variable."""
-    variables = model.weights.variables
+    variables = model.store.variables
     keys = {name: one.key for name, one in variables.items() if isinstance(one, Stored)}
     model.package.keys = keys | model.package.keys
 

@@ -78,7 +78,7 @@ def _variables_to_save(model: Model, keep_keys: bool) -> Iterator[Saved]:
     local_variables = model.collections.variables("local_variables")
     seen = set()
     for node in model.variables:
-        value = model.weights.variables.get(node.name)
+        value = model.store.variables.get(node.name)
         resource = initializers.resource_of(node)
         if resource in seen or (value is None and node.name in local_variables):
             continue
@@ -91,7 +91,7 @@ def _variables_to_save(model: Model, keep_keys: bool) -> Iterator[Saved]:
 
 
 def _tables_to_save(model: Model, keep_keys: bool) -> Iterator[Saved]:
-    for name, columns in model.weights.tables.items():
+    for name, columns in model.store.tables.items():
         table = model.graph[name]
         for role, stored in zip(("key", "value"), columns, strict=True):
             key = stored.key if keep_keys else f"{name}-{role}s"
@@ -103,7 +103,7 @@ def with_values(model: Model, saved: Sequence[Saved]) -> list[Saved]:
     graph = model.graph
     needed = walks.upstream(graph[name] for name in model.likely_outputs().values())
     offered = [name for one in model.signatures.values() for name in one.outputs.values()]
-    model.weights.require_readable([*needed, *walks.upstream(graph[name] for name in offered)])
+    model.store.require_readable([*needed, *walks.upstream(graph[name] for name in offered)])
     initialized = initializers.initial_values(model, initializers.all_initializers(model))
 
     kept = []
@@ -120,7 +120,7 @@ def with_values(model: Model, saved: Sequence[Saved]) -> list[Saved]:
 
 def _has_all_columns(model: Model, node: Node) -> bool:
     """Tells whether the checkpoint has both the keys and the values, where a node is a table."""
-    return all(column.found() for column in model.weights.tables.get(node.name, ()))
+    return all(column.found() for column in model.store.tables.get(node.name, ()))
 
 
 def add_saver(model: Model, saved: Sequence[Saved]) -> None:

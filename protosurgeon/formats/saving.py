@@ -12,7 +12,7 @@ from typing import BinaryIO, TypeAlias, get_args
 from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import graphdef
 from protosurgeon.formats.checkpoint import STATE_FILE
-from protosurgeon.model.model import Model
+from protosurgeon.model.model import Model, require_graph
 from protosurgeon.model.signatures.interface import left_out
 from protosurgeon.runtime.checkpoints import SHARD
 from protosurgeon.support.choices import Format
@@ -23,10 +23,11 @@ from protosurgeon.support.wording import listing, not_found
 Preparation: TypeAlias = Callable[[Model], None]
 
 BARE_FORMATS = ("pb", "pbtxt")
+_FORMATS_OF_WEIGHTS = ("checkpoint", "npz")
 FOLDER_FORMATS = ("checkpoint", "saved-model")
 
 _FORMATS = get_args(Format)
-_FORMAT_BY_SUFFIX = {".pb": "pb", ".bytes": "pb", ".pbtxt": "pbtxt", ".meta": "meta"}
+_FORMAT_BY_SUFFIX = {".pb": "pb", ".bytes": "pb", ".pbtxt": "pbtxt", ".meta": "meta", ".npz": "npz"}
 _SAVED_MODEL_FILES = (
     r"saved_model\.pb(txt)?|fingerprint\.pb|keras_metadata\.pb|tfhub_module\.pb"
     rf"|variables/variables\.(index|data{SHARD})"
@@ -81,10 +82,12 @@ class Destination:
                 )
 
     def require_room_for(self, model: Model) -> None:
-        """Refuses a format that would drop the model's trained values."""
+        """Refuses a format that would drop the model's trained values, or that needs its graph."""
+        if self.format not in _FORMATS_OF_WEIGHTS:
+            require_graph(model)
         if self.format not in BARE_FORMATS:
             return
-        holders = [name for name in model.weights.holders() if name in model.graph]
+        holders = [name for name in model.store.holders() if name in model.graph]
         if holders:
             raise SurgeryError(
                 f"A bare GraphDef cannot hold the values of {listing(holders, 2)}. Use `freeze` to "
@@ -104,6 +107,10 @@ class Destination:
             return self._write_file(model, file)
 
     def _write_file(self, model: Model, file: BinaryIO) -> list[str]:
+        if self.format == "npz":
+            from protosurgeon.formats import npz
+
+            return npz.write(model, file)
         if self.format == "meta":
             from protosurgeon.formats.packaging import checkpoint, meta_graph, source_files
 
@@ -140,6 +147,10 @@ class Destination:
     def _write_anew(self, model: Model, prepare: Preparation | None, draft: Path) -> list[str]:
         from protosurgeon.formats.packaging import checkpoint, meta_graph, saved_model, source_files
 
+        if not model.has_graph:
+            notes = checkpoint.write_without_graph(model, draft, self._name)
+            _keep_files_private(draft, model)
+            return notes
         copy = meta_graph.working_copy(model)
         copy.package.drop_duplicates(copy.graph)
         if prepare:

@@ -95,7 +95,7 @@ def local_initializers(model: Model) -> list[Node]:
     found = []
     for name, entry in model.collections.variables("local_variables").items():
         initializer = model.graph.get(names.node_of(entry.initializer_name))
-        if initializer and name not in model.weights.variables:
+        if initializer and name not in model.store.variables:
             found.append(initializer)
     return found
 
@@ -107,7 +107,7 @@ def table_initializers(model: Model) -> list[Node]:
     for node in model.graph.find(op=kinds.TABLE_INITIALIZERS):
         table = walks.origin(node.inputs[0]).node
         is_restore = walks.origin(node.inputs[1]).node.op in kinds.RESTORES
-        keeps_restored_rows = table.name in model.weights.tables and node not in run_on_loading
+        keeps_restored_rows = table.name in model.store.tables and node not in run_on_loading
         if not is_restore and not keeps_restored_rows:
             found.append(node)
     return found

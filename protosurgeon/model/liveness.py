@@ -25,7 +25,7 @@ def narrow_to(model: Model, needed: Collection[Node]) -> list[Node]:
     initializers = initializers_for(model, needed)
     local = set(local_initializers(model))
     model.initializers = [node.name for node in initializers if node not in local]
-    if not model.weights.variables:
+    if not model.store.variables:
         return initializers
     for_gradients = contexts.needed_for_gradients(model.collections, model.graph, needed)
     for_variables = _parts_of_variables(model, [*needed, *walks.upstream(initializers)])

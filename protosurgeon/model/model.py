@@ -28,12 +28,13 @@ from protosurgeon.model.report import Report, Step
 from protosurgeon.model.signatures.interface import Interface, left_out
 from protosurgeon.model.signatures.mapping import Signatures
 from protosurgeon.model.signatures.signature import Endpoints
-from protosurgeon.model.weights import Weights
+from protosurgeon.model.weights.store import Store
 from protosurgeon.ops import kinds
 from protosurgeon.support.journal import Undo
 from protosurgeon.support.wording import count, listing, not_found
 
 if TYPE_CHECKING:
+    from protosurgeon.model.weights.mapping import Weights
     from protosurgeon.verification.verdicts import Verification  # noqa: F401 (in a quoted type)
 
 FieldType = TypeVar("FieldType")
@@ -74,7 +75,7 @@ class Model:
     """The part that leads to the other files and objects of a SavedModel."""
     interface: Interface = field(default_factory=Interface)
     """The part that holds `inputs`, `outputs`, `signatures` and `state`."""
-    weights: Weights = field(default_factory=Weights)
+    store: Store = field(default_factory=Store)
     """The part that says where the values of variables and tables are."""
     collections: Collections = field(default_factory=Collections)
     """The part that holds the MetaGraphDef's collections and saver."""
@@ -130,6 +131,22 @@ class Model:
         return Signatures(self)
 
     @property
+    def weights(self) -> Weights:
+        """A mutable mapping from each weight's name to its array. It has `rename({old: new})` too.
+
+        It holds the variables, a frozen graph's weights, or the keys of a checkpoint alone.
+        """
+        from protosurgeon.model.weights.mapping import Weights  # Few programs need its imports.
+
+        return Weights(self)
+
+    @property
+    def has_graph(self) -> bool:
+        """False for a checkpoint or an .npz that was loaded alone, and so has only weights."""
+        is_of_values = self.store.checkpoint is not None or self.origin.format == "npz"
+        return len(self.graph) > 0 or not is_of_values
+
+    @property
     def variables(self) -> list[Node]:
         """The nodes of the graph's variables."""
         return self.graph.find(op=kinds.VARIABLES)
@@ -137,7 +154,7 @@ class Model:
     @property
     def is_trained(self) -> bool:
         """True where the model holds values or initializers that a bare GraphDef would lose."""
-        return bool(self.weights.holders() or self.initializers)
+        return bool(self.store.holders() or self.initializers)
 
     def copy(self) -> Model:
         """Returns a model that can be edited apart from this one."""
@@ -196,7 +213,7 @@ class Model:
         if self.outputs:
             return dict(self.outputs)
         ends = guessing.likely_outputs(self.graph)
-        if self.weights.variables or self.package.has_objects:
+        if self.store.variables or self.package.has_objects:
             inputs = [self.graph[name] for name in self.likely_inputs().values()]
             # Without a signature, the graph of TensorFlow 2 only saves, restores and initializes.
             is_bare = self.package.has_objects and not inputs
@@ -211,10 +228,8 @@ class Model:
 
     def files(self) -> list[Path]:
         """Returns the files that the model was loaded from."""
-        checkpoint = self.weights.checkpoint
-        stored = checkpoint.files if checkpoint else []
         assets = [asset.path for asset in self.assets.values()]
-        return [path for path in (self.origin.file, *stored, *assets) if path]
+        return [path for path in (self.origin.file, *self.store.files, *assets) if path]
 
     def restrict(self) -> None:
         """Drops what the parts hold about nodes that are gone. Pruning and saving do this."""
@@ -339,7 +354,7 @@ def secure_constants(model: Model) -> None:
 
 def require_graph(model: Model) -> None:
     """Refuses a checkpoint that was loaded without a graph."""
-    if model.weights.checkpoint and not len(model.graph):
+    if not model.has_graph:
         raise SurgeryError(
             f"The checkpoint '{model.origin.path}' has no graph beside it. "
             "Give the graph, and this with --checkpoint."

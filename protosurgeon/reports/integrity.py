@@ -58,7 +58,7 @@ def _unlisted_inputs(model: Model, signature: Signature) -> list[Node]:
 
 def require_values(model: Model) -> None:
     """Reads the values that the outputs need, since only reading shows damage."""
-    variables = model.weights.variables
+    variables = model.store.variables
     if not variables:
         return
     from protosurgeon.model.values import Declaration, Stored, fitting

@@ -179,7 +179,7 @@ def _signature_ports(model: Model) -> list[SignaturePorts]:
 
 
 def _variables(model: Model) -> list[Port]:
-    checkpoint = model.weights.checkpoint
+    checkpoint = model.store.checkpoint
     if checkpoint and not len(model.graph):
         entries = checkpoint.entries.items()
         return [Port(key, "", DType.of(entry.dtype), entry.shape) for key, entry in entries]

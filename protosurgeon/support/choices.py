@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias
 
-Format: TypeAlias = Literal["pb", "pbtxt", "meta", "checkpoint", "saved-model"]
+Format: TypeAlias = Literal["pb", "pbtxt", "meta", "checkpoint", "saved-model", "npz"]
 Combination: TypeAlias = Literal["sum", "mean", "max", "concat"]
 Quantization: TypeAlias = Literal["float16", "int8"]
 ExportQuantization: TypeAlias = Literal["float16", "dynamic", "int8"]

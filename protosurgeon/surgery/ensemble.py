@@ -194,8 +194,8 @@ def _strip_member(member: Model) -> None:
     member.notes = []
     member.interface.drop(member.signatures)
     remove_savers(member)
-    trained = [name for name, value in member.weights.variables.items() if value.found()]
-    kept = [*trained, *member.weights.tables, *member.state.values()]
+    trained = [name for name, value in member.store.variables.items() if value.found()]
+    kept = [*trained, *member.store.tables, *member.state.values()]
     trim(member, also=[member.graph[name] for name in kept])
     clear_devices(member.graph)
 

@@ -17,7 +17,7 @@ def side_by_side(parts: Mapping[str, Model]) -> Model:
     merged = Model(Graph())
     common_versions = versions.reconcile([part.graph for part in parts.values()])
     for scope, part in parts.items():
-        if part.weights.checkpoint:
+        if part.store.checkpoint:
             remove_savers(part)
         merged.inputs |= _scoped(part.inputs, scope)
         merged.outputs |= _scoped(part.outputs, scope)

@@ -15,6 +15,7 @@ from protosurgeon.graph.renaming import GRADIENT_OVERRIDE
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.model.model import Model
 from protosurgeon.model.values import Held
+from protosurgeon.model.weights.constants import REARRANGING, is_weight
 from protosurgeon.ops import kinds
 from protosurgeon.support.wording import count, listing
 from protosurgeon.surgery.freeze.selection import select
@@ -22,23 +23,8 @@ from protosurgeon.surgery.freeze.selection import select
 MAX_INITIAL_BYTES = 2**28
 """Larger weights stay out of the graph, which is read whole and cannot pass 2 GiB."""
 
-_REARRANGING = (
-    kinds.IDENTITIES
-    | kinds.ENTERS
-    | kinds.SWITCHES
-    | kinds.RESHAPES
-    | {"Cast", "ConcatV2", "Transpose"}
-)
-"""A weight may pass through these ops on its way to its layer."""
-
-_LAYERS = (
-    kinds.WITH_WEIGHTS
-    | kinds.FUSED_BATCH_NORMS
-    | {"BiasAdd", "BiasAddV1", "BatchNormWithGlobalNormalization"}
-)
 _MEAN_AND_VARIANCE_INPUTS = (3, 4)
 
-_NAME_OF_READ = re.compile(r"/read$|ReadVariableOp(_\d+)?$")
 _NAME_OF_STATISTIC = re.compile(
     r"(moving|running|normaliz)[^/]*(mean|var)|/(mean|variance)$", re.IGNORECASE
 )
@@ -54,7 +40,7 @@ def unfreeze(model: Model, only: Sequence[str], keep: Sequence[str]) -> None:
     initial_values = _copy_as_initial_values(model, weights)
     for node in weights:
         value = Held(node.value, node.attrs["dtype"])
-        model.weights.variables[node.name] = value
+        model.store.variables[node.name] = value
         _make_variable(node, value)
     record_variables(model, {node: node not in statistics for node in weights}, initial_values)
 
@@ -100,7 +86,7 @@ def _choose_weights(model: Model, only: Sequence[str], keep: Sequence[str]) -> l
         if node.attrs["dtype"].is_float and not node.is_exposed
     ]
     chosen = [graph[name] for name in select(floats, only, keep, "float constant")]
-    weights = [node for node in chosen if node.name in only or _is_weight(node)]
+    weights = [node for node in chosen if node.name in only or is_weight(node)]
     if not weights:
         raise SurgeryError(
             "The graph has no float constant that is used as a weight. "
@@ -109,26 +95,13 @@ def _choose_weights(model: Model, only: Sequence[str], keep: Sequence[str]) -> l
     return weights
 
 
-def _is_weight(constant: Node) -> bool:
-    """Tells whether a constant was a variable once, or is used as a layer's parameters are."""
-    for consumer in constant.consumers:
-        if consumer.op == "Identity" and _NAME_OF_READ.search(consumer.name):
-            return True
-    ops = {consumer.op for consumer, _ in uses(constant.output, _REARRANGING)}
-    elements = constants.measure(constant.header).elements
-    if ops & _LAYERS:
-        return elements > 0
-    # A single number in arithmetic is more likely an epsilon or a fixed scale.
-    return bool(ops & kinds.ARITHMETIC) and elements > 1
-
-
 def _is_statistic(constant: Node) -> bool:
     """Tells whether a constant is a mean or a variance, which no optimizer is to change."""
     if _NAME_OF_STATISTIC.search(constant.name):
         return True
     return any(
         consumer.op in kinds.FUSED_BATCH_NORMS and index in _MEAN_AND_VARIANCE_INPUTS
-        for consumer, index in uses(constant.output, _REARRANGING)
+        for consumer, index in uses(constant.output, REARRANGING)
     )
 
 

@@ -18,7 +18,7 @@ _REPLACE_THE_OPS = "Replace those ops, or pick another target."
 def way_out(runtime: str, model: Model, blocked: Sequence[Node]) -> str:
     """Returns a sentence on how to avoid the blocked nodes and still export the whole model."""
     variables = [node for node in blocked if node.op in kinds.VARIABLES]
-    if any(node.name not in model.weights.variables for node in variables):
+    if any(node.name not in model.store.variables for node in variables):
         return "The variables have no values to freeze. Name their checkpoint with --checkpoint."
 
     if any(_belongs_to_loop(node) for node in blocked):

@@ -66,7 +66,7 @@ def freeze(model: Model) -> int:
     """Turns variables and tables into constants, as `protosurgeon freeze` does."""
     from protosurgeon.surgery.freeze import freezing
 
-    holders = len(model.weights.holders())
+    holders = len(model.store.holders())
     freezing.freeze(model, freezing.Choices())
     return holders
 

@@ -43,7 +43,7 @@ def test_a_keras_model_from_saved_model_save_has_each_weight_once(saved_network)
     _, folder, expected = saved_network
     model = ps.load(folder)
     assert len([node for node in model.variables if "seed" not in node.name]) == 8
-    assert all(node.name in model.weights.variables for node in model.variables)
+    assert all(node.name in model.store.variables for node in model.variables)
     assert_close(*frozen_result(model, {"inputs": X}, verify=True).values(), expected)
 
 

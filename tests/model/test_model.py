@@ -52,9 +52,9 @@ def test_a_copy_shares_no_part_with_its_model(tmp_path):
 
     assert copy.outputs == {"result": "moved/y"}
     assert copy.initializers == ["moved/w/Assign"]
-    assert list(copy.weights.variables) == ["moved/w"]
+    assert list(copy.store.variables) == ["moved/w"]
     assert list(copy.collections.variables("variables")) == ["moved/w"]
     assert model.outputs == {"result": "y"}
     assert model.initializers == ["w/Assign"]
-    assert list(model.weights.variables) == ["w"]
+    assert list(model.store.variables) == ["w"]
     assert list(model.collections.variables("variables")) == ["w"]

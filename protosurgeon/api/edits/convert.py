@@ -10,7 +10,7 @@ from protosurgeon.api.options.verb import verb
 from protosurgeon.api.results import deliver, destination_of, require_sound
 from protosurgeon.api.sources import sources_of
 from protosurgeon.formats.loading import Source
-from protosurgeon.model.model import Model
+from protosurgeon.model.model import Model, require_graph
 from protosurgeon.passes.annotate import annotate_shapes
 from protosurgeon.support.wording import count
 
@@ -25,10 +25,12 @@ def convert(model: Source, **options: Unpack[ConvertOptions]) -> Model:
     Args:
         model: The model to convert.
     """
-    sources = sources_of([model], options)
+    sources = sources_of([model], options, needs_graph=False)
     destination = destination_of(sources, options)
     with sources.blaming_faults():
         (result,) = sources.load(destination)
+        if options["add_shapes"] or options["input_shape"] or options["set"]:
+            require_graph(result)
         adjust(result, options)
         if options["add_shapes"]:
             annotated = annotate_shapes(result.graph)

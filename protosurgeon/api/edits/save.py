@@ -11,7 +11,6 @@ from protosurgeon.api.results import prepare_for_training
 from protosurgeon.formats import loading
 from protosurgeon.formats.loading import How, Source
 from protosurgeon.formats.saving import Destination
-from protosurgeon.model.model import require_graph
 from protosurgeon.support.arguments import require
 from protosurgeon.support.paths import PathLike
 
@@ -30,7 +29,6 @@ def save(model: Source, output: PathLike, **options: Unpack[SaveOptions]) -> Non
     require("output", output, PathLike)
     destination = Destination(output, options["format"], options["force"], options["name"])
     opened = loading.view(model, How())
-    require_graph(opened)
     destination.protect(opened.files())
     destination.require_room_for(opened)
     notes = destination.write(opened, prepare_for_training)

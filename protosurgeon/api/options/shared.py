@@ -16,7 +16,7 @@ class Loading(TypedDict, total=False):
 
     checkpoint: Annotated[
         PathLike | Sequence[PathLike | None] | None,
-        Option("The checkpoint (its prefix, a file or its folder), or Keras weights.", "PREFIX"),
+        Option("The checkpoint (its prefix, file or folder), an .npz, or Keras weights.", "PREFIX"),
     ]
     signature: Annotated[
         str | Sequence[str | None] | None,

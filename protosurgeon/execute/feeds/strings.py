@@ -135,7 +135,7 @@ def _words_from(sources: Iterable[Sequence[bytes]], random: np.random.Generator)
 
 def vocabularies(model: Model) -> Iterator[Sequence[bytes]]:
     """Yields the string constants of the model, and the stored keys and files of its tables."""
-    for keys, _ in model.weights.tables.values():
+    for keys, _ in model.store.tables.values():
         if keys.dtype == "string":
             yield [key for key in keys.read().flat if key] or [b""]
     for node in model.graph.find(op="Const"):

@@ -30,12 +30,12 @@ def follow_objects(model: Model, part: str | None) -> None:
 
     `part` is the path of the model's object in the checkpoint. Without it, the best fit is taken.
     """
-    weights = model.weights
-    checkpoint = weights.checkpoint
+    store = model.store
+    checkpoint = store.checkpoint
     saved = model.collections.proto.object_graph_def.nodes
     if not saved or checkpoint is None or OBJECT_GRAPH not in checkpoint.entries:
         return
-    if part is None and all(value.found() for value in weights.variables.values()):
+    if part is None and all(value.found() for value in store.variables.values()):
         return
     matcher = _Matcher(saved, checkpoint)
     root = restores.ROOT_OBJECT if part is None else matcher.root_named(part)
@@ -54,11 +54,11 @@ def follow_objects(model: Model, part: str | None) -> None:
         new_path = new_paths.get(path, matcher.stored_paths[root] + path)
         return replace(value, key=restores.checkpoint_key(new_path, attribute))
 
-    for name, value in weights.variables.items():
+    for name, value in store.variables.items():
         if isinstance(value, Stored) and _ATTRIBUTES in value.key:
-            weights.variables[name] = moved(value)
-    for name, (keys, values) in weights.tables.items():
-        weights.tables[name] = (moved(keys), moved(values))
+            store.variables[name] = moved(value)
+    for name, (keys, values) in store.tables.items():
+        store.tables[name] = (moved(keys), moved(values))
 
 
 def _path_in(key: str) -> str:

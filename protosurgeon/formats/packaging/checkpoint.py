@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from protosurgeon.formats import assets, metagraph, saver, wire
 from protosurgeon.formats.checkpoint import STATE_FILE
-from protosurgeon.formats.packaging import meta_graph, signature_defs, variables
+from protosurgeon.formats.packaging import loose, meta_graph, signature_defs, variables
 from protosurgeon.model.model import Model
 
 
@@ -18,7 +18,7 @@ def write_meta(model: Model, file: BinaryIO) -> None:
 
     Its saver still fits the checkpoint that the model came with.
     """
-    saved = saver.tensors_to_save(model, keep_keys=model.weights.checkpoint is not None)
+    saved = saver.tensors_to_save(model, keep_keys=model.store.checkpoint is not None)
     if saved and not model.collections.proto.HasField("saver_def"):
         saver.add_saver(model, saved)
     _write_meta_graph(model, file)
@@ -36,9 +36,20 @@ def write_checkpoint(model: Model, draft: Path, target: Path, name: str) -> None
         _write_meta_graph(model, file)
     if saved:
         variables.write(draft / name, variables.by_address(saved))
-        quoted = json.dumps(name, ensure_ascii=False)
-        state = f"model_checkpoint_path: {quoted}\nall_model_checkpoint_paths: {quoted}\n"
-        (draft / STATE_FILE).write_text(state, "utf-8")
+        _write_state(draft, name)
+
+
+def write_without_graph(model: Model, draft: Path, name: str) -> list[str]:
+    """Writes a checkpoint that was loaded alone, and returns notes on what has been lost."""
+    notes = loose.write(model.store, draft / name)
+    _write_state(draft, name)
+    return notes
+
+
+def _write_state(folder: Path, name: str) -> None:
+    quoted = json.dumps(name, ensure_ascii=False)
+    state = f"model_checkpoint_path: {quoted}\nall_model_checkpoint_paths: {quoted}\n"
+    (folder / STATE_FILE).write_text(state, "utf-8")
 
 
 def _write_meta_graph(model: Model, file: BinaryIO) -> None:

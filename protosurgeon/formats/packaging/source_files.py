@@ -27,7 +27,7 @@ _STILL_TRUE = re.compile(r"assets(\.extra)?/.*", re.DOTALL)
 
 def copy_all(model: Model, unedited: Unedited, draft: Path) -> list[str]:
     """Copies an unedited SavedModel, and returns notes on what it leaves out."""
-    checkpoint = model.weights.checkpoint
+    checkpoint = model.store.checkpoint
     if checkpoint is None or not checkpoint.entries:  # Listing them refuses a damaged checkpoint.
         saver.with_values(model, saver.tensors_to_save(model, keep_keys=True))
     source = unedited.file

@@ -49,8 +49,8 @@ def _has_same_structure(source: Model, model: Model) -> bool:
         _has_same_signatures(source, model)
         and source.initializers == model.initializers
         and _asset_paths(source) == _asset_paths(model)
-        and source.weights.untrainable == model.weights.untrainable
-        and source.weights.opaque == model.weights.opaque
+        and source.store.untrainable == model.store.untrainable
+        and source.store.opaque == model.store.opaque
         and _are_equal([source.collections.proto], [model.collections.proto])
         and _has_same_nodes(source.graph, model.graph)
         and _has_same_functions(source.graph.library, model.graph.library)
@@ -70,8 +70,8 @@ def _asset_paths(model: Model) -> dict[str, Path | None]:
 
 def _values(model: Model) -> dict[tuple[str, int], Value]:
     """Returns the value of each variable, and of each column of a table, by node and column."""
-    values = {(name, 0): value for name, value in model.weights.variables.items()}
-    for name, columns in model.weights.tables.items():
+    values = {(name, 0): value for name, value in model.store.variables.items()}
+    for name, columns in model.store.tables.items():
         values |= {(name, index): column for index, column in enumerate(columns)}
     return values
 
@@ -88,10 +88,10 @@ def _place_of(value: Value) -> object:
 
 def _under_the_keys_of(source: Model, model: Model) -> dict[Address, Value]:
     """Returns the source's checkpoint with the model's values, or nothing where they do not fit."""
-    checkpoint = source.weights.checkpoint
+    checkpoint = source.store.checkpoint
     old_values = _values(source)
     new_values = _values(model)
-    if checkpoint is None or source.weights.opaque or old_values.keys() != new_values.keys():
+    if checkpoint is None or source.store.opaque or old_values.keys() != new_values.keys():
         return {}
     replacements: dict[Address, Value] = {}
     for owner, value in old_values.items():

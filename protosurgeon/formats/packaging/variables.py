@@ -48,9 +48,7 @@ def _record_exactly(model: Model, saved: Sequence[Saved]) -> None:
     for tensor in saved:
         node = tensor.owner
         if node.op in kinds.VARIABLES and node.name not in recorded:
-            is_trainable[node] = (
-                tensor.dtype.is_float and node.name not in model.weights.untrainable
-            )
+            is_trainable[node] = tensor.dtype.is_float and node.name not in model.store.untrainable
     saver.record_variables(model, is_trainable)
 
 

@@ -157,11 +157,11 @@ def _endpoints(signature: Signature, new_names: NewNames) -> dict[str, str]:
 
 
 def _variable_changes(old: Model, new: Model, new_names: NewNames) -> Iterator[Change]:
-    for old_name, old_value in old.weights.variables.items():
+    for old_name, old_value in old.store.variables.items():
         name = new_names.get(old_name, old_name)
-        if name not in new.weights.variables:
+        if name not in new.store.variables:
             continue
         before = old_value.found()
-        after = new.weights.variables[name].found()
+        after = new.store.variables[name].found()
         if before and after:
             yield from weight_changes(name, before.read(), after.read())

@@ -102,7 +102,7 @@ def _freeze(model: Model, choices: Choices) -> None:
     else:
         clear_devices(graph)
     trim(model)
-    model.weights.checkpoint = None
+    model.store.checkpoint = None
     model.collections.proto.ClearField("saver_def")
     _report(model, frozen, initialized)
 
@@ -198,7 +198,7 @@ def _find_values(
     """Returns the values without reading them, once all are there and fit in a protobuf."""
     _settle_moving_averages(model, [node.name for node in declared], moving_averages)
     found = {
-        node: values.fitting(declaration, model.weights.variables.get(node.name))
+        node: values.fitting(declaration, model.store.variables.get(node.name))
         for node, declaration in declared.items()
     }
     sizes = {node: values.byte_size(value) for node, value in found.items()}
@@ -231,15 +231,15 @@ def _settle_moving_averages(model: Model, variables: Iterable[str], are_wanted: 
 
 def take_moving_averages(model: Model) -> None:
     """Gives each variable its moving average, if any. The model's restore op no longer applies."""
-    model.weights.variables |= _shadows(model, model.weights.variables)
-    model.weights.checkpoint = None
+    model.store.variables |= _shadows(model, model.store.variables)
+    model.store.checkpoint = None
 
 
 def _shadows(model: Model, variables: Iterable[str]) -> dict[str, Stored]:
     """Returns the moving averages that the checkpoint holds of some variables."""
     found = {}
     for name in variables:
-        value = model.weights.variables.get(name)
+        value = model.store.variables.get(name)
         shadow = value.shadow() if isinstance(value, Stored) else None
         if shadow:
             found[name] = shadow

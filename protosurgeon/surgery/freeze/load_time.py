@@ -46,7 +46,7 @@ def settle(
 
     initial = {variable: value for variable, value in assigned.items() if variable.name in chosen}
     needed = _needed_nodes(model, initial)
-    model.weights.require_readable(needed)
+    model.store.require_readable(needed)
     if not keep_pipelines:
         _require_no_pipeline(needed)
     _require_no_other_setup(needed, initializers)

@@ -124,10 +124,10 @@ def _freeze_mutable(
     model: Model, table: Node, changes: Sequence[Node], needed: Collection[Node]
 ) -> None:
     """Freezes a table that has rows after loading. One that only its own runs fill stays."""
-    if table.name in model.weights.tables or changes:
+    if table.name in model.store.tables or changes:
         keys, values = _loaded_rows(model, table, changes)
         _make_immutable(table, keys, values, needed)
-    elif model.weights.checkpoint is None and not _is_inserted_into(table):
+    elif model.store.checkpoint is None and not _is_inserted_into(table):
         raise SurgeryError(
             f"The table '{table.name}' has no rows. Name its checkpoint with --checkpoint."
         )
@@ -145,7 +145,7 @@ def _users(table: Node) -> list[Node]:
 
 def _loaded_rows(model: Model, table: Node, changes: Iterable[Node]) -> tuple[Array, Array]:
     """Returns a mutable table's rows once it is restored, and loading has made its changes."""
-    batches = [_stored_rows(model, table)] if table.name in model.weights.tables else []
+    batches = [_stored_rows(model, table)] if table.name in model.store.tables else []
     value_shape = table.attrs.get("value_shape") or ()
     for change in changes:
         keys, values = _rows_given_by(model, table, change)
@@ -165,7 +165,7 @@ def _loaded_rows(model: Model, table: Node, changes: Iterable[Node]) -> tuple[Ar
 
 
 def _stored_rows(model: Model, table: Node) -> tuple[Array, Array]:
-    stored_keys, stored_values = model.weights.tables[table.name]
+    stored_keys, stored_values = model.store.tables[table.name]
     if stored_keys.found() is None or stored_values.found() is None:
         raise SurgeryError(
             f"The rows of table '{table.name}' are missing from '{stored_keys.checkpoint.prefix}'."

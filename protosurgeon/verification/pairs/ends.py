@@ -111,7 +111,7 @@ class Matching:
             if name is None:
                 continue
             needs_more = needed_placeholders(model, self.reference.inputs.values(), [name])
-            is_guessed_in_a_training_graph = not model.outputs and bool(model.weights.variables)
+            is_guessed_in_a_training_graph = not model.outputs and bool(model.store.variables)
             if model.outputs or not (needs_more or is_guessed_in_a_training_graph):
                 self.lost.append(label)
         if others := [label for label in self._apart if label not in self.lost]:

@@ -217,7 +217,7 @@ def test_verify_does_not_lean_on_our_own_binding(tmp_path, monkeypatch):
 
     def bind_wrongly(model, stored):
         bind(model, stored)
-        values = model.weights.variables
+        values = model.store.variables
         values["first/w"] = replace(values["first/w"], key="second/w")
 
     monkeypatch.setattr(restores, "bind", bind_wrongly)
