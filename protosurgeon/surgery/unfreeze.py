@@ -55,7 +55,7 @@ def unfreeze(model: Model, only: Sequence[str], keep: Sequence[str]) -> None:
 def _note_weights_in_functions(model: Model) -> None:
     bodies = model.graph.library.bodies(model.graph)
     inside = [node for body in bodies for node in body.find(op="Const")]
-    if left := [node for node in inside if node.attrs["dtype"].is_float and _is_weight(node)]:
+    if left := [node for node in inside if node.attrs["dtype"].is_float and is_weight(node)]:
         model.notes.append(
             f"Left {listing(left, most=3)} constant, since no variable can live inside a function."
         )
