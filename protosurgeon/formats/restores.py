@@ -46,8 +46,12 @@ def bind(model: Model, checkpoint: Checkpoint) -> None:
             if sources:
                 stored = [Stored(checkpoint, key, slice_spec) for key, slice_spec in sources]
                 restored.setdefault(resource_of(target), stored)
-            # An iterator's state is no loss, since an input pipeline may begin anew.
-            elif target.graph is model.graph and "Iterator" not in target.op:
+            elif "Iterator" in target.op:
+                model.notes.append(
+                    f"Did not read the position of the input pipeline '{target.name}' from the "
+                    "checkpoint, so it starts from its first element."
+                )
+            elif target.graph is model.graph:
                 model.store.opaque[target.name] = target.op
     _bind_variables(model, checkpoint, restored)
     _bind_tables(model, restored)
