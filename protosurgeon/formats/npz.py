@@ -17,6 +17,7 @@ from protosurgeon.graph.tensor_protos import Array
 from protosurgeon.model.model import Model
 from protosurgeon.model.origin import Origin
 from protosurgeon.model.values import Stored
+from protosurgeon.model.weights.constants import weights_in_functions
 from protosurgeon.ops.dtypes import DType
 from protosurgeon.support.files import explained
 from protosurgeon.support.wording import count, listing
@@ -36,8 +37,12 @@ def write(model: Model, file: BinaryIO) -> list[str]:
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as entry:
                 plain = array.astype(bytes) if array.dtype == object else array
                 np.lib.format.write_array(entry, plain, allow_pickle=False)
-    lost = [*model.store.tables, *model.store.opaque]
-    return [f"Left out the state of {listing(lost)}, which is no array."] if lost else []
+    notes = []
+    if state := [*model.store.tables, *model.store.opaque]:
+        notes.append(f"Left out the state of {listing(state)}, which is no array.")
+    if inside := weights_in_functions(model.graph):
+        notes.append(f"Left out the constants inside functions, such as {listing(inside, most=3)}.")
+    return notes
 
 
 def read(path: Path) -> Model:

@@ -6,6 +6,7 @@ import re
 
 from protosurgeon.graph.analyses.constants import measure
 from protosurgeon.graph.analyses.usage import uses
+from protosurgeon.graph.graph import Graph
 from protosurgeon.graph.node import Node
 from protosurgeon.ops import kinds
 
@@ -40,6 +41,12 @@ def is_weight(constant: Node) -> bool:
         return True
     # A single number in arithmetic is more likely an epsilon or a fixed scale.
     return _elements(constant) > 1 and not kinds.ARITHMETIC.isdisjoint(_ops_that_use(constant))
+
+
+def weights_in_functions(graph: Graph) -> list[Node]:
+    """Returns the weights that are constants of a function, where no name reaches them."""
+    inside = [node for body in graph.library.bodies(graph) for node in body.find(op="Const")]
+    return [node for node in inside if node.attrs["dtype"].is_float and is_weight(node)]
 
 
 def _elements(constant: Node) -> int:

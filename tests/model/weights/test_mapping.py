@@ -290,6 +290,16 @@ def test_weights_go_to_npz_and_back(kind, tmp_path, request):
     assert_close(run(frozen, y, {x: X}), 2 * (X @ KERNEL + BIAS))
 
 
+def test_an_npz_names_the_constants_inside_functions_that_it_lacks(tmp_path):
+    def make():
+        inner = tf2.function(lambda x: tf.matmul(x, tf.constant(KERNEL, name="inner")))
+        tf.nn.bias_add(inner(placeholder()), tf.constant(BIAS, name="bias"))
+
+    with pytest.warns(UserWarning, match="inside functions, such as 'inner'"):
+        ps.save(build(make), tmp_path / "w.npz")
+    assert list(np.load(tmp_path / "w.npz")) == ["bias"]
+
+
 def test_a_checkpoint_of_any_dtypes_goes_to_npz_and_back_on_the_command_line(tmp_path):
     values = {"text": np.array([b"a", b"bc"], object), "brain": BIAS.astype(ml_dtypes.bfloat16)}
     objects(**values).write(f"{tmp_path}/in")
