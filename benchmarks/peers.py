@@ -5,6 +5,7 @@
 Prints the seconds that the job took once TensorFlow was imported.
 """
 
+import json
 import sys
 import time
 from pathlib import Path
@@ -23,6 +24,15 @@ RECIPE = b"""
 
 def read(path):
     return tf.GraphDef.FromString(Path(path).read_bytes())
+
+
+def ends_of(path):
+    """Returns a model's input, its dtype and the outputs. A shared model names its own."""
+    case = Path(path).with_name("case.json")
+    if not case.exists():
+        return "x", tf.float32, ["y"]
+    facts = json.loads(case.read_text())
+    return facts["input"], tf.as_dtype(facts["dtype"]), facts["outputs"]
 
 
 def merge(output, *inputs):
@@ -71,14 +81,17 @@ def ensemble(output, *inputs):
 def optimize_for_inference(output, path):
     from tensorflow.python.tools.optimize_for_inference_lib import optimize_for_inference
 
-    result = optimize_for_inference(read(path), ["x"], ["y"], tf.float32.as_datatype_enum)
+    name, dtype, outputs = ends_of(path)
+    result = optimize_for_inference(read(path), [name], outputs, dtype.as_datatype_enum)
     Path(output).write_bytes(result.SerializeToString())
 
 
 def transform_graph(output, path):
     from tensorflow.python.util._pywrap_transform_graph import TransformGraphWithStringInputs
 
-    result = TransformGraphWithStringInputs(Path(path).read_bytes(), b"x", b"y", RECIPE)
+    name, _, outputs = ends_of(path)
+    ends = [name.encode(), ",".join(outputs).encode()]
+    result = TransformGraphWithStringInputs(Path(path).read_bytes(), *ends, RECIPE)
     Path(output).write_bytes(result)
 
 

@@ -49,8 +49,12 @@ BENCHMARKS = [
     Benchmark("ensemble", "five ResNet-50 checkpoints", ["resnet.ckpt"] * 5, FROM_X_TO_Y, "out"),
     Benchmark("optimize", "a small CNN", ["cnn.pb"], {}),
     Benchmark("optimize", "a ResNet-50", ["resnet.pb"], {}),
-    Benchmark("optimize", "100,000 nodes", ["many_nodes.pb"], {}),
+    Benchmark("optimize", "100,000 nodes of dense layers", ["many_nodes.pb"], {}),
+    Benchmark("optimize", "100,000 nodes of an unrolled recurrence", ["recurrence.pb"], {}),
 ]
+PRODUCTION = HERE.parent.parent / "shared" / "production"
+for model in sorted(PRODUCTION.glob("*/model.pb")):
+    BENCHMARKS.append(Benchmark("optimize", f"the trained `{model.parent.name}`", [str(model)], {}))
 PEERS = {
     "merge": ["merge"],
     "freeze": ["freeze"],

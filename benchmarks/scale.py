@@ -52,6 +52,8 @@ OPTIONS = {
     "diff": {},
     "draw": {"output": "out.dot"},
     "verify": {},
+    "run": {},
+    "profile": {},
 }
 TAKE_TWO_MODELS = ("merge", "ensemble", "diff", "verify")
 SKIPPED = {
@@ -125,10 +127,19 @@ def print_time_of_help():
     )
 
 
+def print_time_of_copying():
+    with tempfile.TemporaryDirectory(dir=WORKLOADS) as folder:
+        source = workload("gigabyte.pb")
+        ours = measure(command_line("convert", [source], {"output": Path(folder, "ours.pb")}))
+        plain = measure(["cp", source, Path(folder, "plain.pb")])
+    print(f"`convert` copies 1 GB in {ours.seconds:.2f} s, and `cp` in {plain.seconds:.2f} s.")
+
+
 def main(arguments):
     verbs = [verb for verb in OPTIONS if verb in arguments] or list(OPTIONS)
     graphs = [graph for graph in GRAPHS if graph in arguments] or GRAPHS
     print_time_of_help()
+    print_time_of_copying()
     print()
     print_header(["Graph", *verbs])
     cells = {}

@@ -88,7 +88,8 @@ def encode_deferring(value: Any, dtype: Any, into: TensorProto) -> Deferred | No
         encode(array, dtype, into)
         return None
     stand_in_for(into, dtype, array.shape)
-    return InMemory(array.tobytes())
+    is_final = array.flags.owndata and not array.flags.writeable
+    return InMemory(array.ravel().view(np.uint8).data if is_final else array.tobytes())
 
 
 def is_worth_deferring(dtype: DType, shape: tuple[int, ...]) -> bool:

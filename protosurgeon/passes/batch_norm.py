@@ -96,6 +96,7 @@ class _Layer(NamedTuple):
             weights = self.weights * scale.astype(self.weights.dtype).reshape(self._channel_shape)
         if not np.isfinite(weights).all():
             return None
+        weights.flags.writeable = False  # The new constant then needs no copy of them.
         operands: list[Any] = list(self.node.inputs)
         operands[_WEIGHTS_INPUT] = weights
         return op(self.node.op)(*operands, **self.node.attrs.of_op())

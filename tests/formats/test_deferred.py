@@ -220,3 +220,18 @@ def test_a_constant_may_be_given_the_stand_in_as_text(path, tmp_path):
     model.graph["first"].attrs["_note"] = deferred.STAND_IN
     ps.save(model, tmp_path / "out.pb")
     assert np.array_equal(run(tmp_path / "out.pb", "first"), FIRST)
+
+
+def test_a_constant_does_not_follow_the_array_behind_a_read_only_view():
+    array = FIRST.copy()
+    view = array[:]
+    view.flags.writeable = False
+    constant = ps.load(layers()).graph.constant(view)
+    array[:] = 0
+    assert np.array_equal(constant.value, FIRST)
+
+
+def test_a_read_only_array_keeps_the_order_of_its_elements():
+    array = np.asfortranarray(FIRST)
+    array.flags.writeable = False
+    assert np.array_equal(ps.load(layers()).graph.constant(array).value, FIRST)
