@@ -22,7 +22,13 @@ from protosurgeon.graph.node import Node, NodeLike, Operand, TensorLike, as_oper
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.graph.unchecked import UncheckedGraph
 from protosurgeon.runtime.schemas import FunctionDef, GraphDef, VersionDef
+from protosurgeon.support.arguments import require, show
 from protosurgeon.support.wording import count, not_found
+
+_OPTIONAL_NAME = str | None
+_OPTIONAL_TEST = Callable[..., object] | None
+_NAME_PATTERN = str | re.Pattern[str] | None
+_ONE_OR_MORE_NAMES = str | Iterable[str] | None
 
 
 class HasGraph(Protocol):
@@ -37,6 +43,8 @@ class Graph:
 
     def __init__(self, graph_def: GraphDef | None = None, library: Library | None = None) -> None:
         """Takes the GraphDef over, without a copy. `ps.load` is the way to keep yours."""
+        require("graph_def", graph_def, GraphDef | None)
+        require("library", library, Library | None)
         self.rest = GraphDef() if graph_def is None else graph_def
         """The GraphDef without its nodes and functions: versions, debug info, unknown fields."""
         self.library = Library(self.rest, self, Body) if library is None else library
@@ -59,6 +67,7 @@ class Graph:
 
     def to_graph_def(self, nodes: Iterable[Node] | None = None) -> GraphDef:
         """Returns a copy as a `tf.compat.v1.GraphDef`, with all the nodes or the given ones."""
+        require("nodes", nodes, Iterable[Node] | None)
         nodes = self if nodes is None else nodes
         graph_def = GraphDef(node=[node.proto for node in nodes])
         graph_def.MergeFrom(self.rest)
@@ -106,6 +115,7 @@ class Graph:
 
     def get(self, name: str) -> Node | None:
         """Returns the node of a name, or None where there is none."""
+        require("name", name, str)
         return self.index.named.get(name)
 
     def tensor(self, item: TensorLike) -> Tensor:
@@ -134,6 +144,7 @@ class Graph:
 
     def unique_name(self, name: str) -> str:
         """Returns the name itself where it is free, and else the name with a number."""
+        require("name", name, str)
         candidate = name
         while candidate in self.index.named:
             self._last_suffix[name] = self._last_suffix.get(name, 0) + 1
@@ -149,6 +160,10 @@ class Graph:
         where: Callable[[Node], object] | None = None,
     ) -> list[Node]:
         """Returns the nodes that meet every condition. `name` is a glob or a compiled regex."""
+        require("name", name, _NAME_PATTERN)
+        require("op", op, _ONE_OR_MORE_NAMES)
+        require("scope", scope, _OPTIONAL_NAME)
+        require("where", where, _OPTIONAL_TEST)
         nodes: Iterable[Node] = self.index.order
         if op is not None:
             wanted = {op} if isinstance(op, str) else set(op)
@@ -168,7 +183,7 @@ class Graph:
     def upstream(self, *items: NodeLike, stop: Iterable[TensorLike] = ()) -> list[Node]:
         """Returns these nodes and all that they need, nearest first, up to the tensors `stop`."""
         nodes = [self[item] for item in items]
-        fed = [self.tensor(item) for item in _as_list(stop)]
+        fed = [self.tensor(item) for item in _as_list("stop", stop)]
         return list(walks.upstream(nodes, fed))
 
     def downstream(self, *items: NodeLike) -> list[Node]:
@@ -179,8 +194,8 @@ class Graph:
         self, starts: NodeLike | Iterable[NodeLike], ends: NodeLike | Iterable[NodeLike]
     ) -> list[Node]:
         """Returns the nodes on the paths from starts to ends, with both, in execution order."""
-        after_starts = set(self.downstream(*_as_list(starts)))
-        before_ends = walks.topological(self[item] for item in _as_list(ends))
+        after_starts = set(self.downstream(*_as_list("starts", starts)))
+        before_ends = walks.topological(self[item] for item in _as_list("ends", ends))
         return [node for node in before_ends if node in after_starts]
 
     def topological(self) -> list[Node]:
@@ -191,13 +206,17 @@ class Graph:
 
     def add(self, op: str, /, *inputs: Operand, name: str | None = None, **attrs: Any) -> Node:
         """Adds a node. `T`, `N` and the like are inferred, and inputs enter its while loop."""
+        require("op", op, str)
         name = self._new_name(name, default=op)
         return build.add(self, name, op, as_operands(self, inputs), attrs)
 
     def add_under(
-        self, scope: object, op: str, /, *inputs: Operand, name: str | None = None, **attrs: Any
+        self, scope: NodeLike, op: str, /, *inputs: Operand, name: str | None = None, **attrs: Any
     ) -> Node:
         """Adds a node called `scope/name`, or `scope/op`, with a number where that is taken."""
+        require("scope", scope, NodeLike)
+        require("op", op, str)
+        require("name", name, _OPTIONAL_NAME)
         return self.add(op, *inputs, name=self.unique_name(f"{scope}/{name or op}"), **attrs)
 
     def constant(self, value: Any, dtype: Any = None, name: str | None = None) -> Node:
@@ -214,6 +233,8 @@ class Graph:
         """
         from protosurgeon.graph.edit import calling
 
+        require("function", function, Callable[..., Any])
+        require("name", name, _OPTIONAL_NAME)
         with self.transaction():
             return calling.call(self, function, as_operands(self, inputs), name)
 
@@ -234,10 +255,13 @@ class Graph:
         **attrs: Any,
     ) -> Node:
         """Adds `op(tensor, *others)`, and makes the tensor's consumers read that."""
+        require("op", op, str)
+        require("name", name, _OPTIONAL_NAME)
         return rewire.insert_after(self.tensor(tensor), op, others, name, attrs)
 
     def bypass(self, node: NodeLike, input: int = 0) -> None:
         """Removes a node. Its consumers read one of its inputs, and inherit its control edges."""
+        require("input", input, int)
         rewire.bypass(self[node], input)
 
     def remove(self, *items: NodeLike) -> None:
@@ -248,6 +272,7 @@ class Graph:
 
     def rename(self, new_names: Mapping[str, str]) -> None:
         """Renames nodes, all at once, and every mention of them."""
+        require("new_names", new_names, Mapping[NodeLike, str])
         wanted = {self[old].name: new for old, new in new_names.items()}
         changes = {old: new for old, new in wanted.items() if old != new}
         if changes:
@@ -256,6 +281,8 @@ class Graph:
 
     def move_scope(self, old: str, new: str) -> None:
         """Renames `old/...` to `new/...`. An empty scope is the top level."""
+        require("old", old, str)
+        require("new", new, str)
         scopes.move(self, old, new)
 
     def collapse(
@@ -266,6 +293,9 @@ class Graph:
         Its inputs are the outside tensors that they read, and its outputs those that are read
         outside, both in the order of the file.
         """
+        require("scope", scope, str | Iterable[str])
+        require("op", op, str)
+        require("name", name, _OPTIONAL_NAME)
         listed = [scope] if isinstance(scope, str) else list(scope)
         with self.transaction():
             return scopes.collapse(self, listed, op, name, attrs)
@@ -280,10 +310,14 @@ class Graph:
 
         Returns the copies by their names in the other graph.
         """
+        require("scope", scope, str)
+        require("inputs", inputs, Mapping[str, TensorLike] | None)
         if isinstance(other, GraphDef):
             copy = Graph(deepcopy(other))
         else:
-            original = other if isinstance(other, Graph) else other.graph
+            original = getattr(other, "graph", other)
+            if not isinstance(original, Graph):
+                raise TypeError(f"Expected a model, a graph or a GraphDef, not {show(other)}.")
             copy = original.boundary.copy_with(original)
         return splice.splice(self, copy, scope, inputs or {})
 
@@ -312,6 +346,7 @@ class Graph:
             yield
 
     def _new_name(self, given: str | None, default: str) -> str:
+        require("name", given, _OPTIONAL_NAME)
         if not given:
             return self.unique_name(names.legalize(default))
         preconditions.require_free_name(self, given)
@@ -347,5 +382,6 @@ class Body(Graph):
         return not self.writer.custom_outputs
 
 
-def _as_list(items: NodeLike | Iterable[NodeLike]) -> list[NodeLike]:
+def _as_list(parameter: str, items: NodeLike | Iterable[NodeLike]) -> list[NodeLike]:
+    require(parameter, items, NodeLike | Iterable[NodeLike])
     return [items] if isinstance(items, NodeLike) else list(items)

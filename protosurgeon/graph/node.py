@@ -17,6 +17,7 @@ from protosurgeon.ops import kinds
 from protosurgeon.ops.arithmetic import Arithmetic
 from protosurgeon.ops.registry import Op, Ports
 from protosurgeon.runtime.schemas import NodeDef
+from protosurgeon.support.arguments import require
 
 if TYPE_CHECKING:
     from protosurgeon.graph.graph import Graph
@@ -59,6 +60,7 @@ class Node(Arithmetic[Tensor]):
 
     @name.setter
     def name(self, name: str) -> None:
+        require("name", name, str)
         self.graph.rename({self.name: name})
 
     @property
@@ -77,6 +79,7 @@ class Node(Arithmetic[Tensor]):
 
     @device.setter
     def device(self, device: str) -> None:
+        require("device", device, str)
         self.graph.unchecked.remember([self])
         self.header.device = device
 
@@ -122,6 +125,7 @@ class Node(Arithmetic[Tensor]):
 
     def set_input(self, index: int, tensor: TensorLike) -> None:
         """Changes one input, even while others dangle."""
+        require("index", index, int)
         rewire.set_input(self, index, self.graph.tensor(tensor))
 
     @property
@@ -131,6 +135,7 @@ class Node(Arithmetic[Tensor]):
 
     @controls.setter
     def controls(self, nodes: Iterable[NodeLike]) -> None:
+        require("controls", nodes, Iterable[NodeLike])
         controls = dict.fromkeys(self.graph[item] for item in nodes)
         preconditions.require_no_cycle(self, controls)
         with self.unchecked.editing_header() as proto:
@@ -207,6 +212,8 @@ class Node(Arithmetic[Tensor]):
 
     def become(self, op: str, inputs: Iterable[Operand] | None = None, /, **attrs: Any) -> Node:
         """Changes the op, under the same name. Attrs that it lacks go, and dtypes are inferred."""
+        require("op", op, str)
+        require("inputs", inputs, Iterable[Operand] | None)
         operands = as_operands(self.graph, self.inputs if inputs is None else inputs)
         producers = [operand.node for operand in operands if isinstance(operand, Tensor)]
         preconditions.require_no_cycle(self, producers, op)

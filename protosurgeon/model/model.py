@@ -14,7 +14,7 @@ from protosurgeon.errors import SurgeryError
 from protosurgeon.graph import names, walks
 from protosurgeon.graph.boundary import Boundary
 from protosurgeon.graph.graph import Graph
-from protosurgeon.graph.node import Node, TensorLike
+from protosurgeon.graph.node import Node, NodeLike, TensorLike
 from protosurgeon.graph.renaming import Renaming
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.model import guessing, liveness
@@ -30,6 +30,7 @@ from protosurgeon.model.signatures.mapping import Signatures
 from protosurgeon.model.signatures.signature import Endpoints
 from protosurgeon.model.weights.store import Store
 from protosurgeon.ops import kinds
+from protosurgeon.support.arguments import require
 from protosurgeon.support.journal import Undo
 from protosurgeon.support.wording import count, listing, not_found
 
@@ -174,6 +175,8 @@ class Model:
         Editing a node of a function changes every call of it. The saver's functions are left out.
         """
         graph = self.graph
+        require("op", op, str | Iterable[str] | None)
+        require("where", where, Callable[..., object] | None)
         filenames = [node for node in graph if guessing.is_saver_input(node.name)]
         unused = {node.name for node in walks.downstream(filenames)} | {*self.package.duplicates}
         callers = [node for node in graph if node.name not in unused or node.is_exposed]
@@ -186,14 +189,18 @@ class Model:
 
     def tensor(self, name: str, keys: dict[str, str] | None = None) -> Tensor:
         """Returns the tensor of a declared input or output, or of a name in the graph."""
+        require("name", name, str)
         return self.graph.tensor(self.resolve([name], keys)[name])
 
     def tensors_of(self, name: str) -> tuple[Tensor, ...]:
         """Returns all the outputs of a node, or the one tensor of a name with a port."""
+        require("name", name, NodeLike)
         return self.graph[name].outputs if name in self.graph else (self.graph.tensor(name),)
 
     def resolve(self, typed: Iterable[str], keys: dict[str, str] | None = None) -> dict[str, str]:
         """Maps each name as a user typed it to its name in the graph. `keys` are tried first."""
+        require("typed", typed, Iterable[str])
+        require("keys", keys, dict | None)
         declared = ChainMap(keys or {}, self.outputs, self.inputs)
         resolved = {}
         for name in typed:
@@ -222,6 +229,7 @@ class Model:
 
     def needed_inputs(self, outputs: Iterable[str]) -> dict[str, str]:
         """Returns those of the likely inputs that some outputs are computed from."""
+        require("outputs", outputs, Iterable[NodeLike])
         needed = walks.upstream(self.graph[name] for name in outputs)
         inputs = self.likely_inputs()
         return {key: name for key, name in inputs.items() if self.graph[name] in needed}
@@ -342,6 +350,7 @@ def model_of(graph: Graph) -> Model | None:
 
 def graph_of(target: Model | Graph) -> Graph:
     """Returns a model's graph, or the graph itself."""
+    require("model", target, Model | Graph)
     return target.graph if isinstance(target, Model) else target
 
 

@@ -179,10 +179,9 @@ def _signature_ports(model: Model) -> list[SignaturePorts]:
 
 
 def _variables(model: Model) -> list[Port]:
-    checkpoint = model.store.checkpoint
-    if checkpoint and not len(model.graph):
-        entries = checkpoint.entries.items()
-        return [Port(key, "", DType.of(entry.dtype), entry.shape) for key, entry in entries]
+    if not model.has_graph:
+        values = {key: tensor.value for key, tensor in model.store.loose.items()}
+        return [Port(key, "", value.dtype, value.shape) for key, value in values.items()]
     return [
         Port(node.name, node.op, node.attrs.get("dtype"), declared_shape(node))
         for node in model.variables

@@ -20,11 +20,13 @@ from protosurgeon.rewrite import gradients, patterns
 from protosurgeon.rewrite.matching import Match, Matcher, Stage, could_match, other_outputs_in_use
 from protosurgeon.rewrite.patterns import Call, Pattern
 from protosurgeon.rewrite.substitution import reads_itself, substitute
+from protosurgeon.support.arguments import require
 from protosurgeon.support.wording import listing
 
 
 def match(pattern: Pattern, target: Model | Graph) -> list[Match]:
     """Returns every place where a rule with this pattern could fire, in function bodies too."""
+    require("pattern", pattern, Pattern)
     matches = []
     for graph in graph_of(target).with_bodies():
         for root in graph.find(op=patterns.root_ops(pattern)):
@@ -41,6 +43,8 @@ class Rule:
     """A pattern with its replacement, as `@ps.rule(pattern)` makes it."""
 
     def __init__(self, pattern: Pattern, replacement: Callable[..., Any]) -> None:
+        require("pattern", pattern, Pattern)
+        require("replacement", replacement, Callable[..., Any])
         self.pattern = pattern
         """The pattern that the rule looks for."""
         self.replacement = replacement
@@ -72,6 +76,7 @@ class Rule:
 
     def explain(self, node: Node) -> str:
         """Says whether the rule would fire at a node, and if not, how near it came."""
+        require("node", node, Node)
         matcher = Matcher()
         mark = node.graph.index.mark()
         proposal = self._propose(node, matcher)
@@ -128,6 +133,7 @@ def rule(pattern: Pattern) -> Callable[[Callable[..., Any]], Rule]:
     It returns an expression, a captured tensor or a constant; a tuple of those for several outputs;
     or None to leave the match alone.
     """
+    require("pattern", pattern, Pattern)
     return lambda replacement: Rule(pattern, replacement)
 
 

@@ -32,7 +32,9 @@ def require(parameter: str, value: object, annotation: Any) -> None:
 
 def fits(value: Any, annotation: Any) -> bool:
     """Tells whether a value is of a type. The items of an iterator are taken on trust."""
-    if annotation is Any:
+    if annotation is Any or type(value) is annotation:
+        return True
+    if isinstance(annotation, UnionType) and type(value) in annotation.__args__:
         return True
     origin = get_origin(annotation)
     parts = get_args(annotation)
@@ -59,8 +61,7 @@ def _is_list_of(value: Any, item: Any) -> bool:
 
 
 def _all_fit(values: Iterable[Any], annotation: Any) -> bool:
-    exact = get_args(annotation) if isinstance(annotation, UnionType) else (annotation,)
-    return all(type(value) in exact or fits(value, annotation) for value in values)
+    return all(type(value) is annotation or fits(value, annotation) for value in values)
 
 
 def describe(annotation: Any) -> str:

@@ -72,6 +72,7 @@ def test_the_parts_of_the_model_are_restored(tmp_path):
     signatures = model.signatures
     with failing(graph):
         variable = model.variables[0]
+        model.weights[variable.name] = -model.weights[variable.name]
         signatures["weights"] = ps.Signature({}, {"value": variable})
         del signatures["main"]
         graph.move_scope("", "moved")

@@ -71,3 +71,12 @@ def test_nodes_are_listed_with_inputs_and_attrs():
 def test_small_constants_show_their_values(value, shown):
     summary = ps.inspect(build(lambda: tf.constant(value, name="c")), nodes="c")
     assert summary.nodes[0].attrs["value"] == shown
+
+
+def test_weights_without_a_graph_are_listed_as_they_now_stand(tmp_path):
+    ps.save(TESTDATA / "run1", tmp_path / "weights.npz")
+    weights = ps.load(tmp_path / "weights.npz")
+    weights.weights.rename({"dense/bias": "offset"})
+    shapes = {port.name: port.shape for port in ps.inspect(weights).variables}
+    assert shapes["offset"] == (4,)
+    assert "dense/bias" not in shapes
