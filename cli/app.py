@@ -33,7 +33,7 @@ def main() -> None:
     except MemoryError:
         _refuse(
             "There is not enough memory for this model. "
-            "Cut it down with `extract`, or use a larger machine."
+            "Take a smaller part of it with `extract`, or use a larger machine."
         )
     finally:
         gc.freeze()  # The collector would run once more at exit.

@@ -136,7 +136,9 @@ def transform(
         described = ps.list_transforms(options["plugin"])
         report(described if json else _list_transforms(described), json)
     elif model is None or transforms is None:
-        raise ps.SurgeryError("Give a MODEL and --transforms, or --list to see what there is.")
+        raise ps.SurgeryError(
+            "Give a MODEL and --transforms, or --list to see the available transforms."
+        )
     else:
         make(partial(ps.transform, model, transforms), options, json, default="transformed.pb")
 

@@ -228,12 +228,12 @@ def test_a_function_that_lost_its_result(verb, kind, samples):
     graph_def = copy.deepcopy(samples["functional"])
     (broken,) = [one for one in graph_def.library.function if kind in one.signature.name]
     broken.signature.ClearField("output_arg")
-    with pytest.raises(ps.SurgeryError, match="does not fit the arguments and results"):
+    with pytest.raises(ps.SurgeryError, match="does not match the arguments and results"):
         VERBS[verb](graph_def)
 
 
 def test_a_next_iteration_outside_a_loop(samples):
     model = ps.load(samples["functional"])
     model.graph["while/Identity_3"].op = "NextIteration"
-    with pytest.raises(ps.SurgeryError, match="lies in no loop"):
+    with pytest.raises(ps.SurgeryError, match="is not inside a while loop"):
         ps.export(model, target="litert", verify=False)

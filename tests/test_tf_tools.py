@@ -328,5 +328,5 @@ def test_the_commands_read_and_write_addresses(command, remote):
 
 
 def test_other_verbs_refuse_an_address(remote):
-    with pytest.raises(ps.SurgeryError, match="no local path"):
+    with pytest.raises(ps.SurgeryError, match="not a local path"):
         ps.convert(A, output=f"{remote}/x.pb")

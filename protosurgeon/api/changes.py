@@ -84,9 +84,11 @@ def choose_signatures(
         if destination and model.signatures and not is_bare:
             model.interface.choose(min(model.signatures))  # All stay, so any may be the main one.
     elif options["signature"]:
-        keep_main_signature(model, "--signature chose another.")
+        keep_main_signature(model, "The result keeps only the signature named in --signature.")
     elif is_bare:
-        keep_main_signature(model, "A GraphDef holds one, and --format saved-model holds all.")
+        keep_main_signature(
+            model, "A GraphDef keeps only one signature. Use --format saved-model to keep them all."
+        )
 
 
 def narrow(

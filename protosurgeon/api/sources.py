@@ -118,7 +118,7 @@ def _require_signatures_and_tags(models: Sequence[Model], hows: Sequence[How]) -
             )
         if how.tags and set(how.tags) not in _tag_sets_of(models):
             raise SurgeryError(
-                f"--tags names '{','.join(how.tags)}', but the model has no graph tagged so. "
+                f"--tags names '{','.join(how.tags)}', but the model has no graph with those tags. "
                 "Leave it out."
             )
 

@@ -29,7 +29,7 @@ def is_keras_archive(path: Path) -> bool:
             return {"config.json", "metadata.json"} <= set(archive.namelist())
     except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError) as error:
         raise SurgeryError(
-            f"'{path}' is an archive or a .keras file, and is cut short or corrupt. "
+            f"'{path}' is an archive or a .keras file, and is truncated or corrupt. "
             "Download it again."
         ) from error
 

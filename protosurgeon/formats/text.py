@@ -135,7 +135,7 @@ def _print(message: GraphDef | NodeDef, indent: int) -> str:
     message.DiscardUnknownFields()
     if message.ByteSize() != size:
         raise SurgeryError(
-            "The graph has fields that this TensorFlow does not know, and text cannot hold those. "
-            "Write it as .pb, or install a newer TensorFlow."
+            "The graph has fields that this TensorFlow does not know, "
+            "and the text format cannot hold them. Write it as .pb, or install a newer TensorFlow."
         )
     return text_format.MessageToString(message, as_utf8=True, indent=indent)

@@ -64,7 +64,7 @@ def find_faults(graph: Graph, every_attr: bool = False) -> list[Fault]:
 
 
 def refusal(fault: Fault) -> SurgeryError:
-    return SurgeryError(f"The model is broken, and `check` lists what to mend. {fault}")
+    return SurgeryError(f"The model is broken, and `check` lists all its faults. {fault}")
 
 
 def _fault(kind: str, node: Node, message: str) -> Fault:
@@ -111,7 +111,10 @@ def _structure_faults(graph: Graph, in_function: bool) -> Iterator[Fault]:
 def _name_faults(node: Node, in_function: bool) -> Iterator[Fault]:
     # Inlining puts a scope before a name in a function, so that may begin with any legal character.
     if not (in_function and names.is_legal(f"scope/{node.name}")):
-        message = f"is not a name that TensorFlow takes. '{names.legalize(node.name)}' is."
+        message = (
+            "has a name that TensorFlow does not allow. "
+            f"'{names.legalize(node.name)}' would be legal."
+        )
         yield _fault("illegal name", node, message)
 
 
@@ -122,10 +125,10 @@ def _op_faults(node: Node, facts: Op, ports: Ports | None) -> list[Fault]:
         if name not in proto.attr:
             faults.append(_fault("missing attr", node, f"lacks attr '{name}'."))
     if facts.refused_from is not None and node.graph.versions.producer >= facts.refused_from:
-        message = f"is refused in graphs of producer {facts.refused_from} and later."
+        message = f"uses an op that TensorFlow removed in GraphDef version {facts.refused_from}."
         faults.append(_fault("retired op", node, message))
     if proto.op == "Const" and constants.is_mistyped(proto):
-        message = "holds a value of another dtype than it declares."
+        message = "holds a value whose dtype differs from its dtype attr."
         faults.append(_fault("dtype mismatch", node, message))
     if ports:
         for name in ports.refused:
@@ -161,7 +164,10 @@ def _axis_count_faults(node: Node, name: str) -> Iterator[Fault]:
         return
     numbers = node.attrs[name]
     if len(numbers) != len(data_format):
-        message = f"has {name}={numbers}, where the op takes a number for each of {data_format}."
+        message = (
+            f"has {name}={numbers}, "
+            f"but the op needs one number for each dimension of {data_format}."
+        )
         yield _fault("malformed attr", node, message)
 
 
@@ -170,7 +176,7 @@ def _stale_shape_faults(graph: Graph) -> list[Fault]:
     annotated = graph.find(where=lambda node: recorded_shapes.ATTR in node.header.attr)
     problems = {node: problem for node in annotated if (problem := _stale_shape_problem(node))}
     return [
-        _fault("stale shape", node, f"{problem} `convert --add-shapes` records them anew.")
+        _fault("stale shape", node, f"{problem} `convert --add-shapes` records the shapes again.")
         for node, problem in problems.items()
         if problems.keys().isdisjoint(walks.forward_producers(node))
     ]
@@ -182,12 +188,18 @@ def _stale_shape_problem(node: Node) -> str | None:
     outputs = node.outputs
     listed = len(node.header.attr[recorded_shapes.ATTR].list.shape)
     if listed < len(outputs):
-        return f"has {count(len(outputs), 'output')}, and records {count(listed, 'shape')}."
+        return (
+            f"has {count(len(outputs), 'output')}, "
+            f"but its _output_shapes lists {count(listed, 'shape')}."
+        )
     for tensor in outputs:
         recorded = recorded_shapes.recorded(tensor)
         if not shapes.compatible(recorded, tensor.shape):
             actual = shapes.show(tensor.shape)
-            return f"records {shapes.show(recorded)} for output {tensor.port}, which is {actual}."
+            return (
+                f"records the shape {shapes.show(recorded)} for output {tensor.port}, "
+                f"whose actual shape is {actual}."
+            )
     return None
 
 
@@ -202,18 +214,18 @@ def _undeclared_attr_faults(node: Node, facts: Op, name: str) -> Iterator[Fault]
 
 def _attr_problem(value: AttrValue, declared: OpDef.AttrDef) -> str | None:
     if not attrs.is_of_kind(value, declared.type):
-        return f"which is no {declared.type}"
+        return f"which is not of type {declared.type}"
     if allowed := declared.allowed_values.list.s:
         given = [value.s] if declared.type == "string" else value.list.s
         if not set(given).issubset(allowed):
             choices = listing((choice.decode() for choice in allowed), most=10, last="or")
-            return f"where the op takes {choices}"
+            return f"but the op takes {choices}"
     if declared.has_minimum:
         if declared.type == "int" and value.i < declared.minimum:
-            return f"where the op takes at least {declared.minimum}"
+            return f"but the op takes at least {declared.minimum}"
         length = sum(len(items) for _, items in value.list.ListFields())
         if declared.type != "int" and length < declared.minimum:
-            return f"where the op takes at least {count(declared.minimum, 'item')}"
+            return f"but the op takes at least {count(declared.minimum, 'item')}"
     return None
 
 
@@ -240,7 +252,7 @@ def _input_faults(node: Node, ports_of: Mapping[str, Ports | None]) -> Iterator[
             actual = DType.of(producer.outputs[port])
             message = f"takes {wanted} as input {index}, but '{name}:{port}' is {actual}."
             if (wanted.is_ref or wanted == "resource") and not actual.is_ref:
-                message += " If another tool froze this graph, `protosurgeon freeze` mends it."
+                message += " If another tool froze this graph, `protosurgeon freeze` repairs it."
             yield _fault("dtype mismatch", node, message)
 
 
@@ -267,17 +279,19 @@ def call_faults(node: Node) -> Iterator[Fault]:
     called += [function.name for value in values for function in value.list.func]
     if missing := sorted({name for name in called if name and library.facts(name) is None}):
         yield _fault(
-            "missing function", node, f"calls {listing(missing)}, which the library lacks."
+            "missing function", node, f"calls {listing(missing)}, which the function library lacks."
         )
         return
     if node.facts is None and node.op.startswith("__inference_"):
-        yield _fault("missing function", node, f"calls '{node.op}', which the library lacks.")
+        yield _fault(
+            "missing function", node, f"calls '{node.op}', which the function library lacks."
+        )
     ports = node.ports
     if ports is None or node.op not in calls.CALLERS:
         return
     for name in sorted(called):
         if name in library and not _fits(node, ports, library[name]):
-            message = f"does not fit the arguments and results of function '{name}'."
+            message = f"does not match the arguments and results of function '{name}'."
             yield _fault("dtype mismatch", node, message)
 
 

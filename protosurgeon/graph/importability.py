@@ -35,7 +35,8 @@ def call_depth(nodes: Iterable[Node], is_followed: Callable[[Node], object]) -> 
         first, *others = [function.name for function in error.cycle]
         through = f", through {listing(others)}" if others else ""
         raise SurgeryError(
-            f"The function '{first}' calls itself{through}. Cut that call off with --inputs."
+            f"The function '{first}' calls itself{through}. "
+            "Name the call's outputs in --inputs, to replace it with placeholders."
         ) from error
 
     sizes: dict[Function, int] = {}
@@ -58,27 +59,28 @@ def require_importable(graph: Graph) -> None:
     """Refuses a graph that TensorFlow could not safely import."""
     if graph.library and call_depth(graph, _calls_typed_functions) > limits.MAX_CALL_DEPTH:
         raise SurgeryError(
-            f"The graph's calls nest over {limits.MAX_CALL_DEPTH} deep. `freeze` inlines them."
+            f"The graph's function calls are nested over {limits.MAX_CALL_DEPTH} deep. "
+            "Run `freeze` first, which inlines them."
         )
     for node in _all_nodes(graph):
         if node.op == "Const" and constants.is_mistyped(node.header):
             raise SurgeryError(
-                f"The constant '{node.name}' holds another dtype than it declares. "
-                "Assign it a value."
+                f"The constant '{node.name}' holds a value whose dtype differs from its dtype "
+                "attr. Assign it a new value."
             )
         _require_sound_loop(node)
         _require_sound_arguments(node)
 
 
 def require_runnable(graph: Graph) -> None:
-    """Refuses, besides, a graph with a constant that is too large to spell out."""
+    """Refuses, besides, a graph with a constant that is too large to decode."""
     require_importable(graph)
     for node in _all_nodes(graph):
         size = constants.measure(node.header).bytes if node.op == "Const" else 0
         if size > limits.MAX_CONSTANT_BYTES:
             raise SurgeryError(
-                f"The constant '{node.name}' claims {size / 2**30:,.0f} GiB, and the limit is 2. "
-                "Cut it off with --inputs."
+                f"The constant '{node.name}' has a shape that takes {size / 2**30:,.0f} GiB, "
+                "and the limit is 2 GiB. Name it in --inputs to replace it with a placeholder."
             )
 
 
@@ -87,10 +89,12 @@ def _require_sound_loop(node: Node) -> None:
     if parallel and not 0 < parallel.i <= limits.MAX_PARALLEL_ITERATIONS:
         raise SurgeryError(
             f"The loop at '{node.name}' has parallel_iterations={parallel.i}. "
-            f"Set that to between 1 and {limits.MAX_PARALLEL_ITERATIONS:,}."
+            f"Set it to a value between 1 and {limits.MAX_PARALLEL_ITERATIONS:,}."
         )
     if node.op in kinds.NEXT_ITERATIONS and not frames_of(node):
-        raise SurgeryError(f"Node '{node.name}' ({node.op}) lies in no loop. Make it an Identity.")
+        raise SurgeryError(
+            f"Node '{node.name}' ({node.op}) is not inside a while loop. Make it an Identity."
+        )
 
 
 def _require_sound_arguments(node: Node) -> None:
@@ -104,8 +108,8 @@ def _require_sound_arguments(node: Node) -> None:
     has_lists = any(node.attrs.get(name, 0) for name in facts.list_lengths)
     if has_lists and not node.ports:
         raise SurgeryError(
-            f"Node '{node.name}' ({node.op}) lacks an attr, or claims over "
-            f"{MAX_LIST_ARGUMENT:,} inputs or outputs. `check` lists what to mend."
+            f"Node '{node.name}' ({node.op}) lacks an attr, "
+            f"or declares over {MAX_LIST_ARGUMENT:,} inputs or outputs. `check` lists what to fix."
         )
 
 

@@ -44,7 +44,7 @@ def decode(proto: TensorProto, deferred_content: Piece | None = None) -> Array:
         return SurgeryError(f"A {dtype} constant of shape {shapes.show(shape)} {problem}.")
 
     if size is None:
-        raise refusal("has no definite size")
+        raise refusal("has a shape that is not fully defined")
     if content := deferred_content or proto.tensor_content:
         is_text = dtype == "string"
         values = _unpack_strings(bytes(content), size) if is_text else _unpack(content, dtype)
@@ -54,7 +54,10 @@ def decode(proto: TensorProto, deferred_content: Piece | None = None) -> Array:
         values = _listed_values(proto, dtype)[:size]
         if len(values) < size:
             if size * values.itemsize > MAX_CONSTANT_BYTES:
-                raise refusal("would take more than 2 GiB to spell out. Cut it off with --inputs")
+                raise refusal(
+                    "would take more than 2 GiB to decode. "
+                    "Name it in --inputs to replace it with a placeholder"
+                )
             values = _padded(values, size)
     values = values.reshape(cast("tuple[int, ...]", shape))
     values.flags.writeable = False

@@ -26,8 +26,9 @@ class Asset(NamedTuple):
         """Returns the file, or refuses where it was not found or has changed since."""
         if self.file is None:
             raise SurgeryError(
-                f"The model needs the file '{self.name}', and its folder has none of that name, "
-                "or only a link that leads out. Name the folder that has it with --assets."
+                f"The model needs the asset file '{self.name}', "
+                "which is missing from its folder or is a symbolic link that leads out of it. "
+                "Name the folder that has the file with --assets."
             )
         self.file.require_match()
         return self.file.path

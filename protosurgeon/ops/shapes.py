@@ -44,7 +44,8 @@ def parse(shape: ShapeLike) -> Shape:
     sizes = [size.strip() for size in text.split(",")] if text else []
     if not all(_is_size(size) for size in sizes):
         raise SurgeryError(
-            f"'{shape}' is not a shape. Write sizes between commas, and ? for unknown: ?,224,224,3."
+            f"'{shape}' is not a shape. "
+            "Separate the sizes with commas, and write ? for an unknown size, as in ?,224,224,3."
         )
     return tuple(None if size in _UNKNOWN_SIZES else int(size) for size in sizes)
 

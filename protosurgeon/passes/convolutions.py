@@ -140,7 +140,9 @@ def dilated(kernel: Array, rates: Any) -> Array:
     window = [(size - 1) * rate + 1 for size, rate in zip(kernel.shape[:2], rates, strict=True)]
     bytes_per_tap = kernel[:1, :1].nbytes
     if min(rates) < 1 or math.prod(window) * bytes_per_tap > MAX_CONSTANT_BYTES:
-        raise SurgeryError(f"A kernel cannot be dilated by {rates}. Mend the convolution's rates.")
+        raise SurgeryError(
+            f"A kernel cannot be dilated by {rates}. Fix the convolution's dilation rates."
+        )
     result = np.zeros((*window, *kernel.shape[2:]), kernel.dtype)
     result[:: rates[0], :: rates[1]] = kernel
     return result

@@ -232,4 +232,4 @@ def what_remains(graph: Graph) -> Iterator[str]:
         named = listing(norms, _NODES_NAMED)
         yield f"{named} {verb} by the statistics of the batch, as in training."
     if random_nodes:
-        yield f"The result is random, through {listing(random_nodes, _NODES_NAMED)}."
+        yield f"The result is random, since it depends on {listing(random_nodes, _NODES_NAMED)}."

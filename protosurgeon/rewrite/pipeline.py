@@ -141,8 +141,8 @@ class PassManager:
                 rounds_left -= 1
             if not rounds_left:
                 raise SurgeryError(
-                    f"The graph does not settle: it is still rewritten by {listing(fired)}. "
-                    "Run the other passes by name with `transform`."
+                    "The passes do not reach a fixed point: the graph is still being rewritten by "
+                    f"{listing(fired)}. Run the other passes by name with `transform`."
                 )
 
     def record(self, name: str, changes: int) -> None:

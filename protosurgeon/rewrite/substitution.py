@@ -40,7 +40,10 @@ def substitute(match: Match, expression: Any, after_effects: bool) -> None:
 
 def reads_itself(root: Node) -> SurgeryError:
     """Returns the error for a replacement that is computed from the node that it replaces."""
-    return SurgeryError(f"A rule cannot make '{root}' read itself. Build on its inputs instead.")
+    return SurgeryError(
+        f"A rule cannot make '{root}' read itself. "
+        "Build the replacement from the node's inputs instead."
+    )
 
 
 class _Builder:
@@ -69,8 +72,8 @@ class _Builder:
         new_dtype = _first_dtype(root)
         if dtype and new_dtype and new_dtype.base != dtype.base:
             raise SurgeryError(
-                f"A rule would turn '{root.name}' from {dtype} into {new_dtype}. "
-                "End it with a Cast."
+                f"A rule would change the dtype of '{root.name}' from {dtype} to {new_dtype}. "
+                "Wrap the replacement in a Cast."
             )
 
     def _operand(self, expression: Any) -> Any:

@@ -164,8 +164,8 @@ class Checkpoint:
         for path in self.files:
             if self._home and not stays_in(path, self._home):
                 raise SurgeryError(
-                    f"'{path}' leads out of the model's folder by a link. "
-                    f"To allow that, add --checkpoint '{self.prefix}'."
+                    f"'{path}' is reached through a symbolic link that leads out of the model's "
+                    f"folder. To allow that, add --checkpoint '{self.prefix}'."
                 )
 
     def _require_all_files(self) -> None:
@@ -204,7 +204,7 @@ class Checkpoint:
             if kind:
                 return SurgeryError(f"'{path}' is {kind}.")
         return SurgeryError(
-            f"Cannot read {what}: {gist(error)}. It may be cut short or corrupt, so copy it again."
+            f"Cannot read {what}: {gist(error)}. It may be truncated or corrupt, so copy it again."
         )
 
 

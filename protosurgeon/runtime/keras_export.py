@@ -45,7 +45,9 @@ def export(request: Request, folder: Path) -> dict[str, Any]:
     if not request.allow_code:
         user_code.require_no_code(description.config)
     if description.suffix == ".json" and not request.weights:
-        raise SurgeryError("it holds a Keras model without weights. Name those with --checkpoint")
+        raise SurgeryError(
+            "it holds a Keras model without weights. Name the weights file with --checkpoint"
+        )
 
     keras = _keras_for(description)
     resized = shapes.with_shapes(description.config, request.input_shape or {})
@@ -61,7 +63,7 @@ def export(request: Request, folder: Path) -> dict[str, Any]:
         if resized is None:
             raise
         raise SurgeryError(
-            f"Keras cannot build it at that shape, and says: {_gist_of_cause(error)}"
+            f"Keras cannot build it with that --input-shape: {_gist_of_cause(error)}"
         ) from error
     layers = _layer_names(keras, model)
     if resized:

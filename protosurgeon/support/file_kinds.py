@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-_GIVE_THE_SOURCE = "Give the TensorFlow model that it was made from"
+_GIVE_THE_SOURCE = "Pass the TensorFlow model that it was converted from"
 _KINDS = {
     rb"version https://git-lfs": "a Git LFS pointer. Fetch the model itself with `git lfs pull`",
     rb"(/annex/|(\.\./)*\.git/annex/)objects/": (

@@ -20,7 +20,7 @@ def explained(verb: str, path: object) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        way_out = " Mend that, or write elsewhere." if verb == "write" else ""
+        way_out = " Fix that, or write to another path." if verb == "write" else ""
         reason = error.strerror or error
         raise SurgeryError(f"Cannot {verb} '{path}': {reason}.{way_out}") from error
 
@@ -31,7 +31,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     with explained("write", path):
         target = Path(os.path.realpath(path))
         if target.exists() and not target.is_file():
-            raise SurgeryError(f"'{path}' is not an ordinary file. Name a file to write.")
+            raise SurgeryError(f"'{path}' is not a regular file. Name a file to write.")
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = draft_in(target.parent)
         try:
@@ -60,7 +60,7 @@ def require_no_exchange(folder: Path) -> None:
     exchange = folder / EXCHANGE
     if exchange.is_dir():
         raise SurgeryError(
-            f"A write into '{folder}' is under way, or was interrupted. If it has ended, write the "
-            f"model again, or move the files of '{files_to_move_in(exchange)}' into the folder "
-            f"and delete '{exchange}'."
+            f"A write into '{folder}' is under way, or was interrupted. If nothing is writing "
+            "there now, write the model again, or move the files of "
+            f"'{files_to_move_in(exchange)}' into the folder and delete '{exchange}'."
         )

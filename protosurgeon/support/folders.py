@@ -68,14 +68,18 @@ def _affected_files(new: Path, target: Path, own_files: re.Pattern[str]) -> list
             path = target / name
             if path.is_file() and not filecmp.cmp(path, new / name, shallow=False):
                 raise SurgeryError(
-                    f"'{path}' is in the way, and belongs to no model. Move that away."
+                    f"'{path}' would be overwritten, and is not part of a model. "
+                    "Move it, or write to another folder."
                 )
 
     names = sorted(old_names | new_names)
     for name in names:
         path = target / name
         if path.is_dir():
-            raise SurgeryError(f"'{path}' is a folder. Move that away.")
+            raise SurgeryError(
+                f"'{path}' is a folder, where the model needs a file. "
+                "Move it, or write to another folder."
+            )
         _require_inside(path, target)
     return names
 
@@ -116,7 +120,10 @@ def _complete_exchange(target: Path, trash: Path) -> None:
 
 def _require_inside(path: Path, target: Path) -> None:
     if not stays_in(path.parent, target):
-        raise SurgeryError(f"'{path}' lies behind a link that leads out. Move that away.")
+        raise SurgeryError(
+            f"'{path}' is reached through a symbolic link that leads out of the output folder. "
+            "Remove the link, or write to another folder."
+        )
 
 
 def _move(source: Path, destination: Path) -> None:

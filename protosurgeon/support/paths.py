@@ -15,7 +15,10 @@ PathLike: TypeAlias = str | os.PathLike[str]
 def as_path(typed: PathLike) -> Path:
     """Returns the path, with `~` standing for the home folder."""
     if is_address(typed):
-        raise SurgeryError(f"'{typed}' is no local path. Name a local one, and copy the files.")
+        raise SurgeryError(
+            f"'{typed}' is not a local path. Only local files can be read and written, "
+            "so use a local path and copy the files yourself."
+        )
     # Path.expanduser would fail on a name that only begins with a tilde.
     return Path(os.path.expanduser(typed))  # noqa: PTH111
 

@@ -17,13 +17,14 @@ def side_files(graph_file: Path | None, names: Iterable[str]) -> list[Path]:
     for path in paths:
         if not path.is_file():
             raise SurgeryError(
-                f"--copy names '{path}', which is not there. "
-                "It takes files from the last model's folder."
+                f"--copy names '{path}', which does not exist. "
+                "Its paths are relative to the last model's folder."
             )
         is_typed_inside = _without_dots(path).is_relative_to(_without_dots(folder))
         if is_typed_inside and not stays_in(path, folder):
             raise SurgeryError(
-                f"'{path}' is a link that leads out of the model's folder. Give --copy its target."
+                f"'{path}' is a symbolic link that leads out of the model's folder. "
+                "Pass the link's target to --copy."
             )
     return paths
 

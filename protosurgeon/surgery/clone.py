@@ -148,7 +148,8 @@ class _Cloning(Renaming):
             require_free_name(graph, name)
         if len(set(new_names.values())) < len(new_names):
             raise SurgeryError(
-                f"Two copies would get the same name once '{from_scope}' is taken off. Leave it on."
+                f"Two copies would get the same name once '{from_scope}' is removed from their "
+                "names. Leave from_scope empty."
             )
         super().__init__(new_names)
         self._frames_in_use = {node.attrs["frame_name"] for node in graph.find(op=kinds.ENTERS)}

@@ -51,7 +51,7 @@ def _require_reducible(how: Combination, tensors: Sequence[Tensor]) -> None:
     is_exact_on_integers = how != "mean"
     if not (dtype.is_float or (dtype.is_integer and is_exact_on_integers)):
         raise SurgeryError(
-            f"{listing(tensors)} are {dtype}, which has no {how}. "
+            f"{listing(tensors)} are {dtype}, which --combine {how} does not support. "
             "Pick other tensors with --outputs."
         )
 

@@ -33,7 +33,7 @@ def declare(
     if named_outputs:
         _require_fetchable(model.graph, named_outputs.values())
         model.outputs = named_outputs
-        keep_main_signature(model, "--outputs chose the outputs.")
+        keep_main_signature(model, "The result keeps only the outputs named in --outputs.")
     elif not model.outputs:
         _guess_outputs(model)
 
@@ -214,7 +214,7 @@ def _declare_other_placeholders(
         if node in needed and node.name not in taken:
             unnamed.append(node.name)
     if unnamed:
-        which = "further" if model.inputs else "the"
+        which = "additional" if model.inputs else "the"
         model.notes.append(f"Took {listing(unnamed)} as {which} inputs.")
     model.inputs |= {former_keys.get(name, name): name for name in unnamed}
 
@@ -240,7 +240,7 @@ def bring_out_of_functions(model: Model, typed: Sequence[str]) -> None:
         if namesakes := [node for node in graph.find(f"*/{name}") if node in needed]:
             model.notes.append(
                 f"'{name}' belongs to the first call of its function. "
-                f"Later calls have {listing(namesakes)}."
+                f"In later calls, the node is named {listing(namesakes)}."
             )
 
 

@@ -69,6 +69,7 @@ class _Publisher:
             self._graph[name].name = self._graph.unique_name(name)
         if name != wanted:
             self._notes.append(
-                f"The key '{key}' cannot be the name of its node, which is '{name}'."
+                f"The signature key '{key}' cannot be used as a node name, "
+                f"so its node is named '{name}'."
             )
         return name

@@ -54,12 +54,14 @@ def checked_scopes(scopes: Sequence[str], graphs: int) -> list[str]:
     for index, scope in enumerate(scopes):
         if not names.is_legal(scope):
             raise SurgeryError(
-                f"The scope '{scope}' is not a legal node name. '{names.legalize(scope)}' would be."
+                f"The scope '{scope}' is not a legal node name. "
+                f"'{names.legalize(scope)}' would be legal."
             )
         for earlier in scopes[:index]:
             if _overlap(earlier, scope):
                 raise SurgeryError(
-                    f"The scopes '{earlier}' and '{scope}' overlap. Give each model one of its own."
+                    f"The scopes '{earlier}' and '{scope}' overlap. "
+                    "Give each model a separate scope."
                 )
     return scopes
 

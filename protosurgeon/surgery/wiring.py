@@ -48,12 +48,12 @@ def _require_connectable(target: Tensor, source: Tensor, keep: Collection[Tensor
     if outside_loops(source).gates:
         raise SurgeryError(
             f"'{source}' is computed only in one branch of a cond. "
-            f"Connect '{target}' to its result."
+            f"Connect '{target}' to the cond's result instead."
         )
     outside_loops(target)
     if target in keep and len(target.node.outputs) > 1:
         raise SurgeryError(
-            f"'{target}' is connected to '{source}', so name that one as the output."
+            f"'{target}' is connected to '{source}', so name '{source}' as the output instead."
         )
 
 
@@ -102,7 +102,7 @@ def _require_no_cycle(sources: Mapping[Tensor, Tensor], relays: Mapping[Tensor, 
         if not culprits:
             raise
         raise SurgeryError(
-            f"Connecting {' and '.join(culprits)} makes a cycle: a tensor would need itself."
+            f"Connecting {' and '.join(culprits)} makes a cycle: a tensor would depend on itself."
         ) from error
 
 

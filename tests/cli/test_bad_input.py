@@ -212,7 +212,7 @@ DAMAGE = {
     "lacks its .data": lambda index, data: data.unlink(),
     "index' is a Git LFS pointer": lambda index, data: index.write_bytes(POINTER),
     "00001' is a Git LFS pointer": lambda index, data: data.write_bytes(POINTER),
-    "cut short or corrupt": lambda index, data: data.write_bytes(data.read_bytes()[::-1]),
+    "truncated or corrupt": lambda index, data: data.write_bytes(data.read_bytes()[::-1]),
 }
 READING_VALUES = [
     ps.check,
@@ -305,7 +305,7 @@ def test_linked_weights_are_read_only_on_request_or_in_a_cache(tmp_path):
 
 @pytest.mark.parametrize(
     ("copy", "cause"),
-    [("flags.json", "link that leads out"), ("../flags.json", "belongs to no model")],
+    [("flags.json", "link that leads out"), ("../flags.json", "is not part of a model")],
 )
 def test_side_files_neither_leak_nor_replace_those_of_the_user(copy, cause, tmp_path):
     run = shutil.copytree(TESTDATA / "run2", tmp_path / "run")

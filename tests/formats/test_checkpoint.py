@@ -112,8 +112,8 @@ def test_the_checkpoint_of_another_model(other, message, tmp_path):
     ("damage", "message"),
     [
         (lambda data: data.unlink(), "lacks its .data files"),
-        (lambda data: data.write_bytes(data.read_bytes()[:-4]), "cut short or corrupt"),
-        (lambda data: data.write_bytes(bytes(data.stat().st_size)), "cut short or corrupt"),
+        (lambda data: data.write_bytes(data.read_bytes()[:-4]), "truncated or corrupt"),
+        (lambda data: data.write_bytes(bytes(data.stat().st_size)), "truncated or corrupt"),
         (lambda data: data.with_name("model.index").write_bytes(b""), "is empty"),
         (lambda data: data.rename(data.with_name("model.data-00000-of-00002")), "00001-of-00002"),
     ],

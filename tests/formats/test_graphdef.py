@@ -43,7 +43,7 @@ def test_nothing_is_lost(tmp_path):
     (tmp_path / "in.pb").write_bytes(graph_def.SerializeToString())
     ps.convert(tmp_path / "in.pb", output=tmp_path / "out.pb")
     assert (tmp_path / "out.pb").read_bytes() == graph_def.SerializeToString()
-    with pytest.raises(ps.SurgeryError, match="text cannot hold"):
+    with pytest.raises(ps.SurgeryError, match="text format cannot hold"):
         ps.convert(tmp_path / "in.pb", output=tmp_path / "out.pbtxt")
 
 

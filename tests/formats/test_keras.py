@@ -226,7 +226,9 @@ def test_bytecode_of_another_python_is_named_and_can_be_replaced(
     with monkeypatch.context() as patch:
         patch.setattr(marshal, "dumps", lambda _: base64.b64decode(ABS_BY_PYTHON[6]))
         model.save(str(tmp_path / name))
-    with pytest.raises(ps.SurgeryError, match=r"layer 'lambda'.*another Python.*'lambda_'"):
+    with pytest.raises(
+        ps.SurgeryError, match=r"layer 'lambda'.*a Python version other than.*'lambda_'"
+    ):
         ps.load(tmp_path / name, allow_code=True)
     (tmp_path / "own.py").write_text("def lambda_(x):\n    return abs(x)\n")
     assert_freezes_to(model(B), tmp_path / name, custom_objects=tmp_path / "own.py")

@@ -68,7 +68,7 @@ def test_a_function_and_a_concrete_function():
     ("make", "advice"),
     [
         (lambda: function(lambda x: x), "get_concrete_function"),
-        (lambda: keras.Sequential([keras.layers.Dense(1)]), "does not know its inputs"),
+        (lambda: keras.Sequential([keras.layers.Dense(1)]), "has no input shapes"),
         (lambda: function(lambda x: x.nothing, input_signature=[SPEC]), "cannot trace"),
         (lambda: len, "A model is a path"),
     ],

@@ -120,7 +120,7 @@ TWO = [classifier(), classifier()]
         (TWO, {"outputs": "label"}, "cannot be summed"),
         (TWO, {"output_collections": "predictions"}, "no collection"),
         (TWO, {"output": TESTDATA}, "in use"),
-        (TWO, {"copy": "absent.json"}, "not there"),
+        (TWO, {"copy": "absent.json"}, "does not exist"),
     ],
 )
 def test_refusals(models, options, message, tmp_path):

@@ -183,7 +183,11 @@ def test_outputs_pick_what_is_combined():
         ([A, DEC], {"combine": "sum"}, r"'a/logits:0' \[\?,4\] and 'dec/probs:0' \[\?,2\]"),
         ([A, B], {"combine": "average"}, "'mean'"),
         ([A, B], {"combine": "concat", "outputs": "a/image,b/logits"}, "shapes differ"),
-        ([unary(tf.abs, dtype="int32")] * 2, {"combine": "mean"}, "has no mean"),
+        (
+            [unary(tf.abs, dtype="int32")] * 2,
+            {"combine": "mean"},
+            "--combine mean does not support",
+        ),
         ([A], {}, "two or more"),
     ],
 )

@@ -49,7 +49,7 @@ def number_list(given: str | Iterable[float | str], flag: str, example: str) -> 
             found += [float(part) for part in parts]
         except (TypeError, ValueError) as error:
             raise SurgeryError(
-                f"{flag} takes numbers between commas, such as {example}, not '{item}'."
+                f"{flag} takes comma-separated numbers, such as {example}, not '{item}'."
             ) from error
     return found
 

@@ -80,7 +80,9 @@ def _only_trace(path: str, traces: list[Traced]) -> Traced:
     candidates = for_inference(traces) or traces
     if len(candidates) > 1:
         keys = listing([_key_of_trace(path, traces, trace) for trace in candidates], most=12)
-        raise SurgeryError(f"'{path}' has the traces {keys}. Pick one with --signature.")
+        raise SurgeryError(
+            f"'{path}' has several concrete functions: {keys}. Pick one with --signature."
+        )
     return candidates[0]
 
 
@@ -93,7 +95,7 @@ def _add_call(model: Model, captures: Captures, path: str, trace: Traced) -> Sig
     if not is_dense or len(declared.input_arg) != len(arguments) + len(captured):
         raise _refusal(path, "takes or returns something other than dense tensors")
     if not trace.results or len(declared.output_arg) != len(trace.results):
-        raise _refusal(path, "does not return tensors alone")
+        raise _refusal(path, "returns something other than tensors")
 
     pinned = _inference_values(trace) if path.endswith(_CALL) else {}
     inputs: dict[str, str] = {}

@@ -78,7 +78,7 @@ def _freeze(handle: Node, value: Any) -> None:
     if others := [node.op for node in consumers if node.op not in _READS]:
         raise SurgeryError(
             f"The function passes a variable to {listing(others)}, so it cannot become a constant "
-            "here. Load the tf.function with ps.load, and add that with graph.splice."
+            "here. Load the tf.function with ps.load, and add the result with graph.splice."
         )
     handle.unchecked.reset().become_constant(value)
     for read in consumers:

@@ -36,7 +36,8 @@ def bring(tensor: Tensor, anchor: Node) -> Tensor:
     wanted = frames_of(anchor)
     if own != wanted[: len(own)]:
         raise SurgeryError(
-            f"'{tensor}' lies inside the while loop '{own[-1].name}', and '{anchor}' does not."
+            f"'{tensor}' is inside the while loop '{own[-1].name}', so '{anchor}', "
+            "which is outside it, cannot read it."
         )
     to_enter = wanted[len(own) :]
     if to_enter and node.op == "Const" and not node.header.input and not node.has_consumers:

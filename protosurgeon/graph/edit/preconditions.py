@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 def require_free_name(graph: Graph, name: str) -> None:
     if not names.is_legal(name):
-        raise SurgeryError(f"'{name}' is not a legal node name. '{names.legalize(name)}' would be.")
+        raise SurgeryError(
+            f"'{name}' is not a legal node name. '{names.legalize(name)}' would be legal."
+        )
     if name in graph:
         raise SurgeryError(f"The name '{name}' is taken. '{names.unique(name, graph)}' is free.")
 
@@ -38,7 +40,8 @@ def require_removable(nodes: Collection[Node]) -> None:
     for node in nodes:
         if consumers := [consumer for consumer in node.consumers if consumer not in nodes]:
             raise SurgeryError(
-                f"Node '{node.name}' is still read by {listing(consumers)}. Rewire or remove those."
+                f"Node '{node.name}' is still read by {listing(consumers)}. "
+                "Rewire or remove those consumers first."
             )
         if node.is_exposed:
             raise SurgeryError(
@@ -55,8 +58,8 @@ def require_no_cycle(consumer: Node, producers: Iterable[Node], new_op: str | No
             continue
         if _needs(producer, consumer):
             raise SurgeryError(
-                f"'{producer}' needs '{consumer}', "
-                f"so making '{consumer}' need it would close a cycle."
+                f"'{producer}' depends on '{consumer}', "
+                f"so making '{consumer}' depend on it would create a cycle."
             )
 
 

@@ -23,7 +23,7 @@ def set_input(node: Node, index: int, tensor: Tensor) -> None:
     positions = [position for position, edge in enumerate(edges) if not names.is_control(edge)]
     if not -len(positions) <= index < len(positions):
         has = count(len(positions), "input")
-        raise SurgeryError(f"Node '{node.name}' has {has}, so no input {index}.")
+        raise SurgeryError(f"Node '{node.name}' has {has}, so there is no input {index}.")
     ports = node.ports
     if ports and len(ports.inputs) == len(positions):
         preconditions.require_dtype(node.header, DType.of(ports.inputs[index]), tensor)
@@ -38,7 +38,7 @@ def set_input(node: Node, index: int, tensor: Tensor) -> None:
 def replace(old: Tensor, new: Tensor) -> None:
     if preconditions.differ_in_dtype(old, new):
         raise SurgeryError(
-            f"'{new}' ({new.dtype}) cannot stand in for '{old}' ({old.dtype}). Add a Cast."
+            f"'{new}' ({new.dtype}) cannot replace '{old}' ({old.dtype}). Add a Cast."
         )
     if new.node.op not in kinds.NEXT_ITERATIONS:
         preconditions.require_no_back_edge(old.node)
@@ -76,7 +76,9 @@ def bypass(node: Node, index: int) -> None:
     graph = node.graph
     inputs = node.inputs
     if not -len(inputs) <= index < len(inputs):
-        raise SurgeryError(f"Node '{node.name}' has no input {index} to pass on.")
+        raise SurgeryError(
+            f"Node '{node.name}' has no input {index} for its consumers to read instead."
+        )
     source = inputs[index]
     stand_ins = inputs if node.op == "IdentityN" else (source,)
     _require_stand_ins(node, stand_ins)
@@ -102,7 +104,7 @@ def _require_stand_ins(node: Node, stand_ins: Sequence[Tensor]) -> None:
         )
         if tensor.consumers and not has_stand_in:
             raise SurgeryError(
-                f"No input of '{node.name}' can stand in for '{tensor}', "
+                f"No input of '{node.name}' can replace '{tensor}', "
                 f"which {listing(tensor.consumers)} reads."
             )
 
@@ -118,6 +120,6 @@ def _require_no_pivot(node: Node, source: Tensor) -> None:
     waiting = [consumer for consumer in node.consumers if f"^{node.name}" in consumer.header.input]
     if waiting and source.node.op in kinds.SWITCHES:
         raise SurgeryError(
-            f"Node '{node.name}' is the pivot that keeps {listing(waiting)} in their branch. "
-            "It must stay."
+            f"Node '{node.name}' cannot be removed: "
+            f"it is the pivot whose control edges keep {listing(waiting)} in their branch."
         )

@@ -40,7 +40,7 @@ def collapse(
     # The name may be that of a node inside, so it is given last.
     collapsed = graph.add(op, *dict.fromkeys(inputs), name=graph.unique_name(scopes[0]), **attrs)
     if collapsed.ports and len(collapsed.outputs) < len(outputs):
-        raise SurgeryError(f"{op} has too few outputs to stand in for {listing(outputs)}.")
+        raise SurgeryError(f"{op} has too few outputs to replace {listing(outputs)}.")
     collapsed.controls = controls
     waits = {Tensor(node, names.CONTROL): Tensor(collapsed, names.CONTROL) for node in inside}
     graph.unchecked.redirect(waits, spare=inside)
@@ -77,12 +77,12 @@ def _require_collapsible(scopes: Sequence[str], inside: Collection[Node]) -> Non
         if node in inside:
             raise SurgeryError(
                 f"A path leaves {listing(scopes)} and comes back at '{node}', "
-                "so one node would need itself."
+                "so collapsing would create a cycle."
             )
     if placeholders := [node for node in inside if node.op in kinds.PLACEHOLDERS]:
         raise SurgeryError(
-            f"Collapsing {listing(scopes)} would take away the input {listing(placeholders)}. "
-            "Rename that out of the scope first, or move the input with ps.extract."
+            f"Collapsing {listing(scopes)} would remove the input {listing(placeholders)}. "
+            "Rename it out of the scope first, or move the input with ps.extract."
         )
 
 

@@ -171,8 +171,9 @@ class FunctionWriter:
             return f"{name}:{outputs[port]}"
         if node.facts is None:
             raise SurgeryError(
-                f"In the function '{self._signature.name}', the outputs of '{name}' go by names "
-                f"that only the custom op {node.op} knows. Inline the function first."
+                f"In the function '{self._signature.name}', the outputs of '{name}' cannot be "
+                f"named, since the definition of the custom op {node.op} is not available. Inline "
+                "the function first."
             )
         return edge
 

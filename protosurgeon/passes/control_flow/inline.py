@@ -116,7 +116,10 @@ def _expand(call: Node, body: Body, inputs: Sequence[Tensor], is_guarded: bool) 
     """
     graph = call.graph
     if len(inputs) != len(body.arguments):
-        raise SurgeryError(f"Node '{call.name}' does not fit its function. `check` says more.")
+        raise SurgeryError(
+            f"Node '{call.name}' does not match the signature of the function that it calls. "
+            "Run `check` for the details."
+        )
     start = _start_of(call, body, inputs, is_guarded)
     arguments = []
     for tensor in inputs:

@@ -82,7 +82,7 @@ def _blaming_damage(subject: str) -> Iterator[None]:
         yield
     except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
         raise SurgeryError(
-            f"{subject} is cut short or corrupt ({gist(error)}). Save or download it again"
+            f"{subject} is truncated or corrupt ({gist(error)}). Save or download it again"
         ) from error
 
 
@@ -107,8 +107,8 @@ def _describe_hdf5(h5py: Any, path: Path) -> Description:
     with h5py.File(path) as file:
         if "model_config" not in file.attrs:
             raise SurgeryError(
-                "it holds weights but no model. Give the model or its JSON, "
-                "and this with --checkpoint"
+                "it holds weights but no model. "
+                "Pass the model or its JSON as the model, and this file as --checkpoint"
             )
         _require_self_contained(h5py, file)
         version = file.attrs.get("keras_version", "2")
@@ -123,18 +123,19 @@ def _describe_hdf5(h5py: Any, path: Path) -> Description:
 def _require_same_meaning(version: str, backend: str, config: str) -> None:
     """Refuses files from which tf-keras computes other numbers than the Keras that wrote them."""
     advice = (
-        "Export a SavedModel from the Keras that wrote it, "
-        "or save it again with tf-keras to accept that"
+        "Export a SavedModel from the Keras version that wrote it, "
+        "or save it again with tf-keras to accept the difference"
     )
     if "theano" in backend and re.search(r'"class_name": "\w*Conv', config):
         raise SurgeryError(
-            f"its convolutions are Theano's, which today's Keras would run mirrored. {advice}"
+            "its convolutions were trained with Theano, "
+            f"whose kernels are flipped relative to today's Keras. {advice}"
         )
     has_old_resizing = re.match(r"2\.[0-2]\.|2\.3\.\d+$", version)
     if has_old_resizing and '"interpolation": "bilinear"' in config:
         raise SurgeryError(
-            f"Keras {version} may have placed the pixels of a bilinear UpSampling2D otherwise. "
-            f"{advice}"
+            f"Keras {version} may have aligned the pixels of a bilinear UpSampling2D differently "
+            f"from today's Keras. {advice}"
         )
 
 
@@ -151,4 +152,6 @@ def _require_self_contained(h5py: Any, file: Any) -> None:
         return None
 
     if name := file.visititems_links(name_if_outside):
-        raise SurgeryError(f"its entry '{name}' points to another file. Save the model whole")
+        raise SurgeryError(
+            f"its entry '{name}' points to another file. Save the model as one self-contained file"
+        )

@@ -40,9 +40,9 @@ def _mend(layer: dict[str, Any], custom_objects: Container[str]) -> None:
         if name not in custom_objects:
             python = f"{sys.version_info.major}.{sys.version_info.minor}"
             raise SurgeryError(
-                f"its Lambda layer '{layer['name']}' holds the bytecode of another Python than "
-                f"{python}. Define a function '{name}' that does the same, in a file for "
-                "--custom-objects"
+                f"its Lambda layer '{layer['name']}' holds bytecode for a Python version other "
+                f"than {python}. Define an equivalent function '{name}' in a Python file, and pass "
+                "that file with --custom-objects"
             )
         _replace(layer, field, name, "function")
 

@@ -42,8 +42,9 @@ def require_batch(inputs: Sequence[Any], outputs: Sequence[Any], names: Sequence
     for name, output in zip(names, outputs, strict=True):
         if output.shape and output.shape[0] is not None and output.shape[0] not in batches:
             raise SurgeryError(
-                f"at that shape its output '{name}' starts with the size {output.shape[0]}, so a "
-                "layer holds the old batch. Give that layer an open size, and save the model again"
+                f"with that --input-shape, its output '{name}' still has the batch size "
+                f"{output.shape[0]}, so a layer has the old batch size hard-coded. Make that "
+                "layer's batch size dynamic, and save the model again"
             )
 
 

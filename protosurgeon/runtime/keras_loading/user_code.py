@@ -38,11 +38,11 @@ def require_no_code(config: Any) -> None:
             advice = "--allow-code"
         elif isinstance(module, str) and module.split(".")[0] not in _KERAS_MODULES:
             place = f"module '{module}'"
-            advice = "--allow-code, or that code with --custom-objects"
+            advice = "--allow-code, or the file that defines it with --custom-objects"
         else:
             continue
         raise SurgeryError(
-            f"it would run Python code of its own, in {place}. If you trust it, give {advice}"
+            f"it would run Python code of its own, in {place}. If you trust it, pass {advice}"
         )
 
 
@@ -82,7 +82,7 @@ def _run(keras: Any, file: Path) -> ModuleType:
         SourceFileLoader(file.stem, str(file)).exec_module(module)
     except (Exception, SystemExit) as error:
         said = gist(Exception(f"{type(error).__name__}: {error}"))
-        raise SurgeryError(f"running '{file}' fails with {said}. Mend that file") from error
+        raise SurgeryError(f"running '{file}' fails with {said}. Fix that file") from error
     return module
 
 

@@ -24,7 +24,8 @@ def load_weights(model: Any, path: Path, part: str | None, folder: Path) -> None
         model.load_weights(str(copy))
     except ValueError as error:
         raise SurgeryError(
-            f"the weights in '{path}' do not fit it ({gist(error)}). Name its own with --checkpoint"
+            f"the weights in '{path}' do not fit it ({gist(error)}). "
+            "Name the model's own weights with --checkpoint"
         ) from error
 
 
@@ -41,11 +42,11 @@ def _restore(model: Any, checkpoint: Checkpoint, part: str | None) -> None:
     if not fitting:
         raise SurgeryError(
             f"the checkpoint '{checkpoint.prefix}' does not hold its weights. "
-            "Name its own with --checkpoint"
+            "Name the model's own checkpoint with --checkpoint"
         )
     if len(fitting) > 1:
         raise SurgeryError(
-            f"it fits {listing(fitting)} in the checkpoint. "
+            f"it matches several objects in the checkpoint: {listing(fitting)}. "
             f"Name one, as in --checkpoint '{checkpoint.prefix}#{fitting[0]}'"
         )
     _try_restoring(model, checkpoint, fitting[0])  # A later try may have replaced some values.

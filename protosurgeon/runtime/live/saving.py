@@ -40,7 +40,7 @@ def save(source: Any, folder: Path) -> dict[str, list[str]] | None:
     except SurgeryError:
         raise
     except Exception as error:  # Tracing runs the user's code, which may raise anything.
-        raise SurgeryError(f"TensorFlow cannot trace and save this: {gist(error)}.") from error
+        raise SurgeryError(f"TensorFlow cannot trace and save the model: {gist(error)}.") from error
     return _layer_names(keras, source) if keras else None
 
 
@@ -56,13 +56,13 @@ def _keras_of(source: object) -> Any:
 def _require_traceable(keras: Any, model: Any) -> None:
     if keras.backend.backend() != "tensorflow":
         raise SurgeryError(
-            f"Keras runs on {keras.backend.backend()} here. "
+            f"Keras is using the {keras.backend.backend()} backend. "
             "Save the model as a .keras file, and load that."
         )
     if not getattr(model, "inputs", None):
         raise SurgeryError(
-            f"The Keras model '{model.name}' does not know its inputs. "
-            "Give tf.function(model).get_concrete_function(...) with their TensorSpecs."
+            f"The Keras model '{model.name}' has no input shapes. Pass "
+            "tf.function(model).get_concrete_function(...), with the TensorSpecs of its inputs."
         )
 
 
@@ -77,7 +77,7 @@ def _trace_function(tf: Any, function: Any) -> Any:
     if function.input_signature is None:
         raise SurgeryError(
             "This tf.function has no input_signature. "
-            "Give its get_concrete_function(...) with the TensorSpecs of its inputs."
+            "Pass its get_concrete_function(...), with the TensorSpecs of its inputs."
         )
     return function.get_concrete_function()
 

@@ -72,15 +72,15 @@ def _captured_values(tf: Any, concrete: Any, title: str) -> tuple[dict[str, Any]
     for outer, placeholder in concrete.graph.captures:
         if tf.is_symbolic_tensor(outer):
             raise SurgeryError(
-                f"The tensor '{outer.name}', which {title} uses, belongs to a tf.Graph and has no "
-                "value. Give it as an array."
+                f"The tensor '{outer.name}', which {title} uses, "
+                "belongs to a tf.Graph and has no value. Pass it as an array."
             )
         if id(outer) in by_handle:
             variables[placeholder.op.name] = by_handle[id(outer)].numpy()
         elif outer.dtype in (tf.resource, tf.variant):
             raise SurgeryError(
                 f"A table or another resource that {title} uses cannot be copied into the graph. "
-                "Load the tf.function with ps.load, and add that with graph.splice."
+                "Load the tf.function with ps.load, and add the result with graph.splice."
             )
         else:
             constants[placeholder.op.name] = outer.numpy()

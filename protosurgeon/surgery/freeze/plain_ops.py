@@ -130,8 +130,9 @@ def _rewrite(node: Node, dtype: DType) -> None:
         _make_plain(node, "Identity", [value], dtype)
     else:
         raise SurgeryError(
-            f"Node '{node.name}' ({op}) needs a real variable. "
-            "Cut it off with --inputs or --outputs, or leave its variable with `freeze --keep`."
+            f"Node '{node.name}' ({op}) works only on a variable, not on a constant. "
+            "Choose --inputs or --outputs that leave the node out, "
+            "or keep its variable with `freeze --keep`."
         )
 
 
@@ -142,8 +143,8 @@ def _rewrite_gather(gather: Node) -> None:
         shape_of_indices = gather.inputs[1].shape
         if shape_of_indices is None:
             raise SurgeryError(
-                f"Node '{gather.name}' counts its batch_dims from an unknown rank. "
-                "Give --input-shape."
+                f"Node '{gather.name}' has a negative batch_dims, "
+                "and the rank of its indices is unknown. Set the input shapes with --input-shape."
             )
         batch_dims += len(shape_of_indices)
     axis = graph.constant(batch_dims, name=graph.unique_name(f"{gather.name}/axis"))

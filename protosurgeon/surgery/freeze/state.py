@@ -33,8 +33,8 @@ def find_state(
             raise SurgeryError(
                 "The model carries state from call to call in "
                 f"{listing(carrier.node for carrier in carriers)}, which freezing would lose. "
-                "Make it an input and an output with `--expose-state`, "
-                "or leave it with `freeze --keep`."
+                "Make the state an input and an output with `--expose-state`, or keep its "
+                "variables with `freeze --keep`."
             )
         for variable in carriers:
             next_value = _next_value(variable)
@@ -86,9 +86,9 @@ def _require_clear_reads(variable: Variable, contributing: Collection[Use]) -> N
         if read in contributing:
             raise SurgeryError(
                 f"Variable '{variable.node.name}' is written by {listing(variable.writes, most=2)} "
-                f"and read by '{read.node.name}', and what that read sees cannot be computed "
-                "without a variable. Pin the training flag with --set, "
-                "or leave the variable with `freeze --keep`."
+                f"and read by '{read.node.name}', and the value that is read cannot be computed "
+                "without a variable. Set the training flag with --set, or keep the variable with "
+                "`freeze --keep`."
             )
 
 
@@ -97,6 +97,6 @@ def _next_value(variable: Variable) -> Node:
         raise SurgeryError(
             f"The state in '{variable.node.name}' cannot be exposed: "
             f"{listing(variable.writes, most=2)} writes it in a branch, in a loop, or other than "
-            "by assigning, adding or subtracting. Leave it with `freeze --keep`."
+            "by assigning, adding or subtracting. Keep it as a variable with `freeze --keep`."
         )
     return variable.final_write

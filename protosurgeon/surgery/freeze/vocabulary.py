@@ -56,7 +56,8 @@ def read_vocabulary(model: Model, table: Node, initializer: Node) -> tuple[Array
             value = values.parse(line, number)
         except (ValueError, IndexError) as error:
             raise SurgeryError(
-                f"Line {number + 1} of '{path}' does not fit the table '{table.name}'."
+                f"Line {number + 1} of '{path}' cannot be parsed as a row of the table "
+                f"'{table.name}'."
             ) from error
         if rows.setdefault(key, value) != value:
             raise SurgeryError(
@@ -69,7 +70,7 @@ def _path(model: Model, initializer: Node) -> Path:
     path_node = walks.origin(initializer.inputs[1]).node
     if path_node.name not in model.assets:
         raise SurgeryError(
-            f"Node '{initializer.name}' works out its file's name as it runs, "
+            f"Node '{initializer.name}' computes the name of its vocabulary file at run time, "
             "so the file cannot be frozen."
         )
     return model.assets[path_node.name].found()

@@ -143,7 +143,7 @@ def test_endpoints_keep_their_structure_and_stale_traces_go(tmp_path):
     assert isinstance(loaded.pair(wide, 2.0), tuple)
     assert_close([one.numpy() for one in loaded.pair(wide, a=2.0)], [wide * 2, wide - 2])
     assert_close(loaded.concrete(z=tf.constant(wide), a=tf.constant(2.0))[0].numpy(), wide * 2)
-    assert "traces of 'other'" in notes
+    assert "concrete functions of 'other'" in notes
     assert not hasattr(loaded, "other")
 
 
@@ -231,6 +231,6 @@ def test_a_part_from_tensorflow_1_is_named_as_the_obstacle(tmp_path):
     new = saved_module(tmp_path / "b", lambda x: {"y": -x}, SPEC)
     options = {"connect": "b/x=a/y", "output": tmp_path / "result", "format": "saved-model"}
     merged = ps.merge({"a": old, "b": new}, **options)
-    assert "no function of TensorFlow 2 can hold 'a/k'" in " ".join(merged.notes)
+    assert "a tf.function cannot contain 'a/k'" in " ".join(merged.notes)
     loaded = tf2.saved_model.load(str(tmp_path / "result"))
     assert np.array_equal(loaded.signatures["serving_default"](tf.constant(X))["b/y"], X * -2)

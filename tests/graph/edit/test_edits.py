@@ -81,7 +81,7 @@ def test_types_and_counts_are_inferred_and_numbers_become_constants():
         (lambda g: g.remove("top"), "still read by 'left' and 'right'"),
         (lambda g: g["top"].become("NoOp", []), "would lack 'top:0'"),
         (lambda g: setattr(g["y"], "op", "Neg"), "takes 1 input, not 2"),
-        (lambda g: g.insert_after("top", "Cast", DstT="int32"), "cannot stand in"),
+        (lambda g: g.insert_after("top", "Cast", DstT="int32"), "cannot replace"),
         (lambda g: g.bypass("x"), "no input"),
         (lambda g: g.move_scope("nowhere", "else"), "no scope"),
         (lambda g: g.splice(ps.load(DEC), "dec", {"z": "y"}), "shapes differ"),

@@ -277,7 +277,7 @@ def test_a_graph_that_another_tool_broke_is_mended(compute, resource, v1_flow, t
     broken = tf.graph_util.extract_sub_graph(graph.as_graph_def(), ["y", "flag"])
     (node,) = [node for node in broken.node if node.name == "v"]
     node.CopyFrom(ps.Graph().constant(V, name="v").proto)
-    assert "`protosurgeon freeze` mends it" in str(ps.check(broken))
+    assert "`protosurgeon freeze` repairs it" in str(ps.check(broken))
     assert_same_for_both_flags(ps.freeze(broken, inputs="x,flag", outputs="y"), prefix)
 
 

@@ -78,15 +78,15 @@ def _obstacle(model: Model, saved: Sequence[Saved]) -> str | None:
         if inputs.keys() != described.inputs.keys():
             return f"the signature '{key}' has a sparse or ragged input"
         if not outputs or not all(model.tensors_of(name) for name in outputs):
-            return f"the signature '{key}' has an output that is no tensor"
+            return f"the signature '{key}' has an output that is not a tensor"
         fed = {graph.tensor(name) for name in inputs.values()}
         nodes += functions.needed_nodes([graph.tensor(name) for name in outputs], fed)
     for node in nodes:
         if not _fits_in_function(node):
-            return f"no function of TensorFlow 2 can hold '{node.name}' ({node.op})"
+            return f"a tf.function cannot contain '{node.name}' ({node.op})"
     for tensor in saved:
         if tensor.address.slice_spec:
-            return f"'{tensor.owner.name}' is a partition"
+            return f"'{tensor.owner.name}' is part of a partitioned variable"
     return None
 
 
@@ -146,14 +146,14 @@ def _list_variables(
 def _note_losses(model: Model, lost: Sequence[str], has_variables: bool) -> None:
     if lost:
         model.notes.append(
-            f"Left out the traces of {listing(lost, most=12)} that belong to no signature, "
-            "since they would compute the old model."
+            f"Left out the concrete functions of {listing(lost, most=12)} that belong to no "
+            "signature, since they would still compute the unedited model."
         )
     custom = gradients.nodes_without_gradient(model.graph.library)
     if custom and has_variables:
         model.notes.append(
             f"Left out the custom gradient of {listing(custom, most=3)}, "
-            "so training cannot pass there."
+            "so gradients cannot flow through those nodes."
         )
 
 
