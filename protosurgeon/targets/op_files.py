@@ -6,17 +6,19 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from protosurgeon.errors import SurgeryError
 from protosurgeon.formats import protos
 from protosurgeon.ops.registry import Op, Registry
 from protosurgeon.runtime.schemas import OpList
+from protosurgeon.support import file_kinds
 from protosurgeon.support.files import explained
 
 BUNDLED = Path(__file__).parent
 """Holds the files that describe the built-in targets."""
 
-# An OpList has a brace in text form, and the tag of an OpDef's input_arg in binary form.
-_SIGN_OF_OP_LIST = re.compile(rb"\{|\x12")
-_COMMENT = re.compile(r"#.*")
+# A text OpList has a brace outside comments, and a binary one has the tag of an OpDef's input_arg.
+_SIGN_OF_OP_LIST = re.compile(rb"^[^#\n]*\{|\x12", re.MULTILINE)
+_COMMENT = re.compile(r"#[^\r\n]*")
 _OP_NAME = re.compile(r"[\w>]+")
 
 
@@ -29,8 +31,14 @@ def is_registry(path: Path) -> bool:
 def read_names(path: Path) -> frozenset[str]:
     """Returns the op names in a text file, in which `#` starts a comment."""
     with explained("read", path):
-        text = path.read_text("utf-8-sig", errors="replace")
-    return frozenset(_OP_NAME.findall(_COMMENT.sub("", text)))
+        content = path.read_bytes()
+    if kind := file_kinds.identify(content):
+        raise SurgeryError(f"'{path}' is {kind}.")
+    text = content.decode("utf-8-sig", errors="replace")
+    names = frozenset(_OP_NAME.findall(_COMMENT.sub("", text)))
+    if not names:
+        raise SurgeryError(f"'{path}' names no ops. List the ops that the runtime has.")
+    return names
 
 
 def read_registry(path: Path) -> Mapping[str, Op]:

@@ -55,6 +55,29 @@ def test_a_runtime_is_described_by_the_names_of_its_ops(tmp_path):
         ps.export(CNN, target_ops=ops)
 
 
+@pytest.mark.parametrize("line_end", ["\n", "\r"])
+def test_a_brace_in_a_comment_does_not_make_a_list_of_names_a_registry(line_end, tmp_path):
+    ops = op_list(tmp_path, f"# from ${{BUILD}}{line_end}Tanh Identity{line_end}")
+    assert not ps.check(graph_of(tf.tanh), target_ops=ops)
+    assert ps.check(graph_of(tf.sin), target_ops=ops)
+
+
+@pytest.mark.parametrize("target", [None, "onnx"])
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("Tanh\n".encode("utf-16"), "is UTF-16 text"),
+        (b"", "is empty"),
+        (b"# Tanh\n", "names no ops"),
+    ],
+)
+def test_a_list_of_names_that_cannot_be_read_is_refused(content, message, target, tmp_path):
+    ops = tmp_path / "ops.txt"
+    ops.write_bytes(content)
+    with pytest.raises(ps.SurgeryError, match=message):
+        ps.check(graph_of(tf.tanh), target=target, target_ops=ops)
+
+
 def test_a_runtime_is_described_by_its_registry(tmp_path):
     ops = op_list(tmp_path, OLD_REGISTRY.read_text())
     assert "LeakyRelu" not in ops_of(ps.export(graph_of(tf.nn.leaky_relu), target_ops=ops))
