@@ -15,6 +15,7 @@ from protosurgeon.targets.backends.backend import ExportedFile
 from protosurgeon.targets.backends.converting import Conversion, ConvertingBackend, Encoded
 from protosurgeon.targets.backends.litert import (
     detection,
+    divisions,
     empty_batches,
     endpoints,
     signatures,
@@ -47,6 +48,7 @@ class LiteRtBackend(ConvertingBackend):
         for graph in model.graph.with_bodies():
             fused_activations.fusable_gelu(graph)
             fused_activations.fusable_hard_swish(graph)
+            divisions.keep_exact_divisions(graph)
             empty_batches.pad_empty_batches(graph)
 
     def joined(self, files: Sequence[ExportedFile]) -> ExportedFile:

@@ -15,8 +15,11 @@ from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds
 
-_SELECTING = ("Where", "NonMaxSuppressionV4")
-"""Names the ops of a lowered graph whose number of results depends on the data."""
+_SELECTING = ("Where", "NonMaxSuppressionV4", "_Arg")
+"""Names the ops of a lowered graph whose number of results may depend on the data.
+
+A test for emptiness does not guard an argument, since LiteRT prepares both branches of a cond.
+"""
 _FRAGILE = ("Conv2D", "DepthwiseConv2dNative", "DepthToSpace")
 _ROW_BY_ROW = kinds.ELEMENTWISE | {*_FRAGILE, "AvgPool", "BiasAdd", "MaxPool"}
 _IMAGE_RANK = 4
@@ -85,12 +88,15 @@ def _pad_input(node: Node) -> Node:
     image_shape = add("StridedSlice", shape, [1], [_IMAGE_RANK], [1])
     zeros = add("Fill", add("ConcatV2", missing, image_shape, 0), 0.0)
     # After a Pad by a computed amount, the converter would not know the number of channels.
-    node.set_input(0, add("ConcatV2", images, zeros, 0))
+    node.unchecked.become(node.op, [add("ConcatV2", images, zeros, 0), *node.inputs[1:]])
     return size
 
 
 def _unpad_inputs(node: Node, batch_sizes: dict[Node, Node]) -> None:
+    inputs = list(node.inputs)
     for index, tensor in enumerate(node.inputs):
         if size := batch_sizes.get(tensor.node):
             rows = node.graph.add_under(tensor.node, "StridedSlice", tensor, [0], size, [1])
-            node.set_input(index, rows)
+            inputs[index] = rows.output
+    if tuple(inputs) != node.inputs:
+        node.unchecked.become(node.op, inputs)

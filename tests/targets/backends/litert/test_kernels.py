@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from runtimes import run_exported
+from runtimes import litert_ops, run_exported
 from support import build, normal, placeholder, run, tf, tf2
 from targets.exports import exported, graph_of
 
@@ -137,6 +137,35 @@ def test_circular_and_hyperbolic_functions_are_accurate_from_tiny_to_huge(tmp_pa
     assert_litert_agrees(computations, [(np.append(magnitudes, -magnitudes),)], tmp_path, 1e-5)
     inverses = {name: computations[name] for name in ("Atan", "Asinh", "Acosh")}
     assert_litert_agrees(inverses, [(np.float32([1e8, 1e30, -1e30]),)], tmp_path, 1e-5)
+
+
+def test_a_quotient_that_is_rounded_or_compared_is_exact(tmp_path):
+    computations = {
+        "floor": lambda x: tf.floor(x / 41),
+        "whole": lambda x: tf.cast(tf.transpose(x / [41, -7] + 1), tf.int32),
+        "reached": lambda x: tf.reduce_sum(x[:1, :1]) / 41 >= 1,
+    }
+    multiples = np.arange(1, 201, dtype=np.float32).reshape(100, 2) * 41
+    with_nan = np.concatenate([np.full((1, 2), np.nan, np.float32), multiples])
+    assert_litert_agrees(computations, [(multiples,), (multiples[:0],)], tmp_path)
+    assert_litert_agrees({"floor": computations["floor"]}, [(with_nan,)], tmp_path)
+
+
+def test_a_crop_that_ends_at_the_border_keeps_its_last_row(tmp_path):
+    boxes = np.random.default_rng(0).random((100, 4), np.float32)
+    boxes[:, 2:] = 1
+    image = np.ones((1, 38, 50, 1), np.float32)
+    crop = lambda x: tf.image.crop_and_resize(image, x, np.zeros(100, np.int32), [14, 14])
+    assert_litert_agrees({"crops": crop}, [(boxes,)], tmp_path)
+
+
+@pytest.mark.parametrize(
+    "inexact",
+    [lambda x: tf.exp(x / 3), lambda x: tf.nn.relu(tf.nn.conv2d(x, normal(1, 1, 4, 2), 1, "SAME")) / 3],
+)
+def test_a_quotient_that_is_inexact_anyway_may_become_a_product(inexact, tmp_path):
+    source = graph_of(lambda x: tf.floor(inexact(x)))
+    assert "DIV" not in litert_ops(exported(source, "litert", tmp_path, verify=False))
 
 
 def test_an_infinite_constant_stays_infinite(tmp_path):
