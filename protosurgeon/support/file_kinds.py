@@ -17,6 +17,9 @@ _KINDS = {
     rb"(\xef\xbb\xbf)?\s*<(?i:!doctype|html|\?xml|head)": (
         "a web page. Download the raw file instead"
     ),
+    rb'(\xef\xbb\xbf)?\s*\{\s*"\w+"\s*:': (
+        "JSON that has a syntax error, or that a Keras model's `to_json` did not write"
+    ),
     rb"(?s:.{4})TFL3": f"a LiteRT (.tflite) model. {_GIVE_THE_SOURCE}",
     rb"\x08[\x03-\x1f][\x12\x28\x3a]": f"an ONNX model. {_GIVE_THE_SOURCE}",
     rb"\xff\xfe|\xfe\xff": "UTF-16 text. Save it as UTF-8",

@@ -161,6 +161,15 @@ def test_a_training_checkpoint_replaces_a_files_weights(library, name, tmp_path)
     assert_freezes_to(trained(B), tmp_path / name, checkpoint=prefix)
 
 
+@pytest.mark.parametrize(
+    "text", ['{"class_name": "Sequential", "config": {},}', '{\n  "format": "graph-model"\n}']
+)
+def test_a_json_that_is_no_architecture_is_not_called_a_text_graph(text, tmp_path):
+    (tmp_path / "m.json").write_text(text)
+    with pytest.raises(ps.SurgeryError, match=r"is JSON that has a syntax error, or .*to_json"):
+        ps.load(tmp_path / "m.json")
+
+
 def test_weights_of_another_model_are_refused(tmp_path):
     (tmp_path / "m.json").write_text(small_model(tf_keras).to_json())
     small_model(tf_keras, tf_keras.layers.Dense(3)).save_weights(str(tmp_path / "w.h5"))

@@ -59,10 +59,11 @@ def read_vocabulary(model: Model, table: Node, initializer: Node) -> tuple[Array
                 f"Line {number + 1} of '{path}' cannot be parsed as a row of the table "
                 f"'{table.name}'."
             ) from error
-        if rows.setdefault(key, value) != value:
+        if key in rows and rows[key] != value:
             raise SurgeryError(
                 f"Line {number + 1} of '{path}' repeats a key, which TensorFlow refuses."
             )
+        rows[key] = value
     return np.array(list(rows), keys.dtype.numpy), np.array(list(rows.values()), values.dtype.numpy)
 
 

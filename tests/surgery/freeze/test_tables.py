@@ -94,6 +94,16 @@ def test_a_vocabulary_is_found_by_name_in_the_moved_folder(content, options, exp
     assert look_up_words(frozen) == expected
 
 
+def test_a_value_of_nan_is_not_taken_for_a_repeated_key(tmp_path):
+    path = tmp_path / "vocab.txt"
+    looking_up(tmp_path, lambda: from_file(path, key=0, value=1, dtype=tf.float32))
+    path.write_text("a\tnan\nb\t2\n")
+    np.testing.assert_equal(look_up_words(ps.freeze(tmp_path, outputs="y")), [2, -1, np.nan])
+    path.write_text("a\t1\nb\t2\na\t3\n")
+    with pytest.raises(ps.SurgeryError, match=r"Line 3 .* repeats a key"):
+        ps.freeze(tmp_path, outputs="y")
+
+
 @pytest.mark.parametrize("stored", ["{}/secret.txt", "../secret.txt", "link.txt"])
 def test_a_model_cannot_pull_in_a_file_from_elsewhere(stored, tmp_path):
     (tmp_path / "secret.txt").write_text("a\nb\n")
