@@ -65,6 +65,7 @@ def _facts(model: Model, output: str) -> dict[str, Any]:
         "notes": model.notes,
         "steps": model.steps,
         "costs": model.costs,
+        "quantization": model.report.quantization,
         "verification": model.verification,
     }
 

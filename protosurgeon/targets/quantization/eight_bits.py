@@ -28,6 +28,9 @@ from protosurgeon.targets.quantization.tflite.layers import Layer
 from protosurgeon.targets.quantization.tflite.network import Network
 from protosurgeon.targets.quantization.trained import TrainedFile
 
+_CLEAR_GAIN = 0.01
+_CLEAR_SHARE = 1 / 3
+"""Says, with the gain above, how much error layers in float must save to be worth their time."""
 _CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
 
 
@@ -101,11 +104,17 @@ class _Quantizer:
     def _choices(self) -> Iterator[list[Layer]]:
         """Yields sets of layers to leave in float, the most desirable first."""
         improves = self._job.max_error is None and self._job.samples.are_real
-        if improves and self._error_at_last_layers([]) > search.NEGLIGIBLE:
-            yield search.worth_keeping(self._ranking)
-        else:
-            yield []
+        yield self._worth_keeping() if improves else []
         yield from search.ever_more(self._ranking)
+
+    def _worth_keeping(self) -> list[Layer]:
+        """Returns the layers to leave in float even if the budget is met without that."""
+        before = self._error_at_last_layers([])
+        if before <= search.NEGLIGIBLE:
+            return []
+        kept = search.standing_out(self._ranking)
+        gain = before - self._error_at_last_layers(kept)
+        return kept if gain >= min(_CLEAR_GAIN, _CLEAR_SHARE * before) else []
 
     def _meets_budget(self, kept: list[Layer]) -> bool:
         if self._is_judged_at_last_layers:

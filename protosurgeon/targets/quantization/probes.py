@@ -17,7 +17,7 @@ from protosurgeon.targets.quantization.calibration.statistics import values_of
 from protosurgeon.targets.quantization.measuring import spread_of
 from protosurgeon.targets.quantization.tflite.grids import Range
 from protosurgeon.targets.quantization.tflite.layers import layers_of
-from protosurgeon.targets.quantization.tflite.network import Network, Operator, Tensor
+from protosurgeon.targets.quantization.tflite.network import Network, Operator, Subgraph, Tensor
 from protosurgeon.targets.quantization.tflite.writing import Precision, Recipe, rewritten
 
 _UNSTEADY = (
@@ -58,7 +58,7 @@ class Probes:
         main = network.main
         tensors = _last_layers(network)
         self._network = network.with_main(main.giving(tensors))
-        self._recipe = replace(recipe, io="float32")
+        self._recipe = _with_float_ends(recipe, main)
         affordable = _MOST_WORK // _work_of_search(network, samples[0])
         number = int(np.clip(affordable, 1, min(_MOST_SAMPLES, len(samples))))
         self._samples = [samples[index * len(samples) // number] for index in range(number)]
@@ -82,6 +82,14 @@ class Probes:
         runs = [litert_files.run_here(data, list(sample.values())) for sample in self._samples]
         by_probe = zip(*runs, strict=True)
         return [np.concatenate([value.ravel() for value in values]) for values in by_probe]
+
+
+def _with_float_ends(recipe: Recipe, main: Subgraph) -> Recipe:
+    """Returns a recipe that takes floats, but still rounds the inputs that --io would."""
+    if recipe.io == "float32":
+        return recipe
+    inputs = [tensor for tensor in main.inputs if tensor.is_float]
+    return replace(recipe, io="float32", always_rounded={*recipe.always_rounded, *inputs})
 
 
 def _last_layers(network: Network) -> list[Tensor]:

@@ -52,7 +52,7 @@ def ranked(placement: Placement, probes: Probes) -> list[Suspect]:
     return sorted(suspects, key=lambda suspect: -suspect.squared_error)
 
 
-def worth_keeping(ranking: Sequence[Suspect]) -> list[Layer]:
+def standing_out(ranking: Sequence[Suspect]) -> list[Layer]:
     """Returns the layers that buy much accuracy for little size."""
     layers_left = _SHARE_OF_LAYERS * sum(len(suspect.layers) for suspect in ranking)
     weights_left = _SHARE_OF_WEIGHTS * sum(suspect.weights for suspect in ranking)
