@@ -196,10 +196,23 @@ class Bench:
             raise RunError("The sides differ on values that no input may give.")
         self._note(trial)
         self._note_shapes(trial, outcome)
-        self.evidence.add(outcome.glimpses)
-        self._judge_outputs(judge, outcome, history)
-        if not self.is_decided:
-            self._judge_seams(judge, outcome, history)
+        unclear = self._judge_outputs(judge, outcome, history)
+        agreeing = [] if self.is_decided else self._judge_seams(judge, outcome, history)
+        self.evidence.add(outcome.glimpses, self._hidden_by(unclear, agreeing))
+
+    def _hidden_by(self, unclear: list[str], agreeing: list[Tensor]) -> set[Tensor]:
+        """Returns the tensors in which a fault would have passed for noise, in one trial.
+
+        They lie above an output that could not be judged, and behind the last seams that agreed.
+        """
+        if not unclear:
+            return set()
+        ends = {end for label in unclear for end in self.pair.ends_of(label)}
+        cleared = self.pair.with_twins(agreeing)
+        hidden: set[Tensor] = set()
+        for flow in self.pair.flows:
+            hidden.update(flow.varying_above([end for end in ends if end in flow.edges], cleared))
+        return hidden
 
     def _require_room_for_windows(self, trial: Trial) -> None:
         """Refuses generated inputs that are too small for a convolution or a pool."""
@@ -247,23 +260,30 @@ class Bench:
         elif not trial.cut and not trial.recipe.settings and base.is_fuller_than(self.fullest):
             self.fullest = base
 
-    def _judge_outputs(self, judge: Judge, outcome: Outcome, history: list[Trial]) -> None:
+    def _judge_outputs(self, judge: Judge, outcome: Outcome, history: list[Trial]) -> list[str]:
+        """Compares the outputs, and returns those of which the trial has shown nothing."""
         trial = history[-1]
+        unclear = []
         for label, output in self.pair.outputs.items():
             finding = judge.output(label) if label not in self.mismatches else Finding("unclear")
             if finding.status == "different":
                 self.mismatches[label] = Mismatch(finding, history, output)
             if finding.error is not None and (trial.is_usual or label not in self.errors):
                 self.errors[label] = max(finding.error, self.errors.get(label, 0.0))
+            if finding.status == "unclear":
+                unclear.append(label)
             if finding.status != "same":
                 continue
             both = self.pair.ends_of(label)
             self.comparisons.agreed |= both
             if both.isdisjoint(trial.cut):
                 self.evidence.add(dict.fromkeys(both, glimpse_of(outcome.expected[label])))
+        return unclear
 
-    def _judge_seams(self, judge: Judge, outcome: Outcome, history: list[Trial]) -> None:
+    def _judge_seams(self, judge: Judge, outcome: Outcome, history: list[Trial]) -> list[Tensor]:
+        """Compares the seams that have not differed yet, and returns those that agree."""
         outputs = set(self._plain_outputs())
+        agreeing = []
         for seam in self.pair.seams:
             is_open = seam not in self.differing_seams and seam not in outputs
             if not is_open or seam not in outcome.glimpses:
@@ -272,11 +292,13 @@ class Bench:
             if finding.status == "unclear" and outcome.glimpses[seam].checksum is not None:
                 finding = self._judge_in_full(seam, history[-1])
             if finding.status == "same":
+                agreeing.append(seam)
                 self.comparisons.agreed |= self.pair.with_twins([seam])
             elif finding.status == "different":
                 self.comparisons.refuted.add(seam)
                 self.comparisons.agreed -= self.pair.with_twins([seam])
                 self.differing_seams[seam] = Mismatch(finding, history, seam)
+        return agreeing
 
     def _judge_in_full(self, constant: Tensor, trial: Trial) -> Finding:
         """Compares all of a large constant, in which only the checksum has shown a difference."""

@@ -21,6 +21,7 @@ _RANGES = (
     Range("wide at a cut", ranges.normal(0, 8)),
     Range("mostly below zero", ranges.normal(-3, 1)),
     Range("hardly any above zero", ranges.normal(-12, 3)),
+    Range("far below zero", ranges.normal(-40, 8)),
     ranges.TIES,
     Range("very wide at a cut", ranges.normal(0, 1000)),
 )

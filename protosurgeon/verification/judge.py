@@ -106,8 +106,9 @@ class Judge:
         if self._pair.outputs[label] not in ties.behind_suppressions(self._flow):
             return finding
         # Among many boxes, rounding alone decides some. A fault shows on nearby inputs too.
-        nearby = (judge._output_in_this_trial(label) for judge in self._nearby)
-        return finding if all(one.status == "different" for one in nearby) else Finding("unclear")
+        nearby = [judge._output_in_this_trial(label).status for judge in self._nearby]
+        is_accident = "same" in nearby or nearby.count("unclear") > nearby.count("different")
+        return Finding("unclear") if is_accident else finding
 
     def _output_in_this_trial(self, label: str) -> Finding:
         tensor = self._pair.outputs[label]

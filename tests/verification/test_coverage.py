@@ -180,6 +180,19 @@ def test_one_wrong_row_of_a_large_table_is_found():
     assert verdict(embedding(table), embedding(other)).first_divergence == "rows"
 
 
+def test_a_trial_that_cannot_be_judged_exercises_nothing():
+    def awake_only_beside_a_nan(op):
+        def compute(x):
+            is_negative = x < 0
+            awake = op(tf.cast(is_negative, tf.float32) * x, name="awake")
+            return tf.stack([awake + tf.abs(x), tf.sqrt(x)])
+
+        return graph_of(compute)
+
+    found = verdict(awake_only_beside_a_nan(tf.sin), renamed(awake_only_beside_a_nan(tf.abs)))
+    assert not found.is_proved
+
+
 def test_both_sides_draw_the_same_random_numbers():
     def noisy(scale):
         return network(lambda h: h + scale(tf.random.normal(tf.shape(h))))

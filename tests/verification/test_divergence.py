@@ -25,6 +25,13 @@ def test_a_node_that_has_changed_its_name_with_its_op_is_blamed_and_not_the_next
     assert verdict(layers(tf.tanh), layers(lambda x: x)).first_divergence == "Tanh"
 
 
+def test_a_node_is_blamed_through_a_last_layer_that_has_lost_its_zero_bias():
+    def layers(activation):
+        return network(lambda h: tf.nn.bias_add(activation(h) @ W, [0.0, 0.0, 0.0]))
+
+    assert verdict(layers(tf.tanh), ps.optimize(layers(tf.sin))).first_divergence == "Tanh"
+
+
 def test_one_wrong_value_in_a_large_weight():
     def wide(weights):
         return build(lambda: tf.matmul(placeholder(), weights, name="y"))

@@ -156,7 +156,8 @@ def is_within_noise(
     """Tells whether two arrays are no further apart than those of two shaken runs."""
     first, second = shaken
     if expected.shape != actual.shape:
-        return first.shape != second.shape
+        spread = max(abs(run.size - expected.size) for run in shaken)
+        return 0 < abs(actual.size - expected.size) <= _NOISE_MARGIN * spread
     if first.shape != expected.shape or second.shape != expected.shape:
         return True
     if is_exact(expected):

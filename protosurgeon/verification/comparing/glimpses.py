@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Container, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,9 +104,12 @@ class Evidence:
         self._first: dict[Hashable, Glimpse] = {}
         self._chosen: dict[Hashable, set[int]] = {}
 
-    def add(self, glimpses: Mapping[Hashable, Glimpse]) -> None:
+    def add(self, glimpses: Mapping[Hashable, Glimpse], in_vain: Container[Hashable] = ()) -> None:
+        """Takes note of one trial. Of the tensors that moved `in_vain`, only the shapes count."""
         for key, glimpse in glimpses.items():
             self.shapes.setdefault(key, glimpse.shape)
+            if key in in_vain:
+                continue
             if glimpse.changes_shape:
                 self.resized.add(key)
             if key in self._predicates and glimpse.sample.dtype != object:

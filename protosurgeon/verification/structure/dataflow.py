@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -86,6 +86,14 @@ class Dataflow:
     def downstream(self, tensors: Iterable[Tensor]) -> dict[Tensor, None]:
         """Returns the tensors and all that their values go into."""
         return walks.reach(tensors, self.readers)
+
+    def varying_above(self, tensors: Iterable[Tensor], stop: Container[Tensor]) -> list[Tensor]:
+        """Returns the varying tensors that go into these, other than through some."""
+
+        def sources(tensor: Tensor) -> list[Tensor]:
+            return [source for source in self.sources(tensor) if source not in stop]
+
+        return [tensor for tensor in walks.reach(tensors, sources) if tensor in self.varying]
 
     def tensors_of(self, nodes: Iterable[Node]) -> list[Tensor]:
         """Returns those outputs of the nodes that are in use."""

@@ -135,7 +135,13 @@ class Twins:
         while pending:
             node = pending.pop()
             other = self._twin_node(node)
-            if other is None or node.op != other.op or len(node.inputs) != len(other.inputs):
+            if other is None:
+                continue
+            if node.op == "BiasAdd" and other.op != node.op:  # They may have dropped a zero bias.
+                layer = self._flow.plain(node.inputs[0])
+                if layer.node.op == other.op and self._pair(layer, other.output):
+                    pending.append(layer.node)
+            if node.op != other.op or len(node.inputs) != len(other.inputs):
                 continue
             for ours, theirs in zip(node.inputs, other.inputs, strict=True):
                 if self._pair(ours, theirs):
