@@ -68,7 +68,7 @@ def convert(model: Model, json: Json = False, **options: Any) -> None:
 
 
 def merge(models: Models, json: Json = False, **options: Any) -> None:
-    """Make one graph from several. Writes merged.pb unless -o says otherwise.
+    """Merge several models into one graph. Writes merged.pb unless -o says otherwise.
 
     Example: protosurgeon merge enc.pb dec.pb --connect dec/z=enc/logits --verify
     """
@@ -100,7 +100,7 @@ def unfreeze(model: Model, json: Json = False, **options: Any) -> None:
 
 
 def extract(model: Model, json: Json = False, **options: Any) -> None:
-    """Keep the part between some tensors. Writes extracted.pb unless -o says otherwise.
+    """Extract the subgraph between some tensors. Writes extracted.pb unless -o says otherwise.
 
     Example: protosurgeon extract model.pb --inputs conv/Relu --outputs logits
     """
@@ -108,7 +108,7 @@ def extract(model: Model, json: Json = False, **options: Any) -> None:
 
 
 def optimize(model: Model, json: Json = False, **options: Any) -> None:
-    """Make the same function smaller and faster. Writes optimized.pb unless -o says otherwise.
+    """Make a model smaller and faster. Writes optimized.pb unless -o says otherwise.
 
     Example: protosurgeon optimize frozen.pb --inference --verify
     """
@@ -151,7 +151,7 @@ def _list_transforms(described: dict[str, str]) -> str:
 
 
 def export(model: Model, json: Json = False, **options: Any) -> None:
-    """Make a file that a deployment runtime runs. Writes exported.* unless -o says otherwise.
+    """Convert a model for a deployment runtime. Writes exported.* unless -o says otherwise.
 
     Example: protosurgeon export model.keras --target unity -o brain.onnx
     """
@@ -181,7 +181,9 @@ def diff(a: Model, b: Model, json: Json = False, **options: Any) -> None:
     report_finding(changes, json, has_found=bool(changes))
 
 
-ForceDefault = Annotated[bool, Option("--force", help="Replace a file that has the default name.")]
+ForceDefault = Annotated[
+    bool, Option("--force", help="Allow overwriting an existing file that has the default name.")
+]
 
 
 def draw(model: Model, force: ForceDefault = False, json: Json = False, **options: Any) -> None:

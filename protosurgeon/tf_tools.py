@@ -57,7 +57,7 @@ def freeze_graph(
     *,
     variable_names_blacklist: str = "",
 ) -> GraphDef:
-    """Freezes a model's files. They show their own formats and versions, whatever is passed."""
+    """Freezes a model's files. Their formats and versions are detected, whatever is passed."""
     return freeze_graph_with_def_protos(
         input_graph_def=input_graph,
         input_saver_def=_read_saver(input_saver) if input_saver else None,
@@ -205,7 +205,7 @@ def _require_sound(result: Model, source: Source) -> None:
 
 
 def extract_sub_graph(graph_def: GraphDef, dest_nodes: Sequence[str]) -> GraphDef:
-    """Returns only what some nodes need."""
+    """Returns the subgraph that `dest_nodes` depend on."""
     return strip_unused(graph_def, [], dest_nodes, placeholder_type_enum=[])
 
 
@@ -215,7 +215,7 @@ def strip_unused(
     output_node_names: Sequence[str],
     placeholder_type_enum: int | Sequence[int],
 ) -> GraphDef:
-    """Cuts a graph at its inputs. The dtypes that are passed count where the graph gives none."""
+    """Cuts a graph at its inputs. The given dtypes are used only where the graph has none."""
     with fetched(input_graph_def) as local:
         return _strip(local, input_node_names, output_node_names, placeholder_type_enum)
 
@@ -245,7 +245,7 @@ def _strip(
 def remove_training_nodes(
     input_graph: GraphDef, protected_nodes: Sequence[str] | None = None
 ) -> GraphDef:
-    """Bypasses Identity, CheckNumerics and the like. One that nothing reads is an output."""
+    """Removes Identity, CheckNumerics and the like. One without consumers is kept as an output."""
     (model,) = _sources(input_graph).load()
     protected = set(protected_nodes or ())
     passing = model.graph.find(op=identities.PASSING)

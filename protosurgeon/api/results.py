@@ -36,7 +36,8 @@ def freeze_if_bare(result: Model, destination: Destination | None) -> None:
         from protosurgeon.surgery.freeze.freezing import Choices, freeze
 
         result.notes.append(
-            "A bare GraphDef holds no variables, so the result is frozen. --format keeps them."
+            "A bare GraphDef holds no variables, so the result is frozen. "
+            "Use --format checkpoint or saved-model to keep them."
         )
         freeze(result, Choices())
 

@@ -74,7 +74,7 @@ def _within_limit(all_parts: Iterator[wire.Part]) -> Iterator[wire.Part]:
         size += len(part)
         if size > MAX_BYTES:
             raise SurgeryError(
-                f"{TOO_LARGE} Keep the models apart, or cut them down with --outputs."
+                f"{TOO_LARGE} Keep the models apart, or keep a smaller part of them with --outputs."
             )
         yield part
 

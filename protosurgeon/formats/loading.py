@@ -147,12 +147,13 @@ def _file_at(path: Path) -> Path:
     if path.is_file():
         return path
     if path.exists():
-        raise SurgeryError(f"'{path}' is not an ordinary file. Save the model to one.")
+        raise SurgeryError(f"'{path}' is not a regular file. Save the model to a file first.")
     if Path(f"{path}.meta").is_file():
         return Path(f"{path}.meta")
     if path.is_symlink():
         raise SurgeryError(
-            f"'{path}' is a link to '{path.readlink()}', which is not there. Fetch or restore that."
+            f"'{path}' is a link to '{path.readlink()}', which does not exist. "
+            "Fetch or restore that file."
         )
     beside = [str(file) for file in path.parent.iterdir()] if path.parent.is_dir() else []
     raise not_found("model", str(path), beside)
@@ -248,7 +249,8 @@ def _follow_objects(model: Model, named: PathLike) -> None:
         follow_objects(model, part)
     elif part:
         raise SurgeryError(
-            f"'#{part}' names an object, which needs a model of TensorFlow 2. Leave it out."
+            f"'#{part}' names an object in a checkpoint, "
+            "which works only for a TensorFlow 2 model. Leave it out."
         )
 
 
@@ -322,7 +324,7 @@ def _open_keras(path: Path, how: How) -> Model:
     origin = Origin("keras", path, file=path, temporary_files=(export,))
     if export.is_built_anew:
         origin.is_built_anew = True
-        model.notes.append("Keras has built the model anew at that shape.")
+        model.notes.append("Keras rebuilt the model with the new input shape.")
     return _detached(model, origin)
 
 
@@ -343,7 +345,10 @@ def _open_live(source: object, how: How) -> Model:
             f"not a {type(source).__name__}. Save it first."
         )
     if how.checkpoint:
-        raise SurgeryError("A live model has its own values. Restore the checkpoint into it first.")
+        raise SurgeryError(
+            "--checkpoint cannot be used with a Keras model or tf.function in memory. "
+            "Restore the checkpoint into it first."
+        )
     folder = tempfile.TemporaryDirectory(prefix="protosurgeon-")
     layers = saving.save(source, Path(folder.name))
     model = _open(Path(folder.name), How(signature=saving.FUNCTION, assets=how.assets))

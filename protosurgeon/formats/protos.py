@@ -64,7 +64,8 @@ def _opened(path: Path, expected: str) -> Iterator[BinaryIO]:
         before = os.fstat(file.fileno())
         if before.st_size > graphdef.MAX_BYTES:
             raise SurgeryError(
-                f"'{path}' is larger than the 2 GiB that a protobuf can be, so it is no graph."
+                f"'{path}' is larger than the 2 GiB that a protobuf can be, "
+                "so it cannot be a graph."
             )
         try:
             yield file
@@ -183,4 +184,4 @@ def _diagnosis(file: BinaryIO, error: Exception, expected: str) -> str:
             "nested deeper than the 100 levels that a protobuf can be, "
             "so TensorFlow did not write it"
         )
-    return f"not {expected}, or is cut short or corrupt. Save or download it again"
+    return f"not {expected}, or is truncated or corrupt. Save or download it again"

@@ -59,5 +59,6 @@ def pick(saved: SavedModel, tags: Sequence[str] | None, path: Path | None) -> Me
                 return meta
     offered = listing(",".join(meta.meta_info_def.tags) for meta in saved.meta_graphs)
     raise SurgeryError(
-        f"'{path}' has no graph tagged '{','.join(sorted(wanted))}'. Give --tags one of: {offered}."
+        f"'{path}' has no graph tagged '{','.join(sorted(wanted))}'. "
+        f"Pass one of these to --tags: {offered}."
     )

@@ -64,11 +64,13 @@ class Destination:
     def _require_usable_folder(self) -> None:
         if self.path.exists() and any(self.path.iterdir()) and not self._force:
             raise SurgeryError(
-                f"The folder '{self.path}' is in use. Name another, or write into it with --force."
+                f"The folder '{self.path}' is not empty. "
+                "Name another, or write into it with --force."
             )
         if self.format == "checkpoint" and any(self.path.glob("saved_model.pb*")):
             raise SurgeryError(
-                f"The SavedModel in '{self.path}' would hide a checkpoint. Name another folder."
+                f"The SavedModel in '{self.path}' would be loaded instead of a checkpoint written "
+                "there. Name another folder."
             )
 
     def protect(self, inputs: Iterable[Path | None]) -> None:
@@ -122,7 +124,7 @@ class Destination:
         else:
             graphdef.write_text(model.graph, file)
         keys = model.interface.other_keys()
-        return [left_out(keys, "A GraphDef holds none.")] if keys else []
+        return [left_out(keys, "A GraphDef cannot hold signatures.")] if keys else []
 
     def _write_folder(self, model: Model, prepare: Preparation | None) -> list[str]:
         from protosurgeon.formats.packaging import source_files, unedited

@@ -36,7 +36,7 @@ class Fault:
     op: str
     """The node's op."""
     message: str
-    """The end of the sentence, which says what is wrong with the node."""
+    """What is wrong with the node, as the part of the sentence after its name and op."""
     function: str | None = None
     """The function that the node lies in, or None for a node of the graph itself."""
 

@@ -73,7 +73,7 @@ class Model:
     origin: Origin = field(default_factory=Origin)
     """The part that holds the `path` and `format` that the model was loaded from."""
     package: Package = field(default_factory=Package)
-    """The part that leads to the other files and objects of a SavedModel."""
+    """The part that refers to the other files and objects of a SavedModel."""
     interface: Interface = field(default_factory=Interface)
     """The part that holds `inputs`, `outputs`, `signatures` and `state`."""
     store: Store = field(default_factory=Store)
@@ -81,7 +81,7 @@ class Model:
     collections: Collections = field(default_factory=Collections)
     """The part that holds the MetaGraphDef's collections and saver."""
     assets: Assets = field(default_factory=Assets)
-    """The part that holds the file that each node names, such as a vocabulary."""
+    """The part that holds the asset files, such as vocabularies, by the node that names each."""
     init_ops: InitOps = field(default_factory=InitOps)
     """The part that holds `initializers`."""
     report: Report = field(default_factory=Report)
@@ -92,7 +92,7 @@ class Model:
     state = _InPart[dict[str, str]]("interface")
     """For each input that carries state from call to call, the output to feed it next."""
     notes = _InPart[list[str]]("report")
-    """What the verb that made this model has to say about it."""
+    """The notes of the verb that made this model, such as what it guessed or left out."""
     steps = _InPart[list[Step]]("report")
     """What each pass did to make this model."""
     costs = _InPart[dict[str, float]]("report")
@@ -107,7 +107,7 @@ class Model:
 
     @property
     def inputs(self) -> Endpoints:
-        """The declared inputs: a dict from the key that users know each by, to its name."""
+        """The declared inputs, as a dict from each signature key to its name in the graph."""
         return self.interface.main.inputs
 
     @inputs.setter
@@ -116,7 +116,7 @@ class Model:
 
     @property
     def outputs(self) -> Endpoints:
-        """The declared outputs: a dict from the key that users know each by, to its name."""
+        """The declared outputs, as a dict from each signature key to its name in the graph."""
         return self.interface.main.outputs
 
     @outputs.setter
@@ -158,7 +158,7 @@ class Model:
         return bool(self.store.holders() or self.initializers)
 
     def copy(self) -> Model:
-        """Returns a model that can be edited apart from this one."""
+        """Returns a model that can be edited independently of this one."""
         copies: list[Any] = [part.copy() for part in _parts(self)]
         return Model(self.graph.copy(), *copies)
 
@@ -216,7 +216,7 @@ class Model:
         return {node.name: node.name for node in placeholders if node.name not in self.assets}
 
     def likely_outputs(self) -> dict[str, str]:
-        """Returns the declared outputs, or else the ends of the computation."""
+        """Returns the declared outputs, or else the nodes that look like outputs."""
         if self.outputs:
             return dict(self.outputs)
         ends = guessing.likely_outputs(self.graph)
@@ -240,7 +240,7 @@ class Model:
         return [path for path in (self.origin.file, *self.store.files, *assets) if path]
 
     def restrict(self) -> None:
-        """Drops what the parts hold about nodes that are gone. Pruning and saving do this."""
+        """Drops the records of nodes that were removed. Pruning and saving call this."""
         carriers = list(self.state)
         keys = self.interface.other_keys()
         for part in _parts(self):
@@ -248,15 +248,15 @@ class Model:
         if lost := [name for name in carriers if name not in self.state and name in self.graph]:
             self.notes.append(f"The result no longer carries the state {listing(lost)}.")
         if lost := [key for key in keys if key not in self.interface.by_key]:
-            self.notes.append(left_out(lost, "The nodes for that are gone."))
+            self.notes.append(left_out(lost, "Some of the required nodes were removed."))
 
     def _require_node(self, name: str, keys: Iterable[str]) -> None:
         if name in self.graph:
             return
         if name in self.graph.library.node_names():
             raise SurgeryError(
-                f"'{name}' lies inside a function. "
-                "`freeze` inlines calls, though no loop or branch."
+                f"'{name}' is inside a function. Run `freeze` first, which inlines function calls, "
+                "but not the bodies of loops and conds."
             )
         known = dict.fromkeys([*keys, *self.graph.index.named])
         raise not_found("node", name, known, self.origin.quoted_path)
@@ -366,5 +366,5 @@ def require_graph(model: Model) -> None:
     if not model.has_graph:
         raise SurgeryError(
             f"The checkpoint '{model.origin.path}' has no graph beside it. "
-            "Give the graph, and this with --checkpoint."
+            "Pass the graph as the model, and this checkpoint as --checkpoint."
         )

@@ -47,7 +47,7 @@ _ENUMS = {name: enum for enum, name in _NAMES.items()}
 
 
 class DType(str):
-    """An element type. It is its own name, so `tensor.dtype == "float32"` works."""
+    """A tensor's dtype. It is a string of its name, so `tensor.dtype == "float32"` works."""
 
     @staticmethod
     def of(value: Any) -> DType:
@@ -65,7 +65,7 @@ class DType(str):
 
     @property
     def enum(self) -> DataType.ValueType:
-        """The number that stands for it in a proto."""
+        """Its value in TensorFlow's DataType enum."""
         number = _ENUMS[self] if self in _ENUMS else int(self.removeprefix("dtype_"))
         return DataType.ValueType(number)
 
@@ -91,7 +91,7 @@ class DType(str):
 
     @cached_property
     def is_opaque(self) -> bool:
-        """Whether its values exist only inside TensorFlow."""
+        """Whether its values exist only inside TensorFlow, as those of resource and variant do."""
         return self.base in ("resource", "variant", "invalid") or self not in _ENUMS
 
     @cached_property

@@ -136,7 +136,7 @@ def _is_assembled(target: Tensor) -> bool:
 
 @rule_pass(op.Reshape("x", capture("target", _is_assembled)))
 def fold_reshape_targets(root: Node, x: Tensor, target: Tensor) -> Any:
-    """Makes the target of a Reshape constant, where -1 can stand for its one unknown size."""
+    """Makes the shape input of a Reshape constant, where -1 can stand for its one unknown size."""
     return _reshaped_like(root.output, x, str(target.dtype))
 
 

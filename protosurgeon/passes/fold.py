@@ -163,7 +163,7 @@ def _replace(node: Node, values: Sequence[Any], recorded: Collection[Node]) -> N
 
 @graph_pass(SHAPE_OPS)
 def fold_shapes(graph: Graph, skip: Filter | None = None, trust_recorded: bool = False) -> int:
-    """Replaces questions about shapes, and slices of their answers, where the answer is known."""
+    """Replaces Shape, Size and Rank, and slices of them, by constants where they are known."""
     recorded = gradients.recorded_nodes(graph)
     folded = 0
     for node in graph.find(op=SHAPE_OPS | _SLICINGS):

@@ -22,7 +22,7 @@ _MAX_NEW_CONTROL_EDGES = 16
 
 @graph_pass(PASSING, leaves_dead_code=False)
 def remove_identities(graph: Graph) -> int:
-    """Splices out Identity and CheckNumerics, and StopGradient where nothing is left to train."""
+    """Removes Identity and CheckNumerics, and StopGradient where nothing is left to train."""
     passing = graph.find(op=PASSING)
     protected = gradients.protected_among(passing)
     removed = splice_out(graph, [node for node in passing if node not in protected])

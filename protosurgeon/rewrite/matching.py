@@ -26,7 +26,7 @@ _GIVE_CONSTANTS = walks.PASSING | {"Const"}
 
 @dataclass(slots=True)
 class Match:
-    """A place where a pattern fits. `match["x"]` is a Tensor, a constant's value or a Node."""
+    """One match of a pattern. `match["x"]` is a Tensor, a constant's value or a Node."""
 
     root: Node
     """The node that the pattern's outermost op matched."""

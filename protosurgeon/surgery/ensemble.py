@@ -159,8 +159,8 @@ def _unsummable_outputs(member: Model, are_named: bool) -> list[str]:
     ]
     if unsummable and (are_named or len(unsummable) == len(member.outputs)):
         raise SurgeryError(
-            f"{listing(unsummable)} cannot be summed, since only floats can. "
-            "Name others in --outputs."
+            f"{listing(unsummable)} cannot be summed, since only float outputs can be. "
+            "Choose other outputs with --outputs."
         )
     return unsummable
 
@@ -180,9 +180,9 @@ def _counterparts(
             own_keys = list(own)
         else:
             raise SurgeryError(
-                f"The {role} do not fit each other: '{first.origin.path}' has {listing(keys)}, "
+                f"The models' {role} do not match: '{first.origin.path}' has {listing(keys)}, "
                 f"and '{member.origin.path}' has {listing(own)}. Name common ones with --{role}, "
-                "or rename them: `transform` has rename_node."
+                "or rename them with the transform rename_node."
             )
         for key, own_key in zip(keys, own_keys, strict=True):
             found[key].append(member.graph.tensor(own[own_key]))

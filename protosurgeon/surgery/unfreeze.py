@@ -46,7 +46,7 @@ def unfreeze(model: Model, only: Sequence[str], keep: Sequence[str]) -> None:
 
     made = f"Made {count(len(weights), 'variable')}"
     if statistics:
-        made += f", {len(statistics):,} of them statistics that training leaves alone"
+        made += f", {len(statistics):,} of them non-trainable statistics"
     model.notes.append(f"{made}.")
     _note_weights_in_functions(model)
     _settle_custom_gradients(model)
@@ -90,7 +90,7 @@ def _choose_weights(model: Model, only: Sequence[str], keep: Sequence[str]) -> l
     if not weights:
         raise SurgeryError(
             "The graph has no float constant that is used as a weight. "
-            "Name some in full with --only."
+            "Name the constants to unfreeze with --only, by their full names."
         )
     return weights
 
@@ -138,12 +138,13 @@ def _settle_custom_gradients(model: Model) -> None:
             lost.append(marker)
     if swishes:
         model.notes.append(
-            f"Replaced the custom gradient of {listing(swishes, most=3)} by the plain one of swish."
+            f"Replaced the custom gradient of {listing(swishes, most=3)} by the standard gradient "
+            "of swish."
         )
     if lost:
         model.notes.append(
-            f"Training cannot pass {listing(lost, most=3)}: "
-            "a graph does not hold a custom gradient's code."
+            f"Gradients cannot flow through {listing(lost, most=3)}, "
+            "since a graph does not hold the Python code of a custom gradient."
         )
 
 

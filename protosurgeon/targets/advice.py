@@ -25,13 +25,13 @@ def way_out(runtime: str, model: Model, blocked: Sequence[Node]) -> str:
         unrolling = "A loop is unrolled once --input-shape or --set fixes its length."
         if runtime in _RUNTIMES_WITH_LOOPS:
             return unrolling
-        return f"{unrolling} If data decides that, use --target onnx or litert."
+        return f"{unrolling} If its length depends on the data, use --target onnx or litert."
 
     if any(node.op in _CONDS for node in blocked):
         flags = training_inputs(model.graph)
         settings = [f"--set {name}={str(value).lower()}" for name, value in flags.items()]
         if settings:
-            return f"Pin the training flag with {' '.join(settings)}"
+            return f"Set the training flag with {' '.join(settings)}"
     return _REPLACE_THE_OPS
 
 
@@ -40,8 +40,10 @@ def with_cut(advice: str, cut: Cut | None) -> str:
     if cut is None:
         return advice
     if advice == _REPLACE_THE_OPS:
-        return f"Cut that off with {cut}"
-    return f"{advice.removesuffix('.')}. Or cut that off with {cut}"
+        return f"Export only the part that the target can run, with {cut}"
+    return (
+        f"{advice.removesuffix('.')}. Or export only the part that the target can run, with {cut}"
+    )
 
 
 def _belongs_to_loop(node: Node) -> bool:

@@ -58,8 +58,8 @@ def _notes_on_sizes(main: Subgraph) -> list[str]:
         return [f"The GPU delegate needs fixed sizes. Give {names} an --input-shape."]
     if open_tensors := [tensor.name for tensor in main.tensors() if None in tensor.shape]:
         return [
-            f"The GPU delegate needs fixed sizes, and that of '{open_tensors[0]}' depends on the "
-            "data. End the model before it with --outputs."
+            f"The GPU delegate needs fixed sizes, and the shape of '{open_tensors[0]}' depends on "
+            "the data. Choose --outputs that come before that tensor."
         ]
     return []
 

@@ -65,7 +65,7 @@ def _lower_to_fixed_point(graph: Graph, target: Target, manager: PassManager) ->
             return
         if finished_rounds == _MAX_ROUNDS:
             advice = (
-                f"Rewriting that with {listing(fired)} does not end. "
+                f"Rewriting those nodes with {listing(fired)} does not reach a fixed point. "
                 "Replace those ops, or pick another target."
             )
             raise obstacles.ObstacleError(target.runtime, remaining, advice)

@@ -110,7 +110,7 @@ def test_a_keras_file_is_built_anew(recurrent, tmp_path):
     model, expected = recurrent
     model.save(tmp_path / "model.keras")
     result = ps.freeze(tmp_path / "model.keras", input_shape="x=2,9,3")
-    assert "Keras has built the model anew at that shape." in result.notes
+    assert "Keras rebuilt the model with the new input shape." in result.notes
     assert_close(run(result, "y", {"x": normal(2, 9, 3)}), expected)
 
 

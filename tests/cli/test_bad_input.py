@@ -86,7 +86,7 @@ def test_a_file_that_is_cut_short(command, tmp_path):
     (tmp_path / "out.pb").write_text("the old output")
     before = files_in(tmp_path)
     done = cli(command, "cut.pb", *ARGUMENTS[command], cwd=tmp_path)
-    assert_refused(done, "'cut.pb' is not a TensorFlow model, or is cut short")
+    assert_refused(done, "'cut.pb' is not a TensorFlow model, or is truncated")
     assert done.stdout == ""
     assert files_in(tmp_path) == before
 
@@ -322,7 +322,7 @@ def test_side_files_neither_leak_nor_replace_those_of_the_user(copy, cause, tmp_
 
 def test_a_checkpoint_is_not_hidden_behind_a_saved_model(tmp_path):
     ps.convert(TESTDATA / "run1", output=tmp_path, format="saved-model")
-    with pytest.raises(ps.SurgeryError, match="would hide a checkpoint"):
+    with pytest.raises(ps.SurgeryError, match="would be loaded instead of a checkpoint"):
         ps.convert(TESTDATA / "run2", output=tmp_path, format="checkpoint", force=True)
 
 

@@ -64,7 +64,7 @@ def test_text_with_a_bom_crlf_comments_and_accents(tmp_path):
     ("content", "cause"),
     [
         (b"", "empty"),
-        (A.read_bytes()[:-300], "cut short"),
+        (A.read_bytes()[:-300], "truncated"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS"),
         (gzip.compress(A.read_bytes()), "archive"),
         (b"\n<!DOCTYPE html><html>", "web page"),

@@ -85,7 +85,9 @@ def test_a_checkpoint_with_two_such_models_needs_a_choice(saved_network, tmp_pat
     average = network(library)
     both = tf.train.Checkpoint(model=network(library), ema=tf.train.Checkpoint(model=average))
     prefix = both.save(str(tmp_path / "ckpt"))
-    with pytest.raises(ps.SurgeryError, match=r"fits 'model' and 'ema/model'.*#model"):
+    with pytest.raises(
+        ps.SurgeryError, match=r"matches several objects.*: 'model' and 'ema/model'.*#model"
+    ):
         ps.load(folder, checkpoint=prefix)
     with pytest.raises(ps.SurgeryError, match=r"Did you mean.*'ema/model'"):
         ps.load(folder, checkpoint=f"{prefix}#ema/modl")
@@ -102,7 +104,7 @@ def test_an_export_takes_a_training_checkpoint_by_names(library, tmp_path):
     assert_close(*frozen_result(folder, {"inputs": X}, checkpoint=prefix).values(), model(X))
 
     renumbered = tf.train.Checkpoint(model=network(library)).save(str(tmp_path / "other"))
-    with pytest.raises(ps.SurgeryError, match="No single variable"):
+    with pytest.raises(ps.SurgeryError, match="no unique match for the variable"):
         ps.load(folder, checkpoint=renumbered)
 
 

@@ -34,7 +34,7 @@ def test_a_meta_graph_is_still_told_from_a_graph():
 @pytest.mark.parametrize("ending", [b"\x0a", b"\x0a\x7f\x00", b"\x0a" + b"\xff" * 9 + b"\x01"])
 def test_a_field_that_is_cut_short_is_refused(ending, tmp_path):
     (tmp_path / "g.pb").write_bytes(GRAPH_BYTES + ending)
-    with pytest.raises(ps.SurgeryError, match="cut short"):
+    with pytest.raises(ps.SurgeryError, match="truncated"):
         ps.load(tmp_path / "g.pb")
 
 

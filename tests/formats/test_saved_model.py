@@ -69,7 +69,7 @@ def v1_model(folder, tag_sets, signatures):
 def test_tags_and_signatures_are_chosen_or_listed(tmp_path):
     signatures = {"double": ({"a": "in"}, {"b": "x"}), "negate": ({"a": "in"}, {"b": "y"})}
     folder = v1_model(tmp_path / "m", [[], ["train", "gpu"]], signatures)
-    with pytest.raises(ps.SurgeryError, match="--tags one of: '' and 'train,gpu'"):
+    with pytest.raises(ps.SurgeryError, match="one of these to --tags: '' and 'train,gpu'"):
         ps.load(folder, tags="serve")
     with pytest.raises(ps.SurgeryError, match=r"'double' and 'negate'. Pick one with --signature"):
         ps.freeze(folder)

@@ -106,7 +106,7 @@ def test_a_cut_inside_a_function(two_signatures):
     assert_close(run(tail, "y", {"dense/product": X}), np.tanh(X))
 
     assert "dense/tanh = Tanh" in str(ps.inspect(two_signatures, nodes="dense/*"))
-    with pytest.raises(ps.SurgeryError, match="lies inside a function"):
+    with pytest.raises(ps.SurgeryError, match="is inside a function"):
         ps.verify(two_signatures, head, outputs="dense/product")
     with pytest.raises(ps.SurgeryError, match="There is no node 'densee/Identity'"):
         ps.freeze(two_signatures, outputs="densee/Identity")

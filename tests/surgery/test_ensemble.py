@@ -116,10 +116,10 @@ TWO = [classifier(), classifier()]
         (TWO, {"weights": "half,half"}, "numbers"),
         ([classifier(), "absent"], {}, "no model 'absent'"),
         ([classifier(), classifier(width=4)], {}, "shapes differ"),
-        ([classifier(), TESTDATA / "a.pb"], {}, "outputs do not fit"),
+        ([classifier(), TESTDATA / "a.pb"], {}, "outputs do not match"),
         (TWO, {"outputs": "label"}, "cannot be summed"),
         (TWO, {"output_collections": "predictions"}, "no collection"),
-        (TWO, {"output": TESTDATA}, "in use"),
+        (TWO, {"output": TESTDATA}, "is not empty"),
         (TWO, {"copy": "absent.json"}, "does not exist"),
     ],
 )

@@ -110,12 +110,12 @@ def dense_layer(activation):
 )
 def test_a_custom_gradient_that_is_lost_is_named(forward):
     activation = tf.custom_gradient(lambda x: (forward(x), tf.identity))
-    assert "cannot pass" in ps.unfreeze(dense_layer(activation)).notes[-1]
+    assert "cannot flow through" in ps.unfreeze(dense_layer(activation)).notes[-1]
 
 
 def test_swish_trains(tmp_path):
     result = ps.unfreeze(dense_layer(tf.nn.swish), output=tmp_path / "out")
-    assert "plain one of swish" in result.notes[-1]
+    assert "standard gradient of swish" in result.notes[-1]
     with plain_tensorflow.opened(tmp_path / "out") as (session, tensor):
         (gradient,) = tf.gradients(tensor("y"), tf.trainable_variables())
         actual = session.run(gradient, {"x:0": X})

@@ -21,8 +21,11 @@ OLD_REGISTRY = op_files.BUNDLED / "tf1.4.pbtxt"
         ({"target": "onnx", "quantize": "int8"}, "Only the litert"),
         ({"target": "litert", "quantize": "int8"}, "--feeds"),
         ({"target": "onnx", "output": "m.pb"}, "writes '.onnx'"),
-        ({"target": "onnx", "target_ops": OLD_REGISTRY}, "cannot describe onnx"),
-        ({"target": "litert", "target_ops": OLD_REGISTRY}, "cannot describe litert"),
+        ({"target": "onnx", "target_ops": OLD_REGISTRY}, "onnx cannot use this --target-ops file"),
+        (
+            {"target": "litert", "target_ops": OLD_REGISTRY},
+            "litert cannot use this --target-ops file",
+        ),
     ],
 )
 def test_options_that_a_target_does_not_take(options, message):
@@ -103,5 +106,5 @@ def test_optimizing_does_not_bring_back_a_bias_add_that_the_runtime_lacks(additi
 
 
 def test_a_runtime_without_any_addition_is_refused(tmp_path):
-    with pytest.raises(ps.SurgeryError, match=r"AddV2\) has no kernel\. Cut that off"):
+    with pytest.raises(ps.SurgeryError, match=r"AddV2\) has no kernel\. Export only the part"):
         ps.export(graph_of(lambda x: x + tf.sin(x)), target_ops=op_list(tmp_path, "Sin"))

@@ -51,7 +51,9 @@ def test_a_rule_serves_only_the_limit_that_lists_it():
 
 
 def test_lowerings_that_undo_each_other_are_an_error():
-    with pytest.raises(ObstacleError, match=r"\(AddV2\) is new.*'older_add'.* does not end"):
+    with pytest.raises(
+        ObstacleError, match=r"\(AddV2\) is new.*'older_add'.* does not reach a fixed point"
+    ):
         lowered(
             lambda x: x + tf.sin(x),
             Limit("is new", ["AddV2"], lowerings=[arithmetic.older_add]),

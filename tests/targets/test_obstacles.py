@@ -58,7 +58,7 @@ def test_a_refusal_survives_pickling():
     assert type(restored) is ObstacleError
     assert str(restored) == str(error)
     assert [obstacle.op for obstacle in restored.obstacles] == ["BesselI0e"]
-    assert restored.advice == "Cut that off with --outputs Sin"
+    assert restored.advice == "Export only the part that the target can run, with --outputs Sin"
 
 
 def refusal_of(source, target="onnx", **options):
@@ -81,7 +81,10 @@ def test_the_cut_keeps_the_layers_between_two_obstacles():
         return unmappable(hidden, "late")
 
     source = graph_of(compute, (None, 3))
-    assert refusal_of(source).advice == "Cut that off with --inputs early --outputs second"
+    assert (
+        refusal_of(source).advice
+        == "Export only the part that the target can run, with --inputs early --outputs second"
+    )
     assert ps.export(source, target="onnx", inputs="early", outputs="second").verification
 
 
@@ -92,7 +95,10 @@ def test_the_cut_keeps_layers_rather_than_many_cheap_nodes():
             x = tf.sin(x)
         return x
 
-    assert refusal_of(graph_of(compute, (None, 3))).advice == "Cut that off with --outputs layer"
+    assert (
+        refusal_of(graph_of(compute, (None, 3))).advice
+        == "Export only the part that the target can run, with --outputs layer"
+    )
 
 
 def test_the_cut_goes_before_the_fan_out_to_many_obstacles():
@@ -101,7 +107,7 @@ def test_the_cut_goes_before_the_fan_out_to_many_obstacles():
         return tf.add_n([unmappable(scores * (index + 2), "obstacle") for index in range(20)])
 
     advice = refusal_of(graph_of(compute, (None, 3))).advice
-    assert advice == "Cut that off with --outputs scores"
+    assert advice == "Export only the part that the target can run, with --outputs scores"
 
 
 def test_the_cut_keeps_the_inputs_and_outputs_that_are_not_in_the_way():
@@ -109,7 +115,10 @@ def test_the_cut_keeps_the_inputs_and_outputs_that_are_not_in_the_way():
         mixed = unmappable(placeholder("x"), "obstacle") + placeholder("side")
         tf.identity(dense(mixed, "layer"), name="y")
 
-    assert refusal_of(build(make)).advice == "Cut that off with --inputs obstacle,side"
+    assert (
+        refusal_of(build(make)).advice
+        == "Export only the part that the target can run, with --inputs obstacle,side"
+    )
 
 
 def test_no_cut_is_advised_that_leaves_only_zeros():
@@ -134,14 +143,17 @@ def test_a_refusal_names_the_node_that_a_loop_was_unrolled_from():
 
     error = refusal_of(graph_of(compute, (2, 3)), "unity")
     assert [obstacle.node for obstacle in error.obstacles] == ["while/obstacle"]
-    assert error.advice == "Cut that off with --outputs layer"
+    assert error.advice == "Export only the part that the target can run, with --outputs layer"
 
 
 def test_the_cut_goes_before_the_arrays_of_a_loop():
     def compute(x):
         return tf.map_fn(lambda row: unmappable(row * 2, "obstacle"), dense(x, "layer"))
 
-    assert refusal_of(graph_of(compute, (None, 3))).advice == "Cut that off with --outputs layer"
+    assert (
+        refusal_of(graph_of(compute, (None, 3))).advice
+        == "Export only the part that the target can run, with --outputs layer"
+    )
 
 
 def test_the_cut_goes_before_a_loop_that_the_target_lacks():
@@ -150,4 +162,6 @@ def test_the_cut_goes_before_a_loop_that_the_target_lacks():
 
     error = refusal_of(graph_of(compute, (2, 3)), "unity")
     assert [obstacle.node for obstacle in error.obstacles] == ["while/Exit"]
-    assert error.advice.endswith("Or cut that off with --outputs layer")
+    assert error.advice.endswith(
+        "Or export only the part that the target can run, with --outputs layer"
+    )

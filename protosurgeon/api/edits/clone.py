@@ -40,15 +40,15 @@ def clone(
     from_scope: str = "",
     replace: Mapping[Any, Any] | None = None,
 ) -> Any:
-    """Recomputes tensors with some of their ancestors swapped, in place, and returns the copies.
+    """Copies the nodes that compute some tensors, with inputs swapped, and returns the copies.
 
-    An op without outputs comes back as a node.
+    The model is edited in place. An op without outputs is returned as a node.
 
     Args:
         model: The model or graph to add the copies to.
         outputs: The tensor to recompute, or a list of them.
         to_scope: The scope of the copies.
-        from_scope: The scope that `to_scope` takes the place of in their names.
+        from_scope: The scope in the original names that `to_scope` replaces.
         replace: For each tensor to swap, the one that the copies read in its place.
     """
     require("outputs", outputs, TensorLike | Iterable[TensorLike])

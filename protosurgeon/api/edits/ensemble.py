@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 @verb(EnsembleOptions)
 def ensemble(models: Sequence[Source], **options: Unpack[EnsembleOptions]) -> Model:
-    """Returns a model that feeds several from common inputs, and sums their outputs by weight.
+    """Returns a model that runs several on shared inputs, and takes their weighted average.
 
     Its default format is a checkpoint.
 

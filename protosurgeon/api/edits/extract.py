@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @verb(ExtractOptions)
 def extract(model: Source, **options: Unpack[ExtractOptions]) -> Model:
-    """Returns the part between some tensors, with a typed placeholder for each cut.
+    """Returns the subgraph between some tensors. Each new input becomes a typed placeholder.
 
     Args:
         model: The model to cut.

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @verb(Rewriting)
 def inline(model: Source, **options: Unpack[Rewriting]) -> Model:
-    """Returns the model with its calls replaced by their bodies. If, Case and While stay.
+    """Returns the model with its function calls inlined. If, Case and While are kept.
 
     Args:
         model: The model whose calls to inline.

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 def merge(
     models: Mapping[str, Source] | Sequence[Source], **options: Unpack[MergeOptions]
 ) -> Model:
-    """Returns one model that holds several, each under a scope.
+    """Returns one model that contains several, each under its own name scope.
 
     Args:
         models: Two or more models, as a dict by scope or as a list. The scopes of a list are the

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @verb(SaveOptions)
 def save(model: Source, output: PathLike, **options: Unpack[SaveOptions]) -> None:
-    """Writes a model as it stands, faults and all, and warns of what the output leaves out.
+    """Writes a model as it is, even with faults, and warns of what the format leaves out.
 
     Args:
         model: The model to write.

@@ -34,7 +34,12 @@ from protosurgeon.support.paths import PathLike
 if TYPE_CHECKING:
     from protosurgeon.model.model import Model
 
-_ExposeState = Annotated[bool, Option("Make carried state an input and an output.", default=False)]
+_ExposeState = Annotated[
+    bool,
+    Option(
+        "Turn the state that variables carry between calls into inputs and outputs.", default=False
+    ),
+]
 
 
 class SaveOptions(Formatting, Forcing, total=False):
@@ -42,7 +47,9 @@ class SaveOptions(Formatting, Forcing, total=False):
 
 
 class InspectOptions(Loading, total=False):
-    nodes: Annotated[Names, Option("List in full the nodes that match these globs.", "GLOB")]
+    nodes: Annotated[
+        Names, Option("Show the details of the nodes whose names match these globs.", "GLOB")
+    ]
 
 
 class CheckOptions(Targeting, Loading, Narrowing, total=False):
@@ -59,32 +66,38 @@ class DrawOptions(Loading, total=False):
     radius: Annotated[
         int, Option("How many edges away a neighbor may be.", "N", default=2, minimum=0)
     ]
-    against: Annotated[Any, Option("Color what changed since this model.", "OTHER")]
+    against: Annotated[
+        Any, Option("Color the nodes that differ from those of this other model.", "OTHER")
+    ]
     shade: Annotated[
         CostName | None, Option("Shade each box by what it costs.", "COST", noun="cost")
     ]
     output: Annotated[
-        PathLike | None, Option("Where to write: a .svg, .png or .dot.", "PATH", short_flag="-o")
+        PathLike | None,
+        Option("The .svg, .png or .dot file to write the picture to.", "PATH", short_flag="-o"),
     ]
 
 
 class RunOptions(Loading, Narrowing, Running, total=False):
     output: Annotated[
-        PathLike | None, Option("Where to write the values: an .npz.", "PATH", short_flag="-o")
+        PathLike | None, Option("The .npz file to write the values to.", "PATH", short_flag="-o")
     ]
 
 
 class ProfileOptions(Loading, Narrowing, Running, total=False):
-    depth: Annotated[int | None, Option("Add up the scopes below this depth.", "N", minimum=1)]
+    depth: Annotated[
+        int | None, Option("Add up the costs of the scopes below this depth.", "N", minimum=1)
+    ]
     measure: Annotated[
-        bool, Option("Run the model, to time it and to count its loops.", default=True)
+        bool,
+        Option("Run the model, to time it and to count the iterations of its loops.", default=True),
     ]
 
 
 class ReduceOptions(Targeting, Saving, Loading, Narrowing, total=False):
     fails: Annotated[
         str | Callable[["Model"], object] | None,
-        Option("A command that fails on the model, with {} for its path.", "COMMAND"),
+        Option("A shell command that fails on the model, with {} for the model's path.", "COMMAND"),
     ]
     opset: Annotated[int | None, Option("The ONNX opset of --target.", "N")]
 
@@ -94,36 +107,61 @@ class InferShapesOptions(Saving, Loading, Feeding, total=False):
 
 
 class ConvertOptions(InferShapesOptions, total=False):
-    add_shapes: Annotated[bool, Option("Record every node's shapes.", default=False)]
+    add_shapes: Annotated[
+        bool, Option("Record every node's output shapes in its _output_shapes attr.", default=False)
+    ]
 
 
 class MergeOptions(Fetching, Rewriting, total=False):
-    scope: Annotated[Names, Option("Each model's scope, in order.", "NAME")]
+    scope: Annotated[
+        Names,
+        Option(
+            "The name scope to put each model's nodes under, in the order of the models.", "NAME"
+        ),
+    ]
     connect: Annotated[
         Mapping[Name, Name] | str | Iterable[str] | None,
-        Option("Feed a tensor of one model from another's: dec/z=enc/logits.", "INPUT=TENSOR"),
+        Option(
+            "Feed an input of one model from a tensor of another, as in dec/z=enc/logits.",
+            "INPUT=TENSOR",
+        ),
     ]
     share: Annotated[
-        Shares, Option("One placeholder for all: image, or image=a/x,b/input.", "INPUT")
+        Shares,
+        Option(
+            "Feed several models from one placeholder: image, "
+            "or image=a/x,b/input where their names differ.",
+            "INPUT",
+        ),
     ]
     combine: Annotated[
-        Combination | None, Option("Join the outputs into one.", "HOW", noun="way to combine")
+        Combination | None,
+        Option("Combine the models' outputs into one tensor.", "HOW", noun="way to combine"),
     ]
 
 
 class EnsembleOptions(Narrowing, Rewriting, total=False):
     weights: Annotated[
-        str | Sequence[float | str] | None, Option("Each model's weight. Equal by default.", "W,W")
+        str | Sequence[float | str] | None,
+        Option("The weight of each model in the average. The weights are equal by default.", "W,W"),
     ]
     input_collections: Annotated[Names, Option("The collections that hold the inputs.", "KEYS")]
     output_collections: Annotated[Names, Option("The collections that hold the outputs.", "KEYS")]
-    copy: Annotated[Paths, Option("Bring a file from the last model's folder.", "FILE")]
+    copy: Annotated[
+        Paths, Option("Copy a file from the last model's folder into the output folder.", "FILE")
+    ]
 
 
 class FreezeOptions(Narrowing, Selecting, Rewriting, total=False):
-    moving_averages: Annotated[bool, Option("Take the weights' EMA shadows.", default=False)]
+    moving_averages: Annotated[
+        bool,
+        Option(
+            "Freeze the exponential moving averages of the weights, in place of the weights.",
+            default=False,
+        ),
+    ]
     expose_state: _ExposeState
-    keep_devices: Annotated[bool, Option("Keep the nodes' devices.", default=False)]
+    keep_devices: Annotated[bool, Option("Keep the nodes' device assignments.", default=False)]
 
 
 class UnfreezeOptions(Selecting, Rewriting, total=False):
@@ -139,29 +177,43 @@ class OptimizeOptions(Narrowing, Rewriting, total=False):
         bool, Option("Turn training flags off, and remove dropout.", default=False)
     ]
     quantize: Annotated[
-        Quantization | None, Option("Store the weights smaller.", "TYPE", noun="way to quantize")
+        Quantization | None,
+        Option(
+            "Store the weights in a smaller dtype, to shrink the file.",
+            "TYPE",
+            noun="way to quantize",
+        ),
     ]
     precision: Annotated[
-        Precision | None, Option("The floats to compute in.", "TYPE", noun="precision")
+        Precision | None,
+        Option("The floating-point dtype to compute in.", "TYPE", noun="precision"),
     ]
-    layout: Annotated[Layout | None, Option("Make an NCHW graph run on a CPU.", "LAYOUT")]
+    layout: Annotated[
+        Layout | None,
+        Option("Convert NCHW ops to NHWC, so that the graph runs on a CPU.", "LAYOUT"),
+    ]
 
 
 class TransformOptions(Narrowing, Rewriting, total=False):
-    plugin: Annotated[Paths, Option("Add the rules of a Python file.", "FILE.py")]
+    plugin: Annotated[
+        Paths, Option("A Python file whose rules are added as transforms.", "FILE.py")
+    ]
 
 
 class ExportOptions(Targeting, Placing, Forcing, Loading, Narrowing, Proving, total=False):
     opset: Annotated[int | None, Option("The ONNX opset.", "N")]
     expose_state: _ExposeState
-    channels_first: Annotated[bool, Option("Take and give images as NCHW, in an ONNX file.")]
+    channels_first: Annotated[
+        bool, Option("Make the image inputs and outputs of an ONNX file NCHW.")
+    ]
     quantize: Annotated[
-        ExportQuantization | None, Option("Make the file smaller.", "TYPE", noun="way to quantize")
+        ExportQuantization | None,
+        Option("Quantize the model, to make the file smaller.", "TYPE", noun="way to quantize"),
     ]
     max_error: Annotated[
         float | None,
         Option(
-            "The mean error that quantizing may cost each output. "
+            "The largest mean error that quantizing may cause in each output. "
             "With inf, no layer is left in float.",
             "E",
             minimum=0,
@@ -170,6 +222,10 @@ class ExportOptions(Targeting, Placing, Forcing, Loading, Narrowing, Proving, to
     ]
     io: Annotated[
         IntegerDtype | None,
-        Option("Take and give integers, in an int8 file.", "TYPE", noun="dtype for --io"),
+        Option(
+            "The integer dtype of the inputs and outputs of an int8 file.",
+            "TYPE",
+            noun="dtype for --io",
+        ),
     ]
     verify: Annotated[bool, Option("Run the result and compare it with the source.", default=True)]

@@ -12,11 +12,15 @@ DEFAULT_PREFIX = "model"
 
 
 class Loading(TypedDict, total=False):
-    """These say how to load. With several models, give a value once for all, or once for each."""
+    """These say how to load a model. With several models, give one value, or one for each."""
 
     checkpoint: Annotated[
         PathLike | Sequence[PathLike | None] | None,
-        Option("The checkpoint (its prefix, file or folder), an .npz, or Keras weights.", "PREFIX"),
+        Option(
+            "The checkpoint to take the weights from (its prefix, a file or its folder), "
+            "or a Keras weights file.",
+            "PREFIX",
+        ),
     ]
     signature: Annotated[
         str | Sequence[str | None] | None,
@@ -28,14 +32,22 @@ class Loading(TypedDict, total=False):
     ]
     assets: Annotated[
         PathLike | Sequence[PathLike | None] | None,
-        Option("Where to look for vocabulary files.", "DIR"),
+        Option("The folder that holds the model's assets, such as vocabulary files.", "DIR"),
     ]
     allow_code: Annotated[
-        bool, Option("Load a Keras file that runs Python code of its own.", default=False)
+        bool,
+        Option(
+            "Allow a Keras file to run Python code of its own, such as a Lambda layer.",
+            default=False,
+        ),
     ]
     custom_objects: Annotated[
         PathLike | Sequence[PathLike | None] | None,
-        Option("Python that defines a Keras file's own layers. It allows code.", "FILE.py"),
+        Option(
+            "A Python file that defines a Keras model's custom layers and functions. "
+            "It implies --allow-code.",
+            "FILE.py",
+        ),
     ]
 
 
@@ -43,7 +55,8 @@ class Forcing(TypedDict, total=False):
     force: Annotated[
         bool,
         Option(
-            "Replace an input, a model in a folder, or a file that has the default name.",
+            "Allow overwriting an input, a model in the output folder, "
+            "or an existing file that has the default name.",
             default=False,
         ),
     ]
@@ -52,7 +65,9 @@ class Forcing(TypedDict, total=False):
 class Placing(TypedDict, total=False):
     output: Annotated[
         PathLike | None,
-        Option("Where to write. The suffix picks the format.", "PATH", short_flag="-o"),
+        Option(
+            "The path to write the result to. Its suffix picks the format.", "PATH", short_flag="-o"
+        ),
     ]
 
 
@@ -70,25 +85,35 @@ class Saving(Placing, Formatting, Forcing, total=False):
 
 
 class Feeding(TypedDict, total=False):
-    """These change the inputs. Each takes a dict by the inputs' names, or texts as shown."""
+    """These change the inputs. Each takes a dict by input name, or strings as shown."""
 
     input_shape: Annotated[
         Mapping[Name, str | Iterable[int | None] | None] | str | Iterable[str] | None,
-        Option("An input's shape: x=?,224,224,3.", "NAME=SIZES"),
+        Option(
+            "Set the shape of an input, with ? for a dynamic size, as in x=?,224,224,3.",
+            "NAME=SIZES",
+        ),
     ]
     set: Annotated[
         Mapping[Name, Any] | str | Iterable[str] | None,
-        Option("Fix an input's value: is_training=false.", "NAME=VALUE"),
+        Option("Replace an input by a constant, as in is_training=false.", "NAME=VALUE"),
     ]
 
 
 _PixelRange = Annotated[
     str | tuple[float, float] | None,
-    Option("What the pixel values 0 and 255 are to a float input: -1,1.", "LOW,HIGH"),
+    Option(
+        "The values that the pixel values 0 and 255 map to in a float input, such as -1,1.",
+        "LOW,HIGH",
+    ),
 ]
 _Seed = Annotated[int, Option("The seed of generated inputs.", "N", default=0, minimum=0)]
 _AllowSideEffects = Annotated[
-    bool, Option("Run graphs that touch files, Python or the network.", default=False)
+    bool,
+    Option(
+        "Allow running a graph that reads or writes files, calls Python or uses the network.",
+        default=False,
+    ),
 ]
 
 
@@ -125,7 +150,13 @@ class Running(TypedDict, total=False):
 
 
 class Verifying(Proving, total=False):
-    verify: Annotated[bool, Option("Run source and result before writing.", default=False)]
+    verify: Annotated[
+        bool,
+        Option(
+            "Run the source and the result, and write the result only if their outputs agree.",
+            default=False,
+        ),
+    ]
 
 
 class Rewriting(Saving, Loading, Feeding, Verifying, total=False):
@@ -133,11 +164,17 @@ class Rewriting(Saving, Loading, Feeding, Verifying, total=False):
 
 
 class Fetching(TypedDict, total=False):
-    outputs: Annotated[Names, Option("The output nodes or tensors: a,b:1.", "NAMES")]
+    outputs: Annotated[Names, Option("The output nodes or tensors, such as a,b:1.", "NAMES")]
 
 
 class Cutting(TypedDict, total=False):
-    inputs: Annotated[Names, Option("The input nodes or tensors: a,b:1.", "NAMES")]
+    inputs: Annotated[
+        Names,
+        Option(
+            "The input nodes or tensors, such as a,b:1. An inner tensor becomes a placeholder.",
+            "NAMES",
+        ),
+    ]
 
 
 class Narrowing(Cutting, Fetching, Feeding, total=False):
@@ -145,14 +182,19 @@ class Narrowing(Cutting, Fetching, Feeding, total=False):
 
 
 class Selecting(TypedDict, total=False):
-    only: Annotated[Names, Option("Change only the weights that match these globs.", "GLOB")]
-    keep: Annotated[Names, Option("Leave the weights that match these globs as they are.", "GLOB")]
+    only: Annotated[Names, Option("Change only the weights whose names match these globs.", "GLOB")]
+    keep: Annotated[
+        Names, Option("Leave the weights whose names match these globs unchanged.", "GLOB")
+    ]
 
 
 class Targeting(TypedDict, total=False):
     target: Annotated[TargetName | None, Option("The runtime to deploy to.", "NAME")]
     target_ops: Annotated[
-        PathLike | None, Option("A runtime of your own: a file with an OpList or op names.", "FILE")
+        PathLike | None,
+        Option(
+            "A file that lists the ops of a custom runtime, as an OpList or as op names.", "FILE"
+        ),
     ]
 
 

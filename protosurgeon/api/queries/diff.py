@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @verb(Loading)
 def diff(a: Source, b: Source, **options: Unpack[Loading]) -> Diff:
-    """Returns what changed from one model to another, which is true where anything did.
+    """Returns what changed from one model to another. The result is true if anything did.
 
     Args:
         a: The earlier model.

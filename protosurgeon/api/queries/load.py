@@ -20,7 +20,7 @@ def load(source: Source, **options: Unpack[Loading]) -> Model:
 
     Args:
         source: A path, a Model, a GraphDef, a MetaGraphDef, a Keras model, a tf.function or a
-            concrete function. Every verb takes its models so.
+            concrete function. Every verb accepts the same.
     """
     (model,) = sources_of([source], options, needs_graph=False).load()
     return model

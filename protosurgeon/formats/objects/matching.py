@@ -101,8 +101,8 @@ class _Matcher:
             parts = [self.stored_paths[root].rstrip("/") for root in best.values()]
             prefix = self._checkpoint.prefix
             raise SurgeryError(
-                f"The model fits {listing(parts)} in the checkpoint '{prefix}'. "
-                f"Name one, as in --checkpoint '{prefix}#{parts[0]}'."
+                f"The model matches several objects in the checkpoint '{prefix}': "
+                f"{listing(parts)}. Name one, as in --checkpoint '{prefix}#{parts[0]}'."
             )
         return first
 
@@ -131,8 +131,8 @@ class _Matcher:
             elif variable.trainable:  # Keras numbers names, so the others may match by chance.
                 prefix = self._checkpoint.prefix
                 raise SurgeryError(
-                    f"No single variable of the checkpoint '{prefix}' stands for "
-                    f"'{variable.name}'. Give the .keras file as the model, or name one object of "
+                    f"The checkpoint '{prefix}' has no unique match for the variable "
+                    f"'{variable.name}'. Pass the .keras file as the model, or name one object of "
                     f"the checkpoint, as in --checkpoint '{prefix}#model'."
                 )
         return paths

@@ -59,7 +59,10 @@ def copy_what_stays_true(model: Model, draft: Path) -> list[str]:
     if source is None:
         return []
     if not source.matches():
-        return [f"'{source.path}' has changed or is gone, so nothing beside it was copied."]
+        return [
+            f"'{source.path}' has changed or was deleted, "
+            "so the other files of its SavedModel were not copied."
+        ]
     folder = source.path.parent
     declared = {Path("assets", name) for name in model.package.asset_names}
     unnamed = [
@@ -71,8 +74,8 @@ def copy_what_stays_true(model: Model, draft: Path) -> list[str]:
     ]
     notes = _copy(source, unnamed, draft)
     if stale := [name for name in _DESCRIPTIONS if (folder / name).exists()]:
-        notes.append(f"Left out {listing(stale)}, which would describe the old model.")
-    return notes + _other_graphs(model, "which would compute the old model")
+        notes.append(f"Left out {listing(stale)}, which would describe the unedited model.")
+    return notes + _other_graphs(model, "which would still compute the unedited model")
 
 
 def name_losses(model: Model) -> list[str]:
@@ -85,7 +88,7 @@ def name_losses(model: Model) -> list[str]:
     if model.package.has_objects:
         lost.insert(0, "the object graph")
     notes = [f"Left out what only a SavedModel holds: {', '.join(lost)}."] if lost else []
-    return notes + _other_graphs(model, "since this format holds one")
+    return notes + _other_graphs(model, "since this format holds only one graph")
 
 
 def _other_graphs(model: Model, why: str) -> list[str]:
@@ -126,5 +129,8 @@ def _copy(source: Fingerprint, names: list[Path], draft: Path) -> list[str]:
             shutil.copymode(folder / name, target)
             shutil.copyfileobj(original, copy)
     if linked:
-        return [f"Left out {listing(linked)}, since a link leads out of the model's folder there."]
+        return [
+            f"Left out {listing(linked)}, "
+            "since a symbolic link there leads out of the model's folder."
+        ]
     return []

@@ -134,7 +134,7 @@ class Signature:
         self._outputs = tensors if tensors is self._outputs else Endpoints.of(tensors)
 
     def copy(self) -> Signature:
-        """Returns a signature that can be changed apart from this one."""
+        """Returns a signature that can be changed independently of this one."""
         copy = Signature(self.inputs, self.outputs)
         copy.stored = self.stored
         copy.trace = self.trace

@@ -1,4 +1,4 @@
-"""Spells every kind of branching as an If on one bool."""
+"""Rewrites every kind of branching as an If on one bool."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def has_loose_predicate(node: Node) -> bool:
 
 @graph_pass(kinds.IFS)
 def predicate_as_bool(graph: Graph) -> int:
-    """Spells out what an If makes of its predicate: a number is not zero, an array is not empty."""
+    """Converts the predicate of an If to a bool: a number is not zero, an array is not empty."""
     changed = 0
     for node in graph.find(op=kinds.IFS, where=has_loose_predicate):
         predicate, *arguments = node.inputs

@@ -14,7 +14,7 @@ from protosurgeon.rewrite.pipeline import graph_pass
 
 @graph_pass()
 def drop_needless_controls(graph: Graph, even_after_effects: bool = False) -> int:
-    """Drops the control edges that follow no side effect, and keep no node in a loop or branch."""
+    """Drops control dependencies that order no side effect and keep no node in a loop or branch."""
     waiting = [node for node in graph.index.order if _has_controls(node)]
     if not waiting:
         return 0
@@ -78,7 +78,7 @@ def drop_dangling_colocation(graph: Graph) -> int:
 
 @graph_pass(["XlaClusterOutput"])
 def dissolve_clusters(graph: Graph) -> int:
-    """Unmarks the nodes of `xla.compile`, which takes them only just as it left them."""
+    """Removes the cluster marks of `xla.compile`, since XLA rejects an edited cluster."""
     outputs = graph.find(op="XlaClusterOutput")
     if not outputs:
         return 0

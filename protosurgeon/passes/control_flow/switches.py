@@ -16,7 +16,7 @@ from protosurgeon.rewrite.pipeline import graph_pass
 
 @graph_pass(kinds.WHILES | kinds.IFS)
 def functional_as_switches(graph: Graph) -> int:
-    """Spells out each While and If of the main graph, which brings those in them up to it."""
+    """Lowers each While and If of the main graph to Switch and Merge, and inlines its functions."""
     if graph is not graph.library.main:
         return 0
     nodes = graph.find(op=kinds.WHILES | kinds.IFS, where=_can_be_spelled_out)

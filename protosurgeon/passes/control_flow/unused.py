@@ -17,7 +17,7 @@ from protosurgeon.rewrite.pipeline import graph_pass
 
 @graph_pass(kinds.WHILES | kinds.IFS)
 def drop_unused_ports(graph: Graph) -> int:
-    """Removes the inputs and outputs of each While and If that make no difference."""
+    """Removes the inputs and outputs of each While and If that do not affect the result."""
     changed = 0
     # The last node goes first, since what it drops may be all that reads an earlier one.
     for node in reversed(graph.topological()):

@@ -1,1 +1,1 @@
-"""The passes that spell the ops of whole recurrent layers as loops."""
+"""The passes that rewrite the ops of whole recurrent layers as loops."""

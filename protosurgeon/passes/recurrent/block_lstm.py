@@ -1,4 +1,4 @@
-"""Spells a BlockLSTM as a loop over LSTMBlockCell."""
+"""Rewrites a BlockLSTM as a loop over LSTMBlockCell."""
 
 from __future__ import annotations
 

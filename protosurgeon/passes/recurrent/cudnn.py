@@ -1,4 +1,4 @@
-"""Spells CudnnRNN, which has a kernel only on a GPU, as loops of ordinary ops.
+"""Rewrites CudnnRNN, which has a kernel only on a GPU, as loops of ordinary ops.
 
 Its parameters are one flat tensor. That holds, for each layer and direction, the input kernels of
 all gates and then their recurrent kernels, each with a row for each unit. The biases follow in

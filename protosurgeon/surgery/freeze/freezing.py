@@ -60,10 +60,12 @@ def _move_off_the_gpu(model: Model) -> None:
     if not cudnn_names(model.graph):
         return
     if layers := spell_out_cudnn(model.graph):
-        model.notes.append(f"Spelled {count(layers, 'CudnnRNN node')} as loops, to run on a CPU.")
+        model.notes.append(
+            f"Rewrote {count(layers, 'CudnnRNN node')} as loops, so that the result runs on a CPU."
+        )
     if kept := cudnn_names(model.graph):
         model.notes.append(
-            f"The result runs only on a GPU, since {listing(kept)} cannot be spelled as loops."
+            f"The result runs only on a GPU, since {listing(kept)} cannot be rewritten as loops."
         )
 
 
@@ -119,7 +121,9 @@ def _drop_signatures_that_write(model: Model, choices: Choices) -> None:
             _freeze(trial, replace(choices, expose_state=False, moving_averages=False))
         except SurgeryError:
             interface.drop(keys)
-            model.notes.append(left_out(keys, "It changes state, which a frozen model cannot."))
+            model.notes.append(
+                left_out(keys, "It updates variables or tables, which a frozen model cannot do.")
+            )
 
 
 def _writes_state(model: Model, signature: Signature) -> bool:
@@ -206,9 +210,9 @@ def _find_values(
     if total > MAX_BYTES:
         largest = max(sizes, key=lambda node: sizes[node])
         raise SurgeryError(
-            f"The weights take {total / _GIB:.2f} GiB, and a protobuf holds 2. Freeze less with "
-            f"--outputs, leave the largest as variables (freeze --keep '{largest.name}'), "
-            "or write a SavedModel with convert."
+            f"The weights take {total / _GIB:.2f} GiB, and a protobuf holds at most 2 GiB. Freeze "
+            "a smaller part with --outputs, leave the largest as variables (freeze --keep "
+            f"'{largest.name}'), or write a SavedModel with convert."
         )
     return found
 
@@ -225,7 +229,7 @@ def _settle_moving_averages(model: Model, variables: Iterable[str], are_wanted: 
     elif shadows:
         model.notes.append(
             f"The checkpoint has moving averages of {listing(shadows, most=3)}. "
-            "`freeze --moving-averages` takes them."
+            "Use `freeze --moving-averages` to freeze those instead."
         )
 
 
@@ -278,7 +282,8 @@ def _report(model: Model, frozen: Collection[Node], initialized: Collection[Node
     model.notes.append(f"Froze {count(len(frozen), 'variable')}.")
     if initialized:
         model.notes.append(
-            f"Took {listing(initialized)} from the initializer, as loading the model would."
+            f"Took the values of {listing(initialized)} from the model's initializer, "
+            "as loading the model would."
         )
     if model.variables:
         model.notes.append(f"Left {listing(model.variables)} unfrozen.")

@@ -76,9 +76,9 @@ def _require_independent(
     for node in walks.upstream(assignments):
         if node in frozen or node.op in kinds.TABLES or node.name in model.assets:
             raise SurgeryError(
-                f"Loading sets a variable that is to stay one from '{node.name}' ({node.op}), "
-                "which a frozen graph does not set up. Name that variable in --inputs, "
-                "or keep the model as a SavedModel."
+                f"A variable that stays unfrozen is initialized from '{node.name}' ({node.op}) "
+                "when the model is loaded, and a frozen graph does not initialize that node. Name "
+                "the variable in --inputs, or keep the model as a SavedModel."
             )
 
 
@@ -123,7 +123,7 @@ def _require_no_pipeline(needed: Collection[Node]) -> None:
         ]
         raise SurgeryError(
             f"The outputs read the input pipeline at '{name}'. "
-            f"Cut it off: --inputs {','.join(ports)}"
+            f"Replace it with placeholders: --inputs {','.join(ports)}"
         )
 
 
@@ -135,7 +135,7 @@ def require_no_python(model: Model) -> None:
                 continue
             place = "" if proto is node.header else f" inside '{node.name}'"
             ports = ",".join(tensor.name for tensor in node.outputs)
-            cut = f"cut it off with --inputs {ports}" if ports else "remove it"
+            cut = f"replace it with placeholders: --inputs {ports}" if ports else "remove it"
             raise SurgeryError(
                 f"'{proto.name}' ({proto.op}){place} calls a Python function that is not in the "
                 f"graph, so the result would not run. Write it with TensorFlow's ops, or {cut}."
@@ -155,9 +155,9 @@ def _require_no_other_setup(needed: Collection[Node], initializers: Collection[N
         touched = [one for one in resources if resource_of(one) in needed_resources]
         if touched and not _is_settled(node, touched[0]):
             raise SurgeryError(
-                f"'{touched[0].name}' is set up by '{node.name}' ({node.op}) when the model is "
-                "loaded, and a frozen graph has no such step. Cut it off with --inputs, "
-                "or keep the model as a SavedModel."
+                f"'{touched[0].name}' is initialized by '{node.name}' ({node.op}) when the model "
+                "is loaded, and a frozen graph has no such step. Name the tensors that are read "
+                "from it in --inputs, or keep the model as a SavedModel."
             )
 
 
@@ -203,8 +203,9 @@ def _require_no_asset_path(model: Model, needed: Collection[Node]) -> None:
         if openers or node.op != "Const":
             opener = openers[0] if openers else node
             raise SurgeryError(
-                f"The outputs need the file '{model.assets[node.name].name}', which '{opener}' "
-                "opens by its path. Cut that off with --inputs, or keep the model as a SavedModel."
+                f"The outputs need the file '{model.assets[node.name].name}', "
+                f"which '{opener}' opens by its path. Name that node's outputs in --inputs, "
+                "or keep the model as a SavedModel."
             )
 
 
@@ -228,8 +229,9 @@ def _require_constant(model: Model, variable: Node, value: Tensor) -> None:
     ancestors = walks.upstream([value.node])
     if variable in ancestors or place_of(value).gates:
         raise SurgeryError(
-            f"Loading sets variable '{variable.name}' in a branch, from its own value or after "
-            "another write, and a frozen graph has no such step. Leave it with `freeze --keep`."
+            f"When the model is loaded, variable '{variable.name}' is assigned in a branch, "
+            "from its own value or after another write, and a frozen graph has no such step. "
+            "Keep it as a variable with `freeze --keep`."
         )
     effects = model.graph.analyses.effects
     for node in ancestors:
@@ -237,7 +239,7 @@ def _require_constant(model: Model, variable: Node, value: Tensor) -> None:
             continue  # the model's files decide it
         if node.op in kinds.PLACEHOLDERS or not effects.is_pure(node.header):
             raise SurgeryError(
-                f"Variable '{variable.name}' starts from '{node.name}' ({node.op}), which is no "
-                "constant, and its checkpoint does not decide it. Name it in --inputs, "
-                "or leave it with `freeze --keep`."
+                f"Variable '{variable.name}' is initialized from '{node.name}' ({node.op}), "
+                "which is not constant, so the checkpoint does not determine its value. "
+                "Name it in --inputs, or keep it as a variable with `freeze --keep`."
             )

@@ -65,7 +65,7 @@ def _freeze_immutable(
         raise SurgeryError(
             f"Nothing in the model fills the table '{table.name}' from constants or a text file. "
             "Freeze the checkpoint or SavedModel that it came from, "
-            "or cut its lookups off with --inputs."
+            "or name its lookups in --inputs to replace them with placeholders."
         )
     keys, values = _rows_given_by(model, table, initializer)
     _fill_on_first_run(table, keys, values, needed)
@@ -178,7 +178,7 @@ def _stored_rows(model: Model, table: Node) -> tuple[Array, Array]:
     markers = [evaluate(tensor) for tensor in table.inputs]
     if any(marker is None or marker.ndim > 0 for marker in markers):
         raise SurgeryError(
-            f"The table '{table.name}' has vectors for keys, which no constant table takes."
+            f"The table '{table.name}' has vectors for keys, which a frozen table does not support."
         )
     is_used = np.all([keys[:, 0] != marker for marker in markers], axis=0)
     return keys[is_used, 0], values[is_used].reshape(-1, *table.attrs["value_shape"])
@@ -192,7 +192,8 @@ def _make_immutable(table: Node, keys: Array, values: Array, needed: Collection[
     by_position = not _fits_immutable_table(values, finds)
     if by_position and any(node.op in _EXPORTS for node in users):
         raise SurgeryError(
-            f"The rows of the table '{table.name}' are exported whole, which cannot be frozen."
+            f"The rows of the table '{table.name}' are read by a LookupTableExport, "
+            "which is not supported for this table once it is frozen."
         )
     if len(keys) == 0:
         # An immutable table refuses to be empty, so it gets one key that leads to no row.
@@ -217,7 +218,7 @@ def _require_only_reads(table: Node, users: Iterable[Node]) -> None:
         if node.op not in kinds.TABLE_READS:
             raise SurgeryError(
                 f"Node '{node.name}' ({node.op}) changes the table '{table.name}', "
-                "and freezing would lose that. Pick outputs that only look up."
+                "and freezing would lose that. Choose --outputs that only read the table."
             )
 
 

@@ -65,19 +65,23 @@ class Backend(ABC):
 
     def with_opset(self, target_name: str, opset: int) -> Backend:
         """Returns the backend that --opset asks for."""
-        raise SurgeryError(f"The target {target_name} takes no --opset, not {opset}.")
+        raise SurgeryError(
+            f"The target {target_name} takes no --opset, since it does not write ONNX. "
+            f"Drop --opset {opset}."
+        )
 
     def with_target_ops(self, target_name: str, path: Path) -> Backend:
         """Returns the backend for a runtime that has the ops in the file of --target-ops."""
         raise SurgeryError(
-            f"--target-ops cannot describe {target_name} that way. "
-            "Give it a list of ONNX ops, or drop --target."
+            f"The target {target_name} cannot use this --target-ops file. "
+            "For an ONNX target, list the names of ONNX ops in it. Otherwise, drop --target."
         )
 
     def with_channels_first(self, target_name: str) -> Backend:
         """Returns the backend that --channels-first asks for."""
         raise SurgeryError(
-            f"The target {target_name} takes no --channels-first. Only those that write ONNX do."
+            f"The target {target_name} takes no --channels-first. "
+            "Only the targets that write ONNX do."
         )
 
     def require_quantizable(self, method: str) -> None:

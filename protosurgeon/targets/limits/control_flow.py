@@ -53,7 +53,7 @@ def _is_lstm(node: Node) -> bool:
 _BRANCHING = (
     Limit("is a Case", ops=kinds.CASES, lowerings=[cases.case_as_ifs]),
     Limit(
-        "decides by something else than one bool",
+        "has a predicate that is not a scalar bool",
         ops=kinds.IFS,
         test=cases.has_loose_predicate,
         lowerings=[cases.predicate_as_bool],

@@ -126,7 +126,7 @@ def _definition_limit(
 def _retirement(node: Node, theirs: Op) -> str:
     version = node.graph.library.main.versions.producer
     is_retired = theirs.refused_from is not None and version >= theirs.refused_from
-    return "is retired" if is_retired else ""
+    return "is an op that the target has removed" if is_retired else ""
 
 
 def _misfitting_attr(node: Node, theirs: Op) -> str:
@@ -135,7 +135,7 @@ def _misfitting_attr(node: Node, theirs: Op) -> str:
     for name, value in sorted(node.header.attr.items()):
         if name in theirs.attrs:
             if not _is_allowed(node, name, theirs):
-                return f"has {name}={attrs.show(value)}, which it does not take"
+                return f"has {name}={attrs.show(value)}, which the target does not support"
         elif not names.is_annotation(name) and value != our_defaults.get(name):
             return f"has {name}={attrs.show(value)}, an attr that the target lacks"
     return ""

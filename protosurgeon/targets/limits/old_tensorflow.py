@@ -36,7 +36,7 @@ HIGH_RANK = Limit(
 )
 
 BATCHED_ARGMAX_POOLING = Limit(
-    "would count its indices across the batch",
+    "would include the batch in its argmax indices",
     ops=["MaxPoolWithArgmax"],
     test=_counts_across_the_batch,
 )
@@ -44,7 +44,7 @@ BATCHED_ARGMAX_POOLING = Limit(
 ARGMAX_POOLING = Limit("has no kernel", ops=["MaxPoolWithArgmax"])
 
 SOFTMAX_RANK = Limit(
-    "may have another rank than 2",
+    "may have a rank other than 2",
     ops=["Softmax", "LogSoftmax"],
     test=lambda node: _input_rank(node) != 2,
     lowerings=[activations.softmax_of_rows],

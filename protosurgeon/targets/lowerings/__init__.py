@@ -1,1 +1,1 @@
-"""Lowerings spell an op in other ops. Each file holds a family, and limits list them by name."""
+"""Lowerings rewrite an op as other ops. Each file holds a family, and limits list them by name."""

@@ -18,7 +18,7 @@ _ERF_COEFFICIENTS = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254
 
 @rule(op.LeakyRelu("x"))
 def leaky_relu(root: Node, x: Tensor) -> Any:
-    """Spells LeakyRelu as the larger of x and alpha * x, or the smaller where alpha exceeds 1."""
+    """Rewrites LeakyRelu as the larger of x and alpha * x, or the smaller where alpha exceeds 1."""
     alpha = root.attrs["alpha"]
     choose = op.Maximum if alpha <= 1 else op.Minimum
     return choose(x, op.Mul(x, alpha))
@@ -26,7 +26,7 @@ def leaky_relu(root: Node, x: Tensor) -> Any:
 
 @rule(op.Erfc("x"))
 def erfc(x: Tensor) -> Any:
-    """Spells Erfc as 1 - Erf, which loses its far tail."""
+    """Rewrites Erfc as 1 - Erf, which loses precision for large x."""
     return 1 - op.Erf(x)
 
 
@@ -43,7 +43,7 @@ def erf(x: Tensor) -> Any:
 
 @rule(op.Softplus("x"))
 def softplus(x: Tensor) -> Any:
-    """Spells Softplus as relu(x) + log(1 + exp(-|x|)), which cannot overflow."""
+    """Rewrites Softplus as relu(x) + log(1 + exp(-|x|)), which cannot overflow."""
     term = op.Exp(-op.Abs(x))
     # Adding 1 rounds a tiny term away, so the first two sums of its series bound the logarithm.
     lower_bound = term - term * term * 0.5
@@ -53,7 +53,7 @@ def softplus(x: Tensor) -> Any:
 
 @rule(op.Softsign("x"))
 def softsign(x: Tensor) -> Any:
-    """Spells Softsign as x / (|x| + 1)."""
+    """Rewrites Softsign as x / (|x| + 1)."""
     return op.RealDiv(x, op.Abs(x) + 1)
 
 

@@ -46,7 +46,7 @@ def has_signed_integers(node: Node) -> bool:
 
 @rule(op("FloorDiv", "FloorMod")("x", "y", where=has_signed_integers))
 def floor_from_truncation(root: Node, x: Any, y: Any) -> Any:
-    """Spells an integer FloorDiv or FloorMod with a division that rounds toward zero."""
+    """Rewrites an integer FloorDiv or FloorMod using a division that rounds toward zero."""
     quotient = op.Div(x, y)
     remainder = x - quotient * y
     signs_differ = op.LogicalOr(
@@ -61,7 +61,7 @@ def floor_from_truncation(root: Node, x: Any, y: Any) -> Any:
 
 @rule(op("Round", "Rint")("x"))
 def round_to_even(x: Any) -> Any:
-    """Spells rounding with Floor. A tie goes to the even neighbor, as in TensorFlow."""
+    """Rewrites rounding with Floor. A tie goes to the even neighbor, as in TensorFlow."""
     if not x.dtype.is_float:
         return x
     floor = op.Floor(x)
@@ -74,7 +74,7 @@ def round_to_even(x: Any) -> Any:
 
 @rule(op.Cumsum("x", const("along"), T="int32"))
 def cumsum_by_masking(root: Node, x: Tensor, along: Array) -> Any:
-    """Spells an integer Cumsum, as in Keras's causal masks, as a sum under a triangular mask.
+    """Rewrites an integer Cumsum, as in Keras's causal masks, as a sum under a triangular mask.
 
     Floats are left alone, since the mask would turn an infinity into NaN.
     """

@@ -26,7 +26,7 @@ def plain_identity(x: Tensor) -> Any:
 
 @rule(op.BroadcastTo("x", "shape"))
 def broadcast_by_adding(x: Tensor, shape: Tensor) -> Any:
-    """Spells BroadcastTo as an addition of zeros that have the wanted shape."""
+    """Rewrites BroadcastTo as an addition of zeros that have the wanted shape."""
     if x.dtype is None or x.dtype == "string":
         return None
     zeros = op.Fill(op.Cast(shape, DstT="int32"), np.zeros((), x.dtype.numpy))
@@ -52,7 +52,7 @@ def older_select(condition: Tensor, x: Tensor, y: Tensor) -> Any:
 
 @rule(op.ReverseV2("x", const("axes")))
 def reverse_by_gathering(x: Any, axes: Array) -> Any:
-    """Spells ReverseV2 as a gather of descending indices along each axis."""
+    """Rewrites ReverseV2 as a gather of descending indices along each axis."""
     shape = op.Shape(x)
     for axis in axes.tolist():
         position = axis if axis >= 0 else op.Size(shape) + axis
@@ -63,7 +63,7 @@ def reverse_by_gathering(x: Any, axes: Array) -> Any:
 
 @rule(op.MatrixBandPart("x", const("lower"), const("upper")))
 def band_as_mask(x: Tensor, lower: Array, upper: Array) -> Any:
-    """Spells MatrixBandPart as a choice by each element's distance from the diagonal."""
+    """Rewrites MatrixBandPart as a Select on each element's distance from the diagonal."""
     shape = op.Shape(x)
     rows = op.Range(0, op.Gather(shape, op.Size(shape) - 2), 1)
     columns = op.Range(0, op.Gather(shape, op.Size(shape) - 1), 1)
@@ -82,7 +82,7 @@ def _band_width(diagonals: Array) -> int:
 
 @rule(op.OneHot("ids", "depth", "on", "off"))
 def one_hot_by_comparing(root: Node, ids: Any, depth: Tensor, on: Tensor, off: Tensor) -> Any:
-    """Spells OneHot as a comparison with each class, so that a negative id matches none.
+    """Rewrites OneHot as a comparison with each class, so that a negative id matches none.
 
     ONNX's own OneHot would count such an id from the end.
     """
@@ -107,7 +107,7 @@ def _is_vector(tensor: Tensor) -> bool:
 
 @rule(op.DynamicPartition("x", capture("partitions", _is_vector)))
 def partition_by_gathering(root: Node, x: Tensor, partitions: Tensor) -> Any:
-    """Spells DynamicPartition as a gather of each partition's rows."""
+    """Rewrites DynamicPartition as a gather of each partition's rows."""
     parts = []
     for partition in range(root.attrs["num_partitions"]):
         rows = op.Reshape(op.Where(op.Equal(partitions, partition)), [-1])
@@ -117,7 +117,7 @@ def partition_by_gathering(root: Node, x: Tensor, partitions: Tensor) -> Any:
 
 @rule(op("DynamicStitch", "ParallelDynamicStitch")(...))
 def stitch_by_gathering(root: Node) -> Any:
-    """Spells a stitch as a sort, where its indices are all the partitions of 0, 1, 2 and so on.
+    """Rewrites DynamicStitch as a sort, where its indices are a DynamicPartition of a range.
 
     That is how a lookup in a partitioned embedding ends.
     """

@@ -43,13 +43,13 @@ def narrow_indices(root: Node) -> Any:
 
 @rule(op.MatrixBandPart("x", "lower", "upper", Tindex="int32"))
 def wide_band_indices(x: Tensor, lower: Tensor, upper: Tensor) -> Any:
-    """Casts the bounds of a MatrixBandPart to int64, the only dtype that they had at first."""
+    """Casts the bounds of a MatrixBandPart to int64, as old TensorFlow versions require."""
     return op.MatrixBandPart(x, op.Cast(lower, DstT="int64"), op.Cast(upper, DstT="int64"))
 
 
 @rule(op.Fill("shape", "value", index_type="int64"))
 def narrow_fill_shape(shape: Tensor, value: Tensor) -> Any:
-    """Casts the shape of a Fill to int32, the only dtype that it had at first."""
+    """Casts the shape of a Fill to int32, the only dtype that old TensorFlow versions accept."""
     return op.Fill(op.Cast(shape, DstT="int32"), value)
 
 
@@ -60,7 +60,7 @@ def casts_to_bool(node: Node) -> bool:
 
 @rule(op.Cast("x", where=casts_to_bool))
 def bool_by_comparing(x: Tensor) -> Any:
-    """Spells a cast to bool as |x| > 0, for runtimes that hold bools as numbers."""
+    """Rewrites a cast to bool as |x| > 0, for runtimes that hold bools as numbers."""
     return op.Greater(op.Abs(op.Cast(x, DstT="float32")), 0)
 
 

@@ -53,7 +53,7 @@ class _Term:
 
 @rule(op.Einsum("a") | op.Einsum("a", "b"))
 def einsum(root: Node) -> Any:
-    """Spells Einsum as sums over the axes that only one operand has, and one matrix product."""
+    """Rewrites Einsum as sums over the axes that only one operand has, and one matrix product."""
     parsed = _parse(root.attrs["equation"], root.inputs)
     if parsed is None:
         return None

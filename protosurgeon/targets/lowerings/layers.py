@@ -28,7 +28,7 @@ def _is_channels_last(data_format: str) -> bool:
 def spell_out_batch_norm(
     root: Node, x: Tensor, gamma: Tensor, beta: Tensor, mean: Tensor, variance: Tensor
 ) -> Any:
-    """Spells a fused batch norm in arithmetic. In training mode, it uses the batch's statistics."""
+    """Decomposes a fused batch norm into arithmetic. In training mode, it uses batch statistics."""
     if x.dtype != gamma.dtype:
         return None
     epsilon = root.attrs["epsilon"]
@@ -123,7 +123,7 @@ def multiplies_channels(convolution: Node) -> bool:
 
 @rule(op.DepthwiseConv2dNative("x", const("kernel"), where=multiplies_channels, data_format="NHWC"))
 def repeat_channels(root: Node, x: Tensor, kernel: Array) -> Any:
-    """Repeats the channels before a depthwise convolution, so that each has only one kernel."""
+    """Repeats the input channels of a depthwise convolution, so that its multiplier becomes 1."""
     height, width, channels, multiplier = kernel.shape
     sources = np.arange(channels, dtype=np.int32).repeat(multiplier)
     repeated = op.GatherV2(x, sources, _CHANNEL_AXIS)

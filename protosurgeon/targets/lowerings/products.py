@@ -21,7 +21,7 @@ def _is_real(product: Node) -> bool:
 
 @rule(_ANY_PRODUCT("a", "b", adj_x=False, where=_is_real))
 def product_with_a_matrix(root: Node, a: Tensor, b: Tensor) -> Any:
-    """Spells a batched product with a single matrix as one MatMul over the rows of all batches."""
+    """Rewrites a batched product with a single matrix as one MatMul over all rows of the batch."""
     if len(b.shape or ()) != 2 or not shapes.size(b.shape):
         return None
     b_shape = cast("tuple[int, int]", b.shape)
@@ -35,7 +35,7 @@ def product_with_a_matrix(root: Node, a: Tensor, b: Tensor) -> Any:
 
 @rule(_BROADCASTING_PRODUCT("a", "b"))
 def older_batch_product(root: Node, a: Tensor, b: Tensor) -> Any:
-    """Replaces a product by BatchMatMul, and adds zeros where the batches need to broadcast."""
+    """Replaces a batched product by BatchMatMul, and broadcasts its batches by adding zeros."""
     adjoints = {"adj_x": root.attrs["adj_x"], "adj_y": root.attrs["adj_y"]}
     batch = _fixed_batch_shape(a)
     if batch is not None and batch == _fixed_batch_shape(b):
@@ -57,13 +57,13 @@ def _zero_for_each_matrix(matrices: Tensor) -> Any:
 
 @rule(op.BatchMatMul("a", "b", where=_is_real))
 def product_as_sum(root: Node, a: Tensor, b: Tensor) -> Any:
-    """Spells BatchMatMul as a broadcast Mul and a Sum, which needs memory for every term."""
+    """Rewrites BatchMatMul as a broadcast Mul and a Sum, which needs memory for every term."""
     return _sum_of_terms(a, b, root.attrs["adj_x"], root.attrs["adj_y"])
 
 
 @rule(op("MatMul", "BatchMatMul", "BatchMatMulV2")("a", "b", T=lambda dtype: dtype.is_integer))
 def integer_product_as_sum(root: Node, a: Tensor, b: Tensor) -> Any:
-    """Spells any product of integer matrices as a broadcast Mul and a Sum."""
+    """Rewrites any product of integer matrices as a broadcast Mul and a Sum."""
     if root.op == "MatMul":
         return _sum_of_terms(a, b, root.attrs["transpose_a"], root.attrs["transpose_b"])
     return _sum_of_terms(a, b, root.attrs["adj_x"], root.attrs["adj_y"])

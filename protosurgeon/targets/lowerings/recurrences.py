@@ -28,7 +28,7 @@ class _LstmStep(NamedTuple):
 
 @rule(op("BlockLSTM", "BlockLSTMV2")("length", "x", "cell", "hidden", ...))
 def unroll_block_lstm(root: Node, length: Tensor, x: Tensor, cell: Any, hidden: Any) -> Any:
-    """Spells out each time step of a BlockLSTM that runs over the whole of a fixed length."""
+    """Unrolls a BlockLSTM that runs over every time step of a sequence of static length."""
     step_count = x.shape[0] if x.shape else None
     if not step_count or step_count > MAX_ITERATIONS or constants.value_of(length) != step_count:
         return None
@@ -44,7 +44,7 @@ def unroll_block_lstm(root: Node, length: Tensor, x: Tensor, cell: Any, hidden: 
 
 @rule(op.LSTMBlockCell("x", "cell", "hidden", ...))
 def spell_out_lstm_cell(root: Node, x: Tensor, cell: Tensor, hidden: Tensor) -> Any:
-    """Spells out an LSTMBlockCell."""
+    """Decomposes an LSTMBlockCell into a matrix product and elementwise ops."""
     return tuple(_lstm_step(root, x, cell, hidden))
 
 
@@ -52,7 +52,7 @@ def spell_out_lstm_cell(root: Node, x: Tensor, cell: Tensor, hidden: Tensor) -> 
 def spell_out_gru_cell(
     x: Any, hidden: Any, gate_weights: Any, weights: Any, gate_bias: Any, bias: Any
 ) -> Any:
-    """Spells out a GRUBlockCell."""
+    """Decomposes a GRUBlockCell into matrix products and elementwise ops."""
     joined = op.BiasAdd(op.MatMul(op.ConcatV2(x, hidden, 1), gate_weights), gate_bias)
     gates = op.Split(1, op.Sigmoid(joined), num_split=2)
     reset = gates[0]

@@ -44,7 +44,7 @@ def _whole_factors(resize: Node, open_size: int) -> list[int] | None:
 
 @rule(op.ResizeNearestNeighbor("x", "size", half_pixel_centers=True))
 def repeat_pixels(root: Node, x: Tensor, size: Tensor) -> Any:
-    """Turns half-pixel centers off in a nearest resize by a whole factor, where they are moot."""
+    """Turns half_pixel_centers off in a nearest resize by a whole factor, which ignores it."""
     if has_inexact_ratio(root):
         return None
     return op.ResizeNearestNeighbor(x, size, half_pixel_centers=False)
@@ -52,7 +52,7 @@ def repeat_pixels(root: Node, x: Tensor, size: Tensor) -> Any:
 
 @rule(op("ResizeBilinear", "ResizeNearestNeighbor")("x", "size"))
 def resize_by_gathering(root: Node, x: Any, size: Tensor) -> Any:
-    """Spells a resize as gathers along each axis, at the positions that TensorFlow would read."""
+    """Rewrites a resize as gathers along each axis, at the positions that TensorFlow would read."""
     shape = op.Shape(x)
     is_bilinear = root.op == "ResizeBilinear"
     if is_bilinear:

@@ -108,7 +108,7 @@ def test_a_raw_write_is_an_edit(edit, source, tmp_path):
     edit(model)
     notes = warnings_of_saving(model, tmp_path / "out")
     assert_close(served(tmp_path / "out"), np.where(X > 0, X * 2, np.expm1(X * 2)))
-    assert notes == ["Left out 'keras_metadata.pb', which would describe the old model."]
+    assert notes == ["Left out 'keras_metadata.pb', which would describe the unedited model."]
     files = files_in(tmp_path / "out")
     assert files["assets.extra/warmup"] == b"requests"
     assert files["assets/unnamed.txt"] == b"words"
@@ -137,7 +137,7 @@ def test_a_source_that_is_gone_is_written_from_memory(tmp_path):
     model = ps.load(saved_module(tmp_path / "source", lambda x: {"y": -x}, spec))
     shutil.rmtree(tmp_path / "source")
     (note,) = warnings_of_saving(model, tmp_path / "out")
-    assert "is gone" in note
+    assert "was deleted" in note
     assert_close(served(tmp_path / "out"), -X)
 
 

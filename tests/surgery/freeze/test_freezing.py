@@ -78,7 +78,7 @@ def test_models_with_custom_ops(case):
     custom = ps.inspect(case.model).unknown_ops
     assert custom
     if "SimpleMLLoadModelFromPathWithHandle" in custom:
-        refusal = r"set up by .*SimpleMLLoadModel.* when the model is loaded"
+        refusal = r"initialized by .*SimpleMLLoadModel.* when the model is loaded"
         with pytest.raises(ps.SurgeryError, match=refusal):
             ps.freeze(case.model)
     else:
@@ -200,7 +200,7 @@ def test_a_local_variable_takes_its_initial_value_unless_that_is_random(tmp_path
 
     frozen = ps.freeze(with_local_variable(lambda w: tf.reduce_sum(w, 0)), outputs="y", verify=True)
     assert_close(run(frozen, "y", {"x": X}), X @ W * W.sum(0))
-    with pytest.raises(ps.SurgeryError, match=r"'scale' starts from .*Random"):
+    with pytest.raises(ps.SurgeryError, match=r"'scale' is initialized from .*Random"):
         ps.freeze(with_local_variable(lambda _: tf.random.normal([3])), outputs="y")
 
 
@@ -208,7 +208,7 @@ def test_too_much_is_refused_before_any_weight_is_read(tmp_path, monkeypatch):
     saved = checkpoint(tmp_path, two_layers)
     monkeypatch.setattr(freezing, "MAX_BYTES", 70)
     monkeypatch.setattr(Checkpoint, "read", lambda *_, **__: pytest.fail("read a weight"))
-    with pytest.raises(ps.SurgeryError, match=r"a protobuf holds 2.*--keep"):
+    with pytest.raises(ps.SurgeryError, match=r"a protobuf holds at most 2 GiB.*--keep"):
         ps.freeze(saved)
 
 

@@ -136,7 +136,7 @@ def test_a_kept_variable_cannot_start_from_one_that_loading_sets_too(tmp_path):
             set_up = v.assign(other * 2)
         return v, set_up
 
-    with pytest.raises(ps.SurgeryError, match="to stay one from 'other'"):
+    with pytest.raises(ps.SurgeryError, match="stays unfrozen is initialized from 'other'"):
         ps.freeze(served(tmp_path / "model", make), keep="v")
 
 
@@ -148,7 +148,7 @@ def test_a_warm_start_from_another_checkpoint_is_refused(tmp_path):
         tf.train.init_from_checkpoint(str(other), {"v": v})
         return v, v.initializer
 
-    with pytest.raises(ps.SurgeryError, match=r"'v' starts from .*RestoreV2"):
+    with pytest.raises(ps.SurgeryError, match=r"'v' is initialized from .*RestoreV2"):
         ps.freeze(served(tmp_path / "model", make))
 
 

@@ -309,7 +309,7 @@ def test_a_step_of_loading_that_freezing_cannot_take_is_refused(tmp_path):
         tf.add_to_collection("table_initializer", tf.scatter_update(v, [0], [9.0]).op)
         return x * v
 
-    with pytest.raises(ps.SurgeryError, match=r"'v' is set up by .*ScatterUpdate"):
+    with pytest.raises(ps.SurgeryError, match=r"'v' is initialized by .*ScatterUpdate"):
         ps.freeze(saved(tmp_path, compute, resource=False), outputs="y")
 
 

@@ -32,7 +32,7 @@ from protosurgeon.targets.lowerings.features.grouping import Groups
 
 @rule(op.Bucketize("x"))
 def bucketize(root: Node, x: Any) -> Any:
-    """Spells Bucketize as the number of boundaries that are not above each value."""
+    """Rewrites Bucketize as the number of boundaries that are not above each value."""
     boundaries = np.array(root.attrs["boundaries"], np.float32)
     if not boundaries.size:
         return op.Fill(op.Shape(x), 0)
@@ -43,7 +43,7 @@ def bucketize(root: Node, x: Any) -> Any:
 
 @rule(op("LowerBound", "UpperBound")("sorted_rows", "values", T=is_real))
 def search_by_counting(root: Node, sorted_rows: Any, values: Any) -> Any:
-    """Spells a search in sorted rows as the number of elements that come before each value."""
+    """Rewrites a search in sorted rows as the number of elements that come before each value."""
     elements = op.ExpandDims(sorted_rows, 1)
     if root.op == "LowerBound":
         comes_before = op.Less(elements, column(values))
@@ -54,20 +54,20 @@ def search_by_counting(root: Node, sorted_rows: Any, values: Any) -> Any:
 
 @rule(op.NthElement("x", "n"))
 def nth_element(root: Node, x: Any, n: Any) -> Any:
-    """Spells NthElement as the least of the largest few."""
+    """Rewrites NthElement as the last value of a TopKV2."""
     count = n + 1 if root.attrs["reverse"] else size(x, -1) - n
     return take(op.TopKV2(x, count), count - 1, -1)
 
 
 @rule(op.InvertPermutation("x"))
 def invert_by_sorting(x: Any) -> Any:
-    """Spells InvertPermutation as a sort."""
+    """Rewrites InvertPermutation as a sort."""
     return cast(ascending_order(as_int(x)), dtype_of(x))
 
 
 @rule(op.ListDiff("x", "excluded", T=is_real))
 def list_difference(root: Node, x: Any, excluded: Any) -> Any:
-    """Spells ListDiff as a comparison of every pair."""
+    """Rewrites ListDiff as a comparison of every pair."""
     matches = count_true(op.Equal(column(x), excluded), 1)
     kept = true_indices(op.Equal(matches, 0))
     return take(x, kept), cast(kept, root.attrs["out_idx"])
@@ -75,7 +75,7 @@ def list_difference(root: Node, x: Any, excluded: Any) -> Any:
 
 @rule(op("Unique", "UniqueWithCounts")("x", T=is_real))
 def unique_by_comparing(root: Node, x: Any) -> Any:
-    """Spells Unique as a search for the first element that equals each."""
+    """Rewrites Unique as a search for the first element that equals each."""
     count = op.Size(x)
     places = indices_below(count)
     first_equal = op.Min(where(op.Equal(column(x), x), places, column(places)), 1)
@@ -91,7 +91,7 @@ def unique_by_comparing(root: Node, x: Any) -> Any:
 
 @rule(op.Roll("x", "shifts", const("axes")))
 def roll_by_gathering(x: Any, shifts: Any, axes: Array) -> Any:
-    """Spells Roll as a gather along each axis."""
+    """Rewrites Roll as a gather along each axis."""
     shifts = op.Reshape(as_int(shifts), [axes.size])
     for index, axis in enumerate(axes.ravel().tolist()):
         length = size(x, axis)
@@ -102,7 +102,7 @@ def roll_by_gathering(x: Any, shifts: Any, axes: Array) -> Any:
 
 @rule(op.ReverseSequence("x", "lengths"))
 def reverse_sequences_by_gathering(root: Node, x: Any, lengths: Any) -> Any:
-    """Spells ReverseSequence as a gather along the merged batch and time axes."""
+    """Rewrites ReverseSequence as a gather along the merged batch and time axes."""
     if x.shape is None:
         return None
     rank = len(x.shape)
@@ -121,7 +121,7 @@ def reverse_sequences_by_gathering(root: Node, x: Any, lengths: Any) -> Any:
 
 @rule(op.RandomShuffle("x"))
 def shuffle_by_sorting(root: Node, x: Any) -> Any:
-    """Spells RandomShuffle as a sort by random keys."""
+    """Rewrites RandomShuffle as a sort by random keys."""
     if x.shape == ():
         return x
     seeds = {name: root.attrs[name] for name in ("seed", "seed2")}
@@ -138,7 +138,7 @@ def plain_concat(root: Node) -> Any:
 
 @rule(op.BroadcastArgs("first", "second"))
 def broadcast_shapes(first: Any, second: Any) -> Any:
-    """Spells BroadcastArgs as a choice between the sizes of two shapes, padded with ones."""
+    """Rewrites BroadcastArgs as a Select between the sizes of two shapes, padded with ones."""
     dtype = dtype_of(first)
     rank = op.Maximum(op.Size(first), op.Size(second))
 

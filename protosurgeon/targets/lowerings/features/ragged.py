@@ -45,7 +45,7 @@ def _rows_and_columns(splits: Any) -> tuple[Any, Any]:
 
 @rule(op.RaggedRange("starts", "limits", "deltas"))
 def ragged_range(root: Node, starts: Any, limits: Any, deltas: Any) -> Any:
-    """Spells RaggedRange as each value's place in its row, times that row's step."""
+    """Rewrites RaggedRange as each value's index in its row, times that row's step."""
     dtype = dtype_of(starts)
     if dtype.is_float:
         steps = op.Ceil((limits - starts) / deltas)
@@ -61,7 +61,7 @@ def ragged_range(root: Node, starts: Any, limits: Any, deltas: Any) -> Any:
 
 @rule(op.RaggedGather(...))
 def gather_ragged_rows(root: Node) -> Any:
-    """Spells RaggedGather as a gather of ranges, from the outermost splits inward."""
+    """Rewrites RaggedGather as a gather of ranges, from the outermost splits inward."""
     *nested_splits, values, indices = root.inputs
     if indices.shape is None or not indices.shape:
         return None
@@ -80,7 +80,7 @@ def gather_ragged_rows(root: Node) -> Any:
 
 @rule(op.RaggedTensorToSparse(...))
 def ragged_to_sparse(root: Node) -> Any:
-    """Spells RaggedTensorToSparse as each value's place in its row, at every level."""
+    """Rewrites RaggedTensorToSparse as each value's index in its row, at every level."""
     *nested, values = root.inputs
     if not values.shape:
         return None
@@ -104,7 +104,7 @@ def ragged_to_sparse(root: Node) -> Any:
 
 @rule(op.RaggedTensorToTensor("shape", "values", "default", ...))
 def ragged_to_dense(root: Node, shape: Any, values: Any, default: Any) -> Any:
-    """Spells RaggedTensorToTensor as a gather, in which padding reads a row of the default."""
+    """Rewrites RaggedTensorToTensor as a gather, in which padding reads a row of the default."""
     nested_splits = _nested_splits(root)
     if shape.shape is None or not _keeps_inner_shape(shape, values):
         return None

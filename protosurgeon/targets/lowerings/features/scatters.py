@@ -75,7 +75,7 @@ def _scatter(shape: Any, indices: Any, updates: Any) -> _Scatter:
 
 @rule(op.ScatterNd(capture("indices", _has_fixed_depth), "updates", "shape", T=is_real))
 def scatter_as_sums(indices: Any, updates: Any, shape: Any) -> Any:
-    """Spells ScatterNd as the sum of the updates of each place."""
+    """Rewrites ScatterNd as the sum of the updates at each index."""
     scatter = _scatter(as_int(shape), indices, updates)
     sums = scatter.groups.reduce("Sum", scatter.updates, neutral("Sum", dtype_of(updates)))
     return op.Reshape(sums, as_int(shape))
@@ -83,7 +83,7 @@ def scatter_as_sums(indices: Any, updates: Any, shape: Any) -> Any:
 
 @rule(op(*_JOINS)("x", capture("indices", _has_fixed_depth), "updates", T=is_real))
 def scatter_as_reduction(root: Node, x: Any, indices: Any, updates: Any) -> Any:
-    """Spells a scatter that adds or compares as a reduction of the updates of each place."""
+    """Rewrites a scatter that adds or compares as a reduction of the updates at each index."""
     reduction, join = _JOINS[root.op]
     scatter = _scatter(op.Shape(x), indices, updates)
     reduced = scatter.groups.reduce(reduction, scatter.updates, neutral(reduction, dtype_of(x)))
@@ -92,7 +92,7 @@ def scatter_as_reduction(root: Node, x: Any, indices: Any, updates: Any) -> Any:
 
 @rule(op.TensorScatterUpdate("x", capture("indices", _has_fixed_depth), "updates"))
 def scatter_as_gather(x: Any, indices: Any, updates: Any) -> Any:
-    """Spells TensorScatterUpdate as a gather of each place's last update, or of its old value."""
+    """Rewrites TensorScatterUpdate as a gather of each index's last update, or of its old value."""
     scatter = _scatter(op.Shape(x), indices, updates)
     groups = scatter.groups
     own_rows = indices_below(item(scatter.merged_shape, 0))
@@ -103,7 +103,7 @@ def scatter_as_gather(x: Any, indices: Any, updates: Any) -> Any:
 
 @rule(op("DynamicStitch", "ParallelDynamicStitch")(..., T=is_real))
 def stitch_last_rows(root: Node) -> Any:
-    """Spells any stitch as a gather of the last row that has each index."""
+    """Rewrites any DynamicStitch as a gather of the last row that has each index."""
     part_count = root.attrs["N"]
     parts = list(zip(root.inputs[:part_count], root.inputs[part_count:], strict=True))
     places = _joined([flatten(indices) for indices, _ in parts])
@@ -118,7 +118,7 @@ def _joined(parts: Sequence[Any]) -> Any:
 
 @rule(op.DynamicPartition("x", "partitions"))
 def partition_rows(root: Node, x: Any, partitions: Any) -> Any:
-    """Spells DynamicPartition, by numbers of any rank, as a gather of each partition's rows."""
+    """Rewrites DynamicPartition, with partitions of any rank, as a gather for each partition."""
     rows = as_rows(x, partitions)
     numbers = flatten(partitions)
     count = root.attrs["num_partitions"]

@@ -51,7 +51,7 @@ def neutral(reduction: str, dtype: DType) -> Any:
 
 @rule(op(*[f"UnsortedSegment{name}" for name in _REDUCTIONS])("x", "ids", "count", T=is_real))
 def reduce_unsorted_segments(root: Node, x: Any, ids: Any, count: Any) -> Any:
-    """Spells an unsorted segment reduction, which drops the rows that have a negative id."""
+    """Decomposes an unsorted segment reduction into basic ops. It drops rows with a negative id."""
     reduction = root.op.removeprefix("UnsortedSegment")
     start = neutral(reduction, dtype_of(x))
     if np.isinf(start):
@@ -61,7 +61,7 @@ def reduce_unsorted_segments(root: Node, x: Any, ids: Any, count: Any) -> Any:
 
 @rule(op(*[f"Segment{name}" for name in (*_REDUCTIONS, "Mean")])("x", "ids", T=is_real))
 def reduce_sorted_segments(root: Node, x: Any, ids: Any) -> Any:
-    """Spells a sorted segment reduction. The maximum or minimum of an empty segment is 0."""
+    """Decomposes a sorted segment reduction into basic ops. An empty segment's max or min is 0."""
     reduction = root.op.removeprefix("Segment")
     groups = Groups(ids, count_for(ids))
     result = _reduce(groups, reduction, x, dtype_of(x))
@@ -75,7 +75,7 @@ def reduce_sorted_segments(root: Node, x: Any, ids: Any) -> Any:
     | op(*[f"{name}WithNumSegments" for name in _SPARSE_OPS])("x", "indices", "ids", "count")
 )
 def reduce_sparse_segments(root: Node, x: Any, indices: Any, ids: Any, count: Any) -> Any:
-    """Spells a sparse segment reduction, as in a bag of embeddings, as one of gathered rows."""
+    """Rewrites a sparse segment reduction, as in a bag of embeddings, as one of gathered rows."""
     reduction = root.op.removeprefix("SparseSegment").removesuffix("WithNumSegments")
     groups = Groups(ids, count_for(ids) if count is None else count)
     return _reduce(groups, reduction, take(x, indices), dtype_of(x))
@@ -93,7 +93,7 @@ def _reduce(groups: Groups, reduction: str, rows: Any, dtype: DType) -> Any:
 
 @rule(op("Bincount", "DenseBincount")("values", "bin_count", "weights"))
 def count_into_bins(root: Node, values: Any, bin_count: Any, weights: Any) -> Any:
-    """Spells a bincount as the sizes or the sums of groups. A dense one counts each row apart."""
+    """Rewrites a bincount as the sizes or sums of segments. DenseBincount counts each row."""
     bin_count = as_int(bin_count)
     if root.op == "DenseBincount" and values.shape is None:
         return None
@@ -121,7 +121,7 @@ def _bin_totals(bincount: Node, bins: Any, count: Any, weights: Any) -> Any:
 
 @rule(op.HistogramFixedWidth("values", const("limits"), const("bin_count")))
 def histogram_by_edges(root: Node, values: Any, limits: Array, bin_count: Array) -> Any:
-    """Spells a histogram of fixed bins as comparisons with their edges, which need no float64."""
+    """Rewrites a histogram of fixed bins as comparisons with their edges, which need no float64."""
     if bin_count < 1 or not -math.inf < limits[0] < limits[1] < math.inf:
         return None
     edges = _lowest_values_of_bins(limits, int(bin_count))
@@ -148,7 +148,7 @@ def _lowest_values_of_bins(limits: Array, bin_count: int) -> Array:
 
 @rule(op.HistogramFixedWidth("values", "limits", "bin_count"))
 def histogram(root: Node, values: Any, limits: Any, bin_count: Any) -> Any:
-    """Spells a histogram as the sizes of groups. TensorFlow finds each value's bin in float64."""
+    """Rewrites a histogram as the sizes of groups. TensorFlow finds each value's bin in float64."""
     low, high = unstack(cast(limits, "float64"), 2)
     bins = cast(bin_count, "float64")
     step = high / bins - low / bins

@@ -38,7 +38,7 @@ def slices_up_to_zero(node: Node) -> bool:
 
 @rule(op.StridedSlice("x", ...))
 def slice_by_gathering(root: Node, x: Any) -> Any:
-    """Spells a StridedSlice with constant bounds as a gather along each axis that it touches."""
+    """Rewrites a StridedSlice with constant bounds as a gather along each axis that it touches."""
     index = _constant_index(root)
     if index is None or x.shape is None:
         return None
@@ -80,7 +80,7 @@ def adds_axes(node: Node) -> bool:
 
 @rule(op.StridedSlice("x", "begin", "end", "strides", where=adds_axes))
 def add_axes_after_slicing(root: Node, x: Any, begin: Any, end: Any, strides: Any) -> Any:
-    """Spells a StridedSlice as one without new axes, and an ExpandDims for each of them."""
+    """Rewrites a StridedSlice as one without new axes, and an ExpandDims for each new axis."""
     length = shapes.size(begin.shape)
     if length is None:
         return None
@@ -115,7 +115,7 @@ def reverses_several_axes(node: Node) -> bool:
 
 @rule(op.ReverseV2("x", const("axes"), where=reverses_several_axes))
 def reverse_each_axis(x: Any, axes: Array) -> Any:
-    """Spells ReverseV2 as one for each axis."""
+    """Rewrites a ReverseV2 of several axes as one ReverseV2 for each axis."""
     for axis in axes.tolist():
         x = op.ReverseV2(x, [axis])
     return x
@@ -123,7 +123,7 @@ def reverse_each_axis(x: Any, axes: Array) -> Any:
 
 @rule(op.Unpack("x"))
 def unpack_by_gathering(root: Node, x: Any) -> Any:
-    """Spells Unpack as a gather of each slice."""
+    """Rewrites Unpack as a gather of each slice."""
     return tuple(unstack(x, root.attrs["num"], root.attrs["axis"]))
 
 

@@ -43,7 +43,7 @@ _SHAPE = capture("shape", _has_fixed_length)
 
 @rule(op.SparseToDense("indices", _SHAPE, "values", "default"))
 def sparse_to_dense(indices: Any, shape: Any, values: Any, default: Any) -> Any:
-    """Spells SparseToDense as a scatter into a tensor of the default value."""
+    """Rewrites SparseToDense as a scatter into a tensor of the default value."""
     if values.shape is None:
         return None
     rank = shape.shape[0]
@@ -55,14 +55,14 @@ def sparse_to_dense(indices: Any, shape: Any, values: Any, default: Any) -> Any:
 
 @rule(op.SparseTensorDenseAdd("indices", "values", _SHAPE, "dense"))
 def add_sparse_to_dense(indices: Any, values: Any, shape: Any, dense: Any) -> Any:
-    """Spells SparseTensorDenseAdd as a scatter that adds."""
+    """Rewrites SparseTensorDenseAdd as a scatter that adds."""
     places = op.Reshape(indices, op.Pack(op.Size(values), shape.shape[0]))
     return op.TensorScatterAdd(dense, places, values)
 
 
 @rule(op.SparseTensorDenseMatMul("indices", "values", "shape", "dense", T=is_real))
 def sparse_product(root: Node, indices: Any, values: Any, shape: Any, dense: Any) -> Any:
-    """Spells the product with a sparse matrix as sums of the weighted rows of the dense one."""
+    """Rewrites the product with a sparse matrix as sums of the weighted rows of the dense one."""
     row_axis = 1 if root.attrs["adjoint_a"] else 0
     if root.attrs["adjoint_b"]:
         dense = op.Transpose(dense, [1, 0])
@@ -73,7 +73,7 @@ def sparse_product(root: Node, indices: Any, values: Any, shape: Any, dense: Any
 
 @rule(op.SparseReshape("indices", _SHAPE, capture("wanted", _has_fixed_length)))
 def reshape_sparse(indices: Any, shape: Any, wanted: Any) -> Any:
-    """Spells SparseReshape as arithmetic on each element's row-major index."""
+    """Rewrites SparseReshape as arithmetic on each element's row-major index."""
     is_open = op.Less(wanted, 0)
     known_size = op.Maximum(op.Prod(where(is_open, 1, wanted), 0), 1)
     new_shape = where(is_open, op.FloorDiv(op.Prod(shape, 0), known_size), wanted)
@@ -88,14 +88,14 @@ def reshape_sparse(indices: Any, shape: Any, wanted: Any) -> Any:
 
 @rule(op.SparseReorder("indices", "values", _SHAPE))
 def reorder_sparse(indices: Any, values: Any, shape: Any) -> Any:
-    """Spells SparseReorder as a sort by each element's row-major index."""
+    """Rewrites SparseReorder as a sort by each element's row-major index."""
     order = ascending_order(flat_index(unstack(indices, shape.shape[0], axis=1), shape))
     return take(indices, order), take(values, order)
 
 
 @rule(op.SparseFillEmptyRows("indices", "values", "shape", "default"))
 def fill_empty_rows(indices: Any, values: Any, shape: Any, default: Any) -> Any:
-    """Spells SparseFillEmptyRows as one more element for each empty row, and a sort by row."""
+    """Rewrites SparseFillEmptyRows as one more element for each empty row, and a sort by row."""
     count = op.Size(values)
     rows = as_int(take(indices, 0, 1))
     is_empty = op.Equal(Groups(rows, item(shape, 0)).sizes, 0)
@@ -113,7 +113,7 @@ def fill_empty_rows(indices: Any, values: Any, shape: Any, default: Any) -> Any:
 
 @rule(op.CTCGreedyDecoder("logits", "lengths"))
 def decode_greedily(root: Node, logits: Any, lengths: Any) -> Any:
-    """Spells CTCGreedyDecoder as the best class at each time, without the blanks and repeats."""
+    """Rewrites CTCGreedyDecoder as the best class at each time, without the blanks and repeats."""
     logits = op.Transpose(logits, [1, 0, 2])
     times = indices_below(size(logits, 1))
     is_in_sequence = op.Less(times, column(lengths))

@@ -81,7 +81,7 @@ def _users(table: Node) -> list[Node]:
 
 @rule(op(*LOOKUPS)("handle", "keys", "default"))
 def look_up_by_bisection(handle: Tensor, keys: Any, default: Any) -> Any:
-    """Spells a lookup of integers as a binary search, with one gather for each bit of a row."""
+    """Rewrites a lookup of integers as a binary search, with one gather for each bit of a row."""
     rows = rows_of(handle)
     if rows is None or not keys.dtype.is_integer:
         return None
@@ -105,7 +105,7 @@ def looks_up_strings(lookup: Node) -> bool:
 
 @graph_pass(LOOKUPS)
 def look_up_rows(graph: Graph) -> int:
-    """Spells a lookup of strings as one of int64 row numbers, and a gather of the values.
+    """Rewrites a lookup of strings as one of int64 row numbers, and a gather of the values.
 
     Each gets a table beside it that is named after its keys, since LiteRT takes tables of the same
     name for one, and cannot pass a table into a loop.
@@ -146,7 +146,7 @@ def table_size(handle: Tensor) -> Any:
 
 @rule(op(*_IMPORTS)("handle", "keys", "values"))
 def drop_unread_table(handle: Tensor) -> Any:
-    """Removes the filling of a table that nothing reads any more."""
+    """Removes the initializer of a lookup table that no node reads any more."""
     table = walks.origin(handle).node
     if table.op not in _IMMUTABLE_TABLES:
         return None

@@ -32,7 +32,7 @@ _READS = frozenset(
 
 @graph_pass(["TensorArrayV3"])
 def arrays_as_lists(graph: Graph) -> int:
-    """Turns each TensorArray whose reads follow its writes by their flow into a TensorList."""
+    """Turns each TensorArray into a TensorList, if its flow orders its reads after its writes."""
     flows = [Tensor(array, 1) for array in graph.find(op="TensorArrayV3")]
     families = find_families(graph.library.main, flows, _states_of)
     convertible = [family for family in families if _is_convertible(family)]

@@ -30,7 +30,7 @@ def _is_sign_bit(mask: Array) -> bool:
 
 @rule(op.BitwiseAnd(op.Bitcast("x", T="float32", type="int32"), const(where=_is_sign_bit)))
 def sign_bit_by_comparing(x: Any) -> Any:
-    """Spells the sign bit of a float, which Keras's argmax reads. A NaN counts as positive."""
+    """Rewrites the sign bit of a float, which Keras's argmax reads. A NaN counts as positive."""
     # Only its reciprocal tells -0 from 0.
     is_negative = op.LogicalOr(op.Less(x, 0), op.Less(op.Reciprocal(x), 0))
     return where(is_negative, _SIGN_BIT, np.int32(0))
@@ -38,7 +38,7 @@ def sign_bit_by_comparing(x: Any) -> Any:
 
 @rule(op(*_OPERATIONS)("x", "y"))
 def bitwise_by_digits(root: Node, x: Any, y: Any) -> Any:
-    """Spells And, Or and Xor as a lookup in a table, for each pair of hexadecimal digits."""
+    """Rewrites bitwise And, Or and Xor as a table lookup for each pair of hexadecimal digits."""
     dtype = dtype_of(x)
     wide = _signed_dtype_for(dtype)
     digits = np.arange(_BASE, dtype=wide)
@@ -62,7 +62,7 @@ def bitwise_by_digits(root: Node, x: Any, y: Any) -> Any:
 
 @rule(op.LeftShift("x", "distance"))
 def shift_left(x: Any, distance: Any) -> Any:
-    """Spells LeftShift as a product with a power of two, which overflows in the same way."""
+    """Rewrites LeftShift as a product with a power of two, which overflows in the same way."""
     dtype = dtype_of(x)
     wide = _signed_dtype_for(dtype)
     return cast(cast(x, wide) * _power_of_two(distance, dtype), dtype)
@@ -70,7 +70,7 @@ def shift_left(x: Any, distance: Any) -> Any:
 
 @rule(op.RightShift("x", "distance", T=lambda dtype: dtype != "uint64"))
 def shift_right(x: Any, distance: Any) -> Any:
-    """Spells RightShift as a division by a power of two."""
+    """Rewrites RightShift as a division by a power of two."""
     dtype = dtype_of(x)
     x = cast(x, _signed_dtype_for(dtype))
     power = _power_of_two(distance, dtype)

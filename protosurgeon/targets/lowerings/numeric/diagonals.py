@@ -72,7 +72,7 @@ def _merge_last_axes(x: Any, count: int) -> Any:
     | op("MatrixDiagPartV2", "MatrixDiagPartV3")("x", const("k"), "padding")
 )
 def read_diagonals(root: Node, x: Any, k: Array | None, padding: Any) -> Any:
-    """Spells MatrixDiagPart as a gather from the flattened matrices."""
+    """Rewrites MatrixDiagPart as a gather from the flattened matrices."""
     band = _Band.of(root, k)
     rows = size(x, -2)
     columns = size(x, -1)
@@ -95,7 +95,7 @@ def read_diagonals(root: Node, x: Any, k: Array | None, padding: Any) -> Any:
     | op("MatrixSetDiagV2", "MatrixSetDiagV3")("x", "packed", const("k"))
 )
 def set_diagonals(root: Node, x: Any, packed: Any, k: Array | None) -> Any:
-    """Spells MatrixSetDiag as a choice between the matrix and the gathered diagonals."""
+    """Rewrites MatrixSetDiag as a Select between the matrix and the gathered diagonals."""
     return _unpack(_Band.of(root, k), packed, size(x, -2), size(x, -1), x)
 
 
@@ -106,7 +106,7 @@ def set_diagonals(root: Node, x: Any, packed: Any, k: Array | None) -> Any:
 def matrix_of_diagonals(
     root: Node, packed: Any, k: Array | None, rows: Any, columns: Any, padding: Any
 ) -> Any:
-    """Spells MatrixDiag as a choice between the padding and the gathered diagonals."""
+    """Rewrites MatrixDiag as a Select between the padding and the gathered diagonals."""
     band = _Band.of(root, k)
     longest = size(packed, -1)
     if k is None:
@@ -139,7 +139,7 @@ def _zero_like(x: Any) -> Any:
 
 @rule(op.Diag("x"))
 def tensor_of_diagonal(x: Any) -> Any:
-    """Spells Diag as a diagonal matrix of all the elements, reshaped."""
+    """Rewrites Diag as a diagonal matrix of all the elements, reshaped."""
     indices = indices_below(op.Size(x))
     matrix = where(op.Equal(column(indices), indices), flatten(x), _zero_like(x))
     return op.Reshape(matrix, concat(op.Shape(x), op.Shape(x)))
@@ -147,7 +147,7 @@ def tensor_of_diagonal(x: Any) -> Any:
 
 @rule(op.DiagPart("x"))
 def diagonal_of_tensor(x: Any) -> Any:
-    """Spells DiagPart as a gather from the flattened tensor."""
+    """Rewrites DiagPart as a gather from the flattened tensor."""
     if x.shape is None:
         return None
     shape = head(op.Shape(x), len(x.shape) // 2)

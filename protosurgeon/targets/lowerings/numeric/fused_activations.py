@@ -1,4 +1,4 @@
-"""Spells GELU and hard swish in the one way that LiteRT's converter fuses into a builtin.
+"""Rewrites GELU and hard swish in the one way that LiteRT's converter fuses into a builtin.
 
 Both are a product of x and a gate of x. Models differ in where they put the constant factors.
 """
@@ -150,7 +150,7 @@ def _scaled(activation: Any, factor: float) -> Any:
 
 @rule(op(*_SCALING_OPS)(..., T="float32"))
 def fusable_gelu(root: Node) -> Any:
-    """Spells a multiple of GELU as (x * 0.5) * (erf(x * sqrt(0.5)) + 1), and a factor."""
+    """Rewrites a multiple of GELU as (x * 0.5) * (erf(x * sqrt(0.5)) + 1), and a factor."""
     multiple = _multiple_at(root)
     found = _read_gelu(multiple.base.node) if multiple else None
     if multiple is None or found is None:
@@ -162,7 +162,7 @@ def fusable_gelu(root: Node) -> Any:
 
 @rule(op(*_SCALING_OPS)(..., T="float32"))
 def fusable_hard_swish(root: Node) -> Any:
-    """Spells a multiple of hard swish as x * (relu6(x + 3) * (1 / 6)), and a factor."""
+    """Rewrites a multiple of hard swish as x * (relu6(x + 3) * (1 / 6)), and a factor."""
     multiple = _multiple_at(root)
     found = _read(multiple.base.node, "Relu6") if multiple else None
     if multiple is None or found is None:

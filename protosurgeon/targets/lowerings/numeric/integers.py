@@ -21,31 +21,31 @@ def _is_signed(dtype: DType) -> bool:
 
 @rule(op.Abs("x", T=_is_signed))
 def magnitude(x: Any) -> Any:
-    """Spells Abs as a Maximum."""
+    """Rewrites Abs as a Maximum."""
     return op.Maximum(x, -x)
 
 
 @rule(op.Sign("x", T=_is_signed))
 def sign(x: Any) -> Any:
-    """Spells Sign as a clamp."""
+    """Rewrites Sign as a clamp."""
     return clamp(x, -1, 1)
 
 
 @rule(op.Invert("x", T=_is_signed))
 def complement(x: Any) -> Any:
-    """Spells Invert as a subtraction, which flips every bit in two's complement."""
+    """Rewrites Invert as a subtraction, which flips every bit in two's complement."""
     return -1 - x
 
 
 @rule(op.Relu6("x"))
 def relu6_by_clamping(x: Any) -> Any:
-    """Spells Relu6 as a clamp."""
+    """Rewrites Relu6 as a clamp."""
     return clamp(x, 0, 6)
 
 
 @rule(op("ArgMax", "ArgMin")("x", "axis", T="int64"))
 def index_of_extreme(root: Node, x: Any, axis: Any) -> Any:
-    """Spells ArgMax or ArgMin as the first place that holds the extreme."""
+    """Rewrites ArgMax or ArgMin as a search for the first index of the maximum or minimum."""
     reduce = op.Max if root.op == "ArgMax" else op.Min
     is_extreme = op.Equal(x, reduce(x, axis, keep_dims=True))
     return op.ArgMax(as_int(is_extreme), axis, output_type=root.attrs["output_type"])
@@ -59,7 +59,7 @@ def truncating_division(x: Any, y: Any) -> Any:
 
 @rule(op.FloorDiv("x", "y", T="int64"))
 def long_division(x: Any, y: Any) -> Any:
-    """Spells FloorDiv exactly, as an estimate in float32 that products of integers correct."""
+    """Rewrites FloorDiv exactly, as an estimate in float32 that products of integers correct."""
     divisor = as_float(y)
     estimate = clamp(as_float(x) / divisor, -_LARGEST_FLOAT_IN_INT64, _LARGEST_FLOAT_IN_INT64)
     quotient = cast(estimate, "int64")

@@ -41,20 +41,20 @@ def _is_small(matrices: Tensor) -> bool:
 
 @rule(op.MatrixInverse(capture("matrices", _is_small)))
 def invert_by_elimination(root: Node, matrices: Any) -> Any:
-    """Spells MatrixInverse as a solution for the identity matrix."""
+    """Rewrites MatrixInverse as solving a linear system for the identity matrix."""
     identity = op.ZerosLike(matrices) + np.eye(_order(matrices))
     return _eliminate(matrices, identity, root.attrs["adjoint"]).solution
 
 
 @rule(op.MatrixSolve(capture("matrices", _is_small), "right_sides"))
 def solve_by_elimination(root: Node, matrices: Any, right_sides: Any) -> Any:
-    """Spells MatrixSolve as a Gauss-Jordan elimination."""
+    """Rewrites MatrixSolve as a Gauss-Jordan elimination."""
     return _eliminate(matrices, right_sides, root.attrs["adjoint"]).solution
 
 
 @rule(op.MatrixDeterminant(capture("matrices", _is_small)))
 def determinant_by_elimination(matrices: Any) -> Any:
-    """Spells MatrixDeterminant as the product of the pivots."""
+    """Rewrites MatrixDeterminant as the product of the pivots."""
     return _eliminate(matrices, matrices, transpose=False).determinant
 
 

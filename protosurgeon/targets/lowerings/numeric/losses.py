@@ -27,19 +27,19 @@ from protosurgeon.targets.lowerings.expressions import (
 
 @rule(op.L2Loss("x"))
 def l2_loss(x: Any) -> Any:
-    """Spells L2Loss as half the sum of squares."""
+    """Rewrites L2Loss as half the sum of squares."""
     return op.Sum(flatten(x * x * 0.5), 0)
 
 
 @rule(op.EuclideanNorm("x", "axes", T=lambda dtype: dtype.is_float))
 def euclidean_norm(root: Node, x: Any, axes: Any) -> Any:
-    """Spells EuclideanNorm as the root of a sum of squares."""
+    """Rewrites EuclideanNorm as the root of a sum of squares."""
     return op.Sqrt(op.Sum(x * x, axes, keep_dims=root.attrs["keep_dims"]))
 
 
 @rule(op.SoftmaxCrossEntropyWithLogits("logits", "labels"))
 def cross_entropy(logits: Any, labels: Any) -> Any:
-    """Spells the cross-entropy and its gradient without the logarithm of a probability."""
+    """Rewrites softmax cross-entropy and its gradient as numerically stable basic ops."""
     logits += op.ZerosLike(labels)  # Either may broadcast.
     loss = op.Sum(labels * _surprisals(logits), 1)
     return loss, op.Softmax(logits) - labels
@@ -47,7 +47,7 @@ def cross_entropy(logits: Any, labels: Any) -> Any:
 
 @rule(op.SparseSoftmaxCrossEntropyWithLogits("logits", "labels"))
 def sparse_cross_entropy(logits: Any, labels: Any) -> Any:
-    """Spells the cross-entropy of class numbers, and its gradient."""
+    """Rewrites sparse softmax cross-entropy and its gradient as basic ops."""
     is_label = _is_class(labels, logits)
     loss = op.Sum(where(is_label, _surprisals(logits), 0), 1)
     return loss, op.Softmax(logits) - cast(is_label, dtype_of(logits))
@@ -65,7 +65,7 @@ def _is_class(labels: Any, scores: Any) -> Any:
 
 @rule(op.InTopK("scores", "targets") | op.InTopKV2("scores", "targets", "k"))
 def in_top_k(root: Node, scores: Any, targets: Any, k: Any) -> Any:
-    """Counts the scores above the target's. A row with a NaN or an infinity has no top k."""
+    """Rewrites InTopK as a count of the higher scores. A row with NaN or infinity gives False."""
     own = op.Sum(where(_is_class(targets, scores), scores, 0), 1, keep_dims=True)
     better = count_true(op.Greater(scores, own), 1)
     is_in_top = op.Less(better, root.attrs["k"] if k is None else as_int(k))
@@ -75,7 +75,7 @@ def in_top_k(root: Node, scores: Any, targets: Any, k: Any) -> Any:
 
 @rule(op.Cumprod("x", const("along"), T=is_real))
 def cumulative_product(root: Node, x: Any, along: Array) -> Any:
-    """Spells Cumprod as products over spans that double, or as one masked product if it is open."""
+    """Rewrites Cumprod as a parallel scan, or as a masked product if the length is dynamic."""
     if not x.shape:
         return None
     axis = int(along) % len(x.shape)

@@ -18,7 +18,7 @@ _BERNOULLI_NUMBERS = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 1
 
 @rule(op.Lgamma("given"))
 def log_gamma(given: Any) -> Any:
-    """Spells Lgamma with Stirling's series, and with the reflection formula below zero."""
+    """Computes Lgamma with Stirling's series, and with the reflection formula below zero."""
     x = cast(given, wide_float(given))
     magnitude = op.Abs(x)
     far = magnitude + _STEPS
@@ -36,7 +36,7 @@ def log_gamma(given: Any) -> Any:
 
 @rule(op.Digamma("given"))
 def digamma(given: Any) -> Any:
-    """Spells Digamma with its series, and with the reflection formula below zero."""
+    """Computes Digamma with its asymptotic series, and with the reflection formula below zero."""
     x = cast(given, wide_float(given))
     is_reflected = op.LessEqual(x, 0)
     positive = where(is_reflected, 1 - x, x)
@@ -56,7 +56,7 @@ def digamma(given: Any) -> Any:
 
 @rule(op.Zeta("x", "q"))
 def hurwitz_zeta(x: Any, q: Any) -> Any:
-    """Spells Zeta as its first terms and the Euler-Maclaurin formula for the others."""
+    """Rewrites Zeta as its first terms and the Euler-Maclaurin formula for the others."""
     far = q + (_STEPS + 1)
     power = op.Pow(far, -x)
     result = power * far / (x - 1) + power * 0.5

@@ -15,25 +15,25 @@ _HUGE = 1e9
 
 @rule(op.Tan("x", T=is_real))
 def tangent(x: Any) -> Any:
-    """Spells Tan as a quotient."""
+    """Rewrites Tan as a quotient."""
     return op.Sin(x) / op.Cos(x)
 
 
 @rule(op.Atan("x", T=is_real))
 def arctangent(x: Any) -> Any:
-    """Spells Atan as an Atan2 whose operands have one shape."""
+    """Rewrites Atan as an Atan2 whose operands have one shape."""
     return op.Atan2(x, op.OnesLike(x))
 
 
 @rule(op.Asin("x", T=is_real))
 def arcsine(x: Any) -> Any:
-    """Spells Asin as the angle of a point on the unit circle."""
+    """Rewrites Asin as the angle of a point on the unit circle."""
     return op.Atan2(x, _other_coordinate(x))
 
 
 @rule(op.Acos("x", T=is_real))
 def arccosine(x: Any) -> Any:
-    """Spells Acos as the angle of a point on the unit circle."""
+    """Rewrites Acos as the angle of a point on the unit circle."""
     return op.Atan2(_other_coordinate(x), x)
 
 
@@ -43,14 +43,14 @@ def _other_coordinate(x: Any) -> Any:
 
 @rule(op.Cosh("x", T=is_real))
 def hyperbolic_cosine(x: Any) -> Any:
-    """Spells Cosh with the exponential of half of x, which overflows only where Cosh does."""
+    """Computes Cosh from exp(x / 2), which overflows only where Cosh does."""
     root = op.Exp(op.Abs(x) * 0.5)
     return root * 0.5 * root + op.Exp(-op.Abs(x)) * 0.5
 
 
 @rule(op.Sinh("x", T=is_real))
 def hyperbolic_sine(x: Any) -> Any:
-    """Spells Sinh with Expm1, which is accurate near zero."""
+    """Computes Sinh with Expm1, which is accurate near zero."""
     return op.Sign(x) * op.Cosh(x) * _hyperbolic_tangent(op.Abs(x))
 
 
@@ -61,7 +61,7 @@ def _hyperbolic_tangent(magnitude: Any) -> Any:
 
 @rule(op.Asinh("x", T=is_real))
 def inverse_hyperbolic_sine(x: Any) -> Any:
-    """Spells Asinh with Log1p, which is accurate near zero."""
+    """Computes Asinh with Log1p, which is accurate near zero."""
     magnitude = op.Abs(x)
     square = magnitude * magnitude
     usual = op.Log1p(magnitude + square / (op.Sqrt(square + 1) + 1))
@@ -70,7 +70,7 @@ def inverse_hyperbolic_sine(x: Any) -> Any:
 
 @rule(op.Acosh("x", T=is_real))
 def inverse_hyperbolic_cosine(x: Any) -> Any:
-    """Spells Acosh with Log1p, which is accurate near 1."""
+    """Computes Acosh with Log1p, which is accurate near 1."""
     usual = op.Log1p(x - 1 + op.Sqrt(x - 1) * op.Sqrt(x + 1))
     return where(op.Greater(x, _HUGE), _log_of_twice(x), usual)
 
@@ -81,5 +81,5 @@ def _log_of_twice(x: Any) -> Any:
 
 @rule(op.Atanh("x", T=is_real))
 def inverse_hyperbolic_tangent(x: Any) -> Any:
-    """Spells Atanh with Log1p, which is accurate near zero."""
+    """Computes Atanh with Log1p, which is accurate near zero."""
     return (op.Log1p(x) - op.Log1p(-x)) * 0.5

@@ -28,7 +28,7 @@ _LEAST_ENERGY = 1e-12
 
 @rule(op.AudioSpectrogram("samples"))
 def spectrogram(root: Node, samples: Any) -> Any:
-    """Spells AudioSpectrogram as the RFFT of frames under a periodic Hann window."""
+    """Rewrites AudioSpectrogram as the RFFT of frames under a periodic Hann window."""
     width = root.attrs["window_size"]
     stride = root.attrs["stride"]
     fft_length = 2 ** (width - 1).bit_length()
@@ -44,7 +44,7 @@ def spectrogram(root: Node, samples: Any) -> Any:
 
 @rule(op.Mfcc("power", "sample_rate"))
 def mel_cepstrum(root: Node, power: Any, sample_rate: Any) -> Any:
-    """Spells Mfcc as a product with a filter bank, a logarithm and a cosine transform."""
+    """Rewrites Mfcc as a product with a filter bank, a logarithm and a cosine transform."""
     channels = root.attrs["filterbank_channel_count"]
     coefficients = root.attrs["dct_coefficient_count"]
     bins = size(power, 2)

@@ -30,7 +30,7 @@ def _versions(name: str) -> list[str]:
 
 @rule(op(*_versions("FFT"), *_versions("IFFT"))("x"))
 def complex_transform(root: Node, x: Tensor) -> Any:
-    """Spells FFT and IFFT, over axes of fixed length."""
+    """Rewrites FFT and IFFT over axes of static length as ops on real tensors."""
     if x.shape is None:
         return None
     axis_count = int(root.op[-2]) if root.op.endswith("D") else 1
@@ -44,7 +44,7 @@ def complex_transform(root: Node, x: Tensor) -> Any:
 
 @rule(op(*_versions("RFFT"))("x", const("fft_length")))
 def real_transform(root: Node, x: Tensor, fft_length: Array) -> Any:
-    """Spells RFFT as the first half of the transform of a signal without an imaginary part."""
+    """Rewrites RFFT as the first half of the transform of a signal without an imaginary part."""
     lengths = fft_length.tolist()
     if x.shape is None or not _are_feasible(lengths):
         return None
@@ -59,7 +59,7 @@ def real_transform(root: Node, x: Tensor, fft_length: Array) -> Any:
 
 @rule(op(*_versions("IRFFT"))("x", const("fft_length")))
 def inverse_real_transform(x: Tensor, fft_length: Array) -> Any:
-    """Spells IRFFT as the real part of an inverse transform, in which mirrored bins count twice."""
+    """Rewrites IRFFT as the real part of an inverse FFT, in which mirrored bins count twice."""
     lengths = fft_length.tolist()
     if x.shape is None or not _are_feasible(lengths):
         return None

@@ -85,7 +85,7 @@ def is_on_complex(node: Node) -> bool:
 
 @rule(op("Real", "Imag")("x"))
 def part_of_pair(root: Node, x: Tensor) -> Any:
-    """Reads a part straight from the Complex that joins it, or from a constant."""
+    """Replaces Real or Imag by the matching input of the Complex before it, or by a constant."""
     index = 0 if root.op == "Real" else 1
     producer = x.node
     if producer.op == "IdentityN":
@@ -104,7 +104,7 @@ def part_of_pair(root: Node, x: Tensor) -> Any:
 
 @rule(op(*_LINEAR_OPS)(..., where=is_on_complex))
 def apply_to_each_part(root: Node) -> Any:
-    """Spells an op that adds or moves complex numbers as the same op on each part."""
+    """Applies an op that adds or moves complex numbers to the real and imaginary parts."""
     if root.op == "Identity" and root.is_exposed:
         return None
     attrs = {
@@ -129,7 +129,7 @@ def measure_real_part(root: Node, x: Tensor) -> Any:
 
 @rule(op.Cast("x", where=is_on_complex))
 def cast_parts(root: Node, x: Tensor) -> Any:
-    """Spells a cast to or from a complex dtype. One to a real dtype drops the imaginary part."""
+    """Rewrites a cast to or from a complex dtype by parts. A cast to real keeps the real part."""
     dtype = root.attrs["DstT"]
     if dtype == "bool":
         return None
@@ -141,7 +141,7 @@ def cast_parts(root: Node, x: Tensor) -> Any:
 
 @rule(op("Mul", "RealDiv", "Div")("x", "y", where=is_on_complex))
 def multiply_pairs(root: Node, x: Tensor, y: Tensor) -> Any:
-    """Spells a complex product or quotient."""
+    """Rewrites a complex product or quotient as ops on the real and imaginary parts."""
     if root.op == "Mul":
         return Pair.of(x).times(Pair.of(y)).joined(dtype_of(x))
     unit, scale = Pair.of(y).scaled_down()
@@ -152,7 +152,7 @@ def multiply_pairs(root: Node, x: Tensor, y: Tensor) -> Any:
 
 @rule(op(*_PRODUCTS)("x", "y", where=is_on_complex))
 def multiply_matrices_of_pairs(root: Node, x: Tensor, y: Tensor) -> Any:
-    """Spells a product of complex matrices as four real ones."""
+    """Rewrites a product of complex matrices as four real ones."""
     flags = ("transpose_a", "transpose_b") if root.op == "MatMul" else ("adj_x", "adj_y")
     attrs = {name: root.attrs[name] for name in flags}
     left = Pair.of(x).conjugate() if attrs.get("adj_x") else Pair.of(x)
@@ -162,7 +162,7 @@ def multiply_matrices_of_pairs(root: Node, x: Tensor, y: Tensor) -> Any:
 
 @rule(op("ComplexAbs", "Angle", "Conj", "Square", "Exp")("x", where=is_on_complex))
 def function_of_pair(root: Node, x: Tensor) -> Any:
-    """Spells a function of one complex number."""
+    """Rewrites ComplexAbs, Angle, Conj, Square and Exp as ops on the real and imaginary parts."""
     pair = Pair.of(x)
     if root.op == "ComplexAbs":
         unit, scale = pair.scaled_down()

@@ -56,14 +56,14 @@ class _Color(NamedTuple):
 
 @rule(op.RGBToHSV("rgb"))
 def rgb_to_hsv(rgb: Any) -> Any:
-    """Spells RGBToHSV by its formula."""
+    """Rewrites RGBToHSV as elementwise ops."""
     color = _Color.of(rgb)
     return op.Pack(color.hue, color.saturation, color.value, axis=-1)
 
 
 @rule(op.HSVToRGB("hsv"))
 def hsv_to_rgb(hsv: Any) -> Any:
-    """Spells HSVToRGB by its formula, in which a hue outside the circle does not wrap."""
+    """Rewrites HSVToRGB as elementwise ops. A hue outside [0, 1] does not wrap around."""
     hue, saturation, value = unstack(hsv, 3, axis=-1)
     sector = hue * _SECTORS
     red = op.Abs(sector - 3) - 1
@@ -75,7 +75,7 @@ def hsv_to_rgb(hsv: Any) -> Any:
 
 @rule(op.AdjustHue("rgb", "delta"))
 def adjust_hue(rgb: Any, delta: Any) -> Any:
-    """Spells AdjustHue as a rotation of the hue."""
+    """Rewrites AdjustHue as a rotation of the hue."""
     color = _Color.of(as_float(rgb))
     hue = color.hue + delta
     return cast(color._replace(hue=hue - op.Floor(hue)).to_rgb(), dtype_of(rgb))
@@ -83,7 +83,7 @@ def adjust_hue(rgb: Any, delta: Any) -> Any:
 
 @rule(op.AdjustSaturation("rgb", "factor"))
 def adjust_saturation(rgb: Any, factor: Any) -> Any:
-    """Spells AdjustSaturation as a new chroma."""
+    """Rewrites AdjustSaturation as a scaling of the chroma."""
     color = _Color.of(as_float(rgb))
     chroma = clamp(color.saturation * factor, 0, 1) * color.value
     return cast(color._replace(chroma=chroma).to_rgb(), dtype_of(rgb))
@@ -91,7 +91,7 @@ def adjust_saturation(rgb: Any, factor: Any) -> Any:
 
 @rule(op.AdjustContrastv2("images", "factor"))
 def adjust_contrast(images: Any, factor: Any) -> Any:
-    """Spells AdjustContrastv2 as a scaling about each channel's mean."""
+    """Rewrites AdjustContrastv2 as a scaling about each channel's mean."""
     x = as_float(images)
     mean = op.Mean(x, [-3, -2], keep_dims=True)
     return cast((x - mean) * factor + mean, dtype_of(images))

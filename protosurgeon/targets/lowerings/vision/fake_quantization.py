@@ -42,7 +42,7 @@ def _nudged_range(node: Node) -> _Range:
 
 @rule(_FAKE_QUANT)
 def fake_quantize(root: Node, x: Any) -> Any:
-    """Spells FakeQuant in the very steps of TensorFlow's kernels, so that ties fall alike."""
+    """Rewrites FakeQuant as the same steps as TensorFlow's kernels, so that ties round alike."""
     low, high, scale, inverse_scale = _nudged_range(root)
     levels_below_zero = op.Floor(-low * inverse_scale + 0.5)
     shifted = clamp(x, low, high) - low

@@ -69,7 +69,7 @@ def _piecewise(distance: Any, near: Any, far: Any) -> Any:
 
 @rule(op.ResizeBicubic("images", "new_size"))
 def resize_bicubic(root: Node, images: Any, new_size: Any) -> Any:
-    """Spells ResizeBicubic as a blend of four pixels along each axis."""
+    """Rewrites ResizeBicubic as a blend of four pixels along each axis."""
     has_half_pixels = root.attrs["half_pixel_centers"]
     offsets = np.arange(-1, 3, dtype=np.float32)
     x = as_float(images)
@@ -93,7 +93,7 @@ def resize_bicubic(root: Node, images: Any, new_size: Any) -> Any:
 
 @rule(op.ResizeArea("images", "new_size"))
 def resize_area(root: Node, images: Any, new_size: Any) -> Any:
-    """Spells ResizeArea as a blend of the old pixels, by how much of each a new one covers."""
+    """Rewrites ResizeArea as a blend of the old pixels, by how much of each a new one covers."""
     x = as_float(images)
     for axis in _SPATIAL_AXES:
         new = as_float(item(new_size, axis - 1))
@@ -152,7 +152,7 @@ _KERNELS = {
 
 @rule(op.ScaleAndTranslate("images", "new_size", "scales", "shifts"))
 def scale_and_translate(root: Node, images: Any, new_size: Any, scales: Any, shifts: Any) -> Any:
-    """Spells ScaleAndTranslate as a blend under its kernel, which antialiasing widens."""
+    """Rewrites ScaleAndTranslate as a blend under its kernel, which antialiasing widens."""
     kernel = _KERNELS.get(root.attrs["kernel_type"].lower())
     if kernel is None:
         return None

@@ -54,7 +54,7 @@ class _Pixels:
 def crop_by_gathering(
     root: Node, images: Any, boxes: Any, image_numbers: Any, crop_size: Any
 ) -> Any:
-    """Spells CropAndResize as gathers of the pixels around each point of each box."""
+    """Rewrites CropAndResize as gathers of the pixels around each point of each box."""
     pixels = _Pixels(images, image_numbers)
     y1, x1, y2, x2 = unstack(boxes, 4, axis=1)
     y = op.ExpandDims(_crop_points(y1, y2, pixels.last_y, item(crop_size, 0)), 2)
@@ -86,7 +86,7 @@ def _crop_points(start: Any, end: Any, last_pixel: Any, count: Any) -> Any:
 def transform_by_gathering(
     root: Node, images: Any, transforms: Any, new_size: Any, fill: Any
 ) -> Any:
-    """Spells a projective transform as gathers of the pixels around each projected point."""
+    """Rewrites a projective transform as gathers of the pixels around each projected point."""
     dtype = dtype_of(images)
     fill = 0.0 if fill is None else as_float(cast(fill, dtype))
     pixels = _Pixels(images, indices_below(size(images, 0)))

@@ -42,7 +42,7 @@ _INPUTS = ("boxes", "scores", "limit", "max_overlap", "min_score")
     | op.NonMaxSuppressionV2("boxes", "scores", "limit", "max_overlap")
 )
 def suppress_at_any_score(root: Node, boxes: Any, scores: Any, limit: Any, max_overlap: Any) -> Any:
-    """Replaces the first two versions by the third, with the lowest threshold for scores."""
+    """Replaces NonMaxSuppression and its V2 by V3, with the lowest possible score threshold."""
     if max_overlap is None:
         max_overlap = root.attrs["iou_threshold"]
     return _suppress(boxes, scores, limit, max_overlap, _FLOAT32.min)
@@ -50,7 +50,7 @@ def suppress_at_any_score(root: Node, boxes: Any, scores: Any, limit: Any, max_o
 
 @rule(op.NonMaxSuppressionV4(*_INPUTS) | op.NonMaxSuppressionV5(*_INPUTS, 0))
 def suppress_and_count(root: Node) -> Any:
-    """Replaces the fourth version, and the fifth where it is not soft, by the third."""
+    """Replaces NonMaxSuppressionV4, and V5 without soft suppression, by NonMaxSuppressionV3."""
     boxes, scores, limit, max_overlap, min_score = root.inputs[: len(_INPUTS)]
     selected = _suppress(boxes, scores, limit, max_overlap, min_score)
     results = [selected]
@@ -95,7 +95,7 @@ def _ranked(boxes: Any, scores: Any, min_score: Any) -> tuple[Any, Any, Any]:
 def suppress_without_threshold(
     boxes: Any, scores: Any, limit: Any, max_overlap: Any, min_score: Any
 ) -> Any:
-    """Replaces the third version by the second, and drops the low scores from its result."""
+    """Replaces NonMaxSuppressionV3 by V2, and drops the low scores from its result."""
     boxes, order, ranks = _ranked(boxes, scores, min_score)
     selected = op.NonMaxSuppressionV2(boxes, ranks, limit, as_float(max_overlap))
     return head(take(order, selected), count_true(op.Greater(take(ranks, selected), 0), 0))
@@ -103,7 +103,7 @@ def suppress_without_threshold(
 
 @rule(op.NonMaxSuppressionV3(*_INPUTS))
 def suppress_by_rank(boxes: Any, scores: Any, limit: Any, max_overlap: Any, min_score: Any) -> Any:
-    """Fits the third version to LiteRT's kernel, which differs from TensorFlow's in four ways.
+    """Adapts NonMaxSuppressionV3 to LiteRT's kernel, which differs from TensorFlow's.
 
     It pads its result, takes equal scores in any order, suppresses at the threshold itself, and
     selects a box again and again if that does not overlap itself.
@@ -135,7 +135,7 @@ def _with_stand_ins(boxes: Any, max_overlap: Any) -> Any:
 
 @rule(op.NonMaxSuppressionV5(*_INPUTS, "sigma"))
 def suppress_softly(root: Node, sigma: Any) -> Any:
-    """Spells soft suppression as a loop that selects one box, and lowers its neighbors' scores."""
+    """Rewrites soft non-max suppression as a loop that picks a box and lowers nearby scores."""
     if constants.value_of(sigma) == 0:
         return None
     boxes, scores, limit, max_overlap, min_score = root.inputs[: len(_INPUTS)]
@@ -197,7 +197,7 @@ def _overlaps(boxes: Any, index: Any) -> Any:
 
 @rule(op.CombinedNonMaxSuppression("boxes", "scores", "limit", "total", ...))
 def suppress_each_class(root: Node, boxes: Any, scores: Any, limit: Any, total: Any) -> Any:
-    """Spells the combined op as one suppression for each image and class, and a top-k."""
+    """Rewrites CombinedNonMaxSuppression as a suppression for each image and class, and a top-k."""
     batch = size(scores, 0)
     box_count = size(scores, 1)
     class_count = size(scores, 2)

@@ -74,7 +74,7 @@ def _window_starts(length: Any, span: int, stride: int, padding: str) -> Any:
 
 @rule(op("ExtractImagePatches", "ExtractVolumePatches")("x"))
 def patches_by_gathering(root: Node, x: Any) -> Any:
-    """Spells the extraction of patches as one gather."""
+    """Rewrites the extraction of patches as one gather."""
     extents = root.attrs["ksizes"][1:-1]
     windows = _windows(root, x, extents, scalar(0, dtype_of(x)))
     depth = size(x, -1) * math.prod(extents)
@@ -83,7 +83,7 @@ def patches_by_gathering(root: Node, x: Any) -> Any:
 
 @rule(op.Dilation2D("x", "kernel", T=lambda dtype: dtype.is_float))
 def dilate_by_gathering(root: Node, x: Any, kernel: Any) -> Any:
-    """Spells a morphological dilation as the maximum of each window plus the kernel."""
+    """Rewrites a morphological dilation as the maximum of each window plus the kernel."""
     if not kernel.shape or None in kernel.shape[:2]:
         return None
     extents = kernel.shape[:2]
@@ -96,7 +96,7 @@ def dilate_by_gathering(root: Node, x: Any, kernel: Any) -> Any:
 
 @rule(op("MaxPool3D", "AvgPool3D")("x", data_format="NDHWC", T=is_real))
 def pool_in_two_steps(root: Node, x: Any) -> Any:
-    """Spells a 3-D pool as a 2-D pool of each slice, and another across the slices."""
+    """Rewrites a 3-D pool as a 2-D pool of each slice, and another across the slices."""
     pool = op(root.op.removesuffix("3D"))
     _, depth_extent, *extents, channel_extent = root.attrs["ksize"]
     _, depth_stride, *strides, channel_stride = root.attrs["strides"]

@@ -14,7 +14,7 @@ REFUSED = {
     "g_05": "tfl.gather",
     "histogram_fixed_width_rank1": "HistogramFixedWidth",
     "svd_rank3_2_3_3_noFull_noUv": "Svd",
-    "text_vectorization_litert": "StringLower.*Cut that off with --inputs",
+    "text_vectorization_litert": "StringLower.*Export only the part .* with --inputs",
 }
 
 
