@@ -6,9 +6,10 @@ takes more ops than the guide lists. The analyzer in TensorFlow's wheel finds no
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
-from protosurgeon.support.wording import count, listing
+from protosurgeon.support.terminal import shortened
+from protosurgeon.support.wording import listing
 from protosurgeon.targets.quantization.tflite.network import ABSENT, Network, Operator, Subgraph
 
 _WITH_CONSTANT_SETTINGS = {
@@ -37,18 +38,18 @@ _SLICED_RANKS = (3, 4)
 
 
 def notes(data: bytes) -> list[str]:
-    """Returns a sentence on open sizes, and one for each kind of op that would stay on the CPU."""
+    """Returns a sentence on open sizes, and one for each reason why ops would stay on the CPU."""
     main = Network.parse(data).main
-    groups = defaultdict(list)
+    by_reason = defaultdict(list)
     for operator in main.operators:
         if reason := _objection(operator):
-            groups[_name_of(operator), reason].append(operator)
+            by_reason[reason].append(operator)
     sentences = _notes_on_sizes(main)
-    for (op, reason), operators in groups.items():
-        sentences.append(
-            f"The GPU delegate leaves {op} to the CPU, as at '{operators[0].output.name}' "
-            f"({count(len(operators), 'op')}): {reason}."
-        )
+    for reason, operators in by_reason.items():
+        counts = Counter(_name_of(operator) for operator in operators)
+        ops = ", ".join(f"{times} {op}" for op, times in counts.items())
+        first = shortened(operators[0].output.name)
+        sentences.append(f"The GPU delegate {reason}: {ops}. The first is '{first}'.")
     return sentences
 
 
@@ -58,8 +59,8 @@ def _notes_on_sizes(main: Subgraph) -> list[str]:
         return [f"The GPU delegate needs fixed sizes. Give {names} an --input-shape."]
     if open_tensors := [tensor.name for tensor in main.tensors() if None in tensor.shape]:
         return [
-            f"The GPU delegate needs fixed sizes, and the shape of '{open_tensors[0]}' depends on "
-            "the data. Choose --outputs that come before that tensor."
+            f"The GPU delegate needs fixed sizes, and the shape of '{shortened(open_tensors[0])}' "
+            "depends on the data. Choose --outputs that come before that tensor."
         ]
     return []
 
@@ -71,19 +72,19 @@ def _name_of(operator: Operator) -> str:
 def _objection(operator: Operator) -> str | None:
     """Returns the reason why the delegate does not take an op, if it has one."""
     if operator.kind not in _OPS:
-        return "it lacks that op"
+        return "lacks some ops"
     computed = [one for one in operator.inputs if one.value is None and one is not ABSENT]
     for tensor in (*computed, *operator.outputs):
         if tensor.dtype not in _DTYPES:
-            return f"it does not compute in {tensor.dtype}"
+            return f"does not compute in {tensor.dtype}"
         if len(tensor.shape) > _MAX_RANK:
-            return f"it takes no rank above {_MAX_RANK}"
+            return f"takes no rank above {_MAX_RANK}"
     if operator.kind in _WITH_CONSTANT_SETTINGS and len(computed) > 1:
-        return "it needs constant sizes and axes"
+        return "needs constant sizes and axes"
     if operator.kind == "GATHER" and len(operator.inputs[1].shape) != 1:
-        return "it needs a vector of indices"
+        return "needs a vector of indices"
     if operator.kind in _SLICES and not _is_plain_slice(operator):
-        return "it slices only tensors of rank 3 or 4, and keeps their rank"
+        return "slices only from rank 3 or 4 to the same rank"
     return None
 
 

@@ -27,8 +27,7 @@ def test_a_plain_network_has_no_notes():
 
 def test_each_op_that_the_delegate_lacks_is_named_once():
     (note,) = notes_on(lambda x: tf.nn.lrn(convolution(tf.nn.lrn(x))))
-    assert "leaves LOCAL_RESPONSE_NORMALIZATION to the CPU" in note
-    assert "(2 ops)" in note
+    assert note.endswith("lacks some ops: 2 LOCAL_RESPONSE_NORMALIZATION. The first is 'LRN'.")
 
 
 def test_an_open_input_is_named():
@@ -47,7 +46,7 @@ def test_a_size_that_depends_on_the_data_is_named():
         (lambda x: tf.sin(tf.stack([x, x * x])), "no rank above 4"),
         (lambda x: tf.cast(x, tf.int64) * 3, "does not compute in int64"),
         (lambda x: tf.gather(x[0], [[0, 1], [2, 1]]), "a vector of indices"),
-        (lambda x: x[:, 1], "keeps their rank"),
+        (lambda x: x[:, 1], "to the same rank"),
     ],
 )
 def test_a_limit_of_an_op_that_it_has_is_named(compute, reason):
