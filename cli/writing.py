@@ -74,5 +74,9 @@ def _lines(model: Model, output: str) -> list[str]:
     lines = [printable(note) for note in model.notes]
     if model.verification is not None:
         lines.append(str(model.verification))
-    lines.append(printable(f"Wrote {output}: {count(len(model.graph), 'node')}."))
+    if model.has_graph and not output.lower().endswith(".npz"):
+        size = count(len(model.graph), "node")
+    else:
+        size = count(len(model.weights), "weight")
+    lines.append(printable(f"Wrote {output}: {size}."))
     return lines

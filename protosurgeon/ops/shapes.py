@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterable
 from typing import TypeAlias, cast
 
@@ -39,7 +40,7 @@ def parse(shape: ShapeLike) -> Shape:
     if shape is None:
         return None
     if not isinstance(shape, str):
-        return tuple(None if size is None or size < 0 else int(size) for size in shape)
+        return _from_sizes(shape)
     text = shape.strip().strip("[]()").strip().removesuffix(",")
     sizes = [size.strip() for size in text.split(",")] if text else []
     if not all(_is_size(size) for size in sizes):
@@ -48,6 +49,16 @@ def parse(shape: ShapeLike) -> Shape:
             "Separate the sizes with commas, and write ? for an unknown size, as in ?,224,224,3."
         )
     return tuple(None if size in _UNKNOWN_SIZES else int(size) for size in sizes)
+
+
+def _from_sizes(shape: Iterable[int | None]) -> Shape:
+    try:
+        sizes = [None if size is None else operator.index(size) for size in shape]
+    except TypeError as error:
+        raise TypeError(
+            f"Expected a shape of whole numbers and None, such as [None, 3], not {shape!r}."
+        ) from error
+    return tuple(None if size is None or size < 0 else size for size in sizes)
 
 
 def _is_size(text: str) -> bool:

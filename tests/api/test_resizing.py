@@ -43,6 +43,12 @@ def test_transform_convert_export_check_and_verify_take_a_new_batch(frozen):
         ps.check(frozen, input_shape="x=1,3,6")
 
 
+@pytest.mark.parametrize("shape", [4, ["a", 2, 6], [1.5, 2, 6]])
+def test_what_is_no_shape_is_refused(frozen, shape):
+    with pytest.raises(TypeError, match="Expected a shape of whole numbers"):
+        ps.convert(frozen, input_shape={"x": shape})
+
+
 def test_a_merge_and_an_ensemble_take_a_new_batch(frozen):
     tail = build(lambda: tf.reshape(placeholder("h", (1, 2)), [1, 1, 2], name="z"))
     options = {"connect": {"b/h": "a/y"}, "input_shape": "a/x=?,2,6", "verify": True}

@@ -73,8 +73,13 @@ class Findings:
 
     def bind(self, slot: Slot, size: Size) -> None:
         """Learns that a constant has to follow a changing size."""
+        edge = Edge(slot.node, slot.index)
+        is_repeated = slot.kind == "axis" and slot.position in self.repeats.get(edge, {})
+        if (is_repeated or slot in self.bound) and not self.is_stale:
+            # An earlier walk has found this already, so more walks would never end.
+            raise ResizeError(f"'{slot.node}' ({slot.node.op}) cannot be made to follow it")
         if slot.kind == "axis":
-            self.repeats.setdefault(Edge(slot.node, slot.index), {})[slot.position] = size
+            self.repeats.setdefault(edge, {})[slot.position] = size
         else:
             self.bound[slot] = size
         self.is_stale = True

@@ -36,7 +36,7 @@ class Traced(NamedTuple):
 
 
 def trace(sizes: Mapping[InputAxis, int | None], ends: Sequence[Node]) -> Traced:
-    """Plans new sizes for the nodes that some ends need. It only unshares functions."""
+    """Plans new sizes for the nodes that some ends need. Its only edit copies shared functions."""
     graph = ends[0].graph
     importability.call_depth(list(graph), lambda node: bool(calls.callees(node)))
     tracer = _Tracer(graph, sizes)
@@ -61,6 +61,8 @@ def trace(sizes: Mapping[InputAxis, int | None], ends: Sequence[Node]) -> Traced
 
 
 class _Tracer:
+    """Walks a graph from its inputs on, and applies each node's rule."""
+
     def __init__(self, graph: Graph, sizes: Mapping[InputAxis, int | None]) -> None:
         self.findings = Findings()
         self._sizes = sizes
@@ -142,9 +144,7 @@ class _Tracer:
             return self._while(step, *bodies)
         if bodies:
             return self._call(step, bodies)
-        if node.op not in _RULES:
-            sequences.require_followed(step)
-        facts = _RULES.get(node.op, layers.any_op)(step)
+        facts = _apply_rule(step)
         if node.is_fed and not any(symbols.changes_of(fact) for fact in facts):
             return nodes.as_fed(facts)
         return facts
@@ -247,6 +247,20 @@ class _Tracer:
             sequences.close_loop_variable(self._walk, body.arguments[index], *edges)
         sequences.close_loop(self._walk, loop)
         return tuple(carried)
+
+
+def _apply_rule(step: Step) -> Facts:
+    """Follows a node by the rule of its op, or as any op where that rule knows too little."""
+    given = list(step.inputs)
+    if rule := _RULES.get(step.node.op):
+        try:
+            return rule(step)
+        except ValueError:  # This is how the helpers of the shape rules say so.
+            if any(symbols.changes_of(fact) for fact in given):
+                raise step.unknown_use() from None
+            step.inputs = given
+    sequences.require_followed(step)
+    return layers.any_op(step)
 
 
 def _back_edge_of(merge: Node) -> Node | None:

@@ -303,7 +303,7 @@ def test_an_npz_names_the_constants_inside_functions_that_it_lacks(tmp_path):
 def test_a_checkpoint_of_any_dtypes_goes_to_npz_and_back_on_the_command_line(tmp_path):
     values = {"text": np.array([b"a", b"bc"], object), "brain": BIAS.astype(ml_dtypes.bfloat16)}
     objects(**values).write(f"{tmp_path}/in")
-    assert cli("convert", "in", "-o", "w.npz", cwd=tmp_path).returncode == 0
+    assert cli("convert", "in", "-o", "w.npz", cwd=tmp_path).stdout == "Wrote w.npz: 2 weights.\n"
     assert not cli(
         "convert", "w.npz", "-o", "out", "--format", "checkpoint", cwd=tmp_path
     ).returncode

@@ -262,6 +262,17 @@ def test_an_input_that_is_reshaped_first_may_get_another_rank():
     assert_close(run(ps.convert(source, input_shape="x=?,2,3"), "y", {"x": x}), expected)
 
 
+def test_a_slice_whose_bounds_have_no_known_length_does_not_stand_in_the_way():
+    def make():
+        bounds = [placeholder(name, None, "int32") for name in ("begin", "end")]
+        part = tf.strided_slice(normal(4), *bounds, [1])
+        tf.multiply(flattened(placeholder(shape=(1, 4, 4, 3))), tf.reduce_sum(part), name="y")
+
+    feeds = {"x": normal(2, 4, 4, 3), "begin": [0], "end": [2]}
+    expected = run(graph(flattened, (2, 4, 4, 3)), "y", {"x": feeds["x"]}) * normal(4)[:2].sum()
+    assert_close(run(ps.convert(build(make), input_shape="x=2,4,4,3"), "y", feeds), expected)
+
+
 def test_each_row_gets_noise_of_its_own():
     source = graph(lambda x: x + tf.random_normal([1, 3]), (1, 3))
     y = run(ps.convert(source, input_shape="x=2,3"), "y", {"x": np.zeros((2, 3))})
