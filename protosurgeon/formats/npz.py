@@ -31,18 +31,23 @@ def write(model: Model, file: BinaryIO) -> list[str]:
     weights = model.weights
     if not weights:
         raise SurgeryError("The model has no weights to write. Name its --checkpoint.")
-    with zipfile.ZipFile(file, "w") as archive:
-        for name, array in weights.items():
-            # An entry that is opened by its ZipInfo has a fixed date, so the bytes repeat.
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as entry:
-                plain = array.astype(bytes) if array.dtype == object else array
-                np.lib.format.write_array(entry, plain, allow_pickle=False)
+    write_arrays(weights, file)
     notes = []
     if state := [*model.store.tables, *model.store.opaque]:
         notes.append(f"Left out the state of {listing(state)}, which is no array.")
     if inside := weights_in_functions(model.graph):
         notes.append(f"Left out the constants inside functions, such as {listing(inside, most=3)}.")
     return notes
+
+
+def write_arrays(arrays: Mapping[str, Array], file: BinaryIO) -> None:
+    """Writes one array at a time, in a form that numpy reads without pickle."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            # An entry that is opened by its ZipInfo has a fixed date, so the bytes repeat.
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as entry:
+                plain = array.astype(bytes) if array.dtype == object else array
+                np.lib.format.write_array(entry, plain, allow_pickle=False)
 
 
 def read(path: Path) -> Model:

@@ -11,6 +11,7 @@ from protosurgeon.graph.analyses.control_flow import frames_of
 from protosurgeon.graph.edit import loops, preconditions, splice
 from protosurgeon.graph.renaming import Scoping
 from protosurgeon.graph.tensor import Tensor
+from protosurgeon.ops.arithmetic import Expression
 from protosurgeon.runtime.live import tracing
 from protosurgeon.support.wording import listing
 
@@ -25,6 +26,11 @@ def call(
     graph: Graph, function: Callable[..., Any], operands: Sequence[Operand], name: str | None
 ) -> Any:
     """Returns the function's results, as the outputs of one node whose scope holds the others."""
+    literals = [operand for operand in operands if not isinstance(operand, Tensor)]
+    if any(isinstance(literal, Expression) for literal in literals):
+        raise TypeError(
+            "Expected tensors, not the expression of a rule. Move its arithmetic into the function."
+        )
     own_name = getattr(function, "__name__", type(function).__name__)
     tensors = [operand for operand in operands if isinstance(operand, Tensor)]
     specs = [_spec_of(tensor) for tensor in tensors]
@@ -64,8 +70,8 @@ def _spec_of(tensor: Tensor) -> tracing.Spec:
 def _with_literals(function: Callable[..., Any], operands: Sequence[Operand]) -> Callable[..., Any]:
     """Returns a function of the tensors alone, which passes the other operands as they are."""
 
-    def traced(*symbolic: Any) -> Any:
-        remaining = iter(symbolic)
+    def traced(*inputs: Any) -> Any:
+        remaining = iter(inputs)
         arguments = [next(remaining) if isinstance(one, Tensor) else one for one in operands]
         return function(*arguments)
 

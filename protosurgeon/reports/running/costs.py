@@ -23,6 +23,7 @@ from protosurgeon.reports.running.execution import Execution, Feeds, inner_nodes
 from protosurgeon.reports.running.memory import Memory
 from protosurgeon.reports.running.sizes import RunShapes
 from protosurgeon.reports.running.timing import Times
+from protosurgeon.support.wording import listing
 from protosurgeon.verification.settings import Settings
 
 
@@ -71,6 +72,13 @@ def costs_of(model: Model, settings: Settings, measure: bool) -> Costs:
     open_calls(model)
     graph = model.graph
     notes = list(model.notes)
+    inputs = model.needed_inputs(model.outputs.values())
+    open_inputs = [key for key, name in inputs.items() if _has_open_size(graph.tensor(name).shape)]
+    if open_inputs and not settings.feeds:
+        notes.append(
+            f"The costs depend on the open sizes of {listing(open_inputs)}. "
+            "Give those with --input-shape."
+        )
     run_shapes = RunShapes()
     times = None
     if measure:
@@ -80,7 +88,6 @@ def costs_of(model: Model, settings: Settings, measure: bool) -> Costs:
             if settings.feeds:
                 raise
             notes.append(f"The model was not run. {error}")
-    inputs = model.needed_inputs(model.outputs.values())
     if times is None:
         for name in inputs.values():
             _fix_batch(graph[name], settings.batch_size)
@@ -97,6 +104,11 @@ def costs_of(model: Model, settings: Settings, measure: bool) -> Costs:
 
 def _in_execution_order(model: Model) -> list[Node]:
     return execution_order(model.graph[name] for name in model.outputs.values())
+
+
+def _has_open_size(shape: Shape) -> bool:
+    """Tells whether more is open than the batch size."""
+    return shape is None or None in shape[1:]
 
 
 def _fix_batch(placeholder: Node, batch_size: int) -> None:

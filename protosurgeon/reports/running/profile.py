@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from protosurgeon.ops import shapes
@@ -42,11 +42,12 @@ class Profile:
 
 
 def summarize(costs: Costs, depth: int | None) -> Profile:
-    """Adds the costs up by the first parts of the nodes' names, or else by their own scopes."""
+    """Adds the costs up by the first parts of the nodes' names, or else by layer."""
+    layers = {_scope_of(name) for name, cost in costs.by_node.items() if cost.multiply_adds}
     total = Cost()
     scopes: dict[str, Cost] = {}
     for name, cost in costs.by_node.items():
-        scope = "/".join(name.split("/")[: depth or -1]) or name
+        scope = "/".join(name.split("/")[:depth]) if depth else _layer_of(name, layers)
         scopes.setdefault(scope, Cost()).add(cost)
         total.add(cost)
     return Profile(
@@ -59,6 +60,18 @@ def summarize(costs: Costs, depth: int | None) -> Profile:
         uncounted=total.uncounted,
         notes=costs.notes,
     )
+
+
+def _scope_of(name: str) -> str:
+    return name.rpartition("/")[0] or name
+
+
+def _layer_of(name: str, layers: Collection[str]) -> str:
+    """Returns the innermost of the layers that holds a node, or else the node's own scope."""
+    scope = _scope_of(name)
+    while scope and scope not in layers:
+        scope, _, _ = scope.rpartition("/")
+    return scope or _scope_of(name)
 
 
 def _lines(profile: Profile) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -16,6 +15,7 @@ from protosurgeon.errors import SurgeryError
 from protosurgeon.execute.feeds import images
 from protosurgeon.execute.runner import as_array
 from protosurgeon.execute.taps import can_tap
+from protosurgeon.formats import npz
 from protosurgeon.graph.analyses.control_flow import frames_of
 from protosurgeon.graph.analyses.order import execution_order
 from protosurgeon.graph.tensor import Tensor
@@ -39,7 +39,11 @@ _MAX_ELEMENTS_PRINTED = 40
 
 @dataclass(frozen=True)
 class Range:
-    """What one tensor held. The least, the greatest and the mean are of its finite numbers."""
+    """What one tensor held.
+
+    The minimum, the maximum and the mean are of its finite numbers, or of their magnitudes where
+    they are complex.
+    """
 
     dtype: str
     shape: tuple[int, ...]
@@ -279,12 +283,10 @@ def _show(array: Array) -> str:
 
 
 def save(values: Values, path: Path) -> None:
-    """Writes the arrays as an .npz that numpy reads without pickle."""
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in values.items():
-            if array.dtype == object:
-                array = array.astype(bytes)
-            elif array.dtype.kind == "V":  # numpy has no bfloat16 of its own.
-                array = array.astype(np.float32)
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array)
+    """Writes the arrays as an .npz. It widens bfloat16, which plain numpy could not read."""
+    arrays = {
+        name: array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+        for name, array in values.items()
+    }
+    with replacing(path) as file:
+        npz.write_arrays(arrays, file)

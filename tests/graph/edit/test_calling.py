@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 from support import assert_close, build, function, normal, ops_of, placeholder, run, tf, tf2
@@ -99,6 +100,19 @@ def test_a_rule_may_return_a_call():
     assert len(model.graph) == 2
     assert gelu.apply(model) == 1
     assert_close(run(model, "y", {"x": X}), tf2.nn.gelu(X))
+
+
+def test_a_call_in_a_rule_takes_no_expression():
+    doubled = ps.rule(op.Identity("x"))(lambda root, x: root.graph.call(tf.sin, x * 2))
+    with pytest.raises(TypeError, match="Move its arithmetic into the function"):
+        doubled.apply(identity())
+
+
+def test_a_keras_layer_comes_with_its_weights():
+    layer = keras.Sequential([keras.layers.Dense(4), keras.layers.BatchNormalization()])
+    model = identity()
+    result = model.graph.call(layer, "x")
+    assert_close(run(model, result.name, {"x": X}), layer(X))
 
 
 def in_a_graph():

@@ -3,7 +3,7 @@ import re
 
 import numpy as np
 import pytest
-from support import TESTDATA, build, cli, normal, placeholder, tf, tf2
+from support import TESTDATA, build, cli, normal, placeholder, python, tf, tf2
 from three_formats import DENSE, KERNEL, MULTIPLY_ADDS, each_format, saved
 
 import protosurgeon as ps
@@ -129,6 +129,19 @@ def test_loops_and_branches_count_as_often_as_they_run(v1_flow):
     assert "(MatMul) runs an unknown number of times (2 nodes)" in str(unmeasured)
 
 
+def test_a_layer_takes_in_its_inner_scopes_that_multiply_nothing():
+    def make():
+        product = tf.matmul(placeholder(), normal(3, 3), name="net/dense/MatMul")
+        tf.tanh(tf.sin(product, name="net/dense/norm/Sin"), name="net/activation/Tanh")
+
+    assert list(ps.profile(build(make), measure=False).scopes) == [
+        "x",
+        "net/dense",
+        "net/activation",
+    ]
+    assert list(ps.profile(build(make), measure=False, depth=1).scopes) == ["x", "net"]
+
+
 def test_a_skip_connection_stays_in_memory_and_a_reshape_takes_none():
     def make():
         x = placeholder("x", (100,))
@@ -161,9 +174,17 @@ def test_open_sizes_come_from_the_feeds_or_the_input_shape():
         lambda: tf.nn.conv2d(placeholder("x", (None, None, None, 3)), KERNEL, 1, "SAME", name="y")
     )
     assert ps.profile(graph_def, measure=False).uncounted
+    assert "open sizes of 'x'" in str(ps.profile(graph_def))
     fed = ps.profile(graph_def, feeds={"x": normal(2, 5, 7, 3)})
     declared = ps.profile(graph_def, input_shape={"x": (2, 5, 7, 3)}, measure=False)
     assert fed.multiply_adds == declared.multiply_adds == 2 * 5 * 7 * KERNEL.size
+
+
+def test_counting_alone_does_not_start_tensorflow():
+    code = "import sys, protosurgeon as ps\n"
+    code += "ps.profile(sys.argv[1], measure=False)\n"
+    code += "print('tensorflow.python.client.session' in sys.modules)"
+    assert python(code, A) == "False\n"
 
 
 def test_the_command_gives_json():
