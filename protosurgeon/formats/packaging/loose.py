@@ -35,8 +35,8 @@ def write(store: Store, prefix: Path) -> list[str]:
         raise SurgeryError("The checkpoint has no weights left to write.")
     if opaque := [key for key, tensor in store.loose.items() if tensor.value.dtype.is_opaque]:
         raise SurgeryError(
-            f"{listing(opaque)} cannot be copied, as the state of an iterator cannot. "
-            "Delete that from model.weights."
+            f"{listing(opaque)} cannot be copied: it is opaque state, such as an iterator's. "
+            "Delete it from model.weights."
         )
     tensors: dict[Address, Value] = {Address(key): one.value for key, one in store.loose.items()}
     notes = []
@@ -113,7 +113,10 @@ class _Objects:
             own = walks.reach([root], own_children)
             lost = [key for key, index in dropped.items() if index in own]
             if aliases := [key for key in lost if not key.startswith(f"{name}/")]:
-                notes.append(f"The object '{name}' has lost {listing(aliases)} too.")
+                notes.append(
+                    f"The object '{name}' shared {listing(aliases)}, "
+                    "and so has lost those weights too."
+                )
         return notes
 
     def _drop(self, dropped: Mapping[str, int]) -> None:
@@ -127,7 +130,9 @@ class _Objects:
             for slot in node.slot_variables:
                 if slot.original_variable_node_id in gone:
                     key = self._nodes[slot.slot_variable_node_id].attributes[0].checkpoint_key
-                    raise SurgeryError(f"'{key}' is the slot of a deleted weight. Delete it too.")
+                    raise SurgeryError(
+                        f"'{key}' is an optimizer slot of a deleted weight. Delete it too."
+                    )
 
     def _detach(self, keys: Collection[str]) -> None:
         """Takes objects from the places that their keys spell. Other paths to them stay."""
@@ -151,7 +156,10 @@ class _Objects:
         if is_slot:
             original = self._object_at(_names_in(variable))
             if not self._nodes[original].attributes:
-                raise SurgeryError(f"'{key}' is the slot of a weight that has no such key.")
+                raise SurgeryError(
+                    f"'{key}' is an optimizer slot, "
+                    "but the checkpoint has no weight under the key that it refers to."
+                )
             parent.slot_variables.add(
                 original_variable_node_id=original, slot_name=name, slot_variable_node_id=index
             )

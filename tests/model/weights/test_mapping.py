@@ -269,7 +269,7 @@ def test_keras_3_keeps_its_layers_where_the_optimizers_own_state_is_dropped(tmp_
     assert_close(fresh(X), net(X))
 
     del model.weights[key("optimizer/_trainable_variables/0")]
-    with pytest.warns(UserWarning, match="The object 'model' has lost"):
+    with pytest.warns(UserWarning, match="The object 'model' shared .* has lost"):
         saved_again(model, tmp_path / "less")
 
 
