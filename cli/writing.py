@@ -65,7 +65,7 @@ def _facts(model: Model, output: str) -> dict[str, Any]:
         "notes": model.notes,
         "steps": model.steps,
         "costs": model.costs,
-        "quantization": model.report.quantization,
+        "quantization": model.quantization,
         "verification": model.verification,
     }
 

@@ -1,8 +1,12 @@
-"""Holds the steps by which `export` turns its float file into a quantized one."""
+"""Holds the steps by which `export` turns its float file into a quantized one.
+
+They import the quantizer only when they need it, so that other exports start sooner.
+"""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from protosurgeon.api import verifying
 from protosurgeon.api.changes import Changes
@@ -10,11 +14,10 @@ from protosurgeon.api.options.by_verb import ExportOptions
 from protosurgeon.errors import SurgeryError
 from protosurgeon.model.model import Model
 from protosurgeon.targets.backends.backend import ExportedFile
-from protosurgeon.targets.backends.litert.backend import exported_file
-from protosurgeon.targets.quantization import eight_bits, float16, samples
-from protosurgeon.targets.quantization.outputs import OutputRoles
-from protosurgeon.targets.quantization.trained import TrainedFile, trained_file
 from protosurgeon.targets.target import Target
+
+if TYPE_CHECKING:
+    from protosurgeon.targets.quantization.trained import TrainedFile
 
 
 def require_fitting_options(target: Target, options: ExportOptions) -> None:
@@ -32,6 +35,8 @@ def trained_ranges(simplified: Model, target: Target, options: ExportOptions) ->
     """Returns what int8 can take from FakeQuant nodes, and refuses a model that has no ranges."""
     if options["quantize"] != "int8":
         return None
+    from protosurgeon.targets.quantization.trained import trained_file
+
     trained = trained_file(simplified, target)
     if trained is None and options["feeds"] is None:
         raise SurgeryError(
@@ -50,6 +55,10 @@ def quantize(
     options: ExportOptions,
 ) -> ExportedFile:
     """Returns the quantized file, and gives the model a report on that in place of its verdict."""
+    from protosurgeon.targets.backends.litert.backend import exported_file
+    from protosurgeon.targets.quantization import eight_bits, float16, samples
+    from protosurgeon.targets.quantization.outputs import OutputRoles
+
     method = options["quantize"]
     assert method
     assert float_file.data
@@ -71,8 +80,8 @@ def quantize(
         data, report = eight_bits.quantize(job)
         file = exported_file(data, float_file.notes)
 
-    lowered.report.quantization = replace(report, float_verification=lowered.verification)
+    lowered.quantization = replace(report, float_verification=lowered.verification)
     lowered.verification = None
     lowered.costs = report.largest_errors
-    lowered.notes += [*inputs.notes, *lowered.report.quantization.lines()]
+    lowered.notes += [*inputs.notes, *lowered.quantization.lines()]
     return file

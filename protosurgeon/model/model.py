@@ -36,6 +36,7 @@ from protosurgeon.support.wording import count, listing, not_found
 
 if TYPE_CHECKING:
     from protosurgeon.model.weights.mapping import Weights
+    from protosurgeon.targets.quantization.report import QuantizationReport  # noqa: F401
     from protosurgeon.verification.verdicts import Verification  # noqa: F401 (in a quoted type)
 
 FieldType = TypeVar("FieldType")
@@ -85,7 +86,7 @@ class Model:
     init_ops: InitOps = field(default_factory=InitOps)
     """The part that holds `initializers`."""
     report: Report = field(default_factory=Report)
-    """The part that holds `notes`, `steps`, `costs`, `exported` and `verification`."""
+    """The part that holds `notes`, `steps`, `costs`, `verification` and the like."""
 
     initializers = _InPart[list[str]]("init_ops", "names")
     """The names of the nodes to run once, after the values are restored."""
@@ -97,6 +98,8 @@ class Model:
     """What each pass did to make this model."""
     costs = _InPart[dict[str, float]]("report")
     """The largest error that quantizing caused in each output, where that was measured."""
+    quantization = _InPart["QuantizationReport | None"]("report")
+    """The errors, size and speed of the quantized file that `export` made of this model."""
     exported = _InPart[bytes | None]("report")
     """The ONNX or LiteRT file that `export` made of this model."""
     verification = _InPart["Verification | None"]("report")

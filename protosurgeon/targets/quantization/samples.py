@@ -44,12 +44,11 @@ def collect(model: Model, run: RunFile, settings: Settings) -> Samples:
     generators = {label: Input(one, Generator(label, one, model)) for label, one in inputs.items()}
     plan = Plan(generators, settings)
     pixels = _pixel_ranges(inputs, settings)
-    first = _first_that_runs(plan.attempts(), run)
+    first, by_row = _first_that_runs(plan.attempts(), inputs, run)
     if not first.is_given:
         return Samples(_generated(plan, first, pixels), False, pixels, [])
 
     batches = (trial.feeds for trial in chain([first], plan.further_samples(first)))
-    by_row = _inputs_with_rows(first.feeds, inputs, run)
     examples = (example for batch in batches for example in _examples(batch, by_row))
     values = _as_many_as_fit(examples)
     notes = []
@@ -82,15 +81,19 @@ def _pixel_ranges(inputs: Mapping[str, Tensor], settings: Settings) -> dict[str,
     return ranges
 
 
-def _first_that_runs(attempts: Iterable[Trial], run: RunFile) -> Trial:
+def _first_that_runs(
+    attempts: Iterable[Trial], inputs: Mapping[str, Tensor], run: RunFile
+) -> tuple[Trial, list[str]]:
+    """Returns the first inputs that the file takes, and which of them hold a row an example."""
     errors = []
     for trial in attempts:
+        by_row = _inputs_with_rows(trial.feeds, inputs, run)
         try:
-            run(trial.feeds)
+            run(next(_examples(trial.feeds, by_row)))
         except RunError as error:
             errors.append(error)
         else:
-            return trial
+            return trial, by_row
     raise SurgeryError(f"{errors[0]} Quantizing needs inputs that it runs on, in --feeds.")
 
 
