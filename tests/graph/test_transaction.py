@@ -1,7 +1,8 @@
 from contextlib import contextmanager
 
 import pytest
-from support import TESTDATA, assert_close, build, function, normal, placeholder, run, tf
+from support import TESTDATA, assert_close, build, function, normal, placeholder, run, tf, tf2
+from three_formats import IMAGES, each_format, logits, saved
 
 import protosurgeon as ps
 from protosurgeon import op
@@ -84,6 +85,23 @@ def test_the_parts_of_the_model_are_restored(tmp_path):
     ps.save(model, tmp_path / "after", format="saved-model")
     for name in ("saved_model.pb", "variables/variables.data-00000-of-00001"):
         assert (tmp_path / "after" / name).read_bytes() == (tmp_path / "before" / name).read_bytes()
+
+
+@each_format
+def test_each_format_is_written_as_if_nothing_had_happened(format, tmp_path):
+    model = ps.load(saved(format).path)
+    ps.save(model, tmp_path / "before", format="saved-model")
+    with failing(model.graph):
+        (relu,) = model.find(op="Relu")
+        relu.graph.replace(relu, relu.graph.call(tf.sin, relu) * 2)
+        for name, weight in model.weights.items():
+            model.weights[name] = -weight
+    ps.save(model, tmp_path / "after", format="saved-model")
+    serve = tf2.saved_model.load(str(tmp_path / "after")).signatures["serving_default"]
+    (actual,) = serve(image=tf.constant(IMAGES)).values()
+    assert_close(actual, logits(IMAGES))
+    before = (tmp_path / "before" / "saved_model.pb").read_bytes()
+    assert (tmp_path / "after" / "saved_model.pb").read_bytes() == before
 
 
 def test_a_later_edit_drops_the_recorded_shapes_that_came_back():
