@@ -270,9 +270,17 @@ def test_a_checkpoint_without_its_graph_is_no_empty_model(command, without_graph
     assert files_in(tmp_path) == before
 
 
-def test_a_checkpoint_without_its_graph_is_not_saved_over_itself(without_graph):
+def test_a_checkpoint_without_its_graph_is_saved_over_itself_only_by_force(without_graph):
+    model = ps.load(without_graph)
+    before = {name: array.tolist() for name, array in model.weights.items()}
+    with pytest.raises(ps.SurgeryError, match="--force"):
+        ps.save(model, without_graph, format="checkpoint")
     with pytest.raises(ps.SurgeryError, match="has no graph"):
-        ps.save(ps.load(without_graph), without_graph, format="checkpoint", force=True)
+        ps.save(model, without_graph, format="saved-model", force=True)
+    ps.save(model, without_graph, format="checkpoint", force=True)
+    after = {name: array.tolist() for name, array in ps.load(without_graph).weights.items()}
+    assert before
+    assert after == before
 
 
 def test_no_file_of_an_input_is_replaced_unasked(tmp_path):

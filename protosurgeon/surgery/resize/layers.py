@@ -193,7 +193,7 @@ def _channel_axis(step: Step) -> int:
 
 
 def _bias_add(step: Step) -> Facts:
-    _require_fixed(step, 0, _channel_axis(step), weights=1)
+    step.join([(0, _channel_axis(step)), (1, 0)], binds=False)
     return step.infer()
 
 

@@ -314,6 +314,7 @@ REFUSALS = [
     (lambda x: x / tf.cast(tf.shape(x)[1], tf.float32), SEQUENCE, "constant 'Shape'"),
     (weighted, SEQUENCE, "6 of 'c'"),
     (lambda x: tf.reshape(named(normal(6)), tf.shape(x)[1:2]), ((None, 6), (None, 8)), "to 'c'"),
+    (lambda x: tf.nn.bias_add(named(normal(2, 3)), x), ((3,), (4,)), "3 of 'c'"),
     (asserting, ((None, 6, 3), (None, 8, 3)), "'c'.*asserts"),
     (lambda x: x + placeholder("other", (1, 6, 3)), SEQUENCE, "'other'.*--input-shape too"),
     (lambda x: x - tf.reduce_mean(x), BATCH, "'Mean'.*rows"),
