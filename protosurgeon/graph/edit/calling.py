@@ -36,7 +36,8 @@ def call(
     specs = [_spec_of(tensor) for tensor in tensors]
     traced = tracing.trace(_with_literals(function, operands), specs, f"'{own_name}'")
 
-    part = type(graph.library.main)(traced.graph_def)
+    graph_class = type(graph.library.main)  # Its module imports this one.
+    part = graph_class(traced.graph_def)
     for placeholder, value in traced.constants.items():
         part[placeholder].unchecked.reset().become_constant(value)
     for placeholder, value in traced.variables.items():
