@@ -15,7 +15,7 @@ from protosurgeon.graph.renaming import GRADIENT_OVERRIDE
 from protosurgeon.graph.tensor import Tensor
 from protosurgeon.model.model import Model
 from protosurgeon.model.values import Held
-from protosurgeon.model.weights.constants import REARRANGING, is_weight
+from protosurgeon.model.weights.constants import REARRANGING, is_weight, weights_in_functions
 from protosurgeon.ops import kinds
 from protosurgeon.support.wording import count, listing
 from protosurgeon.surgery.freeze.selection import select
@@ -53,9 +53,7 @@ def unfreeze(model: Model, only: Sequence[str], keep: Sequence[str]) -> None:
 
 
 def _note_weights_in_functions(model: Model) -> None:
-    bodies = model.graph.library.bodies(model.graph)
-    inside = [node for body in bodies for node in body.find(op="Const")]
-    if left := [node for node in inside if node.attrs["dtype"].is_float and is_weight(node)]:
+    if left := weights_in_functions(model.graph):
         model.notes.append(
             f"Left {listing(left, most=3)} constant, since no variable can live inside a function."
         )
