@@ -41,7 +41,7 @@ def to_float32(model: Model, manager: PassManager) -> None:
         manager.record("widen_halves", changed)
         manager.run_to_fixed_point(standard.PASSES)
     else:
-        model.notes.append("Widened nothing: no node computes in float16 or bfloat16.")
+        model.notes.append("Converted nothing to float32: no node computes in float16 or bfloat16.")
 
 
 def to_float16(model: Model, manager: PassManager, changes: Changes, options: Verifying) -> None:
@@ -61,8 +61,14 @@ def to_float16(model: Model, manager: PassManager, changes: Changes, options: Ve
     if changed:
         manager.forget_sizes()
         manager.record("halve", changed)
-    seen = "generated inputs. --feeds gives real ones" if options["feeds"] is None else "your feeds"
-    model.notes.append(f"Put {count(changed, 'node')} in float16, going by the values on {seen}.")
+    seen = (
+        "generated inputs. Pass real ones with --feeds"
+        if options["feeds"] is None
+        else "your feeds"
+    )
+    model.notes.append(
+        f"Converted {count(changed, 'node')} to float16, based on their value ranges on {seen}."
+    )
 
 
 def _peaks(model: Model, changes: Changes, options: Verifying) -> dict[Address, float]:

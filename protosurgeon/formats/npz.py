@@ -30,11 +30,13 @@ def write(model: Model, file: BinaryIO) -> list[str]:
     """Writes one weight at a time, and returns notes on what is left out."""
     weights = model.weights
     if not weights:
-        raise SurgeryError("The model has no weights to write. Name its --checkpoint.")
+        raise SurgeryError(
+            "The model has no weights to write. Name its checkpoint with --checkpoint."
+        )
     write_arrays(weights, file)
     notes = []
     if state := [*model.store.tables, *model.store.opaque]:
-        notes.append(f"Left out the state of {listing(state)}, which is no array.")
+        notes.append(f"Left out the state of {listing(state)}, which cannot be stored as an array.")
     if inside := weights_in_functions(model.graph):
         notes.append(f"Left out the constants inside functions, such as {listing(inside, most=3)}.")
     return notes

@@ -122,7 +122,7 @@ def fitting(variable: Declaration, value: Value | None) -> Value:
     if isinstance(value, Stored):
         source = f"the checkpoint '{value.checkpoint.prefix}'"
         key = "" if value.key == name else f" (key '{value.key}')"
-    advice = "Is that the checkpoint of this graph? --checkpoint names another."
+    advice = "If that is not this graph's checkpoint, name the right one with --checkpoint."
     found = value.found()
     if found is None:
         raise SurgeryError(f"Variable '{name}'{key} is missing from {source}. {advice}")

@@ -121,7 +121,9 @@ def feedable_dtype(tensor: Tensor) -> DType:
         cause = "its attrs are broken, as `check` shows"
     else:
         cause = f"{tensor.node.op} is a custom op"
-    raise SurgeryError(f"The dtype of '{tensor}' is unknown, since {cause}. Cut elsewhere.")
+    raise SurgeryError(
+        f"The dtype of '{tensor}' is unknown, since {cause}. Name another tensor in --inputs."
+    )
 
 
 def outside_loops(tensor: Tensor) -> Place:

@@ -77,14 +77,15 @@ def narrow_doubles(graph: Graph) -> int:
     inputs = graph.find(op=kinds.PLACEHOLDERS, where=lambda node: node.attrs["dtype"] == _DOUBLE)
     if inputs:
         model.notes.append(
-            f"{listing(inputs)} will be cut to float32's 7 digits. Verify with real --feeds."
+            f"{listing(inputs)} will be rounded to float32, which has about 7 digits. "
+            "Verify with real --feeds."
         )
     return _retype(nodes, [_DOUBLE], _SINGLE)
 
 
 @graph_pass()
 def widen_halves(graph: Graph) -> int:
-    """Computes in float32 what was computed in float16 or bfloat16, in functions too."""
+    """Converts float16 and bfloat16 computations to float32, in functions too."""
     nodes = _retypable(graph, _HALVES) if model_of(graph) else []
     rounds = [node for node in nodes if node.op == "Cast" and _is_rounding_inside(node)]
     if not rounds and not any(computes_in_halves(node) for node in nodes):
@@ -101,7 +102,7 @@ def _is_rounding_inside(cast: Node) -> bool:
 
 @graph_pass()
 def halve(graph: Graph, is_in_range: Callable[[Tensor], bool] = lambda _: True) -> int:
-    """Computes products in float16, with the harmless ops after them, if their constants fit.
+    """Computes matrix products, convolutions and safe ops after them in float16, if weights fit.
 
     `optimize --precision float16` also runs the model, and spares the values that do not fit.
     """

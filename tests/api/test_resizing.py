@@ -149,5 +149,5 @@ def test_a_production_model_takes_an_open_batch(model):
 
 @production.each_model(lambda model: model.name in ("deeplab", "deeplab_qat", "ssd_tf2"))
 def test_a_production_model_that_is_written_for_one_image_is_refused(model):
-    with pytest.raises(ps.SurgeryError, match=r"drops that axis|apart into exactly 1"):
+    with pytest.raises(ps.SurgeryError, match=r"drops that axis|that axis into exactly 1"):
         ps.extract(model.model, outputs=model.outputs, input_shape={model.input: "?,?,?,3"})

@@ -240,9 +240,9 @@ def test_a_checkpoint_of_another_model_is_no_difference_but_a_refusal(tmp_path):
     model = TESTDATA / "run1"
     other = tmp_path / "other"
     ps.unfreeze(GOOD, output=other)
-    with pytest.raises(ps.SurgeryError, match="Is that the checkpoint of this graph"):
+    with pytest.raises(ps.SurgeryError, match="If that is not this graph's checkpoint"):
         ps.verify(model, model, checkpoint=[None, other])
-    with pytest.raises(ps.SurgeryError, match="Is that the checkpoint of this graph"):
+    with pytest.raises(ps.SurgeryError, match="If that is not this graph's checkpoint"):
         ps.check(model, checkpoint=other)
 
 

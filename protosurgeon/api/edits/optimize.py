@@ -27,15 +27,17 @@ if TYPE_CHECKING:
 
 @verb(OptimizeOptions)
 def optimize(model: Source, **options: Unpack[OptimizeOptions]) -> Model:
-    """Returns the same function, smaller and faster.
+    """Returns a model that computes the same, but is smaller and faster.
 
-    `inference`, `set`, `precision` and `quantize` change the function on purpose.
+    `inference`, `set`, `precision` and `quantize` change its results on purpose.
 
     Args:
         model: The model to optimize. It is frozen, unless it is written in a format with variables.
     """
     if options["precision"] == "float16" and options["quantize"]:
-        raise SurgeryError("--precision float16 already stores the weights so. Drop --quantize.")
+        raise SurgeryError(
+            "--precision float16 already stores the weights as float16. Drop --quantize."
+        )
     sources = sources_of([model], options)
     destination = destination_of(sources, options)
     with sources.blaming_faults():

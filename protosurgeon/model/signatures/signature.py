@@ -111,9 +111,9 @@ class Signature:
         self._inputs = Endpoints.of(inputs)
         self._outputs = Endpoints.of(outputs)
         self.stored = SignatureDef(method_name="tensorflow/serving/predict")
-        """The SignatureDef as it was loaded, whose names are stale. It is no stable interface."""
+        """The SignatureDef as it was loaded, whose names are stale. This is not a stable API."""
         self.trace: Trace | None = None
-        """The function that the signature wrapped when it was loaded. It is no stable interface."""
+        """The function that the signature wrapped when it was loaded. This is not a stable API."""
 
     @property
     def inputs(self) -> Endpoints:

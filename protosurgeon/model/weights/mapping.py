@@ -134,7 +134,10 @@ class Weights(MutableMapping[str, "Array"]):
         if node is not None and node.op in kinds.VARIABLES:
             error.args = (f"Variable '{name}' has no value. Load it with its checkpoint.",)
         elif node is not None and node.op == "Const":
-            error.args = (f"No layer takes '{name}' as a weight. Use model.graph[name].value.",)
+            error.args = (
+                f"The constant '{name}' is not the weight of any layer. "
+                "Read or assign it as model.graph[name].value.",
+            )
         raise error
 
     def __repr__(self) -> str:
@@ -151,7 +154,10 @@ def _require_name(name: object) -> None:
 
 def _read(name: str, value: Value) -> Array:
     if value.dtype.is_opaque:
-        raise SurgeryError(f"'{name}' holds a {value.dtype}, which is no array. Delete it.")
+        raise SurgeryError(
+            f"'{name}' holds a {value.dtype}, which cannot be read as an array. "
+            "It can only be deleted."
+        )
     array = value.read().view()
     array.flags.writeable = False
     return array
@@ -163,7 +169,9 @@ def _as_array(name: str, value: Any, dtype: DType | None) -> Array:
     try:
         return tensor_protos.as_array(value, dtype)
     except (SurgeryError, TypeError, ValueError) as error:
-        raise SurgeryError(f"'{name}' takes an array, and not this value. {error}") from error
+        raise SurgeryError(
+            f"'{name}' needs an array, and this value cannot be converted to one. {error}"
+        ) from error
 
 
 def _dtype_of(name: str, value: Any) -> DType:
@@ -177,8 +185,8 @@ def _held(weight: Declaration, value: Any) -> Held:
         given = _dtype_of(name, value)
         if given != dtype and not (dtype.startswith("q") and given == dtype.numpy.name):
             raise SurgeryError(
-                f"'{name}' is {dtype}, but the value is {given}. If that is meant, convert it "
-                f"first, as with value.astype('{dtype}')."
+                f"'{name}' is {dtype}, but the value is {given}. "
+                f"If that is intended, convert it first, as with value.astype('{dtype}')."
             )
     array = _as_array(name, value, dtype).copy()
     if not shapes.compatible(shape, array.shape):

@@ -33,8 +33,8 @@ def remove(model: Model, weights: Sequence[Node]) -> None:
     for name in [*model.interface.output_names(), *model.likely_outputs().values()]:
         if graph[name] in doomed:
             raise SurgeryError(
-                f"The output '{name}' needs '{weights[0]}'. To delete it, first declare "
-                "model.outputs that do not."
+                f"The output '{name}' needs '{weights[0]}'. "
+                "To delete that weight, first set model.outputs to outputs that do not need it."
             )
     for assignment in assignments:
         for group in assignment.consumers:

@@ -76,8 +76,8 @@ class Store:
             if node.name in self.opaque:
                 raise SurgeryError(
                     f"Only the model's own saver can restore '{node.name}' ({node.op}), so the "
-                    "result would lose its state. Cut it off with --inputs, or write a .meta and "
-                    "keep the checkpoint."
+                    "result would lose its state. Name the tensors that are read from it in "
+                    "--inputs, or write a .meta and keep the checkpoint."
                 )
 
     def copy(self) -> Store:

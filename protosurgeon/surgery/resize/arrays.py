@@ -57,7 +57,7 @@ def _broadcast_to(step: Step) -> Facts:
     for axis, (size, wanted) in enumerate(zip(shape, target.values, strict=True)):
         if symbols.changes(size) and isinstance(wanted, int):
             if wanted != symbols.old_value(size):
-                raise step.refusal("broadcasts the old size of 1 to another")
+                raise step.refusal("broadcasts the old size of 1 to a different size")
             step.rewrite(1, axis, Formula(size))
         elif size == 1:
             step.slot(1, axis, "count")
@@ -113,8 +113,8 @@ def _unpack(step: Step) -> Facts:
     attrs = step.node.attrs
     if symbols.changes(step.inputs[0].size_at(attrs["axis"])):
         raise step.refusal(
-            f"takes that axis apart into exactly {attrs['num']}, for which the nodes after it "
-            "are written out"
+            f"unpacks that axis into exactly {attrs['num']} tensors, "
+            "and the nodes after it are unrolled for that number"
         )
     return step.infer()
 
@@ -134,7 +134,7 @@ def _split(step: Step) -> Facts:
     new = symbols.new_value(size)
     fits = not isinstance(new, int) or new % count == 0
     if is_even and (count == symbols.old_value(size) or not fits):
-        raise step.refusal(f"takes that axis apart into exactly {count}")
+        raise step.refusal(f"splits that axis into exactly {count} pieces")
     return step.infer()
 
 
@@ -153,7 +153,7 @@ def read_at(step: Step, axis: AxisUse, index: int, position: Any) -> None:
         counted.length = size
         counted.reader = step.node
         return
-    step.mix(size, "picks from that axis")
+    step.mix(size, "gathers from that axis")
     if isinstance(position, int):
         _require_clear_position(step, size, index, position)
     elif loop := step.walk.loop_around(step.node):
@@ -179,7 +179,7 @@ def _require_clear_position(step: Step, size: Size, index: int, position: int) -
     old = symbols.old_value(size)
     new = symbols.new_value(size)
     if isinstance(old, int) and isinstance(new, int) and new <= _distance(position) < old:
-        raise step.refusal(f"reads at {position}, which would lie outside")
+        raise step.refusal(f"reads at {position}, which would be out of range")
 
 
 def _slice_between(step: Step, axis: AxisUse, start: Any, stop: Any, element: int) -> None:
@@ -349,7 +349,7 @@ def _gather_nd(step: Step) -> Facts:
         return any_op(step)
     for size in table.shape[:depth]:
         if symbols.changes(size):
-            step.mix(size, "picks from that axis")
+            step.mix(size, "gathers from that axis")
             _require_computed_ids(step)
     return step.infer()
 

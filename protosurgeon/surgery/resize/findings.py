@@ -48,7 +48,7 @@ class Findings:
     def mix(self, size: Size, clause: str) -> None:
         """Learns that a node mixes the slices along an axis, which a batch does not allow."""
         for batch in _batches_in(size):
-            error = ResizeError(f"{clause}, so the rows of a batch would not stay apart")
+            error = ResizeError(f"{clause}, so the rows of a batch would affect each other")
             if batch.old == 1:
                 raise error
             if isinstance(batch.key, InputAxis) and batch.key.is_of_a_vector:
@@ -113,7 +113,9 @@ class Findings:
         if axis and is_input and symbols.is_batch(size):
             self.batched_inputs.add(axis.node)
         elif broadcasts and symbols.old_value(size) == 1:
-            raise ResizeError(f"'{node}' ({node.op}) broadcasts the old size of 1 to another")
+            raise ResizeError(
+                f"'{node}' ({node.op}) broadcasts the old size of 1 to a different size"
+            )
 
 
 def fixed_by(node: Node, use: AxisUse) -> ResizeError:
@@ -162,7 +164,9 @@ def _require_equal(node: Node, a: Size, b: Size) -> None:
         first = value_of(a)
         second = value_of(b)
         if isinstance(first, int) and isinstance(second, int) and first != second:
-            raise ResizeError(f"'{node}' ({node.op}) would have to match {first} with {second}")
+            raise ResizeError(
+                f"'{node}' ({node.op}) would get the mismatched sizes {first} and {second}"
+            )
 
 
 def _is_broadcast(use: AxisUse, size: Size) -> bool:

@@ -45,8 +45,8 @@ def require_none_in_use(plan: Plan) -> None:
             continue
         if fact.values is None and not tensor.port:
             raise ResizeError(
-                f"'{node}' ({node.op}) uses the constant '{reached[0]}', and nothing tells "
-                "whether that is the shape of a tensor which changes"
+                f"'{node}' ({node.op}) uses the constant '{reached[0]}', "
+                "and the graph does not show whether that is the shape of a tensor which changes"
             )
         inputs = [altered[one][0] if one in altered else plan.facts[one] for one in node.inputs]
         result = at_port(nodes.infer(node, inputs), tensor.port)

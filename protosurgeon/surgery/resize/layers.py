@@ -229,8 +229,8 @@ def _pool(step: Step) -> Facts:
         old = symbols.old_value(step.inputs[0].sizes[axis])
         if old != 1 and window[axis] == old:
             raise step.refusal(
-                f"has a window of {old} in its ksize, which is all of that axis, and nothing "
-                "tells whether it is to stay so"
+                f"has a window of {old} in its ksize, which is all of that axis, "
+                "and the graph does not show whether it is meant as a global pooling"
             )
     return step.infer()
 
@@ -368,7 +368,7 @@ def _require_no_mean(step: Step, count: int) -> None:
             in_a_mean = 1 / count if consumer.op == "Mul" else count
             if math.isclose(abs(value.item()), in_a_mean, rel_tol=_ROUNDING):
                 scaling = Step(step.walk, consumer, [])
-                raise scaling.ambiguity(1 - index, f"it makes a mean of the {count} terms")
+                raise scaling.ambiguity(1 - index, f"it computes the mean of the {count} terms")
 
 
 def _softmax(step: Step) -> Facts:

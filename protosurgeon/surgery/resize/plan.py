@@ -147,8 +147,8 @@ class Plan:
         size = symbols.expanded(size)
         if not isinstance(size, OpenSize) or (size.factor == 1 and len(size.symbols) == 1):
             raise ResizeError(
-                f"'{node}' ({node.op}) needs a size that no tensor within its reach has, "
-                "so that size must be a number"
+                f"'{node}' ({node.op}) needs a size that it cannot read from any tensor at run "
+                "time, so that size cannot be dynamic"
             )
         product: _Number = size.factor
         # The order of a set differs from run to run, and the result's bytes must not.

@@ -236,7 +236,7 @@ def _is_flexible(given: Size) -> bool:
 
 
 def _unclear_split(step: Step) -> ResizeError:
-    return step.ambiguity(1, "the pieces of the axis that it splits are to get more or longer")
+    return step.ambiguity(1, "the axis that it splits should get more pieces or longer ones")
 
 
 def _split_size(step: Step, axis: int, output: _Span, part: _Span, others: list[_Span]) -> Size:

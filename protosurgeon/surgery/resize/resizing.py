@@ -97,7 +97,7 @@ def _require_same_rank(placeholder: Node, shape: Shape) -> None:
         if node is not placeholder and not is_free:
             raise SurgeryError(
                 f"'{placeholder}' has the shape {shapes.show(old)}, and '{node}' ({node.op}) "
-                f"counts on that many axes. Give --input-shape {len(old)} sizes."
+                f"depends on that rank. Give --input-shape {len(old)} sizes."
             )
 
 

@@ -98,7 +98,7 @@ def close_loop(walk: Walk, loop: Loop) -> None:
     if loop.reader and not loop.limits:
         raise ResizeError(
             f"'{loop.reader}' ({loop.reader.op}) reads that axis in a loop, "
-            "and nothing tells what ends the loop"
+            "and the graph does not show what ends the loop"
         )
     for limit in limits:
         capped = symbols.symbol_of(limit, _Capped)

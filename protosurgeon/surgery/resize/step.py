@@ -104,12 +104,14 @@ class Step:
 
     def unknown_use(self) -> ResizeError:
         """Returns the error for a node that no rule can follow."""
-        return self.refusal("takes that size, and what becomes of it there is not known")
+        return self.refusal("reads a tensor of that size, and how the op treats it is not known")
 
     def ambiguity(self, index: int, doubt: str) -> ResizeError:
         """Returns the error for a constant input whose meaning cannot be told."""
         constant = source_of(self.node.input(index))
-        return self.refusal(f"reads the constant '{constant}', and nothing tells whether {doubt}")
+        return self.refusal(
+            f"reads the constant '{constant}', and the graph does not show whether {doubt}"
+        )
 
     def mix(self, size: Size, predicate: str) -> None:
         """Says that the node mixes the slices along an axis of this size."""

@@ -104,4 +104,4 @@ def test_a_double_input_with_a_default_is_narrowed_and_named():
     result = ps.export(build(make), target="android", inputs="gain")
     assert run(result, "y") == 6
     assert run(result, "y", {"gain": 5}) == 15
-    assert any("'gain' will be cut to float32" in note for note in result.notes)
+    assert any("'gain' will be rounded to float32" in note for note in result.notes)
