@@ -80,7 +80,7 @@ def transform_names():
 
 
 def test_every_rewrite_of_every_target_is_a_transform():
-    limits = [limit for target in TARGETS.values() for limit in target.in_floats().all_limits]
+    limits = [limit for target in TARGETS.values() for limit in target.all_limits]
     assert {rewrite.name for limit in limits for rewrite in limit.rewrites} <= transform_names()
 
 

@@ -55,16 +55,16 @@ class Execution:
         self.inputs = {key: placeholder_behind(tensor).output for key, tensor in tensors.items()}
         """The placeholder of each input."""
         self.notes: list[str] = []
+        unneeded = [key for key in model.inputs if key not in needed]
+        unneeded += [model.graph.tensor(model.inputs[key]).reference for key in unneeded]
+        settings = replace(settings, ignored_feeds=[*settings.ignored_feeds, *unneeded])
         self.runner = Runner(
             model,
             model.origin.quoted_path or "the model",
-            list(model.inputs.values()),
+            [placeholder.name for placeholder in self.inputs.values()],
             outputs,
             allow_side_effects=settings.allow_side_effects,
         )
-        unneeded = [key for key in model.inputs if key not in needed]
-        unneeded += [model.graph[model.inputs[key]].name for key in unneeded]
-        settings = replace(settings, ignored_feeds=[*settings.ignored_feeds, *unneeded])
         planned = {
             key: Input(tensor, Generator(key, tensor, model)) for key, tensor in tensors.items()
         }

@@ -59,10 +59,12 @@ def test_a_node_gives_all_its_outputs():
     assert list(ps.run(graph_def, outputs="best=top:1")) == ["best"]
 
 
-def test_a_later_output_can_be_fed():
+@pytest.mark.parametrize("outputs", ["y", "*"])
+def test_a_later_output_can_be_fed(outputs):
     graph_def = build(lambda: tf.negative(tf.split(placeholder(), 3, 1, name="s")[2], name="y"))
-    values = ps.run(graph_def, inputs="s:2", feeds={"s:2": [[4]]}, outputs="*")
+    values = ps.run(graph_def, inputs="s:2", feeds={"s:2": [[4]]}, outputs=outputs)
     assert values["y"] == -4
+    assert ps.profile(graph_def, inputs="s:2").seconds > 0
 
 
 def test_a_glob_trains_nothing(tmp_path):
