@@ -113,13 +113,13 @@ def are_within_budget(errors: Sequence[OutputError]) -> bool:
 
 
 def seconds_of_a_run(run: RunFile, sample: Sample) -> float:
-    """Returns the median time of a few runs."""
+    """Returns the shortest time of a few runs, which other work has disturbed the least."""
     times = []
     for _ in range(_TIMED_RUNS):
         start = time.perf_counter()
         run(sample)
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return min(times)
 
 
 def spread_of(values: Sequence[Array]) -> float:

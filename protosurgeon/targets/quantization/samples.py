@@ -51,6 +51,7 @@ def collect(model: Model, run: RunFile, settings: Settings) -> Samples:
     batches = (trial.feeds for trial in chain([first], plan.further_samples(first)))
     examples = (example for batch in batches for example in _examples(batch, by_row))
     values = _as_many_as_fit(examples)
+    _carry_state(values, _state_among(plan.generated, model), run)
     notes = []
     if next(examples, None):
         notes.append(f"Took only the first {count(len(values), 'sample')}, which fill 1 GiB.")
@@ -64,12 +65,29 @@ def require_complete_feeds(model: Model, settings: Settings) -> None:
         settings.feeds, inputs, pixel_range=settings.pixels(), ignored=settings.ignored_feeds
     )
     first = next(feeds, {})
-    if missing := [label for label in inputs if label not in first]:
+    carried = _state_among(inputs, model)
+    if missing := [label for label in inputs if label not in first and label not in carried]:
         raise SurgeryError(f"--feeds has nothing to calibrate the input {listing(missing)} with.")
 
 
 def _inputs_of(model: Model) -> dict[str, Tensor]:
     return {key.removesuffix(":0"): model.graph.tensor(name) for key, name in model.inputs.items()}
+
+
+def _state_among(labels: Iterable[str], model: Model) -> dict[str, str]:
+    """Returns the output that follows each of these inputs, where that is exposed state."""
+    return {label: model.state[label] for label in labels if label in model.state}
+
+
+def _carry_state(samples: list[Sample], state: Mapping[str, str], run: RunFile) -> None:
+    """Gives each sample the state that the one before it leaves, and the first one zeros."""
+    if not state:
+        return
+    carried = {label: np.zeros_like(samples[0][label]) for label in state}
+    for sample in samples:
+        sample.update(carried)
+        outputs = run(sample)
+        carried = {label: outputs[output] for label, output in state.items()}
 
 
 def _pixel_ranges(inputs: Mapping[str, Tensor], settings: Settings) -> dict[str, PixelRange]:

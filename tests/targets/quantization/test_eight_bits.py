@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
-from support import build, normal, placeholder, run, tf, tf2
+from support import build, normal, placeholder, run, saved_module, tf, tf2
 from targets.exports import graph_of
 from targets.quantization.quantized import (
     IMAGES,
@@ -166,6 +166,17 @@ def test_dynamic_rounds_the_weights_of_every_kind_of_convolution():
     assert len(result.quantization.layers.dynamic) == 4
     assert len(result.exported) < 0.5 * source.ByteSize()
     assert relative_error(result, source, IMAGES[:1]) < 0.03
+
+
+def test_a_table_is_filled_before_calibration_reads_it(tmp_path):
+    words = np.array([b"a", b"b", b"c"], object)
+    rows = tf2.lookup.KeyValueTensorInitializer(words, np.int64([2, 0, 1]))
+    table = tf2.lookup.StaticHashTable(rows, 0)
+    embeddings = normal(3, 16)
+    serve = lambda x: {"y": dense(tf.gather(embeddings, table.lookup(x)), 4)}
+    source = saved_module(tmp_path, serve, tf2.TensorSpec([None], tf.string, "x"), table=table)
+    y = run_file(quantized(source, words), x=words)["y"]
+    np.testing.assert_allclose(y, dense(embeddings[[2, 0, 1]], 4), atol=0.05)
 
 
 def recurrence():

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import build, normal, placeholder, run, tf
+from support import build, checkpoint, normal, placeholder, run, tf
 from targets.exports import graph_of
 from targets.quantization.quantized import dense, quantized, relative_error, run_file
 
@@ -59,6 +59,18 @@ def test_a_vector_with_a_value_for_each_row_is_divided_too():
 
     result = quantized(build(make), feeds={"x": normal(30, 4), "gain": normal(30)})
     assert result.quantization.samples == 30
+
+
+def test_exposed_state_is_carried_from_sample_to_sample(tmp_path):
+    def make():
+        total = tf.Variable(np.zeros((1, 4), np.float32), name="total", use_resource=True)
+        tf.identity(dense(total.assign_add(placeholder("x", (1, 4))), 3), name="y")
+
+    source = checkpoint(tmp_path, make)
+    x = np.ones((50, 4), np.float32)
+    result = quantized(source, x, outputs="y", expose_state=True)
+    y = run_file(result, x=x[:1], total=45 * x[:1])["y"]
+    np.testing.assert_allclose(y, dense(46 * x[:1], 3), atol=0.5)
 
 
 def test_int8_does_not_guess_a_missing_input():

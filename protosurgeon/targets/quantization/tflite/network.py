@@ -132,14 +132,16 @@ class Subgraph:
 
     def upstream(self, ends: Iterable[Operator]) -> set[Operator]:
         """Returns the operators whose results any of these reads, directly or not."""
-        return set(self.giving([tensor for end in ends for tensor in end.inputs]).operators)
+        part = self.giving([tensor for end in ends for tensor in end.inputs])
+        return {operator for operator in part.operators if operator.outputs}
 
     def giving(self, outputs: Sequence[Tensor]) -> Subgraph:
         """Returns the part of the subgraph that computes some tensors, which are its outputs."""
         needed = set(outputs)
         operators = []
         for operator in reversed(self.operators):
-            if needed.intersection(operator.outputs):
+            # An operator without outputs is there for its effect, such as filling a table.
+            if needed.intersection(operator.outputs) or not operator.outputs:
                 needed.update(operator.inputs)
                 operators.append(operator)
         return Subgraph(self.name, self.inputs, list(outputs), operators[::-1])
