@@ -65,7 +65,8 @@ def options_for(
 
 def add_report(main: Model, key: str, other: Model) -> None:
     """Adds the notes and verdicts of another signature's export to those of the main one."""
-    main.notes += [f"{key}: {note}" for note in other.notes if note not in main.notes]
+    sentences = [note for note in other.notes if not note.startswith(" ")]  # Tables are indented.
+    main.notes += [f"{key}: {note}" for note in sentences if note not in main.notes]
     ours = main.verification
     theirs = other.verification
     if ours is not None and theirs is not None:

@@ -26,6 +26,7 @@ from protosurgeon.targets.lowerings import (
 )
 from protosurgeon.targets.lowerings.features import ordering, segments, slicing, tables
 from protosurgeon.targets.lowerings.numeric import (
+    broadcasts,
     elementwise,
     fused_activations,
     integers,
@@ -226,12 +227,39 @@ _SHAPES = (
         test=_multiplies_open_rows_by_a_matrix,
         lowerings=[products.product_with_a_matrix],
     ),
+    Limit(
+        "could be taken for a broadcast, and be dropped",
+        ops=["Tile"],
+        test=lambda node: _has_open_size(node) and constants.known(node.input(1)) is not None,
+        lowerings=[slicing.tile_by_gathering],
+    ),
     Limit("may broadcast", ops=["Atan2"], test=_may_broadcast, lowerings=[elementwise.atan2]),
     Limit(
         "is no product of fixed shapes",
         ops=["Einsum"],
         test=_is_unusual_einsum,
         lowerings=[einsums.einsum],
+    ),
+)
+
+_BROADCASTS = (
+    Limit(
+        "would lose its open size",
+        ops=["Mul"],
+        test=broadcasts.multiplies_open_size_by_zero,
+        lowerings=[broadcasts.zero_by_subtracting],
+    ),
+    Limit(
+        "would lose the shape of its bound",
+        ops=["Maximum", "Minimum"],
+        test=broadcasts.has_enlarging_bound,
+        lowerings=[broadcasts.broadcast_before_bounding],
+    ),
+    Limit(
+        "would lose the shape of the side that it never takes",
+        ops=["SelectV2"],
+        test=broadcasts.always_selects_one_side,
+        lowerings=[broadcasts.broadcast_selected_side],
     ),
 )
 
@@ -267,4 +295,4 @@ _OPS = (
     ),
 )
 
-LIMITS = (*EVERY_CONVERTER, control_flow.LISTS, *_DTYPES, *_SHAPES, *_OPS)
+LIMITS = (*EVERY_CONVERTER, control_flow.LISTS, *_DTYPES, *_SHAPES, *_BROADCASTS, *_OPS)

@@ -72,24 +72,7 @@ _EXTRA_KERNELS = {
 _COUNTING = frozenset({"ArgMax", "ArgMin", "Multinomial", "Shape", "Size", "Where"})
 _RESHAPING = kinds.IDENTITIES | kinds.RESHAPES
 
-
-def lacks_kernel(node: Node) -> bool:
-    """Returns whether a node with one of the RESTRICTED_OPS has no kernel for its dtype."""
-    dtype = dtype_of_data(node)
-    return dtype not in _MOBILE_DTYPES and (node.op, dtype) not in _EXTRA_KERNELS
-
-
-@rule(op(*sorted(RESTRICTED_OPS))(..., where=lacks_kernel))
-def compute_in_mobile_dtype(root: Node) -> Any:
-    """Computes a node in float32 or int32 between casts, where that can lose no value."""
-    dtype = dtype_of_data(root)
-    if dtype == "float16":
-        return _computed_in("float32", root)
-    if dtype.is_integer and _is_exact_in_int32(root, _data_inputs(root)):
-        return _computed_in("int32", root)
-    return None
-
-
+# The tables above are TensorFlow Mobile's, and those below are LiteRT's.
 _WIDER_DTYPES = {
     "bool": "int32",
     "int8": "int32",
@@ -125,6 +108,23 @@ _LITERT_KERNELS = {"int8": _COPYING_BYTES, "uint8": _COPYING_BYTES, "int16": _CO
 _LACKING_BOOL = (_REARRANGING | {"MirrorPad", "Split", "SplitV"}) - {"BroadcastTo", "Where"}
 
 
+def lacks_kernel(node: Node) -> bool:
+    """Returns whether a node with one of the RESTRICTED_OPS has no kernel for its dtype."""
+    dtype = dtype_of_data(node)
+    return dtype not in _MOBILE_DTYPES and (node.op, dtype) not in _EXTRA_KERNELS
+
+
+@rule(op(*sorted(RESTRICTED_OPS))(..., where=lacks_kernel))
+def compute_in_mobile_dtype(root: Node) -> Any:
+    """Computes a node in float32 or int32 between casts, where that can lose no value."""
+    dtype = dtype_of_data(root)
+    if dtype == "float16":
+        return _computed_in("float32", root)
+    if dtype.is_integer and _is_exact_in_int32(root, _data_inputs(root)):
+        return _computed_in("int32", root)
+    return None
+
+
 def is_too_narrow(node: Node) -> bool:
     """Returns whether a node with one of the WIDENED_OPS has no LiteRT kernel for its dtype."""
     dtype = dtype_of_data(node)
@@ -158,6 +158,7 @@ def _attrs_for(dtype: str, node: Node) -> dict[str, Any]:
 
 def _data_inputs(node: Node) -> list[Tensor]:
     """Returns the inputs that have the dtype of the data, as the registry says."""
+    # No index is a string, so only the data become strings in this probe.
     probe = Node(node.graph, NodeDef(op=node.op, attr=_attrs_for("string", node)))
     assert probe.ports is not None
     pairs = zip(node.inputs, probe.ports.inputs, strict=True)

@@ -16,6 +16,7 @@ from protosurgeon.targets.lowerings.features import (
 )
 from protosurgeon.targets.lowerings.numeric import (
     bits,
+    broadcasts,
     diagonals,
     elementwise,
     integers,
@@ -709,6 +710,17 @@ EXAMPLES = NUMERIC | FEATURES | VISION | SIGNAL
 LONGS = longs(-(2**63) + 1, -(2**40), -7, 3, 2**31, 2**62 + 1, 2**63 - 1)
 
 FOR_LITERT = {
+    broadcasts.zero_by_subtracting: [
+        Example(lambda x: x * 0, EDGES),
+        Example(lambda x: np.zeros((3, 1), np.int32) * x, whole(4)),
+    ],
+    broadcasts.broadcast_before_bounding: [
+        Example(lambda x: tf.maximum(np.zeros((3, 1), np.float32), x), normal(2, 1, 4)),
+        Example(lambda x: tf.minimum(tf.nn.relu(x), [6.0, 6.0]), normal(5, 1) * 9, fixed=1),
+    ],
+    broadcasts.broadcast_selected_side: [
+        Example(lambda x: tf2.where([[[False]], [[False]]], x, x[:1] * 2), normal(3, 4))
+    ],
     elementwise.clip_by_comparing: [
         Example(lambda x: raw.ClipByValue(t=x, clip_value_min=-1.0, clip_value_max=0.5), normal(9))
     ],
@@ -722,6 +734,7 @@ FOR_LITERT = {
     slicing.add_axes_after_slicing: [Example(lambda x: x[None, 1:, ..., None, 0], IMAGES)],
     slicing.reverse_each_axis: [Example(partial(tf.reverse, axis=[0, -1]), IMAGES)],
     slicing.split_by_sizes: [Example(lambda x: tf.split(x, 3, -2), IMAGES)],
+    slicing.tile_by_gathering: [Example(partial(tf.tile, multiples=[2, 1, 3, 1]), IMAGES)],
     slicing.unpack_by_gathering: [Example(partial(tf.unstack, axis=-1), IMAGES, fixed=1)],
     trigonometry.tangent: [Example(tf.tan, EDGES)],
     trigonometry.arctangent: [Example(tf.atan, EDGES)],

@@ -121,6 +121,16 @@ def reverse_each_axis(x: Any, axes: Array) -> Any:
     return x
 
 
+@rule(op.Tile("x", const("multiples")))
+def tile_by_gathering(x: Any, multiples: Array) -> Any:
+    """Spells Tile as a gather along each axis that it repeats."""
+    for axis, multiple in enumerate(multiples.tolist()):
+        if multiple != 1:
+            length = size(x, axis)
+            x = take(x, op.FloorMod(indices_below(length * multiple), op.Maximum(length, 1)), axis)
+    return x
+
+
 @rule(op.Unpack("x"))
 def unpack_by_gathering(root: Node, x: Any) -> Any:
     """Rewrites Unpack as a gather of each slice."""

@@ -118,6 +118,7 @@ def test_open_sizes_work_down_to_an_empty_batch(tmp_path):
         "around_an_ellipsis": lambda x: x[None, :, None, ..., None, 0, None],
         "among_slices": lambda x: x[::-1, 1, None, 1:],
         "computed_bound": lambda x: x[None, : tf.shape(x)[0] - 1, None],
+        "tiled": lambda x: tf.tile(x[:, :1], [1, 3, 1]) * 2,
         "column": lambda x: tf.unstack(x, axis=2)[1],
         "reversed": lambda x: tf.reverse(x, [0, 2]),
         "sequences": lambda x: tf.reverse_sequence(x, tf.fill(tf.shape(x)[:1], 2), 1, 0),
@@ -161,7 +162,10 @@ def test_a_crop_that_ends_at_the_border_keeps_its_last_row(tmp_path):
 
 @pytest.mark.parametrize(
     "inexact",
-    [lambda x: tf.exp(x / 3), lambda x: tf.nn.relu(tf.nn.conv2d(x, normal(1, 1, 4, 2), 1, "SAME")) / 3],
+    [
+        lambda x: tf.exp(x / 3),
+        lambda x: tf.nn.relu(tf.nn.conv2d(x, normal(1, 1, 4, 2), 1, "SAME")) / 3,
+    ],
 )
 def test_a_quotient_that_is_inexact_anyway_may_become_a_product(inexact, tmp_path):
     source = graph_of(lambda x: tf.floor(inexact(x)))
