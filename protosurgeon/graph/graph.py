@@ -50,13 +50,13 @@ class Graph:
         self.library = Library(self.rest, self, Body) if library is None else library
         """The functions, by name. `library[name].body` is a Graph too."""
         self.boundary = Boundary()
-        """What the graph's model feeds, fetches and remembers. It is no stable interface."""
+        """The nodes that the model feeds, fetches or refers to. This is not a stable API."""
         self.index = Index([Node(self, proto) for proto in self.rest.node[:]])
-        """The nodes by name and by what they read, for passes. It is no stable interface."""
+        """The nodes by name and by what they read, for passes. This is not a stable API."""
         self.analyses = Analyses(self)
-        """The cache of derived facts, such as shapes, for passes. It is no stable interface."""
+        """The cache of derived facts, such as shapes, for passes. This is not a stable API."""
         self.unchecked = UncheckedGraph(self)
-        """The edits for passes, which skip the checks. They are no stable interface."""
+        """The edits for passes, which skip the checks. This is not a stable API."""
         self.rest.ClearField("node")
         self._last_suffix: dict[str, int] = {}
 
@@ -75,7 +75,7 @@ class Graph:
         return graph_def
 
     def copy(self) -> Graph:
-        """Returns a graph that can be edited apart from this one."""
+        """Returns a graph that can be edited independently of this one."""
         graph_def = self.to_graph_def(nodes=[])
         graph_def.node.extend([node.header for node in self])
         copy = Graph(graph_def)
@@ -135,7 +135,7 @@ class Graph:
         return Tensor(node, port)
 
     def operations(self) -> list[Node]:
-        """Returns the nodes that the file holds, so not a function's arguments and results."""
+        """Returns the nodes that a file stores, without a function's arguments and results."""
         return list(self.index.order)
 
     def with_bodies(self) -> list[Graph]:
@@ -143,7 +143,7 @@ class Graph:
         return [self, *self.library.bodies(self)]
 
     def unique_name(self, name: str) -> str:
-        """Returns the name itself where it is free, and else the name with a number."""
+        """Returns the name itself if it is free, and otherwise the name with a numeric suffix."""
         require("name", name, str)
         candidate = name
         while candidate in self.index.named:
@@ -205,7 +205,7 @@ class Graph:
     # Editing
 
     def add(self, op: str, /, *inputs: Operand, name: str | None = None, **attrs: Any) -> Node:
-        """Adds a node. `T`, `N` and the like are inferred, and inputs enter its while loop."""
+        """Adds a node. `T`, `N` and the like are inferred, and Enter nodes are added in a loop."""
         require("op", op, str)
         name = self._new_name(name, default=op)
         return build.add(self, name, op, as_operands(self, inputs), attrs)
@@ -241,7 +241,7 @@ class Graph:
     def replace(self, old: TensorLike, new: TensorLike) -> None:
         """Makes the consumers of one tensor, and the model's outputs, read another.
 
-        The nodes that `new` is computed from are spared.
+        The nodes that `new` is computed from keep reading the old tensor.
         """
         rewire.replace(self.tensor(old), self.tensor(new))
 
@@ -265,7 +265,7 @@ class Graph:
         rewire.bypass(self[node], input)
 
     def remove(self, *items: NodeLike) -> None:
-        """Removes nodes, and colocation with them. It refuses while other nodes read them."""
+        """Removes nodes, and colocation constraints on them. Refuses if other nodes read them."""
         nodes = dict.fromkeys(self[item] for item in items)
         preconditions.require_removable(nodes)
         self.unchecked.discard(nodes)

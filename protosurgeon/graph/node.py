@@ -40,9 +40,9 @@ class Node(Arithmetic[Tensor]):
         self.graph = graph
         """The graph or function body that holds the node."""
         self.header = proto
-        """The NodeDef without the bytes that are `deferred`. It is no stable interface."""
+        """The NodeDef without the bytes that are `deferred`. This is not a stable API."""
         self.deferred: Deferred | None = None
-        """The bytes of a large constant, until `proto` takes them in. It is no stable interface."""
+        """The bytes of a large constant, until `proto` reads them. This is not a stable API."""
 
     @property
     def proto(self) -> NodeDef:
@@ -65,7 +65,7 @@ class Node(Arithmetic[Tensor]):
 
     @property
     def op(self) -> str:
-        """The node's op. Assigning one is `become` with the same inputs."""
+        """The node's op. Assigning one calls `become` with the same inputs."""
         return self.header.op
 
     @op.setter
@@ -124,7 +124,7 @@ class Node(Arithmetic[Tensor]):
         return Tensor(self._producer(name), port)
 
     def set_input(self, index: int, tensor: TensorLike) -> None:
-        """Changes one input, even while others dangle."""
+        """Changes one input, even if other inputs name nodes that do not exist."""
         require("index", index, int)
         rewire.set_input(self, index, self.graph.tensor(tensor))
 
@@ -143,7 +143,7 @@ class Node(Arithmetic[Tensor]):
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
-        """The tensors that the node produces. For a custom op, they end at the last one read."""
+        """The tensors that the node produces. A custom op lists them up to the last one read."""
         if ports := self.ports:
             return tuple([Tensor(self, port) for port in range(len(ports.outputs))])
         edges = [names.split(edge) for consumer in self.consumers for edge in consumer.header.input]
@@ -158,7 +158,7 @@ class Node(Arithmetic[Tensor]):
 
     @property
     def producers(self) -> list[Node]:
-        """The nodes that this one reads or waits for. Dangling inputs are left out."""
+        """The nodes that this one has as data or control inputs, without missing ones."""
         named = self.graph.index.named
         found = []
         for edge in self.header.input[:]:
@@ -168,18 +168,18 @@ class Node(Arithmetic[Tensor]):
 
     @property
     def consumers(self) -> list[Node]:
-        """The nodes that read this one or wait for it."""
+        """The nodes that have this one as a data or control input."""
         mentions = self.graph.index.mentions.get(self.header.name, {})
         return [node for node, is_input in mentions.items() if is_input]
 
     @property
     def has_consumers(self) -> bool:
-        """True where any node reads this one or waits for it. It takes constant time."""
+        """True where any node has this one as a data or control input. It takes constant time."""
         return any(self.graph.index.mentions.get(self.header.name, {}).values())
 
     @property
     def is_fed(self) -> bool:
-        """True where the model gives the node another value than the one that it computes."""
+        """True where the node is fed, so that the value that it computes is not used."""
         return self.graph.boundary.is_fed(self.header.name)
 
     @property
@@ -211,7 +211,7 @@ class Node(Arithmetic[Tensor]):
         self.graph.analyses.recorded_shapes.notice_new_values(self.output, array.shape, [self])
 
     def become(self, op: str, inputs: Iterable[Operand] | None = None, /, **attrs: Any) -> Node:
-        """Changes the op, under the same name. Attrs that it lacks go, and dtypes are inferred."""
+        """Changes the op and keeps the name. Drops attrs that the op lacks, and infers dtypes."""
         require("op", op, str)
         require("inputs", inputs, Iterable[Operand] | None)
         operands = as_operands(self.graph, self.inputs if inputs is None else inputs)
@@ -245,7 +245,7 @@ class Node(Arithmetic[Tensor]):
 
     @property
     def unchecked(self) -> UncheckedNode:
-        """The edits for passes, which skip the checks. They are no stable interface."""
+        """The edits for passes, which skip the checks. This is not a stable API."""
         return UncheckedNode(self)
 
     def _apply(self, ops: tuple[str, ...], *operands: Any) -> Tensor:
@@ -259,7 +259,7 @@ class Node(Arithmetic[Tensor]):
         node = self.graph.get(name)
         if node is None:
             raise SurgeryError(
-                f"Node '{self.name}' reads '{name}', which does not exist. Mend it with set_input."
+                f"Node '{self.name}' reads '{name}', which does not exist. Fix it with set_input."
             )
         return node
 

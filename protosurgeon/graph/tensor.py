@@ -38,7 +38,7 @@ class Tensor(Arithmetic["Tensor"]):
 
     @property
     def reference(self) -> str:
-        """The name as a NodeDef spells it, without `:0`."""
+        """The name as a NodeDef's input writes it, without `:0`."""
         return names.join(self.node.header.name, self.port)
 
     @property

@@ -29,7 +29,7 @@ _DRAW_LESS = "Draw less with --depth or --around."
 
 @dataclass(frozen=True)
 class Drawing:
-    """A picture of a model, which a notebook shows as such."""
+    """A picture of a model, which a notebook displays inline."""
 
     dot: str
     """The picture in Graphviz's language."""
@@ -59,7 +59,8 @@ class Drawing:
         suffix = path.suffix.lower()
         if suffix not in SUFFIXES:
             raise SurgeryError(
-                f"A picture's name must end in {listing(SUFFIXES, last='or')}, unlike '{path}'."
+                f"Cannot write a picture to '{path}'. "
+                f"The name must end in {listing(SUFFIXES, last='or')}."
             )
         picture = self.render(suffix.removeprefix("."))
         with replacing(path) as file:
@@ -78,7 +79,9 @@ def _run_graphviz(source: bytes, format: str) -> bytes:
             "Or write a .dot."
         ) from error
     except subprocess.TimeoutExpired as error:
-        raise SurgeryError(f"Graphviz takes too long on this. {_DRAW_LESS}") from error
+        raise SurgeryError(
+            f"Graphviz takes too long to lay out this graph. {_DRAW_LESS}"
+        ) from error
     if done.returncode:
         complaint = done.stderr.decode(errors="replace").strip()
         raise SurgeryError(f"Graphviz failed: {complaint[:_QUOTED_ERROR_LENGTH]}")

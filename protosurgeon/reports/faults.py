@@ -13,4 +13,4 @@ class Faults(list[Fault]):
     def __init__(self, faults: Iterable[Fault] = (), notes: Iterable[str] = ()) -> None:
         super().__init__(faults)
         self.notes = list(notes)
-        """The sentences on what is no fault, such as an op that would stay off a phone's GPU."""
+        """Remarks that are not faults, such as that an op would not run on a phone's GPU."""

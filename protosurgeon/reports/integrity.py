@@ -27,7 +27,7 @@ def require_inherited(result: Model, faults: Sequence[Fault], sources: Iterable[
         if (fault.kind, fault.op) in new:
             raise SurgeryError(f"The result would be broken, so nothing was written. {fault}")
     kept = count(len(faults), "fault")
-    result.notes.append(f"The source has {kept} that the result keeps. {faults[0]}")
+    result.notes.append(f"The source has {kept} that the result has too. {faults[0]}")
 
 
 def signature_faults(model: Model) -> list[Fault]:

@@ -94,7 +94,7 @@ class Summary:
     ops: dict[str, int]
     """The number of nodes of each op, with those inside calls, loops and branches."""
     weights: Weights
-    """The `parameters` and `bytes` of all constants and variables, but for an optimizer's."""
+    """The `parameters` and `bytes` of all constants and variables, except optimizer slots."""
     optimizer_slots: Weights
     """The `parameters` and `bytes` of the variables that only an optimizer uses."""
     scopes: dict[str, Weights]

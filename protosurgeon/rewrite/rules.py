@@ -53,10 +53,10 @@ class Rule:
         """The name of the decorated function."""
         self.__doc__ = replacement.__doc__
         self.ops = patterns.root_ops(pattern)
-        """The ops that a match can end in."""
+        """The ops that the root of a match can have."""
         self._parameters = list(inspect.signature(replacement).parameters)
         if not self.ops:
-            raise SurgeryError(f"The pattern of rule '{self.name}' must end in an op.")
+            raise SurgeryError(f"The pattern of rule '{self.name}' must have an op at its root.")
         available = {"root", *patterns.capture_names(pattern)}
         if unknown := [name for name in self._parameters if name not in available]:
             raise SurgeryError(
@@ -75,7 +75,7 @@ class Rule:
         return count
 
     def explain(self, node: Node) -> str:
-        """Says whether the rule would fire at a node, and if not, how near it came."""
+        """Says whether the rule would fire at a node, and if not, why not."""
         require("node", node, Node)
         matcher = Matcher()
         mark = node.graph.index.mark()
@@ -104,7 +104,7 @@ class Rule:
         for found in matcher.matches(self.pattern, root):
             expression = self.replacement(**self._arguments(found))
             if expression is None:
-                objection: str | None = "the pattern fits, but the replacement declined"
+                objection: str | None = "the pattern matches, but the rule's function returned None"
             elif _gives_all_outputs(found, expression):
                 objection = None
             else:

@@ -77,7 +77,7 @@ def inference(model: Model) -> int:
 
 
 def remove_dropout(model: Model) -> int:
-    """Bypasses dropout, as each generation of TensorFlow spells it. This changes results."""
+    """Removes dropout, in the form that any TensorFlow version builds. This changes results."""
     before = len(model.graph)
     training.remove_dropout(model.graph)
     return max(before - len(model.graph), 0)
@@ -203,7 +203,7 @@ def bind(recipe: str, transforms: Mapping[str, Transform]) -> list[Bound]:
 
 def _why_unknown(name: str, transforms: Mapping[str, Transform]) -> str:
     if name in _RETIRED:
-        return f"{name} served a runtime that is retired. {_RETIRED[name]}."
+        return f"{name} was made for a runtime that is retired. {_RETIRED[name]}."
     return str(not_found("transform", name, transforms))
 
 

@@ -187,7 +187,7 @@ def insert_logging(
     first_n: int = -1,
     summarize: int = 1024,
 ) -> int:
-    """Puts a Print behind each node that is read and passes both filters."""
+    """Adds a Print after each node that has consumers and matches both `op` and `prefix`."""
     graph = model.graph
     prefixes = tuple(prefix) or ("",)
     printers = {}
@@ -274,7 +274,7 @@ def remove_device(model: Model) -> int:
 
 @_transform
 def remove_nodes(model: Model, op: Sequence[str], max_inputs: int = 1) -> int:
-    """Splices out the nodes of these ops by their first input. Inputs, outputs and pivots stay."""
+    """Replaces each node of these ops by its first input, except inputs, outputs and pivots."""
     ops = [name for alternatives in op for name in alternatives.split("|")]
     removed = 0
     for graph in model.graph.with_bodies():
@@ -362,7 +362,7 @@ def strip_unused_nodes(
     type_for_name: Sequence[str] = (),
     shape_for_name: Sequence[str] = (),
 ) -> int:
-    """Keeps what lies between inputs and outputs. A cut keeps its dtype and shape by default."""
+    """Keeps the nodes between inputs and outputs. New placeholders keep dtype and shape."""
     if not len(name) == len(type_for_name) == len(shape_for_name):
         raise SurgeryError(
             "strip_unused_nodes needs one type_for_name and one shape_for_name for each name."

@@ -40,8 +40,8 @@ def unroll_loops(model: Model) -> int:
     trim_throughout(model)
     if loops := model.find(op=kinds.WHILES | {"LoopCond"}):
         model.notes.append(
-            f"Kept {listing(loops)}, whose number of iterations is not known. "
-            "--input-shape or --set may fix it."
+            f"Did not unroll {listing(loops)}, whose number of iterations is not known. "
+            "--input-shape or --set may make it constant."
         )
     return unrolled
 

@@ -156,7 +156,7 @@ def test_a_root_whose_other_output_is_read_stays():
 
 def test_a_rule_may_decline_and_must_name_real_captures():
     declining = ps.rule(op.Exp("x"))(lambda x: None)
-    assert "declined" in declining.explain(model_of(tf.exp).graph["Exp"])
+    assert "function returned None" in declining.explain(model_of(tf.exp).graph["Exp"])
     with pytest.raises(ps.SurgeryError, match="takes 'z'"):
         ps.rule(op.Exp("x"))(lambda z: z)
 
@@ -174,7 +174,7 @@ def test_captured_tensors_take_part_in_arithmetic():
 @pytest.mark.parametrize(
     ("replacement", "message"),
     [
-        (lambda x: op.Greater(x, 0.0), "from float32 into bool"),
+        (lambda x: op.Greater(x, 0.0), "from float32 to bool"),
         (lambda root: op.Neg(root), "read itself"),
     ],
 )

@@ -61,7 +61,7 @@ def test_unrolling_a_keras_model(tmp_path):
 
 def test_a_loop_of_open_length_stays_and_is_named():
     graph_def = build(lambda: recurrence(steps=None))
-    assert "Kept 'scan/while" in " ".join(ps.transform(graph_def, "unroll_loops").notes)
+    assert "Did not unroll 'scan/while" in " ".join(ps.transform(graph_def, "unroll_loops").notes)
     fixed = ps.transform(graph_def, "unroll_loops", input_shape={"x": (None, 4, 3)})
     assert not LOOP_OPS & set(ops_of(fixed))
 

@@ -66,7 +66,7 @@ def reduce(model: Source, **options: Unpack[ReduceOptions]) -> Model:
 
 def _flatten(model: Model, freezes: bool) -> None:
     """Leaves one signature and no calls, so that the model can be cut anywhere."""
-    keep_main_signature(model, "--signature chooses another.")
+    keep_main_signature(model, "Use --signature to reduce another signature.")
     publish(model)
     if freezes and model.is_trained:
         freeze(model, Choices())

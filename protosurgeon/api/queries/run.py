@@ -25,14 +25,16 @@ if TYPE_CHECKING:
 def run(model: Source, **options: Unpack[RunOptions]) -> Values:
     """Runs a model, and returns the values of its outputs or of any other tensors.
 
-    It watches all that they are computed from, and names the first NaN or infinity.
+    It checks every tensor that they depend on, and names the first NaN or infinity.
 
     Args:
         model: The model to run.
     """
     path = None if options["output"] is None else as_path(options["output"])
     if path and path.suffix != ".npz":
-        raise SurgeryError(f"The name of the values' file must end in .npz, unlike '{path}'.")
+        raise SurgeryError(
+            f"The values are written as an .npz file, but '{path}' does not end in .npz."
+        )
     typed = name_list(options["outputs"])
     globs = [name for name in typed if values.is_glob(name)]
     named = [name for name in typed if not values.is_glob(name)]

@@ -278,6 +278,6 @@ def _require_outputs(draft: NodeDef, old: Node) -> None:
     for tensor in old.outputs[len(ports.outputs) :]:
         if consumers := tensor.consumers:
             raise SurgeryError(
-                f"As a {draft.op}, '{old.name}' would lack '{tensor}', "
+                f"As a {draft.op}, '{old.name}' would lack the output '{tensor}', "
                 f"which {listing(consumers)} reads."
             )

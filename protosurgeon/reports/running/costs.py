@@ -76,8 +76,8 @@ def costs_of(model: Model, settings: Settings, measure: bool) -> Costs:
     open_inputs = [key for key, name in inputs.items() if _has_open_size(graph.tensor(name).shape)]
     if open_inputs and not settings.feeds:
         notes.append(
-            f"The costs depend on the open sizes of {listing(open_inputs)}. "
-            "Give those with --input-shape."
+            f"The costs depend on the dynamic sizes of {listing(open_inputs)}. "
+            "Set them with --input-shape."
         )
     run_shapes = RunShapes()
     times = None

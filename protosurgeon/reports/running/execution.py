@@ -78,7 +78,7 @@ class Execution:
         """Yields what a function makes of each sample. It raises a RunError for unfit feeds."""
         first, result = self._first_sample(run)
         if self._generated:
-            self.notes.append(f"Generated {self._describe(first)}. --feeds gives real inputs.")
+            self.notes.append(f"Generated {self._describe(first)}. Pass real inputs with --feeds.")
         yield result
         for trial in self._plan.further_samples(first):
             yield run(self._feeds(trial))
@@ -95,7 +95,7 @@ class Execution:
         generated, refusal = refusals[0]
         raise RunError(
             f"{refusal} It was fed generated {generated}. "
-            "Give --feeds or --input-shape if those do not suit."
+            "Give --feeds or --input-shape if those values are not suitable."
         ) from refusal
 
     def _feeds(self, trial: Trial) -> Feeds:

@@ -33,9 +33,9 @@ class Profile:
     scopes: dict[str, Cost]
     """The same four numbers and `uncounted` for each layer or scope, in execution order."""
     uncounted: list[Uncounted]
-    """The nodes that the numbers lack, each with its `node`, `op` and `reason`."""
+    """The nodes that the numbers leave out, each with its `node`, `op` and `reason`."""
     notes: list[str]
-    """The sentences that say what was guessed or left out."""
+    """Notes on what was guessed or left out."""
 
     def __str__(self) -> str:
         return terminal.lines(_lines(self))

@@ -70,7 +70,7 @@ class Values(Mapping[str, Array]):
         self.first_nan = first_nan
         """The name of the node in which a NaN or an infinity first arose, or None."""
         self.notes = notes
-        """The sentences that say what was guessed, generated or found."""
+        """Notes on what was guessed, generated or found."""
 
     @cached_property
     def ranges(self) -> dict[str, Range]:
@@ -130,7 +130,10 @@ def compute(model: Model, named: Sequence[str], globs: Sequence[str], settings: 
 
     notes = [*model.notes, *execution.notes]
     if len(runs) > 1:
-        notes.append(f"The feeds took {len(runs):,} runs, which make the first axis of each value.")
+        notes.append(
+            f"The feeds took {len(runs):,} runs, "
+            "which are stacked along the first axis of each value."
+        )
     culprit = next((run.culprit for run in runs if run.culprit), None)
     if culprit:
         notes.append(str(culprit))

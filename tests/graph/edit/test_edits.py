@@ -79,7 +79,7 @@ def test_types_and_counts_are_inferred_and_numbers_become_constants():
         (lambda g: g.add("Neg", "x", name="y"), "taken"),
         (lambda g: g.add("Neg", "lfet"), "Did you mean 'left'"),
         (lambda g: g.remove("top"), "still read by 'left' and 'right'"),
-        (lambda g: g["top"].become("NoOp", []), "would lack 'top:0'"),
+        (lambda g: g["top"].become("NoOp", []), "would lack the output 'top:0'"),
         (lambda g: setattr(g["y"], "op", "Neg"), "takes 1 input, not 2"),
         (lambda g: g.insert_after("top", "Cast", DstT="int32"), "cannot replace"),
         (lambda g: g.bypass("x"), "no input"),

@@ -174,7 +174,7 @@ def test_open_sizes_come_from_the_feeds_or_the_input_shape():
         lambda: tf.nn.conv2d(placeholder("x", (None, None, None, 3)), KERNEL, 1, "SAME", name="y")
     )
     assert ps.profile(graph_def, measure=False).uncounted
-    assert "open sizes of 'x'" in str(ps.profile(graph_def))
+    assert "dynamic sizes of 'x'" in str(ps.profile(graph_def))
     fed = ps.profile(graph_def, feeds={"x": normal(2, 5, 7, 3)})
     declared = ps.profile(graph_def, input_shape={"x": (2, 5, 7, 3)}, measure=False)
     assert fed.multiply_adds == declared.multiply_adds == 2 * 5 * 7 * KERNEL.size

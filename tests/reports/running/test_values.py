@@ -194,7 +194,7 @@ def test_the_command_prints_ranges_and_saves(tmp_path):
         ({"outputs": "logit"}, "Did you mean 'logits'"),
         ({"feeds": {"imag": 0}}, "no input 'imag'"),
         ({"feeds": {"image": normal(1, 9, 9, 3)}}, "'image:0' has shape"),
-        ({"output": "values.txt"}, "must end in .npz"),
+        ({"output": "values.txt"}, "does not end in .npz"),
     ],
 )
 def test_refusals(options, message):
