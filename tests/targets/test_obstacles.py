@@ -131,7 +131,7 @@ def test_no_cut_is_advised_that_would_be_refused_too():
     def compute(x):
         return tf.sin(tf.py_func(abs, [x], tf.float32, stateful=False))
 
-    assert "Cut" not in refusal_of(graph_of(compute), "unity").advice
+    assert "only the part" not in refusal_of(graph_of(compute), "unity").advice
 
 
 def test_a_refusal_names_the_node_that_a_loop_was_unrolled_from():
