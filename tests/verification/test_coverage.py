@@ -150,6 +150,14 @@ def test_a_slice_of_zeros_shows_its_bounds_in_its_shape(v1_flow):
     assert ps.verify(reference, filling(lambda rows, first: rows[first - 1 :])).differs
 
 
+def test_a_comparison_that_no_value_can_meet_is_a_constant():
+    def divided(divisor):
+        return network(lambda h: h / (divisor + tf.cast(h[:1, :1] > np.inf, tf.float32)))
+
+    assert ps.verify(network(lambda h: h / 3.0), renamed(divided(3.0)))
+    assert ps.verify(network(lambda h: h / 3.0), renamed(divided(3.1))).differs
+
+
 def test_a_branch_that_a_set_input_rules_out_is_not_needed():
     def choose(x):
         return tf.cond(placeholder("wide", (), "bool"), lambda: tf.sin(x), lambda: x * 2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -259,6 +260,9 @@ class Dataflow:
             yield Edge(node.inputs[1])
         elif node.op == "Mul" and any(_is_zero(factor) for factor in node.inputs):
             yield from (Edge(factor, (), _is_zero(factor)) for factor in node.inputs)
+        elif node.op == "Greater" and _is_infinity(node.inputs[1]):  # It is false for any value.
+            yield Edge(node.inputs[0], carries_values=False)
+            yield Edge(node.inputs[1])
         elif node.op in ("IdentityN", "ShapeN"):
             yield Edge(node.inputs[tensor.port], carries_values=node.op == "IdentityN")
         else:
@@ -302,6 +306,11 @@ def _is_zero(tensor: Tensor) -> bool:
         return True
     known = constants.known(node.inputs[1] if node.op == "Fill" else tensor)
     return known is not None and known.is_filled_with(0)
+
+
+def _is_infinity(tensor: Tensor) -> bool:
+    value = constants.value_of(tensor) if tensor.shape == () else None
+    return value is not None and bool(value == math.inf)
 
 
 def _is_uniform(tensor: Tensor) -> bool:
