@@ -44,12 +44,13 @@ class Detector(NamedTuple):
             for label, values in outputs.items()
             if values[0].shape == shape
         }
-        largest = {label: float(column.max(initial=0)) for label, column in columns.items()}
-        whole = [label for label, column in columns.items() if are_whole(column)]
-        scores = next((label for label in columns if label not in whole), None)
-        # Indices of anchors are whole numbers too, but larger ones.
-        classes = min(whole, key=lambda label: largest[label], default=None)
-        return cls(boxes, scores, classes, largest[scores] if scores else 1)
+        # Classes take the fewest values. Indices of anchors take many too, but are whole.
+        by_variety = sorted(columns, key=lambda label: len(np.unique(columns[label])))
+        fractional = [label for label in by_variety if not are_whole(columns[label])]
+        scores = fractional[-1] if fractional else None
+        classes = next((label for label in by_variety if label != scores), None)
+        best_score = float(columns[scores].max()) if scores else 1
+        return cls(boxes, scores, classes, best_score)
 
     def changes(self, expected: Sample, actual: Sample) -> tuple[int, int]:
         """Returns how many confident detections are on one side only, and how many there are."""

@@ -29,8 +29,9 @@ from protosurgeon.targets.quantization.tflite.network import Network
 from protosurgeon.targets.quantization.trained import TrainedFile
 
 _CLEAR_GAIN = 0.01
+"""Is how much error at the last layers makes layers in float worth their time, if they save it."""
 _CLEAR_SHARE = 1 / 3
-"""Says, with the gain above, how much error layers in float must save to be worth their time."""
+"""Is the share of that error which makes them so, however small it is."""
 _CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
 
 

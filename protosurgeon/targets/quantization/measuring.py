@@ -75,7 +75,7 @@ class Yardstick:
         ]
         if self._detector and self._detector.scores:
             # Scores are sorted, so they stay comparable where detections change places.
-            scores = _Output(self._detector.scores, False, spread=self._detector.best_score)
+            scores = _Output(self._detector.scores, spread=self._detector.best_score)
             self._outputs.append(scores)
 
     def errors(self, run: RunFile) -> list[OutputError]:
@@ -136,17 +136,17 @@ class _Output(NamedTuple):
     """Describes an output that is compared element by element."""
 
     label: str
-    holds_labels: bool
     spread: float
+    holds_labels: bool = False
     holds_probabilities: bool = False
 
     @classmethod
     def of(cls, label: str, values: Sequence[Array], may_be_labels: bool) -> _Output:
         holds_numbers = values[0].dtype.kind in "iufc"
         if not holds_numbers or (may_be_labels and all(are_whole(value) for value in values)):
-            return cls(label, holds_labels=True, spread=_share_of_rarer_labels(values))
+            return cls(label, _share_of_rarer_labels(values), holds_labels=True)
         holds_probabilities = all(_are_probabilities(value) for value in values)
-        return cls(label, False, spread_of(values), holds_probabilities)
+        return cls(label, spread_of(values), holds_probabilities=holds_probabilities)
 
     def error(self, pairs: Sequence[tuple[Sample, Sample]], budget: float | None) -> OutputError:
         values = [(expected[self.label], actual[self.label]) for expected, actual in pairs]

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from support import build, normal, placeholder, run, tf, tf2
-from targets.quantization.quantized import INF, convolve, operators, quantized, run_file
+from targets.exports import graph_of
+from targets.quantization.quantized import INF, convolve, dense, operators, quantized, run_file
 
 from protosurgeon.targets.quantization.tflite.kernels import KERNELS
 from protosurgeon.targets.quantization.tflite.network import Network
 
 SAMPLES = normal(12, 8, 8, 4)
-MARGINS = [[0, 0], [1, 2], [2, 1], [0, 0]]
+PADDINGS = [[0, 0], [1, 2], [2, 1], [0, 0]]
 NO_CROPS = [[0, 0], [0, 0]]
 
 
@@ -51,11 +52,11 @@ USES = {
     "MAXIMUM": lambda x: tf.maximum(x, normal(8)),
     "MEAN": lambda x: tf.reduce_mean(x, 1),
     "MINIMUM": lambda x: tf.minimum(x, normal(8)),
-    "MIRROR_PAD": lambda x: tf.pad(x, MARGINS, "REFLECT"),
+    "MIRROR_PAD": lambda x: tf.pad(x, PADDINGS, "REFLECT"),
     "MUL": lambda x: x * tf.tanh(x),
     "PACK": lambda x: tf.stack([x[0], tf.tanh(x)[0]]),
-    "PAD": lambda x: tf.pad(x, MARGINS),
-    "PADV2": lambda x: tf.pad(x, MARGINS, constant_values=9),
+    "PAD": lambda x: tf.pad(x, PADDINGS),
+    "PADV2": lambda x: tf.pad(x, PADDINGS, constant_values=9),
     "PRELU": lambda x: parametric_relu(tf.abs(x) - 1),
     "REDUCE_MAX": lambda x: tf.reduce_max(x, 1),
     "REDUCE_MIN": lambda x: tf.reduce_min(x, 1),
@@ -114,6 +115,14 @@ def values(request, source, result):
     return {kind: (one, actual[f"out/{kind}"]) for kind, one in zip(USES, expected, strict=True)}
 
 
+def converter_for(source, outputs):
+    spec = tf.TensorSpec((1, 8, 8, 4), name="x")
+    output_specs = [tf.TensorSpec(None, name=name) for name in outputs]
+    converter = tf.lite.TFLiteConverter(source, [spec], output_specs)
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    return converter
+
+
 def int8_versions(found):
     """Returns the highest version that each kind of operator has where it reads int8."""
     versions = {}
@@ -159,10 +168,7 @@ def test_the_ops_on_open_sizes_compute_in_int8():
 
 
 def test_operators_ask_for_the_versions_that_the_converter_gives_them(source, result):
-    spec = tf.TensorSpec((1, 8, 8, 4), name="x")
-    outputs = [tf.TensorSpec(None, name=f"out/{kind}") for kind in USES]
-    converter = tf.lite.TFLiteConverter(source, [spec], outputs)
-    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter = converter_for(source, [f"out/{kind}" for kind in USES])
     converter.representative_dataset = lambda: ([sample[None]] for sample in SAMPLES)
     theirs = int8_versions(Network.parse(converter.convert()).main.operators)
 
@@ -170,3 +176,15 @@ def test_operators_ask_for_the_versions_that_the_converter_gives_them(source, re
     common = ours.keys() & theirs.keys()
     assert len(common) > 0.9 * len(USES)
     assert {kind: ours[kind] for kind in common} == {kind: theirs[kind] for kind in common}
+
+
+def test_dynamic_layers_are_those_of_the_converter_and_run_without_a_delegate():
+    source = graph_of(lambda x: dense(convolve(x, 64, size=3), 32), (1, 8, 8, 4))
+    result = quantized(source, None, quantize="dynamic")
+    theirs = Network.parse(converter_for(source, ["y"]).convert()).main.operators
+    assert int8_versions(operators(result)) == int8_versions(theirs) != {}
+
+    resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    interpreter = Interpreter(model_content=result.exported, experimental_op_resolver_type=resolver)
+    y = interpreter.get_signature_runner()(x=SAMPLES[:1])["y"]
+    np.testing.assert_allclose(y, run(source, "y", {"x": SAMPLES[:1]}), atol=0.06)

@@ -107,6 +107,14 @@ def test_only_confident_detections_without_a_counterpart_count(changes, share):
     assert errors["boxes"].mean == pytest.approx(share)
 
 
+def test_scores_are_told_from_anchors_and_from_classes_that_are_slightly_off():
+    expected = {"anchors": np.float32([[9, 5, 7]]), "classes": CLASSES - 0.01}
+    expected.update(boxes=BOXES, scores=SCORES)
+    actual = {**expected, "anchors": np.float32([[8, 4, 7]])}
+    errors = errors_between(expected, actual, suppressed=set(expected))
+    assert {name: error.mean for name, error in errors.items()} == {"scores": 0, "boxes": 0}
+
+
 def test_the_default_budget_sees_ruin_among_many_classes_and_in_a_small_mask():
     one_hot = np.eye(1000, dtype=np.float32)
     assert not errors_between({"y": one_hot[:1]}, {"y": one_hot[1:2]})["y"].is_within_budget

@@ -81,7 +81,7 @@ def _share_grids_of_joins(
 
 
 def _derive_output_grids(operator: Operator, grids: dict[Tensor, Grid]) -> None:
-    """Gives outputs that have no grid the one of its inputs, if they fit."""
+    """Gives an output that has no grid one around the inputs, if it cannot leave their range."""
     kernel = kernel_of(operator)
     if kernel is None:
         return

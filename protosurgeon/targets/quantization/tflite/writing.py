@@ -119,9 +119,8 @@ class _Writer:
             options = copy(operator.options)
             if operator.kind == "FULLY_CONNECTED":
                 options.asymmetricQuantizeInputs = True
-            hybrid = replace(operator, options=options).from_version(
-                _DYNAMIC_VERSIONS[operator.kind]
-            )
+            version = _DYNAMIC_VERSIONS[operator.kind]
+            hybrid = replace(operator, options=options).from_version(version)
             self._write_float(hybrid, {layer.weights: weights})
         else:
             self._write_float(operator, {layer.weights: self._converted(weights, "float32")})
