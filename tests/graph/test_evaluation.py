@@ -79,8 +79,10 @@ def calls_on(op, rng, dtype, shape):
         "Split": [([-1, x], {"num_split": 3}), ([0, x], {"num_split": 2})],
         "Squeeze": [([x], {}), ([x], {"squeeze_dims": [-2]})],
         "Tile": [([x, ints(*range(1, rank + 1))], {})],
+        "TopKV2": [([x, k], {}) for k in (0, 2, 3, 4)] + [([np.sign(x), 2], {})],
         "Transpose": [([x, ints(*np.roll(range(rank), 1))], {})],
         "Unpack": [([x], {"num": 3, "axis": -1})],
+        "Where": [([x > 1], {})],
     }[op]
 
 
@@ -145,7 +147,7 @@ def test_a_kernel_gives_what_tensorflows_gives_or_declines(op):
     assert compared >= 2
 
 
-COMPUTING_ON_FLOATS = kinds.WITH_KERNEL - kinds.MOVING - kinds.LOGICAL - {"Range"}
+COMPUTING_ON_FLOATS = kinds.WITH_KERNEL - kinds.MOVING - kinds.LOGICAL - {"Range", "TopKV2", "Where"}
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

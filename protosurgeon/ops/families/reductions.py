@@ -120,6 +120,14 @@ def _kernel(name: str) -> Kernel:
     return kernel
 
 
+def _top_k(attrs: Attrs, x: Array, k: Array) -> list[Array]:
+    require(x.dtype.kind == "i" and attrs["sorted"] and x.ndim > 0 and k.ndim == 0)
+    require(0 <= k <= x.shape[-1])
+    # Inverting the bits reverses the order, and unlike negating it cannot overflow.
+    indices = np.argsort(np.invert(x), axis=-1, kind="stable")[..., : int(k)]
+    return [np.take_along_axis(x, indices, -1), indices.astype(attrs["index_type"].numpy)]
+
+
 _REDUCTION = {Trait.REDUCTION, Trait.SAFE}
 
 RECORDS = [
@@ -138,7 +146,8 @@ RECORDS = [
     Record("Cumsum", shape=like_first, values=_running_totals),
     Record("Cumprod CumulativeLogsumexp", shape=like_first),
     # Order
-    Record("TopK TopKV2", shape=_top_k_shape),
+    Record("TopK", shape=_top_k_shape),
+    Record("TopKV2", shape=_top_k_shape, kernel=_top_k),
     Record("NthElement", shape=lambda _, x, _n: x.sizes[:-1]),
     Record(
         "InTopK InTopKV2",

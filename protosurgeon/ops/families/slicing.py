@@ -287,6 +287,11 @@ def _where_shape(_: Attrs, condition: Fact) -> Sizes:
     return (None, None if condition.shape is None else condition.rank)
 
 
+def _where(_: Attrs, condition: Array) -> Array:
+    require(condition.dtype == bool and condition.ndim > 0)
+    return np.argwhere(condition).astype(np.int64)
+
+
 _MOVES = {Trait.MOVES_VALUES}
 _SIZED = _MOVES | {Trait.SAFE_IF_SIZES_FIT}
 
@@ -328,6 +333,6 @@ RECORDS = [
     Record("DynamicStitch", _MOVES, _stitch_shape, _stitch_values),
     Record("ParallelDynamicStitch", _MOVES, _stitch_shape),
     Record("ListDiff", shape=_list_diff_shape),
-    Record("Where", shape=_where_shape),
+    Record("Where", shape=_where_shape, kernel=_where),
     Record("UnravelIndex", shape=lambda _, ids, shape: (shape.size_at(0), *ids.sizes)),
 ]
