@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 from support import normal, tf, tf2
+from tensorflow.python.framework import op_def_library, op_def_registry
 
 from protosurgeon.targets.lowerings.features import (
     ordering,
@@ -19,6 +20,7 @@ from protosurgeon.targets.lowerings.numeric import (
     broadcasts,
     diagonals,
     elementwise,
+    fused_layers,
     integers,
     linear_systems,
     losses,
@@ -65,6 +67,26 @@ def longs(*values):
 
 def whole(*shape, dtype=np.int32):
     return (normal(*shape) * 10).astype(np.int32).astype(dtype)
+
+
+def fused(op, inputs, **attrs):
+    """Adds one of Grappler's ops, for which TensorFlow has no Python function."""
+    optional = [attr for attr in op_def_registry.get(op).attr if attr.HasField("default_value")]
+    defaults = {attr.name: None for attr in optional if attr.name != "num_host_args"}
+    return op_def_library.apply_op(op, "fused", **inputs, **(defaults | attrs))
+
+
+def fused_product(x):
+    inputs = {"a": x, "b": normal(4, 3), "args": [normal(4)]}
+    attrs = {"transpose_b": True, "fused_ops": ["BiasAdd", "LeakyRelu"], "leakyrelu_alpha": 0.3}
+    return fused("_FusedMatMul", inputs, **attrs)
+
+
+def fused_convolution(x):
+    statistics = [tf.constant(normal(2, seed=seed) ** 2) for seed in range(4)]
+    inputs = {"input": x, "filter": normal(3, 3, 3, 2), "args": statistics, "host_args": []}
+    attrs = {"num_args": 4, "fused_ops": ["FusedBatchNorm", "Relu6"], "epsilon": 0.5}
+    return fused("_FusedConv2D", inputs, strides=[1, 2, 1, 1], padding="SAME", **attrs)
 
 
 def uniform(*shape):
@@ -149,6 +171,10 @@ NUMERIC = {
     special.digamma: [Example(tf.math.digamma, floats(0, -2, 1, 1e-3, 0.3, -0.7, 2.5, 80, -9.2))],
     special.hurwitz_zeta: [
         Example(tf.math.zeta, floats([0.5], [1], [1.5], [2], [3], [30]), floats(-1, -0.5, 0.4, 50))
+    ],
+    fused_layers.unfuse_layer: [
+        Example(fused_product, normal(5, 3), fixed=1),
+        Example(fused_convolution, normal(2, 5, 4, 3), fixed=3),
     ],
     bits.sign_bit_by_comparing: [
         Example(
@@ -282,12 +308,12 @@ def ragged_as_sparse(values):
     return result.indices, result.values, result.dense_shape
 
 
-def after_import(read):
+def after_import(read, largest_key=2**40 + 1):
     """Returns a function that reads a table, which is filled as in a frozen model."""
 
     def compute(keys):
         table = raw.HashTableV2(key_dtype=tf.int64, value_dtype=tf.float32)
-        rows = {"keys": longs(7, -3, 2**40 + 1, 0, 12), "values": normal(5)}
+        rows = {"keys": longs(7, -3, largest_key, 0, 12), "values": normal(5)}
         with tf.control_dependencies([raw.LookupTableImportV2(table_handle=table, **rows)]):
             return read(table, keys)
 
@@ -407,7 +433,10 @@ FEATURES = {
         Example(lambda x: nested(x).to_tensor(shape=[4, 2, None]), normal(6)),
         Example(by_row_ids, whole(6), np.int64(SORTED_IDS)),
     ],
-    tables.look_up_by_bisection: [Example(after_import(find), KEYS)],
+    tables.look_up_by_bisection: [
+        Example(after_import(find, largest_key=99), longs([7, -3, 99, 98], [0, 12, -9, 100])),
+        Example(after_import(find), KEYS),
+    ],
     tables.table_size: [Example(after_import(plus_size), KEYS)],
     tables.drop_unread_table: [Example(after_import(lambda table, keys: keys + 1), KEYS)],
     slicing.slice_by_gathering: [

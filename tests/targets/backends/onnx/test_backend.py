@@ -229,3 +229,29 @@ def test_each_process_writes_the_same_bytes_without_tensorflow(tmp_path):
     source.write_bytes(graph_of(branch, v1_flow=False).SerializeToString())
     digest = hashlib.sha256(ps.export(source, target="onnx", verify=False).exported).hexdigest()
     assert python(EXPORT_IN_A_NEW_PROCESS, source).split() == [digest, "False"]
+
+
+def test_the_sign_of_a_float_is_read_in_an_opset_that_has_bitwise_ops(tmp_path):
+    """Keras's argmax reads it this way."""
+    source = graph_of(lambda x: tf.bitwise.bitwise_and(tf.bitcast(x, tf.int32), -(2**31)))
+    path = exported(source, "onnx", tmp_path, opset=18, verify=False)
+    assert_file_is_right(path, "onnx", source, IMAGE)
+
+
+def test_a_depthwise_convolution_that_grappler_fused_is_exported(tmp_path):
+    """Not every TensorFlow has a kernel for it, so the plain ops are the reference."""
+
+    def layer(x):
+        product = tf.nn.depthwise_conv2d(x, normal(3, 3, 4, 1), [1] * 4, "VALID", name="layer")
+        return tf.nn.relu(tf.nn.bias_add(product, tf.constant(normal(4), name="bias")))
+
+    fused = graph_of(layer)
+    nodes = {node.name: node for node in fused.node}
+    node = nodes["layer"]
+    node.op = "_FusedDepthwiseConv2dNative"
+    node.input.append("bias")
+    node.attr["num_args"].i = 1
+    node.attr["fused_ops"].list.s.extend([b"BiasAdd", b"Relu"])
+    nodes["y"].input[0] = "layer"
+    path = exported(fused, "onnx", tmp_path, verify=False)
+    assert_file_is_right(path, "onnx", graph_of(layer), IMAGE)

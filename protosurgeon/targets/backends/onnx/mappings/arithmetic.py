@@ -17,7 +17,7 @@ _SAME_NAME = (
     *("Abs", "Neg", "Sign", "Floor", "Ceil", "Round", "Sqrt", "Reciprocal", "Exp", "Log", "Erf"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh"),
     *("Asinh", "Acosh", "Atanh", "Sigmoid", "Elu", "Selu", "Softplus", "Softsign"),
-    *("Sub", "Div", "BitwiseAnd", "BitwiseOr", "BitwiseXor"),
+    *("Sub", "Div", "BitwiseOr", "BitwiseXor"),
 )
 _COUNTERPARTS = {
     **{op: op for op in _SAME_NAME},
@@ -87,6 +87,15 @@ def power(onnx: Builder, node: Node, x: Value, exponent: Value) -> Value:
         if bit == "1":
             result = onnx.op("Mul", result, x)
     return result
+
+
+@maps("BitwiseAnd")
+def bitwise_and(onnx: Builder, node: Node, x: Value, y: Value) -> Value:
+    bits = node.input(0).node
+    if bits.op == "Bitcast" and not bits.is_fed:
+        # ONNX has no Bitcast, and a lowering can replace the two only together.
+        raise UnmappableError("reads the bits of another dtype")
+    return onnx.op("BitwiseAnd", x, y)
 
 
 @maps("Invert")
