@@ -56,7 +56,7 @@ class OnnxBackend(ConvertingBackend):
     def dialect(self) -> Dialect:
         """Returns the operators that the file may have."""
         only_ops = op_files.read_names(self.op_list_file) if self.op_list_file else None
-        return Dialect(self.opset, only_ops)
+        return Dialect(self.opset, self.opsets[-1], only_ops)
 
     @property
     def limits(self) -> Sequence[Limit]:

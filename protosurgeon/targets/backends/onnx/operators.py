@@ -78,7 +78,7 @@ _GROUPS = {
     "Pad": Operator(_since(9, _FLOATS) | _since(11, f"{_INTEGERS} uint8")),
     "DepthToSpace SpaceToDepth": Operator(_since(9, _FLOATS)),
     "ReverseSequence": Operator(_since(10, _ALL)),
-    "GatherND": Operator(_since(11, _ALL)),
+    "GatherND GatherElements": Operator(_since(11, _ALL)),
     "ScatterND": Operator(_since(11, f"{_NUMBERS} bool string"), typed_inputs=(0, 2)),
     # On float16, onnxruntime's reductions fail only once they run.
     "ScatterElements": Operator(
@@ -150,6 +150,8 @@ class Dialect(NamedTuple):
     """Says which operators a file may have."""
 
     opset: int
+    newest_opset: int
+    """Bounds what --opset could choose instead."""
     only_ops: Set[str] | None = None
     """Names the operators of an importer that does not have them all."""
 
@@ -168,6 +170,8 @@ class Dialect(NamedTuple):
 
     def require_opset(self, opset: int) -> None:
         """Refuses to go on in an earlier opset."""
+        if self.newest_opset < opset:
+            raise UnmappableError("needs a later ONNX than the target reads")
         if self.opset < opset:
             raise UnmappableError(f"needs opset {opset}")
 

@@ -13,7 +13,12 @@ from protosurgeon.targets.backends.onnx.ir import Operation, Value
 from protosurgeon.targets.backends.onnx.operators import UnmappableError
 from protosurgeon.targets.backends.unity.pitfalls import Pitfall, Survey
 
+MAX_EXACT_INTEGER = 2**24
+"""A float32 holds every integer up to this one."""
+
 _NARROW_INTEGERS = ("int8", "uint8", "int16", "uint16")
+_WIDE_UNSIGNED_INTEGERS = ("uint32", "uint64")
+_OVERFLOWING_OPS = ("Add", "Sub", "Mul")
 
 
 def tensors_of(operation: Operation) -> list[Value]:
@@ -37,14 +42,15 @@ def has_integers_above(limit: int, operation: Operation) -> bool:
     return False
 
 
+def negated_twice(onnx: Builder, x: Value) -> Value:
+    """Returns the same value, in a form that no importer sees through."""
+    op = "Not" if x.dtype == "bool" else "Neg"
+    return onnx.op(op, onnx.op(op, x))
+
+
 def keep_apart(onnx: Builder, operation: Operation) -> list[Value]:
     """Negates the computed inputs twice, which keeps an importer from fusing their producers."""
-
-    def negated_twice(x: Value) -> Value:
-        op = "Not" if x.dtype == "bool" else "Neg"
-        return onnx.op(op, onnx.op(op, x))
-
-    inputs = [x if x.constant is not None else negated_twice(x) for x in operation.operands]
+    inputs = [x if x.constant is not None else negated_twice(onnx, x) for x in operation.operands]
     return rewriting.copy(onnx, operation, inputs)
 
 
@@ -133,6 +139,16 @@ def _wrap_around(onnx: Builder, cast: Operation) -> list[Value]:
     return [onnx.cast(x, dtype)]
 
 
+def _wraps_beyond_int32(operation: Operation, survey: Survey) -> bool:
+    """Recognizes unsigned arithmetic, which for uint32 is that of int64 and then a Cast."""
+    if operation.outputs[0].dtype not in _WIDE_UNSIGNED_INTEGERS:
+        return False
+    if operation.op != "Cast":
+        return True
+    arithmetic = operation.input(0).made_by(*_OVERFLOWING_OPS)
+    return arithmetic is not None and arithmetic.source == operation.source
+
+
 PITFALLS = (
     Pitfall(
         "works on strings",
@@ -148,4 +164,9 @@ PITFALLS = (
         dilate_the_kernel,
     ),
     Pitfall("would not wrap around", ["Cast"], _may_wrap_around, _wrap_around),
+    Pitfall(
+        "computes in uint32 or uint64, and would not wrap around",
+        ["Cast", *_OVERFLOWING_OPS],
+        _wraps_beyond_int32,
+    ),
 )

@@ -62,6 +62,16 @@ def twice_the_same_weights(x):
     return tf.tanh(x @ weights) @ weights
 
 
+def suppress(x, scores, threshold):
+    boxes = tf.concat([x[:, :2], x[:, :2] + 1], 1)
+    return tf.image.non_max_suppression(boxes, scores, 20, 0.5, threshold)
+
+
+def suppress_in_batches(x):
+    scores = tf.nn.relu(x[..., :2])
+    return list(tf.image.combined_non_max_suppression(x[:, :, None], scores, 9, 20, 0.5, 0.0))
+
+
 def large_ones():
     """Returns a constant that is too large for `optimize` to fold."""
     return tf.fill([1024, 1024, 4], 1.5)
@@ -91,6 +101,22 @@ IN_SENTIS = {
         Example(lambda x: tf.pow(whole(x, scale=2), tf.abs(whole(x + 1))), ROWS),
         Example(lambda x: tf.pow(tf.sign(whole(x)), tf.abs(whole(x, scale=90))), ROWS),
     ],
+    "sorts integers": [
+        Example(lambda x: list(tf.math.top_k(whole(x, scale=1), 3))),
+        Example(lambda x: list(tf.math.top_k(whole(x, scale=1) * 2**28 + whole(-x), 4)), ROWS),
+        Example(lambda x: tf.argsort(whole(x[:, 0], tf.int64, 1e8), stable=True), ROWS),
+    ],
+    "may lose a row or a column": [
+        Example(lambda x: tf2.image.resize(x, [1, 47]), (None, 41, 3, 2)),
+        Example(lambda x: tf.image.resize_bilinear(x, [7, 11], align_corners=True)),
+        Example(lambda x: tf.image.resize_bilinear(x, [7, 11]), OPEN_IMAGES),
+    ],
+    "would keep boxes at its threshold": [
+        Example(lambda x: suppress(x, tf.nn.relu(x[:, 3]), 0.0), (12, 4)),
+        Example(lambda x: suppress(x, tf.log(tf.nn.relu(x[:, 3])), -np.inf), (12, 4)),
+        Example(lambda x: suppress(x, tf.minimum(x[:, 3], 0) * 3e38, x[0, 3] - 9), (12, 4)),
+        Example(suppress_in_batches, SEQUENCES),
+    ],
     "has a constant first": [Example(lambda x: large_ones() + x, (1, 4))],
     "would be taken for a swish": [
         Example(lambda x: tf.square(tf.sigmoid(x))),
@@ -112,6 +138,11 @@ IN_SENTIS = {
         Example(lambda x: tf.subtract(normal(6, 1, 1), x + normal(4, seed=1)))
     ],
     "would give a scalar": [Example(lambda x: tf.reduce_sum(x) * [2.0])],
+    "would be rounded to another number": [
+        Example(lambda x: (tf.round(x) * 41) // 41),
+        Example(lambda x: tf.cast(tf.reduce_sum(x) / [0.3], tf.int32)),
+    ],
+    "would be taken for empty": [Example(lambda x: tf.constant(normal(9))[batch_of(x) :], ROWS)],
 }
 
 IN_BARRACUDA = {
@@ -192,6 +223,13 @@ IN_BARRACUDA = {
         Example(lambda x: convolve(x, (6, 2), [4, 2], "VALID")),
         Example(lambda x: tf.nn.max_pool2d(x, 2, [1, 2], "SAME")),
     ],
+    "is padded beyond its width": [
+        Example(lambda x: convolve(x, dilations=[1, 9, 9, 1])),
+        Example(lambda x: convolve(x, strides=2), (None, 5, 1, 4)),
+        Example(
+            lambda x: convolve(x, (1, 6), padding=[[0, 0], [0, 0], [0, 5], [0, 0]]), (1, 2, 3, 4)
+        ),
+    ],
     "is padded unevenly": [
         Example(lambda x: transposed_convolution(x, (3, 5))),
         Example(lambda x: enlarge(x, (14, 17), padding="VALID")),
@@ -213,6 +251,10 @@ IN_BARRACUDA = {
 }
 
 REFUSED_BY_BOTH = {
+    "computes in uint32 or uint64, and would not wrap around": [
+        Example(lambda x: tf.cast(tf.abs(x), tf.uint32) - 3),
+        Example(lambda x: tf.cast(tf.abs(x), tf.uint64) * 1664525),
+    ],
     "works on strings": [Example(lambda x: tf.gather(["a", "b", "c", "d"], tf.argmax(x, 1)), ROWS)],
     "gives its indices too": [
         Example(lambda x: tf.nn.max_pool_with_argmax(x, [1, 2, 2, 1], [1] * 4, "VALID").argmax)
@@ -220,6 +262,7 @@ REFUSED_BY_BOTH = {
 }
 
 REFUSED_BY_SENTIS = {
+    "has too many boxes to compare": [Example(lambda x: suppress(x, x[:, 3], 0.5), (46341, 4))],
     "has a rank above 8": [Example(lambda x: tf.reshape(x, [-1, 2, 2, *[1] * 6]), ROWS)],
     "has a constant that int32 cannot hold": [
         Example(lambda x: whole(x, tf.int64) + 2**40),

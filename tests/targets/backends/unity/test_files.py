@@ -1,6 +1,8 @@
 """Looks into the files for Unity, whose importers cannot run here."""
 
+import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from runtimes import run_exported
 from support import assert_close, normal, run, tf, tf2
@@ -191,3 +193,43 @@ def test_the_producer_is_not_tf2onnx_and_each_tensor_is_raw_data(target, tmp_pat
 def test_barracudas_noise_of_a_fixed_shape_is_verified(shape):
     source = graph_of(lambda x: x + tf.random_uniform(shape), shape)
     assert ps.export(source, target="barracuda").verification
+
+
+def test_sentis_gets_scales_from_which_it_arrives_at_the_sizes(tmp_path):
+    """Sentis multiplies in float32 and rounds down, and 41 times 1 / 41 is less than 1 there."""
+    source = graph_of(lambda x: tf2.image.resize(x, [1, 4]), [1, 41, 47, 1])
+    graph = onnx.load(exported(source, "unity", tmp_path, verify=False)).graph
+    (resize,) = [node for node in graph.node if node.op_type == "Resize"]
+    (scales,) = [one for one in graph.initializer if one.name == resize.input[2]]
+    sizes = np.float32([1, 1, 41, 47]) * onnx.numpy_helper.to_array(scales)
+    assert np.floor(sizes).tolist() == [1, 1, 1, 4]
+
+
+def test_sentis_gets_scales_that_give_the_sizes_from_any_image(tmp_path):
+    source = graph_of(lambda x: tf2.image.resize(x, [1, 300]), [1, None, None, 1])
+    session = onnxruntime.InferenceSession(exported(source, "unity", tmp_path, verify=False))
+    for size in range(1, 200):
+        (resized,) = session.run(["y"], {"x": np.zeros([1, size, size, 1], "float32")})
+        assert resized.shape == (1, 1, 300, 1)
+
+
+def test_sentis_gets_no_scatter_in_which_repeated_indices_would_race(tmp_path):
+    def scatter(x):
+        indices = tf.argmax(rows(x), 1)[:, None]
+        return tf.tensor_scatter_nd_update(normal(5, 4), indices, rows(x))
+
+    path = checked_export(scatter, "unity", tmp_path)
+    assert not [node for node in onnx.load(path).graph.node if "Scatter" in node.op_type]
+
+
+def test_barracuda_takes_a_lookup_of_constant_ids_in_a_partitioned_table(tmp_path):
+    def look_up(x):
+        return tf.nn.embedding_lookup([x[0, 0], x[0, 1], x[0, 2]], [7, 0, 11, 7, 2])
+
+    checked_export(look_up, "barracuda", tmp_path)
+
+
+def test_a_refusal_names_no_opset_that_the_target_lacks():
+    source = graph_of(lambda x: tf.pad(x, [[0, 0], [1, 1]], constant_values=x[0, 0]), [2, 3])
+    with pytest.raises(ps.SurgeryError, match="needs a later ONNX than the target reads"):
+        ps.export(source, target="barracuda")

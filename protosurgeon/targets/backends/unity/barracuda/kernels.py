@@ -11,7 +11,6 @@ from protosurgeon.targets.backends.onnx.operators import UnmappableError
 from protosurgeon.targets.backends.unity import both
 from protosurgeon.targets.backends.unity.pitfalls import Pitfall, Survey, always
 
-_MAX_EXACT_INTEGER = 2**24
 _MAX_FLOAT64 = 2**31
 """Barracuda clamps a constant of float64 to the range of int32."""
 _MAX_K = 100
@@ -22,7 +21,7 @@ def _has_inexact_constant(operation: Operation, survey: Survey) -> bool:
     doubles = [x.constant for x in operation.operands if x.dtype == "float64"]
     if any(array is not None and (np.abs(array) > _MAX_FLOAT64).any() for array in doubles):
         return True
-    return both.has_integers_above(_MAX_EXACT_INTEGER, operation)
+    return both.has_integers_above(both.MAX_EXACT_INTEGER, operation)
 
 
 def _round_the_quotient(onnx: Builder, division: Operation) -> list[Value]:

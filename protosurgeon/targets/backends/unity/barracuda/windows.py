@@ -105,6 +105,26 @@ def _pool_by_squares(onnx: Builder, pool: Operation) -> list[Value]:
     return [onnx.transpose(columns, _SWAP_PIXEL_AXES)]
 
 
+def _has_a_column_in_the_padding(convolution: Operation, survey: Survey) -> bool:
+    """Barracuda's CPU backend fails on a column of a kernel that meets nothing but padding."""
+    attrs = convolution.attrs
+    width = convolution.input(0).size(-1)
+    if "pads" not in attrs or len(attrs["kernel_shape"]) != 2 or attrs["group"] > 1 or not width:
+        return False
+    _, left, _, right = attrs["pads"]
+    stride = attrs["strides"][1]
+    span = (attrs["kernel_shape"][1] - 1) * attrs.get("dilations", [1, 1])[1] + 1
+    last_start = (left + width + right - span) // stride * stride
+    return bool(last_start < left or span > left + width)
+
+
+def _pad_beforehand(onnx: Builder, convolution: Operation) -> list[Value]:
+    image, *weights = convolution.operands
+    before, behind = _pads(convolution)
+    padded = onnx.op("Pad", image, pads=[0, 0, *before, 0, 0, *behind])
+    return rewriting.copy(onnx, convolution, [padded, *weights], pads=[0, 0, 0, 0])
+
+
 def _is_cropped_unevenly(convolution: Operation, survey: Survey) -> bool:
     before, behind = _pads(convolution)
     if _is_oblong(convolution, "strides"):
@@ -177,6 +197,7 @@ PITFALLS = (
         _stride_alike,
         needs_sizes=True,
     ),
+    Pitfall("is padded beyond its width", ["Conv"], _has_a_column_in_the_padding, _pad_beforehand),
     Pitfall("is padded unevenly", ["ConvTranspose"], _is_cropped_unevenly, _crop_afterwards),
     Pitfall(
         "enlarges by strides that are not square",

@@ -1,27 +1,18 @@
-"""Lists what Sentis 2.1 to 2.4 refuse or misread, and the remedies."""
+"""Lists what Sentis's optimizer folds or fuses wrongly."""
 
 from __future__ import annotations
 
-import numpy as np
+import math
 
-from protosurgeon.targets.backends.onnx import rewriting
+from protosurgeon.targets.backends.onnx import rewriting, static
 from protosurgeon.targets.backends.onnx.builder import Builder
 from protosurgeon.targets.backends.onnx.ir import Operation, Value
 from protosurgeon.targets.backends.unity import both
 from protosurgeon.targets.backends.unity.pitfalls import Pitfall, Survey, origin
 
-_MAX_RANK = 8
-_MAX_INTEGER = 2**31
-_BITS_OF_AN_EXPONENT = 5
-"""A larger exponent overflows an int32, unless the base is -1, 0 or 1."""
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 _LINEAR_OPS = (*_ARITHMETIC, "MatMul", "Gemm")
-_READABLE_DTYPES = {
-    **dict.fromkeys(("int16", "uint16"), "int32"),
-    **dict.fromkeys(("uint32", "uint64"), "int64"),
-    "bfloat16": "float32",
-}
-"""Holds a wider dtype for each one of which Sentis cannot read a constant."""
+_ROUNDINGS = ("Floor", "Ceil", "Round")
 
 
 def _has_constant_first(operation: Operation, survey: Survey) -> bool:
@@ -112,87 +103,41 @@ def _loses_its_axis(operation: Operation, survey: Survey) -> bool:
     return has_scalar and any(x.shape == (1,) and survey.is_constant(x) for x in operation.operands)
 
 
-def _works_on_integers(operation: Operation, survey: Survey) -> bool:
-    return operation.outputs[0].dtype.is_integer
+def _rounds_an_inexact_quotient(division: Operation, survey: Survey) -> bool:
+    """Sentis multiplies by a number's reciprocal, so that the floor of 41 / 41 is 0."""
+    x, divisor = division.operands
+    if not x.dtype.is_float or divisor.constant is None or divisor.constant.size != 1:
+        return False
+    is_power_of_two = abs(math.frexp(divisor.constant.item())[0]) == 0.5
+    if is_power_of_two or x.rank is None or divisor.constant.ndim > max(x.rank, 1):
+        return False
+    return any(_rounds(consumer) for consumer in survey.consumers[division.outputs[0]])
 
 
-def _multiply_and_sum(onnx: Builder, product: Operation) -> list[Value]:
-    """Spells a product of matrices so that it is exact for integers, which floats would not be."""
-    a, b = product.operands
-    rows = onnx.unsqueeze(a, [-1])
-    columns = onnx.unsqueeze(b, [-3])
-    terms = onnx.op("Mul", rows, columns)
-    return [onnx.op("ReduceSum", terms, axes=[onnx.axis(-2, terms.rank)], keepdims=0)]
+def _rounds(operation: Operation) -> bool:
+    truncates = operation.op == "Cast" and operation.outputs[0].dtype.is_integer
+    return truncates or operation.op in _ROUNDINGS
 
 
-def _square_and_multiply(onnx: Builder, power: Operation) -> list[Value]:
-    base, exponent = power.operands
-    largest_alike = onnx.op("Add", onnx.op("Mod", exponent, 2), 2**_BITS_OF_AN_EXPONENT - 2)
-    exponent = onnx.op("Min", exponent, largest_alike)
-    result = onnx.constant(1, base.dtype)
-    for _ in range(_BITS_OF_AN_EXPONENT):
-        is_odd = onnx.op("Equal", onnx.op("Mod", exponent, 2), 1)
-        result = onnx.op("Where", is_odd, onnx.op("Mul", base, result), result)
-        base = onnx.op("Mul", base, base)
-        exponent = onnx.op("Div", exponent, 2)
-    return [result]
+def _divide_in_a_higher_rank(onnx: Builder, division: Operation) -> list[Value]:
+    """Gives the divisor two more axes than the quotient, so that it does not pass for a number."""
+    x, divisor = division.operands
+    rank = max(static.rank(x), static.rank(divisor))
+    return [onnx.squeeze(onnx.op("Div", x, onnx.with_rank(divisor, rank + 2)), [0, 1])]
 
 
-def _is_unreadable(value: Value) -> bool:
-    return value.constant is not None and value.dtype in _READABLE_DTYPES
+def _may_start_at_an_open_size(cut: Operation, survey: Survey) -> bool:
+    """Sentis infers that a slice of a fixed axis is empty, if it starts at an input's open size."""
+    starts = cut.attrs["starts"]
+    return isinstance(starts, Value) and not starts.made_by("Neg")
 
 
-def _widen_constants(onnx: Builder, operation: Operation) -> list[Value]:
-    def readable(value: Value | None) -> Value | None:
-        if value is None or not _is_unreadable(value):
-            return value
-        wide = onnx.cast(value, _READABLE_DTYPES[value.dtype])
-        return onnx.add("Cast", [wide], [value.dtype], to=value.dtype)[0]
-
-    return rewriting.copy(onnx, operation, [readable(value) for value in operation.inputs])
-
-
-def _fill_in_a_wider_dtype(onnx: Builder, fill: Operation) -> list[Value]:
-    dtype = fill.outputs[0].dtype
-    wide = _READABLE_DTYPES[dtype]
-    value = np.asarray(fill.attrs["value"], wide)
-    (filled,) = onnx.add("ConstantOfShape", fill.inputs, [wide], value=value)
-    return [onnx.cast(filled, dtype)]
-
-
-def _picks_other_pixels(resize: Operation, survey: Survey) -> bool:
-    coordinates = resize.attrs.get("coordinate_transformation_mode", "asymmetric")
-    return bool(resize.attrs["mode"] == "nearest" and coordinates != "asymmetric")
+def _hide_the_starts(onnx: Builder, cut: Operation) -> list[Value]:
+    starts = both.negated_twice(onnx, cut.attrs["starts"])
+    return rewriting.copy(onnx, cut, cut.inputs, starts=starts)
 
 
 PITFALLS = (
-    *both.PITFALLS,
-    Pitfall(
-        f"has a rank above {_MAX_RANK}",
-        None,
-        lambda operation, _: any((x.rank or 0) > _MAX_RANK for x in both.tensors_of(operation)),
-    ),
-    Pitfall(
-        "has a constant that int32 cannot hold",
-        None,
-        lambda operation, _: both.has_integers_above(_MAX_INTEGER, operation),
-    ),
-    Pitfall(
-        "has a constant of a dtype that cannot be read",
-        None,
-        lambda operation, _: any(_is_unreadable(value) for value in operation.operands),
-        _widen_constants,
-    ),
-    Pitfall(
-        "fills in a dtype that cannot be read",
-        ["ConstantOfShape"],
-        lambda fill, _: fill.outputs[0].dtype in _READABLE_DTYPES,
-        _fill_in_a_wider_dtype,
-    ),
-    Pitfall("multiplies matrices of integers", ["MatMul"], _works_on_integers, _multiply_and_sum),
-    Pitfall("raises integers", ["Pow"], _works_on_integers, _square_and_multiply),
-    Pitfall("works on integers", ["ReduceMean", "Relu", "Resize", "Upsample"], _works_on_integers),
-    Pitfall("would pick other pixels", ["Resize"], _picks_other_pixels),
     Pitfall("has a constant first", ["Add", "Mul"], _has_constant_first, _swap_operands),
     Pitfall("would be taken for a swish", ["Mul"], _resembles_a_swish, _put_the_sigmoid_first),
     Pitfall("would change an output", _LINEAR_OPS, _is_fused_with_an_output, both.keep_apart),
@@ -210,4 +155,11 @@ PITFALLS = (
         _negate_the_opposite_difference,
     ),
     Pitfall("would give a scalar", _ARITHMETIC, _loses_its_axis, both.equalize_ranks),
+    Pitfall(
+        "would be rounded to another number",
+        ["Div"],
+        _rounds_an_inexact_quotient,
+        _divide_in_a_higher_rank,
+    ),
+    Pitfall("would be taken for empty", ["Slice"], _may_start_at_an_open_size, _hide_the_starts),
 )
