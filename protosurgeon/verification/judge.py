@@ -21,6 +21,7 @@ from protosurgeon.verification.comparing.closeness import Tolerance
 from protosurgeon.verification.comparing.glimpses import Glimpse, Recorder, glimpse_of
 from protosurgeon.verification.pair import Outcome, Pair
 from protosurgeon.verification.settings import DEFAULT_TOLERANCE, Settings
+from protosurgeon.verification.structure.dataflow import Dataflow
 from protosurgeon.verification.trials import Trial
 
 _SLACK_AT_SEAMS = 10
@@ -29,6 +30,9 @@ _SCALE_OF_LARGE_INPUTS = 100
 _USUAL_VALUES_KEPT = 256
 _NEARBY_TRIALS = 3
 _DISTANCE_OF_NEARBY_VALUES = 1e-3
+_INTERPOLATIONS = ("ResizeBilinear", "ResizeBicubic")
+_SIDE_OF_AN_OPEN_IMAGE = 1024
+_TWO_ROUNDINGS = 2**-22
 _SCALINGS = ("Mul", "Div", "RealDiv")
 
 
@@ -56,11 +60,13 @@ class Tolerances:
                 narrow = [tensor for tensor, own in dtypes.items() if own == dtype]
                 for tensor in flow.downstream(narrow):
                     self._steps.setdefault(tensor, step)
+        self._blurs = {} if pair.knows_structure else _blurs(pair.flow)
 
     def of(self, tensor: Tensor) -> Tolerance:
         tensor = self._pair.flow.plain(tensor)
         step = max(self._steps.get(tensor, 0), self._steps.get(self._pair.twins.get(tensor), 0))
-        return self._plain._replace(step=step, usual=self._usual.get(tensor))
+        blur = self._blurs.get(tensor, 0)
+        return self._plain._replace(step=step, usual=self._usual.get(tensor), blur=blur)
 
     def widest(self) -> Tolerance:
         return self._plain._replace(step=max(self._steps.values(), default=0))
@@ -73,6 +79,23 @@ class Tolerances:
         for key, sample in samples.items():
             if not closeness.is_exact(sample):
                 self._usual[key] = glimpse_of(sample, _USUAL_VALUES_KEPT).sample
+
+
+def _blurs(flow: Dataflow) -> dict[Tensor, float]:
+    """Returns how far a runtime may sample beside TensorFlow, for each tensor behind a resize.
+
+    Each rounds a position in its own way, and a position is as large as the image.
+    """
+    resized_by_side: dict[int, list[Tensor]] = {}
+    for tensor in flow.edges:
+        if tensor.node.op in _INTERPOLATIONS:
+            sizes = tensor.node.inputs[0].shape or (None, None, None)
+            side = max(size or _SIDE_OF_AN_OPEN_IMAGE for size in sizes[1:3])
+            resized_by_side.setdefault(side, []).append(tensor)
+    blurs = {}
+    for side in sorted(resized_by_side):
+        blurs |= dict.fromkeys(flow.downstream(resized_by_side[side]), side * _TWO_ROUNDINGS)
+    return blurs
 
 
 class _Shaken(NamedTuple):

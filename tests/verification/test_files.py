@@ -89,6 +89,21 @@ def test_the_logits_of_a_sampled_class_are_compared(target, convert_instead):
         ps.export(sampled(2.0), target=target)
 
 
+@pytest.mark.parametrize("target", ["onnx"])
+@pytest.mark.parametrize(("width", "new_width"), [(470, 300), (640, 224)])
+def test_a_runtime_may_round_a_sampling_position(width, new_width, target, convert_instead):
+    def resized(gain):
+        def compute(x):
+            return tf.image.resize_bilinear(x, [8, new_width], half_pixel_centers=True) * gain
+
+        return graph_of(compute, (1, 30, width, 3))
+
+    assert ps.export(resized(2.0), target=target).verification
+    convert_instead(resized(2.002))
+    with pytest.raises(ps.VerificationError):
+        ps.export(resized(2.0), target=target)
+
+
 DISCRETE = {
     "argmax": (lambda x: tf.argmax(x, 1), "float32"),
     "a mask": (lambda x: tf.not_equal(x, 0), "int32"),

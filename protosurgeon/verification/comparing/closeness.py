@@ -36,6 +36,8 @@ class Tolerance(NamedTuple):
     """The rounding step of the narrowest float on the way to the tensor, if one is narrow."""
     usual: Array | None = None
     """Some of its values on usual inputs, so that tiny inputs do not shrink its scale."""
+    blur: float = 0.0
+    """The share of a pixel by which rounding may move a sampling position on its way."""
 
     def times(self, factor: float) -> Tolerance:
         return self._replace(absolute=self.absolute * factor, relative=self.relative * factor)
@@ -61,7 +63,7 @@ class Tolerance(NamedTuple):
         floor = self.absolute * min(1, peak / _TINY_PEAK) if peak else self.absolute
         if not self.relative:
             return np.full(expected.shape, floor)
-        share = max(self.relative * _SHARE_OF_SCALE, self.step)
+        share = max(self.relative * _SHARE_OF_SCALE, self.step, self.blur)
         floor = max(floor, share * max(_scale(values) for values in known))
         return np.asarray(floor + max(self.relative, 2 * self.step) * magnitudes)
 
