@@ -147,7 +147,9 @@ def test_a_kernel_gives_what_tensorflows_gives_or_declines(op):
     assert compared >= 2
 
 
-COMPUTING_ON_FLOATS = kinds.WITH_KERNEL - kinds.MOVING - kinds.LOGICAL - {"Range", "TopKV2", "Where"}
+COMPUTING_ON_FLOATS = (
+    kinds.WITH_KERNEL - kinds.MOVING - kinds.LOGICAL - {"Range", "TopKV2", "Where"}
+)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
