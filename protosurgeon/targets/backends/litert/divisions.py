@@ -48,13 +48,12 @@ def _decides(node: Node) -> bool:
 
 @rule(op("RealDiv", "Div")("x", "divisor", T="float32"))
 def _hide_divisor(x: Any, divisor: Any) -> Any:
-    """Adds a zero to a constant divisor, which is computed from the first element of x."""
+    """Adds a zero to a constant divisor, which is computed from x and so cannot be folded."""
     value = constants.value_of(divisor)
     if value is None or x.shape is None or _are_powers_of_two(value):
         return None
-    ones = np.ones(len(x.shape), np.int32)
-    first = op.StridedSlice(x, np.zeros_like(ones), ones, ones) if x.shape else x
-    zero = op.Cast(op.Greater(first, math.inf), DstT="float32")
+    largest = op.Max(x, np.arange(len(x.shape), dtype=np.int32))
+    zero = op.Cast(op.Greater(largest, math.inf), DstT="float32")
     return op.RealDiv(x, op.AddV2(divisor, zero))
 
 
