@@ -17,7 +17,7 @@ _OUTPUT_NAME = r"(?i)out|pred|prob|logit|softmax|score|action|class|box|embed|^y
 _METRIC_NAME = r"(?i)loss|accuracy|cost|entropy|metric|regulariz"
 _UPDATE_NAME = r"(?i)AssignMovingAvg|zero_fraction|summar"
 _PIVOT_NAME = r"(^|/)(switch_[tf]|pred_id|while(_\d+)?/Identity)(_\d+)?$"
-_LOWERED_PIVOT_NAME = r"/(pivot_(\d+|[tf])|loop_executed)/_\d+$"
+_LOWERED_PIVOT_NAME = r"/(pivot_(\d+|[tf])|loop_executed|loop_body_control)/_\d+$"
 
 _LAYER_OP = r"MatMul|Conv|Gather|Einsum|LSTM|^Mul$"
 _BOOKKEEPING_OP = (
@@ -240,6 +240,8 @@ def _could_be_output(node: Node) -> bool:
     if kinds.writes_variable(op) or re.search(_BOOKKEEPING_OP, op):
         return False
     if is_control_flow_leftover(node) or re.search(_LOWERED_PIVOT_NAME, node.name):
+        return False
+    if op in kinds.EXITS and not node.output.consumers:  # A lowered While waits for each Exit.
         return False
     if not node.outputs or node.outputs[0].dtype in ("resource", "variant"):
         return False

@@ -68,10 +68,37 @@ def export(request: Request, folder: Path) -> dict[str, Any]:
     layers = _layer_names(keras, model)
     if resized:
         serve = import_module("tensorflow").function(serving_function(keras, model))
-        outputs = serve.get_concrete_function(*input_specs(model)).structured_outputs
+        traced = serve.get_concrete_function(*input_specs(model))
+        outputs = traced.structured_outputs
         in_order = [outputs[f"out{index}"] for index in range(len(outputs))]
         shapes.require_batch(model.inputs, in_order, layers["outputs"])
+        _require_open_sizes_to_work(keras, model, traced, layers["outputs"])
     return {**layers, "is_built_anew": resized is not None}
+
+
+def _require_open_sizes_to_work(keras: Any, model: Any, traced: Any, names: list[str]) -> None:
+    """Refuses a model whose graph gives other shapes than its layers do when they are called.
+
+    A layer may have code of its own for a dynamic size. That of TimeDistributed has dropped steps.
+    """
+    tf = import_module("tensorflow")
+    trial = shapes.trial_shapes([tuple(tensor.shape) for tensor in model.inputs])
+    if trial is None:
+        return
+    pairs = zip(trial, model.inputs, strict=True)
+    zeros = [tf.zeros(shape, tensor.dtype) for shape, tensor in pairs]
+    try:
+        expected = serving_function(keras, model)(*zeros)
+    except (ValueError, tf.errors.OpError):  # The model does not take these sizes.
+        return
+    actual = traced(*zeros)
+    for name, key in zip(names, expected, strict=True):
+        if actual[key].shape != expected[key].shape:
+            raise SurgeryError(
+                f"with that --input-shape, Keras builds a graph whose output '{name}' has the "
+                f"shape {actual[key].shape} instead of {expected[key].shape}, so a layer does "
+                "not support a dynamic size. Give a number instead of '?'"
+            )
 
 
 def _keras_for(description: files.Description) -> Any:

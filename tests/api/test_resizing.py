@@ -1,5 +1,7 @@
 """--input-shape on a fixed size: in each verb, on each kind of model, and its proof."""
 
+import runpy
+
 import keras
 import numpy as np
 import production
@@ -7,6 +9,7 @@ import pytest
 import tensorflow as tf2
 import tensorflow.compat.v1 as tf
 from support import assert_close, build, checkpoint, normal, placeholder, run, variable
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 import protosurgeon as ps
 from protosurgeon.surgery.resize import arrays, plan, tracing
@@ -120,6 +123,29 @@ def test_a_keras_file_is_built_anew(recurrent, tmp_path):
     assert_close(run(result, "y", {"x": normal(2, 9, 3)}), expected)
 
 
+def test_a_frozen_keras_function_runs_all_of_the_new_steps_and_proves_it(recurrent):
+    model, expected = recurrent
+    traced = tf2.function(model).get_concrete_function(tf2.TensorSpec((1, 3, 3), name="x"))
+    source = convert_variables_to_constants_v2(traced).graph.as_graph_def()
+    result = ps.freeze(source, input_shape="x=2,9,3", verify=True)
+    assert list(result.outputs) == ["Identity"]
+    assert_close(run(result, "Identity", {"x": normal(2, 9, 3)}), expected)
+
+
+def test_a_keras_layer_that_fails_at_an_open_size_is_refused(tmp_path):
+    (tmp_path / "layer.py").write_text(
+        "import keras\n"
+        "class Steps(keras.Layer):\n"
+        "    def call(self, x):\n"
+        "        return x[:, : x.shape[1] or 1]\n"
+    )
+    layer = runpy.run_path(str(tmp_path / "layer.py"))["Steps"](name="y")
+    keras.Sequential([keras.Input((5, 3), name="x"), layer]).save(tmp_path / "model.keras")
+    options = {"input_shape": "x=?,?,3", "custom_objects": tmp_path / "layer.py"}
+    with pytest.raises(ps.SurgeryError, match=r"'y' .* \(1, 1, 3\) instead of \(1, 32, 3\)"):
+        ps.freeze(tmp_path / "model.keras", **options)
+
+
 def test_a_keras_file_takes_a_new_batch_and_proves_it(tmp_path):
     layers = [
         keras.Input((2, 6), 1, name="x"),
@@ -145,6 +171,14 @@ def test_a_production_model_takes_an_open_batch(model):
         for row, image in enumerate(images)
     }
     model.assert_computed_by(lambda image: rows[image.tobytes()])
+
+
+@production.each_model(lambda model: model.name == "selfie")
+def test_a_production_model_with_global_pooling_takes_any_image_size(model):
+    result = ps.extract(model.model, input_shape={model.input: "1,?,?,3"})
+    model.assert_computed_by(lambda image: run(result, model.outputs, {model.input: image}))
+    (mask,) = run(result, model.outputs, {model.input: np.zeros((1, 64, 96, 3))})
+    assert mask.shape == (1, 64, 96, 1)
 
 
 @production.each_model(lambda model: model.name in ("deeplab", "deeplab_qat", "ssd_tf2"))

@@ -12,6 +12,8 @@ Sizes = Sequence[int | None]
 
 _SHAPE_KEYS = ("batch_shape", "batch_input_shape")
 """Keras 3 and Keras 2 declare the shape of an input under these."""
+_TRIAL_SIZE = 32
+"""An image of this size survives five halvings."""
 
 
 def with_shapes(config: Any, shapes: Mapping[str, Sizes]) -> Any:
@@ -46,6 +48,16 @@ def require_batch(inputs: Sequence[Any], outputs: Sequence[Any], names: Sequence
                 f"{output.shape[0]}, so a layer has the old batch size hard-coded. Make that "
                 "layer's batch size dynamic, and save the model again"
             )
+
+
+def trial_shapes(shapes: Sequence[Sizes]) -> list[list[int]] | None:
+    """Returns shapes to try some inputs at, or None if no axis other than the batch is open."""
+    if not any(None in shape[1:] for shape in shapes):
+        return None
+    # A layer that takes the batch for another axis shows only if their sizes differ.
+    is_taken = any(_TRIAL_SIZE in shape[:1] for shape in shapes)
+    size = 2 * _TRIAL_SIZE if is_taken else _TRIAL_SIZE
+    return [[shape[0] or 1, *(one or size for one in shape[1:])] for shape in shapes]
 
 
 def _layers(model: Any) -> list[Any]:

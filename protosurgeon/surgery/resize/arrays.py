@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from protosurgeon.graph import walks
 from protosurgeon.graph.analyses.shapes.symbols import Facts, at_port
+from protosurgeon.graph.node import Node
 from protosurgeon.ops import kinds
 from protosurgeon.ops.facts import Fact, Value
 from protosurgeon.ops.families.slicing import strided_index
@@ -174,12 +175,22 @@ def _is_unclear(size: Size, position: int) -> bool:
 
 
 def _require_clear_position(step: Step, size: Size, index: int, position: int) -> None:
-    if _is_unclear(size, position):
-        raise step.ambiguity(index, f"its {position} counts from the start or from the end")
     old = symbols.old_value(size)
+    if _is_unclear(size, position):
+        if old != 1 and old == _count_alike(step.node):
+            raise step.refusal(
+                f"is one of {old} nodes that each read one slice of that axis, so the graph is "
+                "unrolled for that number"
+            )
+        raise step.ambiguity(index, f"its {position} counts from the start or from the end")
     new = symbols.new_value(size)
     if isinstance(old, int) and isinstance(new, int) and new <= _distance(position) < old:
         raise step.refusal(f"reads at {position}, which would be out of range")
+
+
+def _count_alike(reader: Node) -> int:
+    """Returns how many nodes of the same op read the tensor that a node reads."""
+    return len([node for node in reader.input(0).consumers if node.op == reader.op])
 
 
 def _slice_between(step: Step, axis: AxisUse, start: Any, stop: Any, element: int) -> None:

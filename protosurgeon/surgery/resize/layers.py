@@ -3,29 +3,33 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import cast
 
 from protosurgeon.graph import walks
 from protosurgeon.graph.analyses import constants
 from protosurgeon.graph.analyses.shapes.symbols import Facts, at_port
 from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds, sizes
 from protosurgeon.ops.facts import Fact
 from protosurgeon.ops.families.layers import layout_of
 from protosurgeon.ops.rules import SCALAR
 from protosurgeon.ops.sizes import Size
 from protosurgeon.surgery.resize import symbols
-from protosurgeon.surgery.resize.findings import fixed_by
+from protosurgeon.surgery.resize.findings import fixed_by, source_of
 from protosurgeon.surgery.resize.plan import Formula
 from protosurgeon.surgery.resize.step import Rule, Step, for_ops
-from protosurgeon.surgery.resize.symbols import Changing
+from protosurgeon.surgery.resize.symbols import Changing, InputAxis, Slot
 
 _ELLIPSIS = "..."
 _ROUNDING = 1e-3
 _MATRIX_RANK = 2
 _MATRIX_OPS = ("Matrix", "Cholesky", "Qr", "Svd", "FFT2D", "IFFT2D", "RFFT2D", "IRFFT2D")
 _SHUFFLES = ("RandomShuffle", "StatelessShuffle")
+_KERAS_UPSAMPLING = re.compile(r"(^|/)up_sampling2d(_\d+)*/")
 _PASSING_A_CHECK = walks.PASSING | kinds.LOGICAL
 
 
@@ -45,7 +49,17 @@ def any_op(step: Step) -> Facts:
             if size not in result and not any(_is_new(step.node, other) for other in result):
                 raise step.unknown_use()
             step.join(_alike(step, axis, size), binds=False)
+            if not keeps_rows and step.node.op.startswith(_MATRIX_OPS):
+                _require_no_fixed_operand(step)
     return facts
+
+
+def _require_no_fixed_operand(step: Step) -> None:
+    """Refuses a matrix op with data that stays as it is, since any of its axes may have to fit."""
+    dtype = step.node.input(0).dtype
+    for fact, tensor in zip(step.inputs, step.node.inputs, strict=True):
+        if fact.shape and tensor.dtype == dtype and not symbols.changing_axes(fact):
+            raise step.refusal(f"needs it to fit the shape of '{source_of(tensor)}'")
 
 
 def _alike(step: Step, axis: int, size: Size) -> list[tuple[int, int]]:
@@ -224,15 +238,50 @@ def _convolution(step: Step) -> Facts:
 
 
 def _pool(step: Step) -> Facts:
-    window = step.node.attrs.get("ksize") or step.inputs[1].elements
-    for axis in _spatial_axes(step):
-        old = symbols.old_value(step.inputs[0].sizes[axis])
-        if old != 1 and window[axis] == old:
-            raise step.refusal(
-                f"has a window of {old} in its ksize, which is all of that axis, "
-                "and the graph does not show whether it is meant as a global pooling"
-            )
-    return step.infer()
+    """Makes a global pooling a reduction, and keeps the window of any other."""
+    node = step.node
+    image = step.inputs[0]
+    window = node.attrs.get("ksize") or step.inputs[1].elements
+
+    def is_covered(axis: int) -> bool:
+        old = symbols.old_value(image.sizes[axis])
+        return window[axis] == old and _has_size_one(node.output, axis)
+
+    covered = [axis for axis in _spatial_axes(step) if is_covered(axis) and window[axis] != 1]
+    if not covered:
+        return step.infer()
+    axes = [axis for axis, letter in enumerate(layout_of(node.attrs)) if letter not in "NC"]
+    if not all(is_covered(axis) for axis in axes) or not _has_to_stay_one_pixel(node):
+        raise step.refusal(
+            f"has a window of {window[covered[0]]} in its ksize, which is all of that axis, "
+            "and the graph does not show whether it is meant as a global pooling"
+        )
+    step.walk.plan.reductions[node] = ("Mean" if node.op.startswith("Avg") else "Max", axes)
+    return (Fact(tuple(1 if axis in axes else size for axis, size in enumerate(image.sizes))),)
+
+
+def _has_size_one(tensor: Tensor, axis: int) -> bool:
+    """Tells whether an axis has a size of 1 in the source, or may have."""
+    return tensor.shape is None or tensor.shape[axis] in (1, None)
+
+
+def _has_to_stay_one_pixel(pool: Node) -> bool:
+    """Tells whether a pool's result is squeezed, or broadcast over an image as a gate is."""
+
+    def is_one_pixel(node: Node) -> bool:
+        shape = node.outputs[0].shape if node.outputs else None
+        return shape is not None and len([size for size in shape[1:] if size != 1]) <= 1
+
+    def following(node: Node) -> list[Node]:
+        goes_on = is_one_pixel(node) and node.op not in kinds.SHAPE_READERS
+        return node.outputs[0].consumers if goes_on else []
+
+    for node in walks.reach([pool], following):
+        if node.op == "Squeeze" and node.attrs["squeeze_dims"]:
+            return True
+        if node.op in kinds.BINARY and node.output.shape and not is_one_pixel(node):
+            return True
+    return False
 
 
 def _transposed_convolution(step: Step) -> Facts:
@@ -268,17 +317,43 @@ def _resize(step: Step) -> Facts:
     for element, old in enumerate(wanted.values or ()):
         size = image.size_at(1 + element)
         step.walk.findings.take_as_length(size, step.clause("interpolates along that axis"))
-        if symbols.changes(size) and isinstance(old, int) and not _scales_an_input(size, old):
-            step.require_match(1, element, "that size is fixed or a multiple of the image's")
-        elif not symbols.changes(size):
+        if not symbols.changes(size):
             step.slot(1, element, "extent")
+        elif isinstance(old, int):
+            _follow_the_image(step, element, size, old)
     return step.infer()
+
+
+def _follow_the_image(step: Step, element: int, size: Size, result: int) -> None:
+    """Finds out what a constant size means to which a changing axis is resized."""
+    old = symbols.old_value(size)
+    if _KERAS_UPSAMPLING.search(step.node.name) and isinstance(old, int) and result % old == 0:
+        step.rewrite(1, element, Formula(size, scale=result // old))
+    elif not _scales_an_input(size, result):
+        doubt = "that size is fixed or a multiple of the image's"
+        slot = symbols.symbol_of(step.require_match(1, element, doubt), Slot)
+        restored = _input_size_restored(step, element, result)
+        if slot and restored:
+            step.walk.defaults[slot] = restored
+
+
+def _input_size_restored(step: Step, element: int, result: int) -> Size:
+    """Returns the size of the input to which a resize enlarges a feature map, if it does."""
+    old = symbols.old_value(step.inputs[0].sizes[1 + element])
+    if not isinstance(old, int) or old >= result:
+        return None
+    alike = [
+        symbol
+        for symbol in step.walk.input_sizes
+        if cast("InputAxis", symbol.key).axis == 1 + element and symbol.old == result
+    ]
+    return symbols.size_of(alike[0]) if len(alike) == 1 else None
 
 
 def _scales_an_input(size: Size, result: int) -> bool:
     """Tells whether a resize brings an input to the size that the model works at."""
     symbol = symbols.symbol_of(size, Changing)
-    if symbol is None or not isinstance(symbol.key, symbols.InputAxis):
+    if symbol is None or not isinstance(symbol.key, InputAxis):
         return False
     return result <= symbol.key.old or result % symbol.key.old != 0
 

@@ -67,6 +67,8 @@ class Plan:
     repeats: dict[Edge, dict[int, Size]] = field(default_factory=dict)
     """The inputs that are to be repeated along some axes, up to a size."""
     attrs: dict[tuple[Node, str], Any] = field(default_factory=dict)
+    reductions: dict[Node, tuple[str, list[int]]] = field(default_factory=dict)
+    """The op that is to replace each global pooling, and the axes that it reduces."""
     carriers: dict[tuple[Graph, Size], Carrier] = field(default_factory=dict)
     """The first tensor that has each size, in the graph and in each function."""
 
@@ -82,7 +84,11 @@ class Plan:
                 former.graph.unchecked.discard([former])
         for (node, name), value in self.attrs.items():
             node.attrs[name] = value
-        return list(dict.fromkeys(node for node, _ in (*inputs, *self.attrs)))
+        for node, (op, axes) in self.reductions.items():
+            operands = [node.input(0), _tensor_of(node, list(axes), (len(axes),), "int32")]
+            node.unchecked.become(op, operands, keep_dims=True)
+        edited = [node for node, _ in (*inputs, *self.attrs)]
+        return list(dict.fromkeys([*edited, *self.reductions]))
 
     def _with_elements(self, edge: Edge) -> Tensor:
         node, position = edge

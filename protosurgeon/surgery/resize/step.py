@@ -59,6 +59,8 @@ class Walk:
 
     findings: Findings
     plan: Plan
+    input_sizes: list[Changing] = field(default_factory=list)
+    """The changing sizes of the inputs that the walk has passed."""
     loops: dict[Hashable, Loop] = field(default_factory=dict)
     """The loops, by the name of their frame or by the graph of their body."""
     containers: list[Container] = field(default_factory=list)
@@ -66,6 +68,8 @@ class Walk:
     """The new crops of each BatchToSpaceND, which undo the new padding of a SpaceToBatchND."""
     unclear: list[ResizeError] = field(default_factory=list)
     """The refusals for the slots whose meaning is not known unless they have to match a size."""
+    defaults: dict[Slot, Size] = field(default_factory=dict)
+    """The sizes that some slots follow if they have to match no other."""
 
     def fact_at(self, edge: Edge) -> Fact:
         """Returns the fact about an input. Zeros and ones can be repeated along any axis."""

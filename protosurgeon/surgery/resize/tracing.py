@@ -26,6 +26,13 @@ from protosurgeon.surgery.resize.symbols import Changing, InputAxis
 
 _RULES = layers.RULES | arrays.RULES | sequences.RULES
 _PASSING = walks.PASSING | kinds.EXITS | kinds.NEXT_ITERATIONS | {"_Retval"}
+_ONE_ELEMENT_AN_AXIS = frozenset(
+    {
+        *("dims", "shape", "s0", "s1", "input_sizes", "multiples", "paddings", "perm"),
+        *("begin", "end", "strides", "size", "reduction_indices", "axis"),
+    }
+)
+"""TensorFlow's ops give these names to the arguments that list sizes or axes."""
 
 
 class Traced(NamedTuple):
@@ -81,6 +88,9 @@ class _Tracer:
         self._walk = Walk(self.findings, plan)
         self._visit_all(ends)
         sequences.open_declarations(self._walk)
+        if not self.findings.is_stale:
+            for slot, size in self._walk.defaults.items():
+                self.findings.bind(slot, size)
         if self._walk.unclear:
             raise self._walk.unclear[0]
         folded_shapes.require_none_in_use(plan)
@@ -154,6 +164,7 @@ class _Tracer:
         for axis in self._axes[placeholder]:
             symbol = Changing(axis, axis.old, self._sizes[axis], self.is_batch(axis))
             shape[axis.axis] = symbols.size_of(symbol)
+            self._walk.input_sizes.append(symbol)
         return Fact(tuple(shape))
 
     # TensorFlow 1 conds and loops
@@ -251,6 +262,7 @@ class _Tracer:
 
 def _apply_rule(step: Step) -> Facts:
     """Follows a node by the rule of its op, or as any op where that rule knows too little."""
+    _require_same_ranks(step)
     given = list(step.inputs)
     if rule := _RULES.get(step.node.op):
         try:
@@ -261,6 +273,17 @@ def _apply_rule(step: Step) -> Facts:
             step.inputs = given
     sequences.require_followed(step)
     return layers.any_op(step)
+
+
+def _require_same_ranks(step: Step) -> None:
+    """Refuses another length for a list of sizes or axes, since that would change a rank."""
+    op = step.node.facts
+    arguments = op.proto.input_arg if op else []
+    if len(arguments) != len(step.inputs):
+        return
+    for argument, fact in zip(arguments, step.inputs, strict=True):
+        if argument.name in _ONE_ELEMENT_AN_AXIS and symbols.changing_axes(fact):
+            raise step.refusal(f"takes that many sizes or axes as its '{argument.name}'")
 
 
 def _back_edge_of(merge: Node) -> Node | None:

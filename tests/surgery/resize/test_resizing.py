@@ -171,7 +171,41 @@ def squeezed(x):
     return tf.squeeze(tf.reduce_mean(x, [1, 2], keepdims=True))
 
 
+def gated(x, pool=tf.nn.avg_pool):
+    """Squeeze and excitation, with a window as large as the image."""
+    pooled = pool(x, sizes(x)[1:3], sizes(x)[1:3], "VALID")
+    return x * tf.sigmoid(tf.nn.conv2d(pooled, normal(1, 1, 3, 3), 1, "SAME"))
+
+
+def gated_by_the_maximum(x):
+    return gated(x, tf.nn.max_pool)
+
+
+def pooled_and_squeezed(x):
+    return dense(tf.squeeze(tf.nn.avg_pool(conv(x), sizes(x)[1:3], 2, "VALID"), [1, 2]))
+
+
+def pooled_around_each_pixel(x):
+    return tf.nn.max_pool(x, 5, 1, "SAME")
+
+
+def segmented(x):
+    return tf.image.resize_bilinear(conv(x, stride=2), sizes(x)[1:3], align_corners=True)
+
+
+def upsampled_as_in_keras(x):
+    features = conv(x, stride=4)
+    with tf.name_scope("up_sampling2d_1"):
+        return tf.image.resize_bilinear(features, [2 * size for size in sizes(features)[1:3]])
+
+
 CASES = [
+    (gated, (1, 4, 4, 3), (2, 6, 3, 3)),
+    (gated_by_the_maximum, (1, 4, 5, 3), (1, 4, 7, 3)),
+    (pooled_and_squeezed, (1, 4, 4, 3), (2, 7, 6, 3)),
+    (pooled_around_each_pixel, (1, 5, 5, 3), (1, 8, 7, 3)),
+    (segmented, (1, 5, 5, 3), (2, 9, 8, 3)),
+    (upsampled_as_in_keras, (1, 8, 8, 3), (2, 13, 16, 3)),
     (flattened, (1, 4, 4, 3), (4, 4, 4, 3)),
     (flattened, (4, 4, 4, 3), (1, 4, 4, 3)),
     (flattened_by_number, (1, 4, 4, 3), (2, 4, 6, 3)),
@@ -335,6 +369,16 @@ REFUSALS = [
     (lambda x: tf.py_func(np.sin, [x], tf.float32), BATCH, "'PyFunc'.*not known"),
     (lambda x: tf.image.resize_bilinear(conv(x), named([8, 8])), IMAGE, "'c'.*fixed or a multiple"),
     (lambda x: tf.nn.avg_pool(x, 4, 4, "VALID"), IMAGE, "'AvgPool'.*window of 4"),
+    (lambda x: tf.reshape(tf.nn.max_pool(x, 4, 4, "SAME"), [1, -1]), IMAGE, "global pooling"),
+    (lambda x: x * tf.nn.avg_pool(x, [4, 1], 1, "VALID"), IMAGE, "global pooling"),
+    (lambda x: tf.stack([x[:, step] for step in range(6)]), SEQUENCE, "one of 6 nodes.*unrolled"),
+    (lambda x: tf.linalg.set_diag(x, named(normal(4))), ((5, 4), (5, 10)), "shape of 'c'"),
+    (lambda x: tf.ones(tf.cast(x, tf.int32)), ((1,), (2,)), "Fill.*'dims'"),
+    (
+        lambda x: tf.broadcast_dynamic_shape(tf.cast(x, tf.int32), [3, 2]),
+        ((2,), (4,)),
+        "BroadcastArgs.*'s0'",
+    ),
     (conv, ((1, 3, 3, 3), (1, 3, 3, 4)), "3 of 'Conv2D/filter'"),
     (lambda x: tf.nn.max_pool(x, 3, 1, "VALID"), ((1, 4, 4, 3), (1, 2, 2, 3)), "too small"),
     (with_skip_connection, ((1, 4, 4, 3), (1, 4, 3)), "Give --input-shape 4 sizes"),
