@@ -192,6 +192,12 @@ _SHAPES = (
         lowerings=[slicing.slice_by_gathering],
     ),
     Limit(
+        "would fail on a tensor that is shorter than its bounds",
+        ops=["StridedSlice"],
+        test=lambda node: _has_open_size(node) and slicing.has_both_bounds(node),
+        lowerings=[slicing.slice_in_two_steps],
+    ),
+    Limit(
         "adds an axis to a tensor of open size",
         ops=["StridedSlice"],
         test=lambda node: slicing.adds_axes(node) and _has_open_size(node),

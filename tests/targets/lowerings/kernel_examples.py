@@ -762,6 +762,11 @@ FOR_LITERT = {
     integers.long_division: [Example(tf.floordiv, LONGS[:, None], LONGS)],
     slicing.add_axes_after_slicing: [Example(lambda x: x[None, 1:, ..., None, 0], IMAGES)],
     slicing.reverse_each_axis: [Example(partial(tf.reverse, axis=[0, -1]), IMAGES)],
+    slicing.slice_in_two_steps: [
+        Example(lambda x: x[0:100], normal(3)),
+        Example(lambda x: x[2:10, 1:-1], normal(4, 5)),
+        Example(lambda x: x[2:10], normal(1)),
+    ],
     slicing.split_by_sizes: [Example(lambda x: tf.split(x, 3, -2), IMAGES)],
     slicing.tile_by_gathering: [Example(partial(tf.tile, multiples=[2, 1, 3, 1]), IMAGES)],
     slicing.unpack_by_gathering: [Example(partial(tf.unstack, axis=-1), IMAGES, fixed=1)],

@@ -108,6 +108,22 @@ def _bits_at(mask: int, positions: list[int]) -> int:
     return sum((mask >> old & 1) << new for new, old in enumerate(positions))
 
 
+def has_both_bounds(node: Node) -> bool:
+    """Returns whether every part of a StridedSlice is a constant such as `2:10`."""
+    index = _constant_index(node)
+    if not index or any(node.attrs[name] for name in _MASKS):
+        return False
+    return all(part.start >= 0 and part.step == 1 for part in index)
+
+
+@rule(op.StridedSlice("x", const("begin"), "end", "strides", where=has_both_bounds))
+def slice_in_two_steps(x: Any, begin: Array, end: Any, strides: Any) -> Any:
+    """Spells `x[a:b]` as `x[:b][a:]`."""
+    every_axis = 2 ** len(begin) - 1
+    heads = op.StridedSlice(x, begin, end, strides, begin_mask=every_axis)
+    return op.StridedSlice(heads, begin, end, strides, end_mask=every_axis)
+
+
 def reverses_several_axes(node: Node) -> bool:
     """Returns whether a ReverseV2 is known to have more than one axis."""
     return (shapes.size(node.input(1).shape) or 0) > 1

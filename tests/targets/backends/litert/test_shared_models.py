@@ -39,6 +39,17 @@ def test_a_two_stage_detector_misses_nothing_behind_tensorflows_proposals(model,
         assert production.have_the_same_detections(actual, model.expected[name]), name
 
 
+@shared("corpus", lambda facts: "min_size:0" in facts["inputs"])
+def test_a_cascade_of_detectors_finds_nothing_in_a_black_image(case, tmp_path):
+    feeds = case.feeds()
+    shapes = {name: value.shape for name, value in feeds.items()}
+    options = {"input_shape": shapes, "verify": False, **case.loading}
+    path = exported(case.model, "litert", tmp_path, **options)
+    feeds["input:0"] = np.zeros_like(feeds["input:0"])
+    results = run_exported(path, "litert", case.outputs, feeds)
+    assert [result.shape for result in results] == [(0,), (0, 10), (0, 4)]
+
+
 def file_unless_refused(case, folder, **options):
     """Returns the path of a case's file, or checks the refusal that is expected of it."""
     refusal = REFUSED.get(case.folder.name)

@@ -67,8 +67,9 @@ def test_a_branch_knows_the_ranks_and_the_weights_that_it_is_given(tmp_path):
         kept = tf.gather(boxes, tf.image.non_max_suppression(boxes, boxes[:, 0], 3, 0.5, 0.0))
 
         def second_stage():
-            images = tf.zeros(tf.shape(kept)[:1], tf.int32)
-            crops = tf.image.crop_and_resize(normal(1, 5, 5, 2), kept, images, [2, 2])
+            best = kept[0:2, 0:4] / 3
+            images = tf.zeros(tf.shape(best)[:1], tf.int32)
+            crops = tf.image.crop_and_resize(normal(1, 5, 5, 2), best, images, [2, 2])
             return tf.nn.conv2d(crops, kernel, 1, "VALID")[:, 0, 0]
 
         return tf.cond(tf.size(kept) > 0, second_stage, lambda: tf.zeros([0, 8]))
