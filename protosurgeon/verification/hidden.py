@@ -47,10 +47,12 @@ def blame_hidden_differences(bench: Bench, settings: Settings) -> None:
 def _last_differing_seams(bench: Bench) -> list[Tensor]:
     """Returns the seams that were meant to agree and do not, and behind which no other differs."""
     flow = bench.pair.flow
+    idle_ends = _layers_before_an_idle_end(bench)
     differing = [
         seam
         for seam, mismatch in bench.differing_seams.items()
-        if seam in bench.pair.named and mismatch.finding.is_in_values and _holds_data(bench, seam)
+        if mismatch.finding.is_in_values and _holds_data(bench, seam)
+        if seam in bench.pair.named or seam in idle_ends
     ]
     if differing:  # A tie may swap rows, and only an output comes with the scores that show it.
         ranked = ties.behind_rankings(flow)
@@ -62,6 +64,21 @@ def _last_differing_seams(bench: Bench) -> list[Tensor]:
     starts = [source for seam in differing for source in flow.sources(seam)]
     above = walks.reach(starts, sources_until_agreed)
     return [seam for seam in differing if seam not in above]
+
+
+def _layers_before_an_idle_end(bench: Bench) -> set[Tensor]:
+    """Returns the differing layers from which on all is identical, and no output has shown them.
+
+    Whatever their names, they stand for their twins, and nothing can make up for a difference.
+    """
+    pair = bench.pair
+    layers = [seam for seam in bench.differing_seams if is_layer(seam)]
+    if not layers:
+        return set()
+    changed = [tensor for tensor in bench.coverages[0].changed if tensor in pair.flow.varying]
+    before_a_change = pair.flow.upstream(changed)
+    shown = bench.coverages[0].shown()
+    return {layer for layer in layers if layer not in before_a_change and layer not in shown}
 
 
 def _holds_data(bench: Bench, seam: Tensor) -> bool:

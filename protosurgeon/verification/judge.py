@@ -92,7 +92,7 @@ def _blurs(flow: Dataflow) -> dict[Tensor, float]:
             sizes = tensor.node.inputs[0].shape or (None, None, None)
             side = max(size or _SIDE_OF_AN_OPEN_IMAGE for size in sizes[1:3])
             resized_by_side.setdefault(side, []).append(tensor)
-    blurs = {}
+    blurs: dict[Tensor, float] = {}
     for side in sorted(resized_by_side):
         blurs |= dict.fromkeys(flow.downstream(resized_by_side[side]), side * _TWO_ROUNDINGS)
     return blurs

@@ -45,6 +45,17 @@ def test_identical_nodes_are_found_under_other_names(head):
     assert not ps.verify(network(head), renamed(network(head, W * 1.01), kept="xy"))
 
 
+def test_a_renamed_layer_that_differs_behind_a_constant_label_is_a_mismatch():
+    def labels(activation):
+        def head(hidden):
+            logits = tf.nn.bias_add(activation(hidden) @ W, [100.0, 0.0, 0.0])
+            return tf.argmax(logits, 1)
+
+        return network(head)
+
+    assert verdict(labels(tf.tanh), renamed(labels(tf.sin))).status == "mismatch"
+
+
 def test_a_changed_node_that_no_value_wakes_is_named():
     def blind(op):
         return network(lambda h: op(tf.log(-1 - h * h), name="last"))
