@@ -9,6 +9,7 @@ from targets.quantization.quantized import (
     INF,
     OTHER_IMAGES,
     convolve,
+    dense,
     on_images,
     operators,
     quantized,
@@ -164,6 +165,12 @@ def test_the_bias_makes_up_for_rounded_weights():
     source = graph_of(lambda x: x @ weights, (None, 200))
     samples = 1 + normal(50, 200) / 4
     assert relative_error(quantized(source, samples, max_error=INF), source, samples) < 0.02
+
+
+def test_the_input_of_a_maximum_gets_the_range_of_the_maxima():
+    source = on_images(lambda x: dense(tf.reduce_max(convolve(x), [1, 2]), 3))
+    (convolution,) = operators(quantized(source, max_error=INF), "CONV_2D")
+    assert convolution.output.source.quantization.zeroPoint.tolist() == [-128]
 
 
 def test_the_inputs_of_a_concatenation_are_rounded_once():

@@ -20,6 +20,7 @@ SENSITIVE_RANGES = {
 }
 """Holds the range outside of which each activation function is flat, to within 0.001."""
 _OF_A_SWISH = Range(-10, math.inf)
+_EXTREMES = ("MAX_POOL_2D", "REDUCE_MAX", "REDUCE_MIN")
 _WITHIN_INPUT = ("MEAN", "RELU", "RELU6")
 
 
@@ -59,25 +60,30 @@ def choose_grids(
     grids.update(fixed)
     for operator in subgraph.operators:
         _derive_output_grids(operator, grids)
-    _share_grids_of_joins(subgraph, grids, kept={*fixed, *subgraph.outputs})
+    _hand_grids_back(subgraph, grids, kept={*fixed, *subgraph.outputs})
     return grids
 
 
-def _share_grids_of_joins(
+def _hand_grids_back(
     subgraph: Subgraph, grids: dict[Tensor, Grid], kept: Collection[Tensor]
 ) -> None:
-    """Gives the inputs of a join its grid, so that they are not rounded twice."""
+    """Gives an operator's grid to its inputs, where it only picks among their values.
+
+    The inputs of a join are then not rounded twice, and those of a maximum spend no levels on
+    values that are never picked.
+    """
     consumers = subgraph.consumers()
-    joined: set[Tensor] = set()
+    handed_back: set[Tensor] = set()
     for operator in reversed(subgraph.operators):
         kernel = kernel_of(operator)
         if kernel is None or operator.output not in grids:
             continue
-        if kernel.grids == "of_output" or (operator.kind in RESHAPES and operator.output in joined):
+        picks = kernel.grids == "of_output" or operator.kind in _EXTREMES
+        if picks or (operator.kind in RESHAPES and operator.output in handed_back):
             for tensor in operator.inputs:
                 if tensor in grids and tensor not in kept and len(consumers[tensor]) == 1:
                     grids[tensor] = grids[operator.output]
-                    joined.add(tensor)
+                    handed_back.add(tensor)
 
 
 def _derive_output_grids(operator: Operator, grids: dict[Tensor, Grid]) -> None:
