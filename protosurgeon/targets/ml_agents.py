@@ -77,7 +77,9 @@ def pin_sequence_length(model: Model, kept: Collection[str]) -> dict[str, Any]:
     values = {name: 1 for name in lengths if name in fed and name not in kept}
     adjust_inputs(model, {}, values)
     if values:
-        model.notes.append(f"Set {listing(values)} to 1, as ML-Agents does. --set gives another.")
+        model.notes.append(
+            f"Set {listing(values)} to 1, as ML-Agents does. Use --set for another value."
+        )
     return values
 
 
@@ -111,7 +113,9 @@ def describe_releases(
     elif version not in releases.by_version:
         cause = f"its {VERSION} is {version}"
     elif version == _VERSION_WITH_SPLIT_MEMORY and values["memory_size"]:
-        cause = "it is recurrent: 1.x wants another layout of its memory, and later ones reject it"
+        cause = (
+            "it is recurrent: 1.x expects a different memory layout, and later releases reject it"
+        )
     else:
         taking = releases.by_version[version]
         return [f"ML-Agents {taking} can use the file as a Behavior's model. {releases.others}"]

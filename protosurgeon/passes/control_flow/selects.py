@@ -29,7 +29,7 @@ _INPUTS_WITH_SIZES = {"Fill": 0, "Pad": 1, "Tile": 1}
 
 @graph_pass(kinds.IFS)
 def select_for_if(graph: Graph) -> int:
-    """Turns each If into selects whose branches have no layers, cannot fail and agree in shape."""
+    """Turns an If into a Select if its branches have no layers, cannot fail and agree in shape."""
     annotate_arguments(graph.library.main)
     candidates = graph.find(op=kinds.IFS, where=_is_cheap_and_safe)
     return len([node for node in candidates if _run_both(node, most_differing_axes=0)])
@@ -37,7 +37,7 @@ def select_for_if(graph: Graph) -> int:
 
 @graph_pass(kinds.IFS)
 def run_both_branches(graph: Graph) -> int:
-    """Replaces each If that it can, whatever that costs, and keeps the idle branch from failing.
+    """Replaces each If by both its branches and a Select, and keeps the unused one from failing.
 
     The results of the two branches may differ in the size of one axis.
     """

@@ -13,7 +13,7 @@ from protosurgeon.targets.lowerings import casts, einsums, layers, resizing
 _BOTH = (
     control_flow.UNSTACKED_LISTS,
     Limit(
-        "would give other numbers than 0 and 1",
+        "would give values other than 0 and 1",
         ops=["Cast"],
         test=casts.casts_to_bool,
         lowerings=[casts.bool_by_comparing],
@@ -36,7 +36,7 @@ SENTIS = (
 BARRACUDA = (
     # Barracuda holds integers as floats.
     Limit(
-        "would keep its fraction",
+        "would not truncate to an integer",
         ops=["Cast"],
         test=casts.drops_fraction,
         lowerings=[casts.round_before_cast],
@@ -46,11 +46,11 @@ BARRACUDA = (
     *_BOTH,
     common.GROUPED_CONVOLUTIONS,
     Limit(
-        "has several kernels for a channel",
+        "has a channel multiplier above 1",
         ops=["DepthwiseConv2dNative"],
         test=layers.multiplies_channels,
         lowerings=[layers.repeat_channels],
     ),
-    Limit("has a length that only --input-shape could fix", ops=["Range"]),
+    Limit("has a dynamic length, which --input-shape may make static", ops=["Range"]),
     unconverted(["ResizeBilinear"], resizing.resize_by_gathering),
 )

@@ -120,7 +120,7 @@ def _endpoint(label: str, tensor: Tensor, layout: LayoutChoice, is_first: bool) 
     dtype = (tensor.dtype or DType.of("float32")).base  # A custom op is refused by its name.
     if dtype not in OPERATORS["Identity"].dtypes:
         raise SurgeryError(
-            f"An .onnx file cannot take or give '{label}', which is {dtype}. "
+            f"An .onnx file cannot have '{label}' as an input or output, since it is {dtype}. "
             "Choose other tensors with --inputs and --outputs."
         )
     rank = len(tensor.shape or ())

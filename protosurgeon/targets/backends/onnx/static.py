@@ -30,5 +30,5 @@ def rank(value: Value) -> int:
 def shape(value: Value, role: str) -> tuple[int, ...]:
     """Returns a shape in which every size is known."""
     if value.shape is None or None in value.shape:
-        raise UnmappableError(f"has a {role} of open size")
+        raise UnmappableError(f"has a {role} of dynamic size")
     return cast("tuple[int, ...]", value.shape)

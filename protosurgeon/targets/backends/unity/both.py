@@ -86,7 +86,7 @@ def with_kernel(onnx: Builder, convolution: Operation, kernel: Value, **attrs: o
 
 
 def dilate_the_kernel(onnx: Builder, convolution: Operation) -> list[Value]:
-    """Spells a dilation with zeros in the kernel."""
+    """Replaces a dilation by zeros in the kernel."""
     kernel = dilated(onnx, convolution.input(1), convolution.attrs["dilations"])
     return [with_kernel(onnx, convolution, kernel, dilations=None)]
 
@@ -155,15 +155,17 @@ PITFALLS = (
         None,
         lambda operation, _: any(value.dtype == "string" for value in tensors_of(operation)),
     ),
-    Pitfall("gives its indices too", ["MaxPool"], lambda pool, _: len(pool.outputs) > 1),
-    Pitfall("has another bias than a constant vector", ["Gemm"], _has_unusual_bias),
+    Pitfall(
+        "also outputs the indices of its maxima", ["MaxPool"], lambda pool, _: len(pool.outputs) > 1
+    ),
+    Pitfall("has a bias that is not a constant vector", ["Gemm"], _has_unusual_bias),
     Pitfall(
         "is dilated",
         ["ConvTranspose"],
         lambda convolution, _: "dilations" in convolution.attrs,
         dilate_the_kernel,
     ),
-    Pitfall("would not wrap around", ["Cast"], _may_wrap_around, _wrap_around),
+    Pitfall("would not wrap around on integer overflow", ["Cast"], _may_wrap_around, _wrap_around),
     Pitfall(
         "computes in uint32 or uint64, and would not wrap around",
         ["Cast", *_OVERFLOWING_OPS],

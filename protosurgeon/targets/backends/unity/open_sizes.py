@@ -32,7 +32,7 @@ def for_loops(inputs: Mapping[str, Tensor], loops: Iterable[Node]) -> str | None
 def for_all(inputs: Mapping[str, Tensor]) -> str | None:
     """Returns advice on fixing every open size, if there is any."""
     flags = _flags(inputs, lambda axis, size: _SAMPLE_SIZE if axis else 1)
-    return f"Fix the open sizes at those that you need, as in {flags}" if flags else None
+    return f"Set the dynamic sizes to the values that you need, as in {flags}" if flags else None
 
 
 def _symbols(size: Size) -> frozenset[Hashable]:

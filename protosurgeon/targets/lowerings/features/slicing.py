@@ -139,7 +139,7 @@ def reverse_each_axis(x: Any, axes: Array) -> Any:
 
 @rule(op.Tile("x", const("multiples")))
 def tile_by_gathering(x: Any, multiples: Array) -> Any:
-    """Spells Tile as a gather along each axis that it repeats."""
+    """Rewrites Tile as a gather along each axis that it repeats."""
     for axis, multiple in enumerate(multiples.tolist()):
         if multiple != 1:
             length = size(x, axis)

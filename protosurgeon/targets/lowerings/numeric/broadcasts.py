@@ -44,7 +44,7 @@ def multiplies_open_size_by_zero(node: Node) -> bool:
 
 @rule(op.Mul("x", const("zeros", _is_zero), T=is_real))
 def zero_by_subtracting(x: Any, zeros: Array) -> Any:
-    """Spells a product with zeros as x - x, which is NaN for the same x."""
+    """Rewrites x * 0 as x - x, which is also NaN where x is NaN or infinite."""
     return (x - x) + zeros
 
 

@@ -21,7 +21,7 @@ _FUSED_INPUT_COUNTS = {"BiasAdd": 1, "Add": 1, "FusedBatchNorm": 4}
 
 @rule(op(*_ATTRS_OF_FUSED_LAYERS)(...))
 def unfuse_layer(root: Node) -> Any:
-    """Spells a fused layer as the plain layer, followed by each of the ops that it lists."""
+    """Rewrites a fused layer as the plain layer, followed by each of the ops that it lists."""
     x, weights, *others = root.inputs
     attrs = {name: root.attrs[name] for name in _ATTRS_OF_FUSED_LAYERS[root.op]}
     data_format = attrs.get("data_format", "NHWC")

@@ -79,7 +79,7 @@ def large_ones():
 
 IN_BOTH = {
     "is dilated": [Example(lambda x: enlarge(x, (6, 8), strides=1, dilations=[1, 2, 3, 1]))],
-    "would not wrap around": [
+    "would not wrap around on integer overflow": [
         Example(lambda x: whole(x, tf.uint8, 200)),
         Example(lambda x: whole(x, tf.int8, 200)),
         Example(lambda x: whole(x, tf.uint8, 50) * whole(x + 1, tf.uint8, 50)),
@@ -88,16 +88,18 @@ IN_BOTH = {
 }
 
 IN_SENTIS = {
-    "has a constant of a dtype that cannot be read": [
+    "has a constant of a dtype that Sentis cannot read": [
         Example(lambda x: tf.gather(np.int16([5, -7, 300]), tf.argmax(x[:, :3], 1)), ROWS),
         Example(lambda x: [-x, tf.constant([5, -300], tf.int16)], ROWS),
     ],
-    "fills in a dtype that cannot be read": [Example(lambda x: tf.zeros_like(x, tf.int16), ROWS)],
+    "fills a tensor of a dtype that Sentis cannot read": [
+        Example(lambda x: tf.zeros_like(x, tf.int16), ROWS)
+    ],
     "multiplies matrices of integers": [
         Example(lambda x: whole(x) @ np.int32([[2**24 + 1], [3], [-5], [7]]), ROWS),
         Example(lambda x: tf.matmul(whole(x), whole(-x), transpose_b=True)),
     ],
-    "raises integers": [
+    "raises integers to a power": [
         Example(lambda x: tf.pow(whole(x, scale=2), tf.abs(whole(x + 1))), ROWS),
         Example(lambda x: tf.pow(tf.sign(whole(x)), tf.abs(whole(x, scale=90))), ROWS),
     ],
@@ -111,44 +113,46 @@ IN_SENTIS = {
         Example(lambda x: tf.image.resize_bilinear(x, [7, 11], align_corners=True)),
         Example(lambda x: tf.image.resize_bilinear(x, [7, 11]), OPEN_IMAGES),
     ],
-    "would keep boxes at its threshold": [
+    "would keep boxes whose score equals the threshold": [
         Example(lambda x: suppress(x, tf.nn.relu(x[:, 3]), 0.0), (12, 4)),
         Example(lambda x: suppress(x, tf.log(tf.nn.relu(x[:, 3])), -np.inf), (12, 4)),
         Example(lambda x: suppress(x, tf.minimum(x[:, 3], 0) * 3e38, x[0, 3] - 9), (12, 4)),
         Example(suppress_in_batches, SEQUENCES),
     ],
-    "has a constant first": [Example(lambda x: large_ones() + x, (1, 4))],
-    "would be taken for a swish": [
+    "has a constant as its first operand": [Example(lambda x: large_ones() + x, (1, 4))],
+    "would be mistaken for a swish": [
         Example(lambda x: tf.square(tf.sigmoid(x))),
         Example(gate_read_twice),
     ],
-    "would change an output": [
+    "would be fused into a model output, and change it": [
         Example(with_its_input(lambda x: x @ normal(4, 3), lambda y: y + normal(3)), ROWS),
         Example(with_its_input(lambda x: x * 3, lambda y: y + 1), ROWS),
     ],
-    "would be taken for a bias": [
+    "would be mistaken for a bias": [
         Example(lambda x: x @ normal(4, 3) + tf.reduce_sum(x), ROWS),
         Example(lambda x: tf.tanh(x) + x @ normal(4, 4), (1, 4)),
         Example(lambda x: tf.matmul(x, normal(2, 4, 3)) + 2, (2, 5, 4)),
     ],
-    "would be taken for a negative bias": [
+    "would be mistaken for a negative bias": [
         Example(lambda x: tf.matmul(x, normal(2, 4, 3)) - 2, (2, 5, 4))
     ],
     "subtracts a sum from a constant": [
         Example(lambda x: tf.subtract(normal(6, 1, 1), x + normal(4, seed=1)))
     ],
     "would give a scalar": [Example(lambda x: tf.reduce_sum(x) * [2.0])],
-    "would be rounded to another number": [
+    "would be rounded differently than in TensorFlow": [
         Example(lambda x: (tf.round(x) * 41) // 41),
         Example(lambda x: tf.cast(tf.reduce_sum(x) / [0.3], tf.int32)),
     ],
-    "would be taken for empty": [Example(lambda x: tf.constant(normal(9))[batch_of(x) :], ROWS)],
+    "would be mistaken for an empty slice": [
+        Example(lambda x: tf.constant(normal(9))[batch_of(x) :], ROWS)
+    ],
 }
 
 IN_BARRACUDA = {
-    "would keep the fraction of a quotient": [Example(lambda x: tf.truncatediv(whole(x), -2))],
-    "joins an empty tensor": [Example(lambda x: tf.concat([x, tf.tanh(x)[:, :0], -x], 1))],
-    "takes more than 100 elements, or from an axis of open size": [
+    "would not truncate an integer quotient": [Example(lambda x: tf.truncatediv(whole(x), -2))],
+    "concatenates an empty tensor": [Example(lambda x: tf.concat([x, tf.tanh(x)[:, :0], -x], 1))],
+    "takes more than 100 elements, or from an axis of dynamic size": [
         Example(lambda x: list(tf.math.top_k(x, 3)), ROWS),
         Example(lambda x: list(tf.math.top_k(whole(x, scale=1), 4))),
         Example(lambda x: list(tf.math.top_k(tf.where(x > 0, x, x - np.inf), 4)), ROWS),
@@ -161,29 +165,29 @@ IN_BARRACUDA = {
         Example(lambda x: x * tf.reduce_max(x), ROWS),
     ],
     "gives a scalar": [Example(lambda x: tf.reshape(tf.tanh(x), []), (1, 1))],
-    "would drop other axes": [
+    "would drop the wrong axes": [
         Example(lambda x: tf.reduce_max(x, [3, 1, 2])),
         Example(lambda x: tf.argmax(tf.stack([x, -x], 1), 3)),
     ],
-    "has indices that are no plain vector": [
+    "has indices that are not a plain vector": [
         Example(lambda x: tf.gather(x, [[0, 2], [1, 1]], axis=2)),
         Example(lambda x: tf.gather(normal(4, 5), tf.argmax(x, 2)), SEQUENCES),
         Example(lambda x: tf.gather(x, tf.argmax(x[0]), axis=1), ROWS),
     ],
-    "multiplies in another rank than 2 or 4": [
+    "multiplies tensors of a rank other than 2 or 4": [
         Example(lambda x: tf.matmul(x, x, transpose_b=True), SEQUENCES),
         Example(lambda x: tf.raw_ops.BatchMatMulV2(x=x, y=tf.tanh(x[0, :4])), SEQUENCES),
         Example(lambda x: tf.matmul(*[tf.stack([x, -x], 1)] * 2, transpose_a=True)),
     ],
-    "pads other than an image": [
+    "pads a tensor that is not an image, or axes that Barracuda misreads": [
         Example(lambda x: tf.pad(x, [[1, 2], [3, 0]], constant_values=2), ROWS),
         Example(lambda x: tf.pad(x, [[0, 0], [2, 1], [1, 0]], "REFLECT"), SEQUENCES),
         Example(lambda x: tf.pad(x, [[1, 0], [1, 1], [0, 2], [2, 0]])),
     ],
-    "would be taken for a change of layout": [
+    "would be mistaken for a change of layout": [
         Example(lambda x: convolve(tf.reshape(convolve(x), [-1, 4, 6, 16]) ** 2)[:, ::2])
     ],
-    "has the sizes of a change of layout": [
+    "has sizes that would be mistaken for a change of layout": [
         Example(lambda x: tf.reshape(tf.tanh(x), [-1, 8, 4, 6]) ** 2, (None, 6, 8, 4))
     ],
     "fills a computed shape": [
@@ -197,7 +201,7 @@ IN_BARRACUDA = {
             lambda x: tf.concat([tf.tile(normal(1, 1, 4), [batch_of(x), 2, 1]), x], 1), SEQUENCES
         )
     ],
-    "expands to a higher rank or an open size": [
+    "expands to a higher rank or a dynamic size": [
         Example(lambda x: tf.broadcast_to(x, [3, 2, 4]), (2, 4)),
         Example(lambda x: tf.broadcast_to(x[:1, :1], tf.shape(x))),
     ],
@@ -239,11 +243,13 @@ IN_BARRACUDA = {
         Example(lambda x: enlarge(x, (12, 24), strides=[2, 3])),
     ],
     "shares its weights": [Example(twice_the_same_weights, ROWS)],
-    "would absorb its input wrongly": [
+    "would be fused incorrectly with the op before it": [
         Example(lambda x: convolve(x / 2 + 1)),
         Example(lambda x: convolve(x * normal(8, 1))),
     ],
-    "would be absorbed wrongly by a convolution": [Example(lambda x: convolve(x) + normal(8, 1))],
+    "would be fused incorrectly into a convolution": [
+        Example(lambda x: convolve(x) + normal(8, 1))
+    ],
     "would rearrange an output": [
         Example(with_its_input(tf.transpose, lambda y: tf.reshape(y, [2, -1])), ROWS)
     ],
@@ -256,7 +262,7 @@ REFUSED_BY_BOTH = {
         Example(lambda x: tf.cast(tf.abs(x), tf.uint64) * 1664525),
     ],
     "works on strings": [Example(lambda x: tf.gather(["a", "b", "c", "d"], tf.argmax(x, 1)), ROWS)],
-    "gives its indices too": [
+    "also outputs the indices of its maxima": [
         Example(lambda x: tf.nn.max_pool_with_argmax(x, [1, 2, 2, 1], [1] * 4, "VALID").argmax)
     ],
 }
@@ -277,18 +283,20 @@ REFUSED_BY_BARRACUDA = {
         Example(lambda x: tf.cast(x, tf.float64) * 1e12),
     ],
     "gives an empty tensor": [Example(lambda x: x[:, 2:2], ROWS)],
-    "gives as many elements as its data decides": [Example(lambda x: tf.where(x > 0), ROWS)],
+    "has an output size that depends on the data": [Example(lambda x: tf.where(x > 0), ROWS)],
     "names no axes": [Example(tf.squeeze, (None, 1, 3))],
-    "has a rank that only a run decides": [Example(lambda x: tf.tanh(tf.squeeze(x)), (None, 1))],
+    "has a rank that is known only at run time": [
+        Example(lambda x: tf.tanh(tf.squeeze(x)), (None, 1))
+    ],
     "has a rank above 5": [Example(lambda x: tf.tanh(x), (2, 2, 2, 2, 2, 2))],
-    "keeps an open size above rank 4": [
+    "keeps a dynamic size above rank 4": [
         Example(lambda x: tf.reshape(x, [batch_of(x), tf.shape(x)[1], 8, 2, 2]), (None, None, 8, 4))
     ],
-    "reads an open size": [Example(lambda x: x / tf.cast(batch_of(x), tf.float32))],
+    "reads a dynamic size": [Example(lambda x: x / tf.cast(batch_of(x), tf.float32))],
     "has a computed shape": [
         Example(lambda x: tf.reshape(x, tf.reverse(tf.shape(x), [0])), OPEN_IMAGES)
     ],
-    "splits an axis of open size": [Example(lambda x: tf.subtract(*tf.split(x, 2)))],
+    "splits an axis of dynamic size": [Example(lambda x: tf.subtract(*tf.split(x, 2)))],
     "has weights that are not constant": [
         Example(lambda x: tf.nn.conv2d(x, tf.reshape(x[0, 0], [1, 1, 4, 8]), 1, "SAME"))
     ],
@@ -296,10 +304,10 @@ REFUSED_BY_BARRACUDA = {
         Example(lambda x: tf.nn.conv3d(x, normal(1, 2, 2, 2, 6), [1] * 5, "VALID"), (1, 2, 3, 3, 4))
     ],
     "has three dimensions": [Example(lambda x: tf.nn.max_pool3d(x[..., None], 2, 2, "VALID"))],
-    "has padding that an open size decides": [
+    "has padding that depends on a dynamic size": [
         Example(lambda x: convolve(x, strides=2), OPEN_IMAGES)
     ],
-    "would draw only once": [
+    "would be folded into a constant, and so draw its random values only once": [
         Example(lambda x: x + tf.cast(tf.random.categorical([[0.0, 1]], 4), tf.float32), ROWS)
     ],
 }

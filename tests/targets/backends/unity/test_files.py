@@ -170,7 +170,7 @@ def test_unity_is_refused_what_it_would_ignore(target, compute, shape, reason):
     ("compute", "reason"),
     [
         (lambda x: tf.nn.max_pool3d(tf.expand_dims(x, -1), 2, 2, "VALID"), "three dimensions"),
-        (lambda x: tf.subtract(*tf.split(x, 2, 0)), "open size"),
+        (lambda x: tf.subtract(*tf.split(x, 2, 0)), "dynamic size"),
     ],
 )
 def test_barracuda_is_refused_what_it_would_misread(compute, reason):

@@ -47,13 +47,13 @@ def sum_without_axes(onnx, x):
 
 NEVER_TRANSLATED = {
     "unity": {
-        "has another bias than a constant vector": gemm_with_a_computed_bias,
+        "has a bias that is not a constant vector": gemm_with_a_computed_bias,
         "works on integers": integer_relu,
-        "would pick other pixels": resize_with_aligned_corners,
+        "would pick different pixels than TensorFlow does": resize_with_aligned_corners,
     },
     "barracuda": {
-        "has another bias than a constant vector": gemm_with_a_computed_bias,
-        "would interpolate otherwise": bilinear_upsample,
+        "has a bias that is not a constant vector": gemm_with_a_computed_bias,
+        "would interpolate differently than TensorFlow does": bilinear_upsample,
         "would reduce only the first axis": sum_without_axes,
     },
 }

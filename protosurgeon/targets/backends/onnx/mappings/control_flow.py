@@ -42,7 +42,7 @@ def if_(onnx: Builder, node: Node, predicate: Value, *arguments: Value) -> list[
 
 def _require_one_flag(predicate: Value) -> None:
     if predicate.dtype != "bool" or predicate.rank not in (0, None):
-        raise UnmappableError("has a condition that is not one bool")
+        raise UnmappableError("has a condition that is not a scalar bool")
 
 
 @maps(*sorted(kinds.WHILES))
@@ -53,7 +53,7 @@ def while_(onnx: Builder, node: Node, *initial: Value) -> list[Value]:
     carried = [index for index in changing if not initial[index].dtype.is_opaque]
     stacked = [index for index in changing if index not in carried]
     if not all(is_stacked(node, index) for index in stacked):
-        raise UnmappableError("carries a list that it does more than append to")
+        raise UnmappableError("uses a TensorList for more than appending to it")
 
     arguments = list(initial)
     for index in carried:

@@ -71,7 +71,7 @@ def dilated_convolution(onnx: Builder, node: Node, _: Value, block: Value, crops
     extra_axes = [1] * (len(kernel_shape) - len(rates))
     is_one_row = kernel_shape[: len(extra_axes)] == tuple(extra_axes)
     if static.integers(spread_block, "block shape") != rates or not is_one_row:
-        raise UnmappableError("is no dilated convolution")
+        raise UnmappableError("is not part of a dilated convolution")
 
     added = lengths.elements(onnx, spread.input(2), paddings, 2 * len(rates))
     removed = lengths.elements(onnx, node.input(2), crops, 2 * len(rates))
@@ -101,7 +101,7 @@ def _nodes_of_dilation(batch_to_space: Node, axes: int) -> tuple[Node, Node]:
         fits = len(layer.attrs["strides"]) - 2 == max(axes, 2)
         if is_plain and fits and producer(layer).op == "SpaceToBatchND":
             return producer(layer), layer
-    raise UnmappableError("is no dilated convolution")
+    raise UnmappableError("is not part of a dilated convolution")
 
 
 def _changes_dummy_height(node: Node) -> bool:

@@ -72,5 +72,5 @@ def combined_suppression(
 def _fixed_size(value: Value, axis: int) -> int:
     size = value.shape[axis] if value.shape else None
     if not isinstance(size, int):
-        raise UnmappableError("has an open number of classes")
+        raise UnmappableError("has a dynamic number of classes")
     return size

@@ -28,7 +28,7 @@ _BOX_INDEX_COLUMN = 2
 def resize_nearest(onnx: Builder, node: Node, image: Value, size: Value) -> Value:
     factors = _whole_factors(node)
     if factors is None or node.attrs["align_corners"]:
-        raise UnmappableError("resizes by other than a fixed whole factor")
+        raise UnmappableError("resizes by a factor that is not a constant integer")
     # At a whole factor, half-pixel centers choose the same pixels.
     x = channels_first(onnx, node, image)
     return as_in_source(onnx, node, _scaled(onnx, x, factors, "nearest", "asymmetric"))

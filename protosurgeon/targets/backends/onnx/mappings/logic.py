@@ -41,7 +41,7 @@ def or_equal(onnx: Builder, node: Node, x: Value, y: Value) -> Value:
 @maps("Equal")
 def equal(onnx: Builder, node: Node, x: Value, y: Value) -> Value:
     if not node.attrs["incompatible_shape_error"] and not _surely_broadcast(node):
-        raise UnmappableError("compares tensors whose shapes may not fit")
+        raise UnmappableError("compares tensors whose shapes may not broadcast")
     if x.dtype == "string":
         return equal_strings(onnx, x, y)
     if not x.dtype.is_float or onnx.dialect.has("Equal", "float32"):

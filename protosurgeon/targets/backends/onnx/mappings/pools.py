@@ -71,7 +71,9 @@ def pool_with_indices(onnx: Builder, node: Node, image: Value) -> list[Value]:
     x = channels_first(onnx, node, image)
     padding = padding_attrs(node, x, windows)
     if padding is None:
-        raise UnmappableError("has padding that only --input-shape could fix")
+        raise UnmappableError(
+            "has padding that depends on a dynamic size, which --input-shape may make static"
+        )
     pooled, flat = onnx.op_with_outputs("MaxPool", 2, x, **window_attrs(windows), **padding)
 
     def divide(dividend: Value, divisor: Length) -> tuple[Value, Value]:

@@ -30,7 +30,7 @@ class _Results(NamedTuple):
 def recurrent_layer(onnx: Builder, node: Node, *initial: Value) -> list[Value]:
     layer = read_layer(node)
     if layer is None:
-        raise UnmappableError("is no LSTM or GRU")
+        raise UnmappableError("is not an LSTM or a GRU")
     cell = layer.cell
     x = initial[layer.sequence]
     states = [onnx.unsqueeze(initial[state.index_in_loop], [0]) for state in cell.states]

@@ -63,7 +63,7 @@ def _gathered(onnx: Builder, x: Value, axis: int, positions: slice) -> Value:
     """Slices with a step, for the opset whose Slice has none."""
     size = x.size(axis)
     if size is None or isinstance(positions.start, Value) or isinstance(positions.stop, Value):
-        raise UnmappableError("takes steps through an open size or between computed bounds")
+        raise UnmappableError("has strides along a dynamic size or between computed bounds")
     return _with_open_sizes(onnx.op("Gather", x, range(size)[positions], axis=axis), x, [axis])
 
 

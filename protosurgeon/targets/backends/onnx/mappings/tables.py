@@ -56,5 +56,5 @@ def equal_strings(onnx: Builder, x: Value, y: Value) -> Value:
     """Returns where strings are equal to one constant string, which may be either operand."""
     strings, wanted = (y, x) if x.constant is not None else (x, y)
     if wanted.constant is None or static.rank(wanted) != 0:
-        raise UnmappableError("compares strings with other than one constant")
+        raise UnmappableError("compares strings with something other than a single constant")
     return onnx.op("Equal", _positions(onnx, strings, [wanted.constant.item()]), 0)

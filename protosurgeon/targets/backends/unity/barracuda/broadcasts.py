@@ -1,6 +1,6 @@
 """Lists the pitfalls of broadcasting, and of reading a size while the model runs.
 
-Barracuda folds a Shape as if the batch were 1. So a tensor that needs an open size gets it by
+Barracuda folds a Shape as if the batch were 1. So a tensor that needs a dynamic size gets it by
 broadcasting against a tensor that has it.
 """
 
@@ -119,7 +119,7 @@ def _broadcast(onnx: Builder, x: Value, sizes: Sequence[_Size]) -> Value:
 
 
 def _false_line(onnx: Builder, size: _OpenAxis, axis: int, rank: int) -> Value:
-    """Returns bools that have an open size along one axis, and size 1 along the others."""
+    """Returns bools that have a dynamic size along one axis, and size 1 along the others."""
     others = [other for other in range(static.rank(size.tensor)) if other != size.axis]
     part = sliced(onnx, size.tensor, [Cut(other, end=1) for other in others])
     line = onnx.reshape(part, [-1 if other == axis else 1 for other in range(rank)])
@@ -151,7 +151,7 @@ def _tile_by_adding(onnx: Builder, tile: Operation) -> list[Value]:
     x = tile.input(0)
     counts = _sizes_in(tile.input(1))
     if any(isinstance(count, _OpenAxis) and x.size(axis) != 1 for axis, count in enumerate(counts)):
-        raise UnmappableError("repeats more than one element an open number of times")
+        raise UnmappableError("repeats more than one element a dynamic number of times")
     fixed_counts = [count if isinstance(count, int) else 1 for count in counts]
     open_counts = [1 if isinstance(count, int) else count for count in counts]
     result = _broadcast(onnx, x, open_counts)
@@ -186,7 +186,7 @@ def _widen_the_condition(onnx: Builder, where: Operation) -> list[Value]:
 
 
 PITFALLS = (
-    Pitfall("reads an open size", ["Shape"], always, needs_sizes=True),
+    Pitfall("reads a dynamic size", ["Shape"], always, needs_sizes=True),
     Pitfall("has a computed shape", ["Reshape"], _has_computed_shape, needs_sizes=True),
     Pitfall(
         "fills a computed shape",
@@ -199,7 +199,7 @@ PITFALLS = (
         "has computed multiples", ["Tile"], _has_computed_shape, _tile_by_adding, needs_sizes=True
     ),
     Pitfall(
-        "expands to a higher rank or an open size",
+        "expands to a higher rank or a dynamic size",
         ["Expand"],
         _states_other_than_its_result,
         _expand_by_adding,
@@ -210,7 +210,7 @@ PITFALLS = (
     ),
     Pitfall("broadcasts its condition", ["Where"], _broadcasts_its_condition, _widen_the_condition),
     Pitfall(
-        "splits an axis of open size",
+        "splits an axis of dynamic size",
         ["Split"],
         lambda split, _: "split" not in split.attrs,
         needs_sizes=True,

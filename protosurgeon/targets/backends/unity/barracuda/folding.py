@@ -22,7 +22,7 @@ def _shares_its_weights(product: Operation, survey: Survey) -> bool:
 
 
 def _as_gemm(onnx: Builder, product: Operation) -> list[Value]:
-    """Spells a product as a Gemm, whose weights Barracuda copies."""
+    """Rewrites a product as a Gemm, whose weights Barracuda copies."""
     dtype = product.outputs[0].dtype
     float_dtype = dtype if dtype.is_float else "float32"
     rows, weights = (onnx.cast(x, float_dtype) for x in product.operands)
@@ -83,9 +83,14 @@ def _state_the_rank(onnx: Builder, draw: Operation) -> list[Value]:
 
 PITFALLS = (
     Pitfall("shares its weights", ["MatMul"], _shares_its_weights, _as_gemm),
-    Pitfall("would absorb its input wrongly", ["Conv"], _absorbs_its_producer, _behind_an_identity),
     Pitfall(
-        "would be absorbed wrongly by a convolution",
+        "would be fused incorrectly with the op before it",
+        ["Conv"],
+        _absorbs_its_producer,
+        _behind_an_identity,
+    ),
+    Pitfall(
+        "would be fused incorrectly into a convolution",
         ["Add", "Mul"],
         _is_absorbed_by_a_convolution,
         _behind_an_identity,
@@ -98,7 +103,7 @@ PITFALLS = (
         _state_the_rank,
     ),
     Pitfall(
-        "would draw only once",
+        "would be folded into a constant, and so draw its random values only once",
         ["RandomNormalLike", "RandomUniformLike", "Multinomial"],
         lambda draw, survey: survey.is_constant(draw.input(0)),
     ),

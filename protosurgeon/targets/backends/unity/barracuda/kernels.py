@@ -44,12 +44,12 @@ def _leave_out_empty_parts(onnx: Builder, concat: Operation) -> list[Value]:
 
 
 def _pick_one_by_one(onnx: Builder, top_k: Operation) -> list[Value]:
-    """Spells TopK by ArgMax. Barracuda cannot read the TopK of opset 9, and its own skips ties."""
+    """Computes TopK with ArgMax. Barracuda cannot read opset 9's TopK, and its own skips ties."""
     x = top_k.input(0)
     (count,) = top_k.attrs["k"]
     size = x.size(-1)
     if size is None or not 0 < count <= _MAX_K:
-        raise UnmappableError("has an open size, or a large k")
+        raise UnmappableError("has a dynamic size, or a large k")
     axis = top_k.attrs["axis"]
     positions = onnx.constant(np.arange(size))
     lowest = onnx.op("ReduceMin", x, axes=[axis], keepdims=1)
@@ -69,13 +69,13 @@ def _pick_one_by_one(onnx: Builder, top_k: Operation) -> list[Value]:
 PITFALLS = (
     Pitfall("has a constant that would lose its value", None, _has_inexact_constant),
     Pitfall(
-        "would keep the fraction of a quotient",
+        "would not truncate an integer quotient",
         ["Div"],
         lambda division, _: division.outputs[0].dtype.is_integer,
         _round_the_quotient,
     ),
     Pitfall(
-        "joins an empty tensor",
+        "concatenates an empty tensor",
         ["Concat"],
         lambda concat, _: any(_is_empty(part) for part in concat.operands),
         _leave_out_empty_parts,
@@ -85,15 +85,15 @@ PITFALLS = (
         None,
         lambda operation, _: any(_is_empty(value) for value in operation.outputs),
     ),
-    Pitfall("gives as many elements as its data decides", ["NonZero"], always),
+    Pitfall("has an output size that depends on the data", ["NonZero"], always),
     Pitfall(
-        f"takes more than {_MAX_K} elements, or from an axis of open size",
+        f"takes more than {_MAX_K} elements, or from an axis of dynamic size",
         ["TopK"],
         always,
         _pick_one_by_one,
     ),
     Pitfall(
-        "would interpolate otherwise",
+        "would interpolate differently than TensorFlow does",
         ["Upsample"],
         lambda resize, _: resize.attrs["mode"] != "nearest",
     ),

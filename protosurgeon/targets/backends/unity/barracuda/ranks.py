@@ -41,7 +41,7 @@ def _is_wide(value: Value) -> bool:
 def _reshaped(onnx: Builder, x: Value, shape: Shape) -> Value:
     """Returns a value in a shape that has one open size at most."""
     if shape is None or shape.count(None) > 1:
-        raise UnmappableError("has several open sizes")
+        raise UnmappableError("has several dynamic sizes")
     return onnx.reshape(x, [size or -1 for size in shape])
 
 
@@ -214,7 +214,7 @@ PITFALLS = (
         needs_sizes=True,
     ),
     Pitfall(
-        "has a rank that only a run decides",
+        "has a rank that is known only at run time",
         None,
         lambda operation, _: any(value.rank is None for value in operation.outputs),
         needs_sizes=True,
@@ -239,7 +239,7 @@ PITFALLS = (
         _squeeze_a_vector,
     ),
     Pitfall(
-        f"keeps an open size above rank {_IMAGE_RANK}",
+        f"keeps a dynamic size above rank {_IMAGE_RANK}",
         ["Reshape"],
         _keeps_a_misplaced_size,
         needs_sizes=True,
@@ -250,33 +250,38 @@ PITFALLS = (
         lambda reduction, _: "axes" not in reduction.attrs,
     ),
     Pitfall(
-        "would drop other axes",
+        "would drop the wrong axes",
         [*REDUCTIONS, "ArgMax", "ArgMin"],
         _drops_the_wrong_axes,
         _squeeze_afterwards,
     ),
     Pitfall(
-        "has indices that are no plain vector",
+        "has indices that are not a plain vector",
         ["Gather"],
         _has_indices_of_unsure_rank,
         _gather_by_flat_indices,
         needs_sizes=True,
     ),
     Pitfall(
-        f"multiplies in another rank than 2 or {_IMAGE_RANK}",
+        f"multiplies tensors of a rank other than 2 or {_IMAGE_RANK}",
         ["MatMul"],
         _multiplies_unusual_ranks,
         _multiply_in_usual_ranks,
     ),
-    Pitfall("pads other than an image", ["Pad"], _pads_other_than_an_image, _pad_as_an_image),
     Pitfall(
-        "would be taken for a change of layout",
+        "pads a tensor that is not an image, or axes that Barracuda misreads",
+        ["Pad"],
+        _pads_other_than_an_image,
+        _pad_as_an_image,
+    ),
+    Pitfall(
+        "would be mistaken for a change of layout",
         ["Transpose"],
         lambda transpose, _: tuple(transpose.attrs["perm"]) in _LAYOUT_CHANGES,
         _transpose_in_two_steps,
     ),
     Pitfall(
-        "has the sizes of a change of layout",
+        "has sizes that would be mistaken for a change of layout",
         ["Reshape"],
         _resembles_a_layout_change,
         _reshape_in_two_steps,

@@ -41,7 +41,7 @@ def _has_unusual_groups(convolution: Operation, survey: Survey) -> bool:
 def _pads(operation: Operation) -> tuple[list[int], list[int]]:
     """Returns the padding before each axis of pixels, and that behind each."""
     if "auto_pad" in operation.attrs:
-        raise UnmappableError("has padding that an open size decides")
+        raise UnmappableError("has padding that depends on a dynamic size")
     count = len(operation.attrs["kernel_shape"])
     pads = operation.attrs.get("pads", [0, 0] * count)
     return pads[:count], pads[count:]
@@ -49,7 +49,7 @@ def _pads(operation: Operation) -> tuple[list[int], list[int]]:
 
 def _every_nth(onnx: Builder, x: Value, axis: int, step: int, count: int | None) -> Value:
     if count is None:
-        raise UnmappableError("has an open size")
+        raise UnmappableError("has a dynamic size")
     return onnx.op("Gather", x, range(0, count * step, step), axis=axis)
 
 
@@ -75,7 +75,7 @@ def _pool_by_squares(onnx: Builder, pool: Operation) -> list[Value]:
     windows = pool.attrs["kernel_shape"]
     strides = pool.attrs["strides"]
     if len(windows) != 2 or len(pool.outputs) > 1:
-        raise UnmappableError("is no plain pool of an image")
+        raise UnmappableError("is not a plain 2-D pooling")
 
     def along_rows(x: Value, index: int) -> Value:
         """Makes each row an image of its own, in which all but one row of a window is padding."""
@@ -94,7 +94,7 @@ def _pool_by_squares(onnx: Builder, pool: Operation) -> list[Value]:
             pooled.shape = (x.size(0), channels, height, pooled_width)
             return pooled
         if not (channels and height and width and pooled_width):
-            raise UnmappableError("has an open size")
+            raise UnmappableError("has a dynamic size")
         rows = onnx.reshape(x, [-1, channels * height, 1, width])
         return onnx.reshape(onnx.op(pool.op, rows, **attrs), [-1, channels, height, pooled_width])
 
@@ -133,7 +133,7 @@ def _is_cropped_unevenly(convolution: Operation, survey: Survey) -> bool:
 
 
 def _crop_afterwards(onnx: Builder, convolution: Operation) -> list[Value]:
-    """Spells output padding as zeros at the end of the kernel, and padding as a Slice."""
+    """Rewrites output padding as zeros at the end of the kernel, and padding as a Slice."""
     kernel = convolution.input(1)
     if kernel.constant is None or "dilations" in convolution.attrs:
         raise UnmappableError("has no plain kernel")
@@ -172,7 +172,7 @@ PITFALLS = (
     Pitfall("is a grouped convolution", ["Conv"], _has_unusual_groups),
     Pitfall("has three dimensions", ["ConvTranspose", *_POOLS], _is_three_dimensional),
     Pitfall(
-        "has padding that an open size decides",
+        "has padding that depends on a dynamic size",
         ["Conv", *_POOLS],
         lambda operation, _: "auto_pad" in operation.attrs,
         needs_sizes=True,

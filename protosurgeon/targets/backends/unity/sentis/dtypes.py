@@ -26,7 +26,7 @@ def _works_on_integers(operation: Operation, survey: Survey) -> bool:
 
 
 def _multiply_and_sum(onnx: Builder, product: Operation) -> list[Value]:
-    """Spells a product of matrices so that it is exact for integers, which floats would not be."""
+    """Rewrites a matrix product so that it is exact for integers, which floats would not be."""
     a, b = product.operands
     rows = onnx.unsqueeze(a, [-1])
     columns = onnx.unsqueeze(b, [-3])
@@ -97,19 +97,19 @@ PITFALLS = (
         lambda operation, _: both.has_integers_above(_MAX_INTEGER, operation),
     ),
     Pitfall(
-        "has a constant of a dtype that cannot be read",
+        "has a constant of a dtype that Sentis cannot read",
         None,
         lambda operation, _: any(_is_unreadable(value) for value in operation.operands),
         _widen_constants,
     ),
     Pitfall(
-        "fills in a dtype that cannot be read",
+        "fills a tensor of a dtype that Sentis cannot read",
         ["ConstantOfShape"],
         lambda fill, _: fill.outputs[0].dtype in _READABLE_DTYPES,
         _fill_in_a_wider_dtype,
     ),
     Pitfall("multiplies matrices of integers", ["MatMul"], _works_on_integers, _multiply_and_sum),
-    Pitfall("raises integers", ["Pow"], _works_on_integers, _square_and_multiply),
+    Pitfall("raises integers to a power", ["Pow"], _works_on_integers, _square_and_multiply),
     Pitfall("sorts integers", ["TopK"], _works_on_integers, _sort_by_digits),
     Pitfall("works on integers", ["ReduceMean", "Relu", "Resize", "Upsample"], _works_on_integers),
 )

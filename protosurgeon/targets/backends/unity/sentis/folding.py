@@ -138,12 +138,21 @@ def _hide_the_starts(onnx: Builder, cut: Operation) -> list[Value]:
 
 
 PITFALLS = (
-    Pitfall("has a constant first", ["Add", "Mul"], _has_constant_first, _swap_operands),
-    Pitfall("would be taken for a swish", ["Mul"], _resembles_a_swish, _put_the_sigmoid_first),
-    Pitfall("would change an output", _LINEAR_OPS, _is_fused_with_an_output, both.keep_apart),
-    Pitfall("would be taken for a bias", ["Add"], _is_mistaken_for_a_bias, _subtract_the_negative),
     Pitfall(
-        "would be taken for a negative bias",
+        "has a constant as its first operand", ["Add", "Mul"], _has_constant_first, _swap_operands
+    ),
+    Pitfall("would be mistaken for a swish", ["Mul"], _resembles_a_swish, _put_the_sigmoid_first),
+    Pitfall(
+        "would be fused into a model output, and change it",
+        _LINEAR_OPS,
+        _is_fused_with_an_output,
+        both.keep_apart,
+    ),
+    Pitfall(
+        "would be mistaken for a bias", ["Add"], _is_mistaken_for_a_bias, _subtract_the_negative
+    ),
+    Pitfall(
+        "would be mistaken for a negative bias",
         ["Sub"],
         _subtracts_a_number_from_a_product,
         _negate_the_opposite_difference,
@@ -156,10 +165,15 @@ PITFALLS = (
     ),
     Pitfall("would give a scalar", _ARITHMETIC, _loses_its_axis, both.equalize_ranks),
     Pitfall(
-        "would be rounded to another number",
+        "would be rounded differently than in TensorFlow",
         ["Div"],
         _rounds_an_inexact_quotient,
         _divide_in_a_higher_rank,
     ),
-    Pitfall("would be taken for empty", ["Slice"], _may_start_at_an_open_size, _hide_the_starts),
+    Pitfall(
+        "would be mistaken for an empty slice",
+        ["Slice"],
+        _may_start_at_an_open_size,
+        _hide_the_starts,
+    ),
 )

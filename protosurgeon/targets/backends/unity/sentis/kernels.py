@@ -92,10 +92,10 @@ PITFALLS = (
         None,
         lambda operation, _: any((x.rank or 0) > _MAX_RANK for x in both.tensors_of(operation)),
     ),
-    Pitfall("would pick other pixels", ["Resize"], _picks_other_pixels),
+    Pitfall("would pick different pixels than TensorFlow does", ["Resize"], _picks_other_pixels),
     Pitfall("may lose a row or a column", ["Resize"], _states_its_sizes, _resize_by_scales),
     Pitfall(
-        "would keep boxes at its threshold",
+        "would keep boxes whose score equals the threshold",
         ["NonMaxSuppression"],
         _may_score_its_threshold,
         _apply_the_threshold_before,
