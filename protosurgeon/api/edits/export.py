@@ -22,6 +22,7 @@ from protosurgeon.model.signatures.interface import left_out
 from protosurgeon.model.signatures.signature import Signature
 from protosurgeon.passes import training
 from protosurgeon.passes.control_flow.inline import inline_calls
+from protosurgeon.passes.precision import computes_in_halves, widen_halves
 from protosurgeon.reports.faults import Faults
 from protosurgeon.reports.steps import report_steps
 from protosurgeon.rewrite.pipeline import PassManager
@@ -163,10 +164,25 @@ def _simplify(
     replace_stand_ins = partial(custom_ops.replace_stand_ins, ops=target.backend.custom_ops)
     replace_stand_ins(model)
     changes = changes.with_preparation(replace_stand_ins)
+    if not target.backend.has_half_precision:
+        changes = _in_float32(model, changes)
     manager, changes = simplify_for_inference(
         model, changes, signature_inputs, freezes=True, expose_state=expose_state
     )
     return manager, changes.with_preparation(make_runnable)
+
+
+def _in_float32(model: Model, changes: Changes) -> Changes:
+    """Undoes mixed precision in the source too, whose rounding adds up beyond any tolerance."""
+    graph = model.graph
+    has_halves = any(body.find(where=computes_in_halves) for body in graph.with_bodies())
+    if not (has_halves and widen_halves(graph)):
+        return changes
+    model.notes.append(
+        "The file computes in float32 what the model computed in half precision. "
+        "Verification compares it with the model in float32."
+    )
+    return changes.with_preparation(lambda source: widen_halves(source.graph))
 
 
 def _lower(model: Model, target: Target, manager: PassManager) -> None:

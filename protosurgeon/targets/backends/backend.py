@@ -48,6 +48,8 @@ class Backend(ABC):
     """Names what runs the file during verification."""
     holds_signatures = False
     """Is true where one file can hold several signatures, which `joined` then puts together."""
+    has_half_precision = True
+    """Is false where the runtime cannot compute in float16 or bfloat16."""
     custom_ops: Collection[str] = ()
     """Names the ops that the runtime has and TensorFlow lacks. They pass through."""
     last_passes: Sequence[Pass] = ()

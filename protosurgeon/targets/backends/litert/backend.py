@@ -34,6 +34,7 @@ class LiteRtBackend(ConvertingBackend):
     runner = "ai-edge-litert"
     needs_input_ranks = True
     holds_signatures = True
+    has_half_precision = False
     custom_ops = (detection.POST_PROCESS,)
     last_passes = weights.PASSES
 

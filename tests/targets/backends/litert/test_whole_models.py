@@ -39,6 +39,25 @@ def test_a_loop_in_half_precision_computes_in_float32(dtype, atol, tmp_path):
         assert_file_is_right(path, "litert", source, normal(*shape), atol)
 
 
+def test_a_model_whose_half_precision_drifts_is_verified_in_float32(tmp_path):
+    kernel = normal(8, 8)
+
+    def layers(x, dtype):
+        x = tf.cast(x, dtype)
+        for _ in range(6):
+            x = tf.sin(x @ tf.cast(kernel, dtype))
+        return tf.cast(x, "float32")
+
+    source = graph_of(lambda x: layers(x, "float16"), (None, 8))
+    path = tmp_path / "model.tflite"
+    result = ps.export(source, target="litert", output=path)
+
+    assert result.verification
+    assert any("with the model in float32" in note for note in result.notes)
+    in_float32 = graph_of(lambda x: layers(x, "float32"), (None, 8))
+    assert_file_is_right(path, "litert", in_float32, normal(5, 8), atol=1e-3)
+
+
 def test_a_decoder_stops_at_its_token(tmp_path):
     kernel = normal(6, 6)
     embeddings = normal(6, 6, seed=2)
