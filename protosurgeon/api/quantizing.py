@@ -26,7 +26,9 @@ def require_fitting_options(target: Target, options: ExportOptions) -> None:
     if method is not None:
         target.backend.require_quantizable(method)
     elif options["max_error"] is not None:
-        raise SurgeryError("--max-error is the budget of --quantize. Give that too.")
+        raise SurgeryError(
+            "--max-error limits the error that --quantize causes, so it needs --quantize too."
+        )
     if options["io"] is not None and method != "int8":
         raise SurgeryError(f"--io {options['io']} needs --quantize int8.")
 

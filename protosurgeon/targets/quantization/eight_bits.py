@@ -188,8 +188,8 @@ def _why_not_all_int8(names: list[str], job: Job) -> str:
         cause = "are in a loop or a branch, give infinities, or have no int8 kernel"
         way_out = "Give a finite --max-error, so that only their weights become int8"
     else:
-        cause = "lack a FakeQuant node at one end"
-        way_out = "Give --feeds, or --pixel-range if that end is an image"
+        cause = "lack a FakeQuant node on their input or output"
+        way_out = "Give --feeds, or --pixel-range if that tensor is an image"
     return (
         f"--max-error inf leaves no layer in float, but {listing(names)} cannot compute in int8. "
         f"Such layers {cause}. {way_out}."

@@ -48,7 +48,7 @@ class QuantizationReport:
     has_real_samples: bool
     errors: list[OutputError]
     unmeasured: list[str]
-    """Names the outputs whose error is hidden by random draws."""
+    """Names the outputs whose error cannot be measured, since it depends on random ops."""
     file: FileCost
     float_file: FileCost
     layers: Layers | None = None
@@ -73,9 +73,12 @@ class QuantizationReport:
         samples = count(self.samples, "sample" if self.has_real_samples else "generated sample")
         lines += [f"On {samples}, {_describe(error)}." for error in self.errors]
         if self.unmeasured:
-            lines.append(f"The error of {listing(self.unmeasured)} is hidden by random draws.")
+            lines.append(
+                f"The error of {listing(self.unmeasured)} cannot be measured, "
+                "since it depends on random ops."
+            )
         if not self.has_real_samples:
-            lines.append("Real inputs in --feeds would tell more.")
+            lines.append("Pass real inputs with --feeds for a more reliable measurement.")
         lines.append(
             f"The {self.method} file {_describe_cost(self.file)} here. "
             f"The float file {_describe_cost(self.float_file)}."
@@ -92,7 +95,10 @@ class QuantizationReport:
             if layers.dynamic:
                 lines.append(f"Only the weights are int8 in {_names(layers.dynamic)}.")
             if layers.unquantized:
-                lines.append(f"Left {_names(layers.unquantized)} in float, for want of a range.")
+                lines.append(
+                    f"Left {_names(layers.unquantized)} in float, "
+                    "since no value range is known for them."
+                )
         if layers.kept_in_float:
             lines.append(f"Left {_names(layers.kept_in_float)} in float, for accuracy.")
         return lines
@@ -113,7 +119,7 @@ class Miss(NamedTuple):
         if over_budget:
             cause = _describe(over_budget[0])
         else:
-            cause = "what the last layers give is mostly error"
+            cause = "the outputs of the last layers are dominated by quantization error"
         effort = ""
         if self.layers_in_float:
             effort = f", even with {count(self.layers_in_float, 'layer')} left in float"

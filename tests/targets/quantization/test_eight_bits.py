@@ -271,7 +271,7 @@ def test_a_uint8_input_takes_raw_pixels(pixel_range, tmp_path):
     ("options", "message"),
     [
         ({"feeds": None}, "Give some with --feeds, or take --quantize dynamic"),
-        ({"quantize": None, "max_error": 1}, "--max-error is the budget of --quantize"),
+        ({"quantize": None, "max_error": 1}, "so it needs --quantize too"),
         ({"quantize": "dynamic", "io": "int8"}, "--io int8 needs --quantize int8"),
         ({"io": "int4"}, "no dtype for --io 'int4'"),
         ({"max_error": -1}, "at least 0"),

@@ -82,7 +82,7 @@ def test_no_range_is_guessed_for_a_float_input():
     source = on_an_image("float32")
     result = quantized(source, None)
     assert output_dtypes(result, "CONV_2D") == ["float32"]
-    assert any("for want of a range" in note for note in result.notes)
+    assert any("since no value range is known" in note for note in result.notes)
     with pytest.raises(ps.SurgeryError, match="lack a FakeQuant node"):
         quantized(source, None, max_error=INF)
     with pytest.raises(ps.SurgeryError, match="needs a finite range for 'x'"):

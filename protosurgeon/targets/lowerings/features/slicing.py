@@ -118,7 +118,7 @@ def has_both_bounds(node: Node) -> bool:
 
 @rule(op.StridedSlice("x", const("begin"), "end", "strides", where=has_both_bounds))
 def slice_in_two_steps(x: Any, begin: Array, end: Any, strides: Any) -> Any:
-    """Spells `x[a:b]` as `x[:b][a:]`."""
+    """Rewrites `x[a:b]` as `x[:b][a:]`."""
     every_axis = 2 ** len(begin) - 1
     heads = op.StridedSlice(x, begin, end, strides, begin_mask=every_axis)
     return op.StridedSlice(heads, begin, end, strides, end_mask=every_axis)
