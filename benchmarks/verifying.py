@@ -37,8 +37,9 @@ def print_costs():
     for title, (model, options) in exports.items():
         bare = measure(command_line("export", [model], {**options, "verify": False}))
         verified = measure(command_line("export", [model], options))
-        added = (verified.seconds - bare.seconds, verified.megabytes - bare.megabytes)
-        figures = [bare[:2], verified[:2], added]
+        figures = [(run.cpu_seconds, run.megabytes) for run in (bare, verified)]
+        added_seconds = verified.cpu_seconds - bare.cpu_seconds
+        figures.append((added_seconds, verified.megabytes - bare.megabytes))
         print_row([title, *(f"{seconds:.1f} s, {memory:,.0f} MB" for seconds, memory in figures)])
 
 
