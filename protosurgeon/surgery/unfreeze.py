@@ -55,7 +55,7 @@ def unfreeze(model: Model, only: Sequence[str], keep: Sequence[str]) -> None:
 def _note_weights_in_functions(model: Model) -> None:
     if left := weights_in_functions(model.graph):
         model.notes.append(
-            f"Left {listing(left, most=3)} constant, since no variable can live inside a function."
+            f"Left {listing(left, most=3)} constant, since a function body cannot hold a variable."
         )
 
 

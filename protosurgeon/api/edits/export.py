@@ -144,13 +144,14 @@ def _prove(
     verifying_files.prove_export(part, target.convert(part), sources, changes, options)
     lowered.verification = part.verification
     lowered.notes.append(
-        f"TensorFlow cannot run {listing(unrunnable)}, so the model is verified up to its inputs."
+        f"TensorFlow cannot run {listing(unrunnable)}, "
+        "so the model is verified only up to the inputs of that op."
     )
 
 
 def _keep_one_signature(model: Model) -> None:
     if model.outputs:
-        keep_main_signature(model, "The file holds one, which --signature chooses.")
+        keep_main_signature(model, "The file holds only one signature. Choose it with --signature.")
 
 
 def _simplify(

@@ -134,15 +134,15 @@ def _require_bounded_tensors(graph: Graph, inputs: Labels) -> None:
         if node in placeholders:
             way_out = "Give a smaller --input-shape"
         elif node not in computed_at_run_time:
-            way_out = "Cut it off with --inputs"
+            way_out = "Name it in --inputs to replace it with a placeholder"
         else:
             continue
         for tensor in node.outputs:
             size = _least_bytes(tensor)
             if size > MAX_CONSTANT_BYTES:
                 raise SurgeryError(
-                    f"'{tensor.reference}' claims {size / _GIB:,.0f} GiB, and the limit is 2. "
-                    f"{way_out}."
+                    f"'{tensor.reference}' would take {size / _GIB:,.0f} GiB, "
+                    f"and the limit is 2 GiB. {way_out}."
                 )
 
 

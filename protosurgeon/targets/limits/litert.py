@@ -165,7 +165,7 @@ _DTYPES = (
         lowerings=_INT64_RULES,
     ),
     Limit(
-        "may share its table of strings with another",
+        "looks up strings in a table that LiteRT may confuse with another table",
         ops=tables.LOOKUPS,
         test=tables.looks_up_strings,
         lowerings=[tables.look_up_rows],
@@ -198,7 +198,7 @@ _SHAPES = (
         lowerings=[slicing.slice_in_two_steps],
     ),
     Limit(
-        "adds an axis to a tensor of open size",
+        "adds an axis to a tensor of dynamic shape",
         ops=["StridedSlice"],
         test=lambda node: slicing.adds_axes(node) and _has_open_size(node),
         lowerings=[slicing.add_axes_after_slicing],
@@ -222,7 +222,7 @@ _SHAPES = (
         lowerings=[slicing.reverse_each_axis],
     ),
     Limit(
-        "has an open size",
+        "has a dynamic size",
         ops=["ReverseSequence"],
         test=_has_open_size,
         lowerings=[ordering.reverse_sequences_by_gathering],
@@ -234,14 +234,14 @@ _SHAPES = (
         lowerings=[products.product_with_a_matrix],
     ),
     Limit(
-        "could be taken for a broadcast, and be dropped",
+        "could be mistaken for a broadcast, and be removed",
         ops=["Tile"],
         test=lambda node: _has_open_size(node) and constants.known(node.input(1)) is not None,
         lowerings=[slicing.tile_by_gathering],
     ),
     Limit("may broadcast", ops=["Atan2"], test=_may_broadcast, lowerings=[elementwise.atan2]),
     Limit(
-        "is no product of fixed shapes",
+        "is not a matrix product of static shapes",
         ops=["Einsum"],
         test=_is_unusual_einsum,
         lowerings=[einsums.einsum],
@@ -250,7 +250,7 @@ _SHAPES = (
 
 _BROADCASTS = (
     Limit(
-        "would lose its open size",
+        "would lose its dynamic size",
         ops=["Mul"],
         test=broadcasts.multiplies_open_size_by_zero,
         lowerings=[broadcasts.zero_by_subtracting],
@@ -262,7 +262,7 @@ _BROADCASTS = (
         lowerings=[broadcasts.broadcast_before_bounding],
     ),
     Limit(
-        "would lose the shape of the side that it never takes",
+        "would lose the shape of the input that it never selects",
         ops=["SelectV2"],
         test=broadcasts.always_selects_one_side,
         lowerings=[broadcasts.broadcast_selected_side],
@@ -271,7 +271,7 @@ _BROADCASTS = (
 
 _OPS = (
     Limit(
-        "begins a normalization with an epsilon of its own",
+        "begins an L2 normalization whose epsilon the converter would change",
         ops=["Square"],
         test=_has_own_epsilon,
         lowerings=[arithmetic.square_of_magnitude],

@@ -60,7 +60,7 @@ def test_the_op_passes_through_and_its_inputs_are_verified(tmp_path):
     assert_finds_the_second_anchor(path, outputs)
     assert result.verification
     assert f"{POST_PROCESS}/input_1" in [one.output for one in result.verification.outputs]
-    assert any("verified up to its inputs" in note for note in result.notes)
+    assert any("verified only up to the inputs of that op" in note for note in result.notes)
 
 
 def test_no_other_op_passes_through_with_it():
