@@ -175,9 +175,17 @@ class Plan:
             yield Trial({**first.feeds, **rows}, first.recipe)
 
     def leave_given(self) -> None:
-        """Generates all inputs from now on, since the user's feeds have left nodes unexercised."""
-        self._generated = [label for label, item in self._inputs.items() if item.pinned is None]
-        self._given = {}
+        """Generates the inputs from now on, since the user's feeds have left nodes unexercised.
+
+        A factor of sizes stays as it was given, because a guess may make the tensors huge.
+        """
+        self._given = {
+            label: value
+            for label, value in self._given.items()
+            if self._inputs[label].generator.is_a_factor
+        }
+        free = [label for label, item in self._inputs.items() if item.pinned is None]
+        self._generated = [label for label in free if label not in self._given]
 
     def core(self, base: Sizes) -> list[Recipe]:
         """Returns the trials that every model gets, however slow it is."""

@@ -16,7 +16,6 @@ REFUSALS = {
     "onnx": {**REFUSED_BY_BOTH, "utensor_quant_conv": "eight bits"},
     "litert": REFUSED_BY_BOTH,
 }
-SLOW_TO_VERIFY = {("litert", "mtcnn_full_pipeline")}
 
 
 @shared("corpus", is_runnable_graph)
@@ -25,7 +24,6 @@ def test_real_graphs_export_rightly_or_name_their_obstacle(case, target, tmp_pat
     feeds = case.feeds()
     shapes = {name: value.shape for name, value in feeds.items()}
     options = {"input_shape": shapes, "feeds": feeds, **case.loading}
-    options["verify"] = (target, case.folder.name) not in SLOW_TO_VERIFY
     refusal = REFUSALS[target].get(case.folder.name)
     if refusal:
         with pytest.raises(ps.SurgeryError, match=refusal):

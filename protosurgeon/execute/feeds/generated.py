@@ -193,7 +193,7 @@ class Generator:
         if self.dtype.numpy.kind in "iu":
             return None if values.is_large and self._sets_a_size else values.integers
         is_too_large = values.is_large and self._is_a_lone_size
-        return None if is_too_large or self._is_a_factor else values.floats
+        return None if is_too_large or self.is_a_factor else values.floats
 
     @cached_property
     def _may_be_huge(self) -> bool:
@@ -209,12 +209,12 @@ class Generator:
         return self.shape(_SMALLEST) in ((), (1,)) and self._sets_a_size
 
     @cached_property
-    def _is_a_factor(self) -> bool:
+    def is_a_factor(self) -> bool:
         """Whether it is a float that sizes are scaled by, so that a large or tiny one explodes."""
         return self.dtype.is_float and self._is_a_lone_size and not roles.is_compared(self._tensor)
 
     def _floats(self, shape: tuple[int, ...], values: Range, random: np.random.Generator) -> Any:
-        if self._is_a_factor:
+        if self.is_a_factor:
             return random.uniform(*_HARMLESS_FACTORS, shape)
         draw = self._draw_from(values) or np.random.Generator.standard_normal
         if self.dtype.startswith("complex"):
