@@ -8,6 +8,7 @@ from typing import Any, cast
 from protosurgeon.graph import walks
 from protosurgeon.graph.analyses.shapes.symbols import Facts, at_port
 from protosurgeon.graph.node import Node
+from protosurgeon.graph.tensor import Tensor
 from protosurgeon.ops import kinds
 from protosurgeon.ops.facts import Fact, Value
 from protosurgeon.ops.families.slicing import strided_index
@@ -167,11 +168,12 @@ def _distance(position: int) -> int:
 
 
 def _is_unclear(size: Size, position: int) -> bool:
-    """Tells whether a constant position is nearer to the end that it is not counted from."""
+    """Tells whether a constant position is no nearer to the end that it is counted from."""
     old = symbols.old_value(size)
     if not isinstance(old, int) or _distance(position) >= old:
         return False
-    return old <= 2 * _distance(position) or (old == 1 and position == 0)
+    is_the_middle = _distance(position) > 1 and old == 2 * _distance(position) + 1
+    return old <= 2 * _distance(position) or is_the_middle or (old == 1 and position == 0)
 
 
 def _require_clear_position(step: Step, size: Size, index: int, position: int) -> None:
@@ -343,6 +345,7 @@ def _gather(step: Step) -> Facts:
         read_at(step, along, 1, position)
     if symbols.changes(along.size) and ids.values is None:
         _require_computed_ids(step)
+        _require_no_old_stride(step, along.size)
     facts = step.infer()
     return any_op(step) if at_port(facts, 0).shape is None else facts
 
@@ -351,6 +354,24 @@ def _require_computed_ids(step: Step) -> None:
     sources = walks.upstream([step.node.input(1).node])
     if not any(node.op in kinds.PLACEHOLDERS or node.op == "_Arg" for node in sources):
         raise step.ambiguity(1, "its indices were made for the old size")
+
+
+def _require_no_old_stride(step: Step, size: Size) -> None:
+    """Refuses indices into merged axes that are computed from the old size of an inner one."""
+    inner = [part for part in symbols.unmerged(size)[1:] if symbols.changes(part)]
+    strides = {symbols.old_value(part) for part in inner} - {None, 1}
+
+    def computed_from(tensor: Tensor) -> list[Tensor]:
+        is_arithmetic = tensor.node.op in kinds.ELEMENTWISE | walks.PASSING | {"Reshape"}
+        return list(tensor.node.inputs) if is_arithmetic else []
+
+    for tensor in walks.reach([step.node.input(1)], computed_from):
+        fact = step.walk.plan.facts.get(tensor, Fact())
+        if strides.intersection(fact.values or ()):
+            raise step.refusal(
+                f"gathers from merged axes at indices that are computed from '{tensor.node}', "
+                "which may hold the old size"
+            )
 
 
 def _gather_nd(step: Step) -> Facts:

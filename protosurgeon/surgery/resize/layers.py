@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ from protosurgeon.graph.analyses import constants
 from protosurgeon.graph.analyses.shapes.symbols import Facts, at_port
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
-from protosurgeon.ops import kinds, sizes
+from protosurgeon.ops import kinds
 from protosurgeon.ops.facts import Fact
 from protosurgeon.ops.families.layers import layout_of
 from protosurgeon.ops.rules import SCALAR
@@ -25,7 +24,6 @@ from protosurgeon.surgery.resize.step import Rule, Step, for_ops
 from protosurgeon.surgery.resize.symbols import Changing, InputAxis, Slot
 
 _ELLIPSIS = "..."
-_ROUNDING = 1e-3
 _MATRIX_RANK = 2
 _MATRIX_OPS = ("Matrix", "Cholesky", "Qr", "Svd", "FFT2D", "IFFT2D", "RFFT2D", "IRFFT2D")
 _SHUFFLES = ("RandomShuffle", "StatelessShuffle")
@@ -422,28 +420,15 @@ def _along_axes(index: int) -> Rule:
     return rule
 
 
-def _sum(step: Step) -> Facts:
-    reduced = _axes_in(step, 1)
-    count = symbols.old_value(sizes.product(reduced))
-    is_changing = any(symbols.changes(size) for size in reduced)
-    if is_changing and isinstance(count, int) and count > 1:
-        _require_no_mean(step, count)
-    return _along_axes(1)(step)
-
-
-def _require_no_mean(step: Step, count: int) -> None:
-    """Refuses a sum that is divided by a constant which equals the old number of its terms."""
-    for tensor in walks.unchanged([step.node.output]):
-        for consumer, index in tensor.uses:
-            if consumer.op not in ("Mul", "RealDiv", "Div", "FloorDiv", "DivNoNan"):
-                continue
-            value = constants.value_of(consumer.input(1 - index))
-            if value is None or value.size != 1:
-                continue
-            in_a_mean = 1 / count if consumer.op == "Mul" else count
-            if math.isclose(abs(value.item()), in_a_mean, rel_tol=_ROUNDING):
-                scaling = Step(step.walk, consumer, [])
-                raise scaling.ambiguity(1 - index, f"it computes the mean of the {count} terms")
+def _band_part(step: Step) -> Facts:
+    for index, axis in ((1, -2), (2, -1)):
+        size = step.inputs[0].size_at(axis)
+        old = symbols.old_value(size)
+        width = step.inputs[index].as_size
+        is_whole = isinstance(width, int) and isinstance(old, int) and width >= max(old - 1, 1)
+        if symbols.changes(size) and is_whole:
+            raise step.ambiguity(index, "it stands for all of the diagonals")
+    return any_op(step)
 
 
 def _softmax(step: Step) -> Facts:
@@ -510,7 +495,7 @@ RULES: dict[str, Rule] = {
     "CombinedNonMaxSuppression": _equation("bnqx,bnc->b"),
     "SpaceToBatchND": _space_to_batch,
     "BatchToSpaceND": _batch_to_space,
-    "Sum": _sum,
+    "MatrixBandPart": _band_part,
     "Roll": _along_axes(2),
     "TopKV2": _top_k,
     "ReverseSequence": _reverse_sequence,

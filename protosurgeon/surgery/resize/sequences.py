@@ -107,6 +107,7 @@ def close_loop(walk: Walk, loop: Loop) -> None:
             _bind_trip_count(walk, slot, length)
     if length is None:
         return
+    loop.length = length
     if loop.has_state and loop.limits:
         clause = f"the loop of '{loop.limits[0][0]}' carries a state along that axis"
         walk.findings.take_as_length(length, clause)

@@ -18,7 +18,14 @@ from protosurgeon.ops import kinds
 from protosurgeon.ops.facts import Fact, either
 from protosurgeon.ops.rules import SCALAR
 from protosurgeon.ops.sizes import OpenSize, Size
-from protosurgeon.surgery.resize import arrays, folded_shapes, layers, sequences, symbols
+from protosurgeon.surgery.resize import (
+    arithmetic,
+    arrays,
+    folded_shapes,
+    layers,
+    sequences,
+    symbols,
+)
 from protosurgeon.surgery.resize.findings import AxisUse, Findings
 from protosurgeon.surgery.resize.plan import Carrier, Edge, Plan, ResizeError
 from protosurgeon.surgery.resize.step import Container, Loop, Step, Walk
@@ -94,6 +101,7 @@ class _Tracer:
         if self._walk.unclear:
             raise self._walk.unclear[0]
         folded_shapes.require_none_in_use(plan)
+        arithmetic.require_no_old_sizes(self._walk)
         for end in ends:
             self._require_whole_rows(end)
         return plan

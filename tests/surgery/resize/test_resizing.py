@@ -333,6 +333,38 @@ def asserting(x):
         return x * 2
 
 
+def with_constant_lengths(x):
+    lengths = named([6])
+
+    def step(i, state):
+        return i + 1, tf.where(i < lengths, state + x[:, i], state)
+
+    return tf.while_loop(lambda i, _: i < 6, step, (0, x[:, 0]))[1]
+
+
+def brightest_row(x):
+    return tf.argmax(tf.reshape(x, [1, -1, 3]), 1, output_type=tf.int32) // named(4)
+
+
+def last_of_each_row(x):
+    ends = tf.argmax(x[..., 0], 1, output_type=tf.int32)
+    return tf.gather(tf.reshape(x, [-1, 3]), named([0, 6]) + ends)
+
+
+def positions(x):
+    return tf.cast(tf.range(sizes(x)[1]), tf.float32)[:, None]
+
+
+@pytest.mark.parametrize("v1_flow", [True, False])
+def test_a_constant_length_that_would_mask_the_new_steps_is_refused(v1_flow):
+    with pytest.raises(ps.SurgeryError, match=r"'c'.*old size of 6"):
+        ps.extract(graph(with_constant_lengths, (1, 6, 3), v1_flow), input_shape="x=1,8,3")
+
+
+def test_a_number_that_meets_no_position_and_no_sum_may_equal_the_old_size():
+    assert_resizes(lambda x: tf.reduce_max(x / 6 + positions(x) / 4, 1) / 6, (1, 6, 3), (1, 8, 3))
+
+
 SEQUENCE = ((1, 6, 3), (1, 8, 3))
 BATCH = ((1, 6, 3), (None, 6, 3))
 IMAGE = ((1, 4, 4, 3), (1, 8, 8, 3))
@@ -379,6 +411,15 @@ REFUSALS = [
         ((2,), (4,)),
         "BroadcastArgs.*'s0'",
     ),
+    (lambda x: tf.reduce_sum(x / named(6.0), 1), SEQUENCE, "'c'.*mean of the 6"),
+    (lambda x: tf.reduce_sum(tf.reduce_sum(x, 1), 1) * named(1 / 18), SEQUENCE, "'c'.*the 18"),
+    (lambda x: tf.matmul(x, x, transpose_a=True) / named(6.0), SEQUENCE, "'c'.*mean of the 6"),
+    (lambda x: x + positions(x) / named(5.0), SEQUENCE, "'c'.*old size of 6"),
+    (lambda x: x[..., 0] * tf.sequence_mask(named([6]), 6, x.dtype), SEQUENCE, "old size of 6"),
+    (brightest_row, IMAGE, "'c'.*old size of 4"),
+    (last_of_each_row, ((2, 6, 3), (2, 8, 3)), "'c', which may hold the old size"),
+    (lambda x: tf.linalg.band_part(x, named(6), 0), SEQUENCE, "'c'.*all of the diagonals"),
+    (lambda x: x[:, 2], ((1, 5, 3), (1, 9, 3)), "its 2 counts from the start or from the end"),
     (conv, ((1, 3, 3, 3), (1, 3, 3, 4)), "3 of 'Conv2D/filter'"),
     (lambda x: tf.nn.max_pool(x, 3, 1, "VALID"), ((1, 4, 4, 3), (1, 2, 2, 3)), "too small"),
     (with_skip_connection, ((1, 4, 4, 3), (1, 4, 3)), "Give --input-shape 4 sizes"),
