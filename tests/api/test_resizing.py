@@ -92,6 +92,7 @@ def test_the_proof_refuses_a_wrong_constant_for_another_size(monkeypatch):
 def recurrent_model(batch, steps):
     x = keras.Input((steps, 3), batch_size=batch, name="x")
     sequence = keras.layers.Bidirectional(keras.layers.GRU(3, return_sequences=True))(x)
+    sequence = keras.layers.TimeDistributed(keras.layers.Dense(6, "tanh"))(sequence)
     inner = keras.Sequential([keras.Input((steps, 6), batch_size=batch), keras.layers.LSTM(3)])
     return keras.Model(x, keras.layers.Dense(2, name="y")(inner(sequence)))
 

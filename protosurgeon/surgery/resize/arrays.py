@@ -18,6 +18,7 @@ from protosurgeon.surgery.resize.findings import AxisUse
 from protosurgeon.surgery.resize.layers import any_op
 from protosurgeon.surgery.resize.plan import Formula
 from protosurgeon.surgery.resize.reshapes import reshape
+from protosurgeon.surgery.resize.rolling import UnrolledError
 from protosurgeon.surgery.resize.step import Loop, Rule, Step, for_ops
 
 _UNKNOWN_BOUND = object()
@@ -178,15 +179,18 @@ def _is_unclear(size: Size, position: int) -> bool:
 
 def _require_clear_position(step: Step, size: Size, index: int, position: int) -> None:
     old = symbols.old_value(size)
-    if _is_unclear(size, position):
-        if old != 1 and old == _count_alike(step.node):
-            raise step.refusal(
-                f"is one of {old} nodes that each read one slice of that axis, so the graph is "
-                "unrolled for that number"
-            )
-        raise step.ambiguity(index, f"its {position} counts from the start or from the end")
     new = symbols.new_value(size)
-    if isinstance(old, int) and isinstance(new, int) and new <= _distance(position) < old:
+    is_unclear = _is_unclear(size, position)
+    is_lost = isinstance(old, int) and isinstance(new, int) and new <= _distance(position) < old
+    if (is_unclear or is_lost) and old != 1 and old == _count_alike(step.node):
+        clause = step.clause(
+            f"is one of {old} nodes that each read one slice of that axis, "
+            "so the graph is unrolled for that number"
+        )
+        raise UnrolledError(clause, step.node.input(0))
+    if is_unclear:
+        raise step.ambiguity(index, f"its {position} counts from the start or from the end")
+    if is_lost:
         raise step.refusal(f"reads at {position}, which would be out of range")
 
 

@@ -353,7 +353,8 @@ def _scales_an_input(size: Size, result: int) -> bool:
     symbol = symbols.symbol_of(size, Changing)
     if symbol is None or not isinstance(symbol.key, InputAxis):
         return False
-    return result <= symbol.key.old or result % symbol.key.old != 0
+    smaller, larger = sorted((result, symbol.key.old))
+    return smaller == larger or larger % smaller != 0
 
 
 def _space_to_batch(step: Step) -> Facts:

@@ -28,6 +28,7 @@ from protosurgeon.surgery.resize import (
 )
 from protosurgeon.surgery.resize.findings import AxisUse, Findings
 from protosurgeon.surgery.resize.plan import Carrier, Edge, Plan, ResizeError
+from protosurgeon.surgery.resize.rolling import UnrolledError, roll
 from protosurgeon.surgery.resize.step import Container, Loop, Step, Walk
 from protosurgeon.surgery.resize.symbols import Changing, InputAxis
 
@@ -50,7 +51,19 @@ class Traced(NamedTuple):
 
 
 def trace(sizes: Mapping[InputAxis, int | None], ends: Sequence[Node]) -> Traced:
-    """Plans new sizes for the nodes that some ends need. Its only edit copies shared functions."""
+    """Plans new sizes for the nodes that some ends need.
+
+    Its only edits copy shared functions and roll up unrolled layers, which changes no result.
+    """
+    while True:
+        try:
+            return _trace_as_is(sizes, ends)
+        except UnrolledError as error:
+            if not roll(error.tensor):
+                raise
+
+
+def _trace_as_is(sizes: Mapping[InputAxis, int | None], ends: Sequence[Node]) -> Traced:
     graph = ends[0].graph
     importability.call_depth(list(graph), lambda node: bool(calls.callees(node)))
     tracer = _Tracer(graph, sizes)

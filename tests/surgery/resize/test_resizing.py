@@ -199,7 +199,23 @@ def upsampled_as_in_keras(x):
         return tf.image.resize_bilinear(features, [2 * size for size in sizes(features)[1:3]])
 
 
+def each_step(x, layer):
+    steps = tf.transpose(x, [1, 0, *range(2, len(sizes(x)))])
+    return tf.stack([layer(steps[step], step) for step in range(sizes(x)[1])])
+
+
+def time_distributed(x):
+    return each_step(x, lambda rows, _: tf.nn.softmax(dense(rows) + normal(5)))
+
+
+def time_distributed_images(x):
+    return each_step(x, lambda images, _: images * tf.sigmoid(conv(images, 3)))
+
+
 CASES = [
+    (time_distributed, (1, 5, 3), (1, 9, 3)),
+    (time_distributed, (2, 5, 3), (2, 2, 3)),
+    (time_distributed_images, (2, 2, 4, 4, 3), (2, 3, 5, 4, 3)),
     (gated, (1, 4, 4, 3), (2, 6, 3, 3)),
     (gated_by_the_maximum, (1, 4, 5, 3), (1, 4, 7, 3)),
     (pooled_and_squeezed, (1, 4, 4, 3), (2, 7, 6, 3)),
@@ -420,6 +436,11 @@ REFUSALS = [
     (last_of_each_row, ((2, 6, 3), (2, 8, 3)), "'c', which may hold the old size"),
     (lambda x: tf.linalg.band_part(x, named(6), 0), SEQUENCE, "'c'.*all of the diagonals"),
     (lambda x: x[:, 2], ((1, 5, 3), (1, 9, 3)), "its 2 counts from the start or from the end"),
+    (lambda x: each_step(x, lambda rows, step: rows * (step + 2.0)), SEQUENCE, "unrolled"),
+    (lambda x: each_step(x, lambda rows, _: rows - x[:, 0]), ((2, 6, 3), (2, 8, 3)), "unrolled"),
+    (lambda x: each_step(x, lambda rows, _: tf.cumsum(rows)), SEQUENCE, "unrolled"),
+    (lambda x: each_step(x, lambda rows, _: rows + tf.random_normal([3])), SEQUENCE, "unrolled"),
+    (lambda x: tf.image.resize_bilinear(x, named([2, 2])), IMAGE, "'c'.*fixed or a multiple"),
     (conv, ((1, 3, 3, 3), (1, 3, 3, 4)), "3 of 'Conv2D/filter'"),
     (lambda x: tf.nn.max_pool(x, 3, 1, "VALID"), ((1, 4, 4, 3), (1, 2, 2, 3)), "too small"),
     (with_skip_connection, ((1, 4, 4, 3), (1, 4, 3)), "Give --input-shape 4 sizes"),
