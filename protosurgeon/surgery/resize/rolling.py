@@ -12,7 +12,7 @@ from protosurgeon.graph import walks
 from protosurgeon.graph.analyses import constants
 from protosurgeon.graph.node import Node
 from protosurgeon.graph.tensor import Tensor
-from protosurgeon.ops import kinds
+from protosurgeon.ops import kinds, shapes
 from protosurgeon.ops.shapes import Shape
 from protosurgeon.surgery.resize.plan import ResizeError
 
@@ -24,7 +24,8 @@ _LAYERS = frozenset(
     }
 )
 """These treat each row of their first input alike, and take weights in the others."""
-_REPEATABLE = _LAYERS | kinds.ELEMENTWISE | {"Const", "Identity", "Cast", "ReadVariableOp"}
+_IN_A_BRANCH = _LAYERS | kinds.ELEMENTWISE | {"Identity", "Cast", "Reshape", "Mean", "Max"}
+_REPEATABLE = _IN_A_BRANCH | {"Const", "ReadVariableOp", "Squeeze", "ExpandDims"}
 """Two nodes of one of these ops give the same value if their attrs and inputs are the same."""
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask")
 
@@ -56,19 +57,28 @@ def roll(steps: Tensor) -> bool:
         return False
 
     rows = stack.input(0)
-    merged = [_ANY, *shape[2:]]
-    split = [shape[0], shape[1] or _ANY, *(rows.shape or ())[1:]]
+    targets = {node: _with_any_rows(node.output) for node in branches[0] if node.op == "Reshape"}
+    merged = _with_any_rows(slices[0].output)
+    split: list[Any] = [shape[0], shape[1] or _ANY, *_with_any_rows(rows)[1:]]
     if None in merged or None in split:
         return False
+
     graph = stack.graph
     graph.analyses.recorded_shapes.forget_downstream([slices[0]])
     operands = [tensor.node for branch in branches for node in branch for tensor in node.inputs]
     slices[0].unchecked.become("Reshape", [steps, merged])
+    for node, target in targets.items():
+        node.unchecked.become("Reshape", [node.input(0), target])
     stack.unchecked.become("Reshape", [rows, split])
     graph.unchecked.discard([node for branch in branches[1:] for node in branch])
     unused = [node for node in operands if node.op == "Const" and not node.has_consumers]
     graph.unchecked.discard([node for node in dict.fromkeys(unused) if not node.is_exposed])
     return True
+
+
+def _with_any_rows(tensor: Tensor) -> list[Any]:
+    """Returns the shape of a tensor as the target of a Reshape that takes any number of rows."""
+    return [_ANY, *(tensor.shape or ())[1:]]
 
 
 def _step_read_by(node: Node) -> int | None:
@@ -83,7 +93,11 @@ def _step_read_by(node: Node) -> int | None:
 
 def _branch_of(first: Node) -> dict[Node, None]:
     """Returns a slice, and the layers that follow it."""
-    return walks.reach([first], lambda node: [n for n in node.consumers if n.op in _REPEATABLE])
+
+    def following(node: Node) -> list[Node]:
+        return [consumer for consumer in node.consumers if consumer.op in _IN_A_BRANCH]
+
+    return walks.reach([first], following)
 
 
 def _can_roll(stack: Node, slices: list[Node], branches: list[dict[Node, None]]) -> bool:
@@ -104,6 +118,12 @@ def _can_roll(stack: Node, slices: list[Node], branches: list[dict[Node, None]])
 def _keeps_rows_apart(node: Node, branch: Collection[Node]) -> bool:
     """Tells whether a node works for any number of rows of its inputs from a branch."""
     rank = _rank(node.output.shape)
+    if node.op == "Reshape":
+        return _is_reshape_of_rows(node)
+    if node.op in kinds.REDUCTIONS:
+        axes = constants.value_of(node.input(1))
+        operand_rank = _rank(node.input(0).shape)
+        return axes is not None and operand_rank > 0 and bool((axes % operand_rank).all())
     for index, operand in enumerate(node.inputs):
         shape = operand.shape
         if shape is None:
@@ -116,6 +136,16 @@ def _keeps_rows_apart(node: Node, branch: Collection[Node]) -> bool:
     if node.op == "BatchMatMulV2":
         return _rank(node.input(1).shape) < rank
     return not node.attrs.get("transpose_a")
+
+
+def _is_reshape_of_rows(node: Node) -> bool:
+    """Tells whether a Reshape only gives each row another shape, which is known."""
+    old = node.input(0).shape
+    new = node.output.shape
+    if not old or not new or constants.value_of(node.input(1)) is None:
+        return False
+    row_size = shapes.size(old[1:])
+    return row_size is not None and row_size == shapes.size(new[1:])
 
 
 def _rank(shape: Shape) -> int:

@@ -212,7 +212,15 @@ def time_distributed_images(x):
     return each_step(x, lambda images, _: images * tf.sigmoid(conv(images, 3)))
 
 
+def time_distributed_features(x):
+    def features(images, _):
+        return flattened(images) + dense(tf.reduce_mean(images, [1, -2]))
+
+    return each_step(x, features)
+
+
 CASES = [
+    (time_distributed_features, (2, 3, 4, 4, 3), (3, 5, 4, 4, 3)),
     (time_distributed, (1, 5, 3), (1, 9, 3)),
     (time_distributed, (2, 5, 3), (2, 2, 3)),
     (time_distributed_images, (2, 2, 4, 4, 3), (2, 3, 5, 4, 3)),
@@ -441,6 +449,16 @@ REFUSALS = [
     (lambda x: each_step(x, lambda rows, _: tf.cumsum(rows)), SEQUENCE, "unrolled"),
     (lambda x: each_step(x, lambda rows, _: rows + tf.random_normal([3])), SEQUENCE, "unrolled"),
     (lambda x: tf.image.resize_bilinear(x, named([2, 2])), IMAGE, "'c'.*fixed or a multiple"),
+    (
+        lambda x: each_step(x, lambda rows, _: rows - tf.reduce_mean(rows, -2, keepdims=True)),
+        ((2, 6, 3), (2, 8, 3)),
+        "unrolled",
+    ),
+    (
+        lambda x: each_step(x, lambda rows, _: tf.nn.softmax(tf.reshape(rows, [1, 6]))),
+        ((2, 6, 3), (2, 8, 3)),
+        "unrolled",
+    ),
     (conv, ((1, 3, 3, 3), (1, 3, 3, 4)), "3 of 'Conv2D/filter'"),
     (lambda x: tf.nn.max_pool(x, 3, 1, "VALID"), ((1, 4, 4, 3), (1, 2, 2, 3)), "too small"),
     (with_skip_connection, ((1, 4, 4, 3), (1, 4, 3)), "Give --input-shape 4 sizes"),
