@@ -103,7 +103,8 @@ class Plan:
             else:
                 item = _add(node, "GatherV2", former, element, 0)
                 numbers.append(_cast(node, item, "int32"))
-        return _tensor_of(node, numbers, fact.fixed_shape, former.dtype)
+        shape = symbols.converted(fact, symbols.old_value).fixed_shape
+        return _tensor_of(node, numbers, shape, former.dtype)
 
     def _range(self, edge: Edge) -> Tensor:
         limit = self._measure(self.ranges[edge], edge.node)

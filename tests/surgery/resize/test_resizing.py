@@ -219,7 +219,13 @@ def time_distributed_features(x):
     return each_step(x, features)
 
 
+def with_a_slice_of_its_shape(x):
+    batch = tf.slice(tf.constant(sizes(x)), [0], [1])
+    return tf.reshape(tf.reduce_sum(x, 1), batch)
+
+
 CASES = [
+    (with_a_slice_of_its_shape, (2, 3), (5, 3)),
     (time_distributed_features, (2, 3, 4, 4, 3), (3, 5, 4, 4, 3)),
     (time_distributed, (1, 5, 3), (1, 9, 3)),
     (time_distributed, (2, 5, 3), (2, 2, 3)),
