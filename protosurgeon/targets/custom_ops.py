@@ -7,13 +7,12 @@ from collections.abc import Collection
 from protosurgeon.graph import walks
 from protosurgeon.graph.analyses import recorded_shapes
 from protosurgeon.graph.functions import calls
+from protosurgeon.graph.functions.function import IMPLEMENTS
 from protosurgeon.graph.node import Node
 from protosurgeon.model.model import Model
 from protosurgeon.ops import kinds
 from protosurgeon.passes.control_flow.inline import inline_calls
 from protosurgeon.runtime.schemas import AttrValue
-
-_IMPLEMENTS = "_implements"
 
 
 def replace_stand_ins(model: Model, ops: Collection[str]) -> None:
@@ -34,13 +33,13 @@ def replace_stand_ins(model: Model, ops: Collection[str]) -> None:
         return
     inline_calls(graph)
     for body in graph.with_bodies():
-        for node in body.find(op="IdentityN", where=lambda node: _IMPLEMENTS in node.attrs):
+        for node in body.find(op="IdentityN", where=lambda node: IMPLEMENTS in node.attrs):
             _become_implemented_op(node)
 
 
 def _implemented_by(call: Node) -> AttrValue | None:
     callees = calls.callees(call)
-    return callees[0].function.attr.get(_IMPLEMENTS) if callees else None
+    return callees[0].function.attr.get(IMPLEMENTS) if callees else None
 
 
 def _mark(call: Node, implemented: AttrValue) -> None:
@@ -50,14 +49,14 @@ def _mark(call: Node, implemented: AttrValue) -> None:
     operand_count = len(operands)
     call.unchecked.become("IdentityN", [*operands, *surplus], _operand_count=operand_count)
     with call.unchecked.editing() as proto:
-        proto.attr[_IMPLEMENTS].CopyFrom(implemented)
+        proto.attr[IMPLEMENTS].CopyFrom(implemented)
 
 
 def _become_implemented_op(node: Node) -> None:
     recorded_shapes.forget(walks.downstream([node]))
     operands = node.inputs[: node.attrs["_operand_count"]]
     with node.unchecked.editing() as proto:
-        implemented = AttrValue.FromString(proto.attr[_IMPLEMENTS].SerializeToString()).func
+        implemented = AttrValue.FromString(proto.attr[IMPLEMENTS].SerializeToString()).func
         proto.op = implemented.name
         proto.attr.clear()
         proto.attr.MergeFrom(implemented.attr)

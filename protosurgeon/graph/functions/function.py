@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from protosurgeon.graph.analyses.cache import Analyses
     from protosurgeon.graph.graph import Body
 
+IMPLEMENTS = "_implements"
+"""The attr in which `tf.function(experimental_implements=...)` names an op."""
+
 
 class Function:
     """A FunctionDef, which is translated to a graph only when its body is asked for."""
@@ -36,6 +39,14 @@ class Function:
     def is_template(self) -> bool:
         """True where its dtypes come from attrs of the call, as in a function written by hand."""
         return bool(self._proto.signature.attr)
+
+    @property
+    def is_stand_in(self) -> bool:
+        """True where it ignores its arguments, and only holds the place of an op that it names."""
+        if IMPLEMENTS not in self.attr:
+            return False
+        arguments = self.body.arguments
+        return bool(arguments) and not any(argument.has_consumers for argument in arguments)
 
     @property
     def facts(self) -> Op:

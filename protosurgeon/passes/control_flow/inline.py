@@ -83,7 +83,9 @@ def _can_inline(node: Node) -> bool:
     if not calls.is_plain_call(node):
         return False
     function = calls.callees(node)[0].function
-    return not function.is_template and function.body.has_known_ports()
+    if function.is_template or function.is_stand_in:
+        return False
+    return function.body.has_known_ports()
 
 
 def inline_body(call: Node, body: Body, inputs: Sequence[Tensor]) -> list[Node]:

@@ -22,6 +22,7 @@ SETTINGS = {
 }
 LOGITS = np.float32([[[0, -3, -3], [0, -1, 2]]])
 """Holds a row for each anchor, with the background first."""
+DETECTIONS = ["boxes", "classes", "scores", "count"]
 
 
 def heads(logits):
@@ -68,23 +69,39 @@ def test_no_other_op_passes_through_with_it():
         ps.export(ssd_of_tensorflow_1(before=tf.math.erfinv), target="litert")
 
 
-def test_the_stand_in_of_tensorflow_2_becomes_the_op(tmp_path):
+def ssd_of_tensorflow_2(folder):
     node = ssd_of_tensorflow_1().node[-1]
     implemented = tf.NameAttrList(
         name=POST_PROCESS, attr={name: node.attr[name] for name in SETTINGS}
     )
-    outputs = ["boxes", "classes", "scores", "count"]
 
     @tf2.function(experimental_implements=str(implemented), autograph=False)
     def stand_in(encodings, scores, anchors):
-        return [tf.constant(0.0) for _ in outputs]
+        return [tf.constant(0.0) for _ in DETECTIONS]
 
     @tf2.function(input_signature=[tf.TensorSpec(LOGITS.shape)], autograph=False)
     def serve(x):
-        return dict(zip(outputs, stand_in(*heads(x)), strict=True))
+        return dict(zip(DETECTIONS, stand_in(*heads(x)), strict=True))
 
-    tf2.saved_model.save(tf2.Module(), str(tmp_path / "ssd"), serve)
-    assert_finds_the_second_anchor(exported(tmp_path / "ssd", "litert", tmp_path), outputs)
+    tf2.saved_model.save(tf2.Module(), str(folder), serve)
+    return folder
+
+
+def test_the_stand_in_of_tensorflow_2_becomes_the_op(tmp_path):
+    source = ssd_of_tensorflow_2(tmp_path / "ssd")
+    assert_finds_the_second_anchor(exported(source, "litert", tmp_path), DETECTIONS)
+
+
+@pytest.mark.parametrize("verb", [ps.freeze, ps.optimize])
+def test_the_stand_in_survives_an_earlier_step(tmp_path, verb):
+    verb(ssd_of_tensorflow_2(tmp_path / "ssd"), output=tmp_path / "ssd.pb", verify=True)
+    path = exported(tmp_path / "ssd.pb", "litert", tmp_path, outputs=DETECTIONS)
+    assert_finds_the_second_anchor(path, DETECTIONS)
+
+
+def test_the_zeros_of_the_stand_in_are_not_exported_to_another_runtime(tmp_path):
+    with pytest.raises(ps.SurgeryError, match="PartitionedCall"):
+        ps.export(ssd_of_tensorflow_2(tmp_path / "ssd"), target="onnx")
 
 
 def second_stage(boxes, scores):
