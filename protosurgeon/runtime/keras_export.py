@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from protosurgeon.errors import SurgeryError
 from protosurgeon.runtime.engine import gist
-from protosurgeon.runtime.keras_loading import files, lambdas, shapes, user_code
+from protosurgeon.runtime.keras_loading import files, lambdas, shapes, time_distributed, user_code
 from protosurgeon.runtime.keras_loading.weights import load_weights
 
 REQUEST = "request.json"
@@ -79,7 +79,7 @@ def export(request: Request, folder: Path) -> dict[str, Any]:
 def _require_open_sizes_to_work(keras: Any, model: Any, traced: Any, names: list[str]) -> None:
     """Refuses a model whose graph gives other shapes than its layers do when they are called.
 
-    A layer may have code of its own for a dynamic size. That of TimeDistributed has dropped steps.
+    A layer may have code of its own for a dynamic size.
     """
     tf = import_module("tensorflow")
     trial = shapes.trial_shapes([tuple(tensor.shape) for tensor in model.inputs])
@@ -142,7 +142,8 @@ def serving_function(keras: Any, model: Any) -> Any:
             inputs = tensors[0]
         else:
             inputs = tf.nest.pack_sequence_as(model.input, list(tensors))
-        outputs = tf.nest.flatten(model(inputs, training=False))
+        with time_distributed.on_all_steps(keras):
+            outputs = tf.nest.flatten(model(inputs, training=False))
         return {f"out{index}": output for index, output in enumerate(outputs)}
 
     return tf.autograph.experimental.do_not_convert(serve)

@@ -59,22 +59,27 @@ def prove_rewritten(
     if opened != input_shape:
         result, _ = adjusted(input_shape)
         _compare_rows(result, general, [], settings)
-    if batched:
-        return "The new batch gives the source's numbers, row by row."
-    return "The rewritten model gives the source's numbers at the old size."
+    return _note_on(batched)
 
 
 def prove_rebuilt(source: Model, rebuilt: Model, settings: Settings) -> list[str]:
-    """Refuses a Keras model that differs from its source where only its batch is another."""
+    """Refuses a Keras model that differs from its source, if it still takes the source's rows."""
     batched = []
     for key, name in rebuilt.inputs.items():
-        axes = changed_axes(source.tensor(key, source.inputs).shape, rebuilt.tensor(name).shape)
-        if axes == [0]:
-            batched.append(rebuilt.graph[name].name)
-        elif axes:
+        shape = rebuilt.tensor(name).shape or ()
+        axes = changed_axes(source.tensor(key, source.inputs).shape, shape)
+        if any(shape[axis] is not None for axis in axes if axis > 0):
             return []
+        if 0 in axes:
+            batched.append(rebuilt.graph[name].name)
     _compare_rows(source, rebuilt, batched, settings)
-    return ["The new batch gives the source's numbers, row by row."]
+    return [_note_on(batched)]
+
+
+def _note_on(batched: Collection[str]) -> str:
+    if batched:
+        return "The new batch gives the source's numbers, row by row."
+    return "The rewritten model gives the source's numbers at the old size."
 
 
 def _with_sizes(shape: Shape, axes: Collection[int], other: Shape) -> Shape:

@@ -116,10 +116,11 @@ def test_a_keras_saved_model_runs_all_of_the_new_steps(recurrent, shape, tmp_pat
     assert_close(loaded.serve(normal(2, 9, 3)), expected)
 
 
-def test_a_keras_file_is_built_anew(recurrent, tmp_path):
+@pytest.mark.parametrize("shape", ["2,9,3", "?,?,3"])
+def test_a_keras_file_is_built_anew(recurrent, shape, tmp_path):
     model, expected = recurrent
     model.save(tmp_path / "model.keras")
-    result = ps.freeze(tmp_path / "model.keras", input_shape="x=2,9,3")
+    result = ps.freeze(tmp_path / "model.keras", input_shape=f"x={shape}", verify=True)
     assert "Keras rebuilt the model with the new input shape." in result.notes
     assert_close(run(result, "y", {"x": normal(2, 9, 3)}), expected)
 
@@ -145,6 +146,33 @@ def test_a_keras_layer_that_fails_at_an_open_size_is_refused(tmp_path):
     options = {"input_shape": "x=?,?,3", "custom_objects": tmp_path / "layer.py"}
     with pytest.raises(ps.SurgeryError, match=r"'y' .* \(1, 1, 3\) instead of \(1, 32, 3\)"):
         ps.freeze(tmp_path / "model.keras", **options)
+
+
+def test_a_keras_layer_that_computes_otherwise_at_an_open_size_fails_the_proof(tmp_path):
+    (tmp_path / "layer.py").write_text(
+        "import keras\n"
+        "class Average(keras.Layer):\n"
+        "    def call(self, x):\n"
+        "        return keras.ops.sum(x, 1) / (x.shape[1] or 1)\n"
+    )
+    layer = runpy.run_path(str(tmp_path / "layer.py"))["Average"](name="y")
+    keras.Sequential([keras.Input((5, 3), name="x"), layer]).save(tmp_path / "model.keras")
+    options = {"input_shape": "x=?,?,3", "custom_objects": tmp_path / "layer.py"}
+    with pytest.raises(ps.VerificationError, match="at the same size"):
+        ps.freeze(tmp_path / "model.keras", verify=True, **options)
+
+
+@pytest.mark.filterwarnings("ignore:.*destroy the mask")
+def test_time_distributed_runs_every_step_of_an_open_length():
+    ids = keras.Input((None, 4), dtype="int32", name="x")
+    letters = keras.layers.Embedding(5, 3, mask_zero=True)(ids)
+    model = keras.Model(ids, keras.layers.TimeDistributed(keras.layers.GRU(2), name="y")(letters))
+    call = keras.layers.TimeDistributed.call
+    result = ps.freeze(model)
+    assert keras.layers.TimeDistributed.call is call
+    for shape in [(1, 3, 4), (3, 2, 4)]:
+        x = np.random.default_rng(0).integers(0, 5, shape, np.int32)
+        assert_close(run(result, "y", {"x": x}), model(x))
 
 
 def test_a_keras_file_takes_a_new_batch_and_proves_it(tmp_path):
