@@ -97,7 +97,7 @@ def test_the_public_names():
     queries = "check diff draw inspect list_transforms load profile run verify"
     patterns = "Match Rule capture const match op optional rule"
     classes = "DType Diff Drawing Fault Graph Model Node Signature Summary Tensor Verification"
-    classes += " Profile Values"
+    classes += " Faults Profile Values"
     errors = "NotFoundError RunError SurgeryError VerificationError"
     assert ps.__all__ == sorted(f"{edits} {queries} {patterns} {classes} {errors}".split())
 
