@@ -1,5 +1,6 @@
 """Runs exported files on the real runtimes, independently of protosurgeon's own runners."""
 
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -87,9 +88,28 @@ def _run_on_old_tensorflow(path, runtime, outputs, feeds):
     feeds_file = path.with_name("feeds.npz")
     result_file = path.with_name("result.npz")
     np.savez(feeds_file, **{with_port(name): value for name, value in feeds.items()})
-    script = [OLD_RUNTIMES / runtime / "bin/python", ROOT / "tests/run_on_old_tensorflow.py"]
+    files = [str(file.resolve()) for file in (path, feeds_file, result_file)]
     fetches = [with_port(name) for name in outputs]
-    command = [*script, path, feeds_file, result_file, *fetches]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-1500:]
+    process = _process_of(runtime)
+    print(json.dumps(files + fetches), file=process.stdin, flush=True)
+    answer = process.stdout.readline()
+    assert answer, f"{runtime} crashed with exit code {process.wait()}"
+    failure = json.loads(answer)
+    assert failure is None, failure
     return list(np.load(result_file).values())
+
+
+_processes = {}
+
+
+def _process_of(runtime):
+    """Returns the process that serves an old TensorFlow. It ends when the tests close its input."""
+    if runtime not in _processes or _processes[runtime].poll() is not None:
+        _processes[runtime] = subprocess.Popen(
+            [OLD_RUNTIMES / runtime / "bin/python", ROOT / "tests/run_on_old_tensorflow.py"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+        )
+    return _processes[runtime]
