@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from dataclasses import replace
 
 from protosurgeon.api import verifying
@@ -28,7 +27,6 @@ def prove_export(
     if not options["verify"]:
         verifying.require_usable_feeds(lowered, changes, options)
         return
-    gc.collect()  # The converter's copy of the graph refers to itself, and holds weights.
     verification = verifying.compare_with_source(lowered, sources, changes, options)
     _require_no_fault(verification)
     if file.run and file.graph:
