@@ -5,10 +5,12 @@ The converter and the interpreter abort on some models, so both run in a child p
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
 from typing import Any
+from uuid import UUID, uuid4
 
 from protosurgeon.runtime.converters import RunFile, isolated
 from protosurgeon.runtime.schemas import GraphDef
@@ -18,6 +20,9 @@ _FILE_IDENTIFIER = b"TFL3"
 _BUFFER_ALIGNMENT = 16
 _INTERPRETERS_KEPT = 2
 """Verification runs a file and a copy of it in turn."""
+
+_received_files: deque[tuple[UUID, bytes]] = deque(maxlen=_INTERPRETERS_KEPT)
+"""The child keeps its latest files, since sending one can take longer than running it."""
 
 
 def start_converter() -> None:
@@ -93,13 +98,27 @@ def open_litert(data: bytes, inputs: Iterable[str], outputs: Iterable[str]) -> R
     """Returns a function that runs a .tflite file. The labels are given in the file's order."""
     input_labels = list(inputs)
     output_labels = list(outputs)
+    key = uuid4()
+    in_child = partial(isolated, "LiteRT cannot run the model")
 
     def run(feeds: Mapping[str, Any]) -> dict[str, Any]:
         values = [feeds[label] for label in input_labels]
-        results = isolated("LiteRT cannot run the model", run_here, data, values)
+        results = in_child(_run_if_received, key, values)
+        if results is None:
+            results = in_child(_receive_and_run, key, data, values)
         return dict(zip(output_labels, results, strict=True))
 
     return run
+
+
+def _run_if_received(key: UUID, values: Sequence[Any]) -> list[Any] | None:
+    data = dict(_received_files).get(key)
+    return None if data is None else run_here(data, values)
+
+
+def _receive_and_run(key: UUID, data: bytes, values: Sequence[Any]) -> list[Any]:
+    _received_files.append((key, data))
+    return run_here(data, values)
 
 
 def require_loadable(data: bytes) -> None:

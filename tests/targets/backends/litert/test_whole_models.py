@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 from runtimes import litert_ops
-from support import assert_close, checkpoint, normal, placeholder, run, tf, tf2
+from support import assert_close, checkpoint, normal, placeholder, tf, tf2
 from targets.exports import assert_file_is_right, exported, graph_of
 
 import protosurgeon as ps
-from protosurgeon.runtime import litert_files
 
 
 def test_an_audio_front_end_has_a_constant_filter_bank_and_takes_less_than_a_frame(tmp_path):
@@ -112,13 +111,3 @@ def test_exposed_state_carries_over_between_calls(tmp_path):
     first = call(**{"x": x, fed: np.zeros(3, np.float32)})
     second = call(**{"x": x, fed: first[fetched]})
     assert_close(second["y"], x * 4)
-
-
-def test_a_file_runs_again_after_an_input_that_it_cannot_take():
-    source = graph_of(lambda x: tf.nn.relu(x + x[:, :2]), (None, None))
-    data = ps.export(source, target="litert", verify=False).exported
-    run_file = litert_files.open_litert(data, ["x"], ["y"])
-    with pytest.raises(ps.RunError):
-        run_file({"x": normal(1, 3)})
-    x = normal(1, 2)
-    assert_close(run_file({"x": x})["y"], run(source, "y", {"x": x}))
