@@ -89,6 +89,7 @@ print("typer" in sys.modules)
     assert python(code) == "False\n"
 
 
+@pytest.mark.slow
 def test_type_checkers_know_the_keywords(tmp_path):
     pytest.importorskip("mypy")
     script = tmp_path / "script.py"

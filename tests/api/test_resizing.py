@@ -106,6 +106,7 @@ def recurrent():
     return model, longer(normal(2, 9, 3)).numpy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", ["2,9,3", "?,?,3"])
 def test_a_keras_saved_model_runs_all_of_the_new_steps(recurrent, shape, tmp_path):
     model, expected = recurrent
@@ -116,6 +117,7 @@ def test_a_keras_saved_model_runs_all_of_the_new_steps(recurrent, shape, tmp_pat
     assert_close(loaded.serve(normal(2, 9, 3)), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", ["2,9,3", "?,?,3"])
 def test_a_keras_file_is_built_anew(recurrent, shape, tmp_path):
     model, expected = recurrent
@@ -134,6 +136,7 @@ def test_a_frozen_keras_function_runs_all_of_the_new_steps_and_proves_it(recurre
     assert_close(run(result, "Identity", {"x": normal(2, 9, 3)}), expected)
 
 
+@pytest.mark.slow
 def test_a_keras_layer_that_fails_at_an_open_size_is_refused(tmp_path):
     (tmp_path / "layer.py").write_text(
         "import keras\n"
@@ -148,6 +151,7 @@ def test_a_keras_layer_that_fails_at_an_open_size_is_refused(tmp_path):
         ps.freeze(tmp_path / "model.keras", **options)
 
 
+@pytest.mark.slow
 def test_a_keras_layer_that_computes_otherwise_at_an_open_size_fails_the_proof(tmp_path):
     (tmp_path / "layer.py").write_text(
         "import keras\n"
@@ -175,6 +179,7 @@ def test_time_distributed_runs_every_step_of_an_open_length():
         assert_close(run(result, "y", {"x": x}), model(x))
 
 
+@pytest.mark.slow
 def test_a_keras_file_takes_a_new_batch_and_proves_it(tmp_path):
     layers = [
         keras.Input((2, 6), 1, name="x"),

@@ -131,6 +131,7 @@ def test_a_function_that_calls_itself_in_a_branch_is_left_as_it_is():
     assert "StatelessIf" in ops_of(ps.optimize(hostile_graphs.recursive_in_a_branch()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("v1_flow", [True, False])
 def test_loops_that_multiply_are_not_unrolled(v1_flow, monkeypatch):
     monkeypatch.setattr(unroll, "MAX_ADDED_NODES", 2000)

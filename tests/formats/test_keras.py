@@ -48,6 +48,7 @@ ABS_BY_PYTHON = {
 """Holds `lambda x: abs(x)` as Keras encodes it, by the minor version of Python 3."""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("library", "name"), [(keras, "m.keras"), (keras, "m.h5"), (tf_keras, "m.h5")]
 )
@@ -78,6 +79,7 @@ def test_inputs_in_a_dict_and_a_layer_with_two_outputs(tmp_path):
     assert_close(results, model({"z": B, "a": -B}))
 
 
+@pytest.mark.slow
 def test_a_file_that_is_saved_over_is_exported_again(tmp_path):
     path = tmp_path / "m.keras"
     model = keras.Sequential([keras.Input((4,), name="x"), keras.layers.Dense(2, name="y")])
@@ -93,6 +95,7 @@ def test_a_file_that_is_saved_over_is_exported_again(tmp_path):
     assert_close(run(ps.freeze(first), "y", {"x": B}), first_result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("library", "name"), [(keras, "m.keras"), (tf_keras, "m.h5")])
 def test_code_in_a_file_needs_permission(library, name, tmp_path):
     doubling = library.layers.Lambda(lambda x: x * 2, output_shape=(4,), name="y")
@@ -141,6 +144,7 @@ def assert_freezes_to(expected, source, **options):
     assert_close(run(ps.freeze(source, **options), "y", {"x": B}), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("library", "name"), [(keras, "w.weights.h5"), (tf_keras, "w.h5")])
 def test_a_json_takes_its_weights_from_checkpoint(library, name, tmp_path):
     model = small_model(library)
@@ -152,6 +156,7 @@ def test_a_json_takes_its_weights_from_checkpoint(library, name, tmp_path):
     assert_freezes_to(model(B), tmp_path / "m.json", checkpoint=weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("library", "name"), [(keras, "m.keras"), (tf_keras, "m.h5")])
 def test_a_training_checkpoint_replaces_a_files_weights(library, name, tmp_path):
     small_model(library).save(str(tmp_path / name))
@@ -170,6 +175,7 @@ def test_a_json_that_is_no_architecture_is_not_called_a_text_graph(text, tmp_pat
         ps.load(tmp_path / "m.json")
 
 
+@pytest.mark.slow
 def test_weights_of_another_model_are_refused(tmp_path):
     (tmp_path / "m.json").write_text(small_model(tf_keras).to_json())
     small_model(tf_keras, tf_keras.layers.Dense(3)).save_weights(str(tmp_path / "w.h5"))
@@ -196,6 +202,7 @@ def cubed(x):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("library", "name"), [(keras, "m.keras"), (tf_keras, "m.h5")])
 def test_own_layers_and_lambdas_that_use_the_usual_names(library, name, tmp_path):
     (tmp_path / "own.py").write_text(OWN_CODE)
@@ -226,6 +233,7 @@ def test_only_this_pythons_bytecode_is_native():
         assert is_native(code) == (minor == sys.version_info.minor)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("library", "name"), [(keras, "m.keras"), (tf_keras, "m.h5")])
 def test_bytecode_of_another_python_is_named_and_can_be_replaced(
     library, name, tmp_path, monkeypatch

@@ -74,6 +74,7 @@ def assert_trains(found, trained, untouched=()):
         assert np.array_equal(found[f"before/{name}"], found[f"after/{name}"])
 
 
+@pytest.mark.slow
 @FOLDERS
 def test_a_merge_of_mixed_formats_restores_runs_and_trains(format, tmp_path):
     sources = [
@@ -93,6 +94,7 @@ def test_a_merge_of_mixed_formats_restores_runs_and_trains(format, tmp_path):
     assert_trains(found, {"a/w": W, "b/w": W * 2, "c/w": W * 3}, ["c/fixed", "a/w/Momentum"])
 
 
+@pytest.mark.slow
 @FOLDERS
 def test_an_ensemble_restores_runs_and_trains(format, tmp_path):
     sources = [recurrent(tmp_path / "a", W), recurrent(tmp_path / "b", W * 2)]
@@ -109,6 +111,7 @@ def test_an_ensemble_restores_runs_and_trains(format, tmp_path):
     assert_trains(found, {"model_0/w": W, "model_1/w": W * 2}, ["model_1/global_step"])
 
 
+@pytest.mark.slow
 @FOLDERS
 def test_an_unfrozen_graph_restores_runs_and_trains(format, tmp_path):
     image = normal(2, 8, 8, 3)
@@ -154,6 +157,7 @@ def vocabulary_model(folder, words):
     return saved_module(folder, serve, spec, table=table, gains=gains)
 
 
+@pytest.mark.slow
 def test_tables_assets_and_signatures_follow_into_every_loader(tmp_path):
     sources = [
         vocabulary_model(tmp_path / "a", "cat\ndog"),

@@ -37,6 +37,7 @@ with session(ps.load(testdata + "/a.pb").graph.to_graph_def(), "it") as run:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "module",
     [
@@ -62,6 +63,7 @@ assert "tensorflow" not in sys.modules
     run_fresh(WORK + check, TESTDATA, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_graph_class_that_looks_its_ops_up_in_another_way(tmp_path):
     change = """
 import tensorflow as tf

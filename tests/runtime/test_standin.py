@@ -75,6 +75,7 @@ def state_after(code, and_then=""):
     return json.loads(printed.splitlines()[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "after"),
     [("", IMPORT), ("", IMPORT_KERAS + IMPORT), ("", IMPORT_SUBMODULE + IMPORT), (IMPORT, EXPORT)],
@@ -86,6 +87,7 @@ def test_tensorflow_is_as_without_us_and_trains(before, after):
     assert state_after(before + USE_PROTOSURGEON + after, and_then=TRAIN) == alone
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "code",
     [IMPORT + DISABLE_V2 + USE_PROTOSURGEON + EXPORT, USE_PROTOSURGEON + IMPORT + DISABLE_V2],
@@ -97,6 +99,7 @@ def test_version_2_stays_disabled_where_the_user_disables_it(code):
     assert state_after(code) == alone
 
 
+@pytest.mark.slow
 def test_a_thread_that_imports_tensorflow_meanwhile_gets_all_of_it():
     code = """
 import threading

@@ -44,6 +44,7 @@ os.write(2, b"the descriptor works")
 LAST_WORDS = "stderr works\nthe descriptor works"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "jobs", ["verify verify freeze freeze", "onnx onnx litert litert verify freeze"]
 )
@@ -53,6 +54,7 @@ def test_threads_work_at_once_and_print_nothing(jobs, tmp_path):
     assert done.stderr == LAST_WORDS
 
 
+@pytest.mark.slow
 def test_another_thread_may_import_tensorflow(tmp_path):
     done = run_fresh(CODE, TESTDATA, tmp_path, "verify", "tensorflow", "freeze")
     assert done.stderr.endswith(LAST_WORDS)

@@ -53,6 +53,7 @@ def test_a_limit_of_an_op_that_it_has_is_named(compute, reason):
     assert any(reason in note for note in notes_on(compute))
 
 
+@pytest.mark.slow
 def test_the_command_shows_the_notes_and_exits_with_0(tmp_path):
     path = tmp_path / "model.pb"
     path.write_bytes(graph_of(tf.nn.lrn, IMAGE).SerializeToString())

@@ -136,6 +136,7 @@ def assert_exports_rightly(tmp_path, tmp_path_factory):
     return check
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["tf1.4", "tf1.7", "tf1.13", "tf1.15", "litert", "unity"])
 @pytest.mark.parametrize("network", INPUTS)
 @pytest.mark.parametrize("library", [keras, tf_keras])

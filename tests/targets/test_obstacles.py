@@ -28,6 +28,7 @@ def test_check_lists_every_obstacle_and_a_cut_that_works(target):
     assert ps.export(source, target=target, inputs="DecodeWav").verification
 
 
+@pytest.mark.slow
 def test_check_on_the_command_line(tmp_path):
     before = cli("check", TESTDATA / "a.pb", "--target", "tf1.7")
     assert before.returncode == 1

@@ -170,6 +170,7 @@ def test_the_same_seed_gives_the_same_verdict():
     assert verdict(*models, seed=3).error != verdict(*models, seed=4).error
 
 
+@pytest.mark.slow
 def test_values_on_which_a_loop_never_ends_are_skipped():
     def endless_on_pixels(x):
         return tf.while_loop(lambda value: tf.reduce_max(value) > 100, tf.abs, [x])

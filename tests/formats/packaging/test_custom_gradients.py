@@ -1,5 +1,6 @@
 """An edited SavedModel trains through `tf.custom_gradient` as its source does, or says why not."""
 
+import pytest
 from fresh_process import run_fresh
 
 SETUP = """
@@ -23,6 +24,7 @@ def gradient(path):
 """
 
 
+@pytest.mark.slow
 def test_a_straight_through_estimator_keeps_its_gradient(tmp_path):
     script = """
 @tf.custom_gradient
@@ -43,6 +45,7 @@ assert len(ps.freeze(source).graph.library.rest.registered_gradients) == 0
     run_fresh(SETUP + script, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_gradient_that_reads_the_forward_pass_is_named_and_never_wrong(tmp_path):
     script = """
 @tf.custom_gradient

@@ -62,6 +62,7 @@ def negate(model):
     return model
 
 
+@pytest.mark.slow
 def test_every_entry_point_of_a_keras_export_follows_an_edit(tmp_path):
     source = tmp_path / "source"
     results = tmp_path / "results"
@@ -83,6 +84,7 @@ def test_every_entry_point_of_a_keras_export_follows_an_edit(tmp_path):
     run_fresh(JUDGE, source, results)
 
 
+@pytest.mark.slow
 def test_keras_2_does_not_rebuild_the_old_model_from_its_config(tmp_path):
     pytest.importorskip("tf_keras")
     script = """
@@ -108,6 +110,7 @@ assert np.array_equal(getattr(loaded, "layer_with_weights-0").kernel, model.weig
     run_fresh(script, tmp_path / "source", tmp_path / "result")
 
 
+@pytest.mark.slow
 def test_a_keras_file_becomes_a_saved_model(tmp_path):
     script = """
 import sys, keras, numpy as np, protosurgeon as ps

@@ -69,6 +69,7 @@ def test_looking_is_no_edit(source, tmp_path):
     assert files_in(tmp_path / "out") == files_in(source)
 
 
+@pytest.mark.slow
 def test_keras_loads_a_converted_model(tmp_path):
     pytest.importorskip("tf_keras")
     script = """

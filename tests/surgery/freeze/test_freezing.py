@@ -97,6 +97,7 @@ def test_one_times_two(resource, tmp_path):
     assert run(frozen, "y") == 2.0
 
 
+@pytest.mark.slow
 def test_freezing_starts_no_session_and_changes_no_argument(tmp_path):
     saved = checkpoint(tmp_path, one_layer)
     assert python(FREEZE_AND_THEN_IMPORT, saved).splitlines() == ["False", "(3, 3) 1.0"]

@@ -75,6 +75,7 @@ def test_the_examples_run_in_onnxruntime(compute, v1_flow, tmp_path):
         assert_close(run_exported(path, "onnx", ["y"], {"x": x})[0], expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["litert", "tf1.4", "tf1.13"])
 def test_loops_and_conds_of_open_length_run_on_the_other_runtimes(target, tmp_path):
     def all_examples(x):

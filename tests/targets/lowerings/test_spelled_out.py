@@ -110,6 +110,7 @@ def test_unity_suppresses_in_a_batch_of_open_size(example, tmp_path):
     Source(with_fixed_classes, is_open=True).assert_exports_to("unity", tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rule", "example"), ALL_CASES)
 def test_litert_agrees_with_the_kernel_on_open_sizes(rule, example, tmp_path):
     Source(example, is_open=True).assert_exports_to("litert", tmp_path)

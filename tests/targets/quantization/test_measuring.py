@@ -47,6 +47,7 @@ def test_the_errors_are_those_of_the_file_on_all_samples():
     assert result.quantization.file.bytes == len(result.exported)
 
 
+@pytest.mark.slow
 def test_the_command_does_not_call_a_quantized_file_verified(tmp_path):
     (tmp_path / "m.pb").write_bytes(graph_of(lambda x: dense(x, 5), (None, 8)).SerializeToString())
     np.savez(tmp_path / "feeds.npz", x=X)
