@@ -64,6 +64,7 @@ def without_graphviz(code):
 PAGES_WITH_EXAMPLES = [page for page in PAGES if BLOCK.search(page.read_text())]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES_WITH_EXAMPLES, ids=lambda page: page.name)
 def test_the_examples_do_what_the_page_shows(page, tmp_path, monkeypatch):
     shutil.copytree(TESTDATA, tmp_path / "testdata")

@@ -342,6 +342,7 @@ def test_a_report_that_cannot_be_printed_is_not_taken_for_a_difference():
     assert_refused(done, "its report cannot be printed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", [["verify", "big.pb"], ["unfreeze", "--only", "big"]])
 def test_running_out_of_memory_is_a_refusal(line, tmp_path):
     def make():

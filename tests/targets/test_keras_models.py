@@ -144,6 +144,7 @@ def test_the_runtime_gives_the_numbers_of_keras(library, network, target, assert
     assert_exports_rightly(library, network, target)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", INPUTS)
 @pytest.mark.parametrize("library", [keras, tf_keras])
 def test_barracuda_takes_each_network_with_an_open_batch(library, network, assert_exports_rightly):

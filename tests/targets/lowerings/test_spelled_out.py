@@ -94,11 +94,13 @@ def test_a_rule_is_as_precise_as_its_dtype(rule, dtype, tolerance):
     source.assert_agrees(run(model, source.outputs, source.feeds), tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rule", "example"), CASES)
 def test_onnx_agrees_with_the_kernel_on_open_sizes(rule, example, tmp_path):
     Source(example, is_open=True).assert_exports_to("onnx", tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", EXAMPLES, ids=lambda rule: rule.name)
 def test_unity_agrees_with_the_kernel_on_fixed_sizes(rule, tmp_path):
     Source(EXAMPLES[rule][0], is_open=False).assert_exports_to("unity", tmp_path)
