@@ -66,6 +66,7 @@ def test_only_if_while_and_plain_tensors_remain(compute, v1_flow):
     assert_same_results(result, source)
 
 
+@pytest.mark.slow
 @with_both_kinds_of_control_flow
 @pytest.mark.parametrize("compute", EXAMPLES)
 def test_the_examples_run_in_onnxruntime(compute, v1_flow, tmp_path):

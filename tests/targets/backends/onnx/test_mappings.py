@@ -80,6 +80,7 @@ def assert_same(actual, expected, message):
         np.testing.assert_array_equal(actual, expected, err_msg=message, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "dtype"),
     [
