@@ -109,7 +109,6 @@ def _process_of(runtime):
             [OLD_RUNTIMES / runtime / "bin/python", ROOT / "tests/run_on_old_tensorflow.py"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
             text=True,
         )
     return _processes[runtime]
